@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo serve test test-modal bench-model lint lint-workflow constraints
+.PHONY: demo serve test test-install test-modal bench-model lint lint-workflow constraints
 
 demo: .venv/demo-ready
 	cd examples/bin_packing && ../../$(BIN)/python main.py --evolve --proposer builtin --iterations 2000 --seed 2
@@ -19,6 +19,10 @@ test: .venv/dev-ready
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -q -n auto
 
+# Tries the wheel alone on the oldest and the newest Python, which uv finds or downloads, and then each extra alone.
+test-install: .venv/dev-ready
+	$(BIN)/python -m pytest -q .ci/test_install.py
+
 # Runs the executor's contract suite on the real Modal, with your credentials and at your cost.
 test-modal: .venv/dev-ready
 	EVOLVE_TEST_REAL_MODAL=1 $(BIN)/python -m pytest -q tests/executor/modal/test_real.py
@@ -32,6 +36,7 @@ lint: .venv/dev-ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deptry src
 
 # Points the sample at this checkout, so that its inputs are checked against action.yml too. Needs actionlint.
 lint-workflow:
