@@ -1,13 +1,13 @@
 """Makes one call, and notes all that a caller could tell of it."""
 
 import operator
-import pickle
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from evolve.harness import plain
 from evolve.harness.calls import MOST_ITEMS, Call, Version, files_of, settled, thaw
 from evolve.harness.difference import Tolerance, difference
 from evolve.harness.effects import caught
@@ -24,7 +24,7 @@ _earlier_results: dict[int, object] = {}
 @dataclass(frozen=True, kw_only=True)
 class Observation:
     facts: bytes
-    """Portraits by the words for them, pickled, so that most comparisons are of bytes."""
+    """Portraits by the words for them. They are kept as bytes, which are quick to compare."""
     seconds: float
     raises: bool
     is_accident: bool
@@ -40,7 +40,7 @@ class Observation:
 
     @property
     def ending(self) -> str:
-        return _ending(pickle.loads(self.facts))
+        return _ending(plain.loads(self.facts, Node))
 
     def unlike(self, old: "Observation", *, exactly: bool = False, alone: bool = False) -> str | None:
         """`alone` leaves out what depends on the calls before this one."""
@@ -48,7 +48,7 @@ class Observation:
             return "the result is the very object that an earlier call returned, where the original's is a new one"
         if self.facts == old.facts:
             return None
-        mine, theirs = pickle.loads(self.facts), pickle.loads(old.facts)
+        mine, theirs = plain.loads(self.facts, Node), plain.loads(old.facts, Node)
         if (_RESULT in mine) != (_RESULT in theirs):
             return f"it {_ending(mine)}, where the original {_ending(theirs)}"
         if old.is_accident and mine[_EXCEPTION].kind == theirs[_EXCEPTION].kind and not exactly:
@@ -97,7 +97,7 @@ def observe(version: Version, case: Case) -> Observation:
         facts["the change to its files"] = changes_to(version.shared_files | files_of(case))
         facts |= after | effects | {f"the global `{name}`": now for name, now in changed.items()}
     return Observation(
-        facts=pickle.dumps(facts),
+        facts=plain.dumps(facts),
         seconds=seconds,
         raises=failure is not None or getattr(rest, "fails", False),
         is_accident=failure is not None and not says_why,

@@ -1,29 +1,57 @@
-"""The original and the candidate, each imported in a process of its own, so that neither can touch the other."""
+"""The original and the candidate, each imported in a process of its own, so that neither can touch the other.
+
+The process that compares them imports neither, and takes only plain data from them.
+"""
 
 import gc
 import importlib
 import os
+import pickle
 import signal
+import subprocess
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn, TypeVar
+from weakref import WeakSet
 
+import evolve
 from evolve.executor.worker.outcome import of_error
 from evolve.executor.worker.text import Redactor
+from evolve.harness import plain
 from evolve.harness.calls import Version, is_own
 from evolve.harness.files import restore
-from evolve.harness.order import Order
+from evolve.harness.habits import Habits
+from evolve.harness.observing import Observation
+from evolve.harness.order import Case, Order
 from evolve.harness.refusal import RefusalError
+from evolve.harness.tracing import Trace
 from evolve.wording import last_line
+
+MAY_FORK = sys.platform != "darwin"
+"""The system libraries of macOS can crash in a forked process, so there each copy is a new Python."""
+
+_START_COPY = """\
+import sys
+del sys.path[0]
+from importlib.util import module_from_spec, spec_from_file_location
+spec = spec_from_file_location("evolve", sys.argv[1])
+sys.modules["evolve"] = module_from_spec(spec)
+spec.loader.exec_module(sys.modules["evolve"])
+from evolve.harness.sides import run_copy
+run_copy(int(sys.argv[2]))
+"""
+"""Evolve is loaded by its path, since a sandbox may not have it installed."""
 
 _Item = TypeVar("_Item")
 _Done = TypeVar("_Done")
 _Loader: Any = SourceFileLoader
+_connections: WeakSet[Connection] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -34,15 +62,24 @@ class Lost:
     timed_out: bool = False
 
 
+_RECORDS = (Case, Habits, Lost, Observation, Trace)
+"""The classes that a result may hold."""
+
+
 class Side:
     def __init__(self, order: Order, *, original: bool) -> None:
-        """The import goes on in the background."""
+        """Where processes may fork, the import goes on in the background."""
         self._connection, theirs = Pipe()
+        self._stays = False
+        if not MAY_FORK:
+            threading.Thread(target=_spawn_copies, args=(order, theirs, original), daemon=True).start()
+            return
+        _connections.add(self._connection)
         if _fork() == 0:
-            self._connection.close()
-            _serve(order, theirs, original)
+            for each in _connections:  # Or one side could send the other its requests.
+                each.close()
+            _fork_copies(order, theirs, original)
         theirs.close()
-        self._is_ready = self._stays = False
 
     @contextmanager
     def staying(self) -> Iterator[None]:
@@ -51,19 +88,16 @@ class Side:
         yield
         self._stays = False
         self._connection.send((None, [], [], False))
-        self._connection.recv()
+        self._receive()
 
     def each(
         self, work: Callable[[Version, _Item], _Done], items: Sequence[_Item], limits: Sequence[float]
     ) -> list[_Done | Lost]:
         """Work on the items in turn, in one fresh copy of the process. The list ends at the first that is lost."""
         try:
-            if not self._is_ready and (failure := self._connection.recv()):
-                raise RefusalError(f"The code cannot be imported.\n{failure}")
-            self._is_ready = True
             self._connection.send((work, items, limits, self._stays))
             done: list[_Done | Lost] = []
-            while (message := self._connection.recv())[0] == "done":
+            while (message := self._receive())[0] == "done":
                 done.append(message[1])
         except (EOFError, OSError):
             raise RefusalError("The process ended while the code was being imported.") from None
@@ -81,6 +115,19 @@ class Side:
             raise RefusalError(f"The code could not be measured: it {done.why}.")
         return done
 
+    def _receive(self) -> tuple[str, Any]:
+        try:
+            kind, content = plain.loads(self._connection.recv_bytes(), *_RECORDS)
+        except pickle.UnpicklingError as error:
+            raise RefusalError(f"The code's process sent something other than a result: {error}.") from None
+        if kind == "unimportable":
+            raise RefusalError(f"The code cannot be imported.\n{content}")
+        return kind, content
+
+
+def _send(connection: Connection, kind: str, content: object) -> None:
+    connection.send_bytes(plain.dumps((kind, content)))
+
 
 def _fork() -> int:
     with warnings.catch_warnings():
@@ -88,7 +135,8 @@ def _fork() -> int:
         return os.fork()
 
 
-def _serve(order: Order, connection: Connection, original: bool) -> NoReturn:
+def _fork_copies(order: Order, connection: Connection, original: bool) -> NoReturn:
+    """Imports the code once, and forks a copy for each request."""
     try:
         sys.settrace(None)  # The worker may be looking out for the targets, which would slow them.
         for descriptor in (1, 2):
@@ -96,20 +144,58 @@ def _serve(order: Order, connection: Connection, original: bool) -> NoReturn:
         try:
             version = _imported(order, original)
         except BaseException as error:
-            connection.send(_traceback(error))
-            raise
-        connection.send("")
+            while connection.recv_bytes():
+                _send(connection, "unimportable", _traceback(error))
         gc.freeze()
-        while True:
-            *request, stays = connection.recv()
+        while request := connection.recv():
             if (pid := _fork()) == 0:
-                while _work(version, connection, *request) and stays:
-                    connection.send(("ended", 0))
-                    *request, stays = connection.recv()
+                _serve(version, connection, request)
                 break
-            connection.send(("ended", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
+            _send(connection, "ended", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     finally:
         os._exit(0)
+
+
+def _spawn_copies(order: Order, connection: Connection, original: bool) -> None:
+    """Starts a new Python for each request. It is a thread of the process that compares, so it unpickles nothing."""
+    setup = pickle.dumps((sys.path, order, original))
+    command = [sys.executable, "-c", _START_COPY, evolve.__file__, str(connection.fileno())]
+    with connection, suppress(EOFError, OSError):
+        while request := connection.recv_bytes():
+            copy = subprocess.run(
+                command,
+                input=setup + request,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[connection.fileno()],
+            )
+            _send(connection, "ended", copy.returncode)
+
+
+def run_copy(descriptor: int) -> NoReturn:
+    """The main function of a new Python, which reads what to do from its standard input."""
+    os.set_inheritable(descriptor, False)
+    connection = Connection(descriptor)
+    try:
+        (paths, order, original), request = pickle.load(sys.stdin.buffer), pickle.load(sys.stdin.buffer)
+        sys.path[:] = paths
+        try:
+            version = _imported(order, original)
+        except BaseException as error:
+            _send(connection, "unimportable", _traceback(error))
+        else:
+            gc.freeze()
+            _serve(version, connection, request)
+    finally:
+        os._exit(0)
+
+
+def _serve(version: Version, connection: Connection, request: Sequence[Any]) -> None:
+    """Does the request, and the next ones for as long as each asks the copy to stay."""
+    *job, stays = request
+    while _work(version, connection, *job) and stays:
+        _send(connection, "ended", 0)
+        *job, stays = connection.recv()
 
 
 def _work(
@@ -125,7 +211,7 @@ def _work(
         except BaseException as error:
             done = Lost("fails with " + last_line(_traceback(error))[:300])
         signal.setitimer(signal.ITIMER_REAL, 0)
-        connection.send(("done", done))
+        _send(connection, "done", done)
         if isinstance(done, Lost):
             return False
     return True
