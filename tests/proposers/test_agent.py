@@ -121,7 +121,8 @@ def test_what_a_preset_reports_ends_the_run(user, install, monkeypatch, name, pr
 def test_cursor_gets_the_prompt_as_one_argument_that_no_shell_has_seen(user, install, monkeypatch):
     monkeypatch.setenv("CURSOR_API_KEY", OWN_KEY)
     words = "Mind `pwd`, $(pwd), '\"; and {prompt_file}."
-    body = f"assert {words!r} in sys.argv[5]\nchange('return 1', 'return 7')\nprint({json.dumps(RESULT)!r})"
+    edit = "if '--force' in sys.argv: change('return 1', 'return 7')"  # Otherwise it only proposes.
+    body = f"assert {words!r} in sys.argv[-1]\n{edit}\nprint({json.dumps(RESULT)!r})"
     install(body, "cursor-agent")
     result = user.run(agent="cursor", instructions=words)
     assert result.improved and result.usage.cost_usd is None

@@ -49,7 +49,8 @@ PRESETS = {
     ),
     "cursor": Preset(
         program="cursor-agent",
-        flags="--print --trust --output-format json {prompt}",
+        # Without `--force`, some versions only propose their edits. Evolve's sandbox holds what it then may run.
+        flags="--print --force --trust --output-format json {prompt}",
         credential="CURSOR_API_KEY",
         cannot_keep=("max_cost", "max_total_tokens"),
     ),
