@@ -165,14 +165,17 @@ def test_an_unchanged_image_is_reused_and_an_edit_keeps_the_packages(remote, clo
     assert built_by_a_run() == (["COPY", "RUN"], 1)
 
 
-def test_a_users_own_image_keeps_its_versions_and_gains_what_it_lacks(remote, cloud, install, publish):
+def test_a_users_own_image_keeps_its_versions_gains_what_it_lacks_and_loses_its_entry_point(
+    remote, cloud, install, publish
+):
     for name in ("held", "lacking"):
         install(name, "2.0", {f"{name}.py": ""})
         for version in ("2.0", "3.0"):
             publish(name, version, {f"{name}.py": f"V = {version}"})
     cloud.builder.registry["example/own:1"] = [
-        "cd /opt/python/lib/*/site-packages && echo 'V = 10' > held.py && mkdir held-1.0.dist-info"
-        " && printf 'Metadata-Version: 2.1\\nName: held\\nVersion: 1.0\\n' > held-1.0.dist-info/METADATA"
+        'ENTRYPOINT ["false"]',
+        "RUN cd /opt/python/lib/*/site-packages && echo 'V = 10' > held.py && mkdir held-1.0.dist-info"
+        " && printf 'Metadata-Version: 2.1\\nName: held\\nVersion: 1.0\\n' > held-1.0.dist-info/METADATA",
     ]
     remote.write("main.py", remote.entry("import held, lacking; return held.V + lacking.V"))
     remote.start(options={"image": "example/own:1"})

@@ -35,6 +35,7 @@ def test_the_settings_become_modals_limits_and_a_secret(remote, cloud, monkeypat
     definition = cloud.sandboxes[0].definition
     resources = definition.resources
     assert (resources.gpu_config.gpu_type, resources.milli_cpu_max, resources.memory_mb_max) == ("A10G", 2000, 1256)
+    assert (resources.memory_mb, definition.runtime) == (256, "gvisor")  # A VM would stay at what it asked for.
     assert definition.timeout_secs == 24 * 3600
     assert definition.secret_ids and "open sesame" not in str(definition)
     assert not any(b"open sesame" in file.read_bytes() for path, file in cloud.mounted.items() if "/lib/" not in path)

@@ -114,6 +114,7 @@ class Fleet:
             gpu=self._gpu,
             cpu=(settings.cpus, settings.cpus) if settings.cpus else 1,
             memory=(_WORKER_MB, settings.memory_mb + _WORKER_MB),
+            runtime="gvisor",  # Left to choose, Modal may give a VM, which cannot grow past the memory requested.
             block_network=not settings.network,
         )
         connection = SandboxConnection(created, self._mask, self._ended)

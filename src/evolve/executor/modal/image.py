@@ -50,7 +50,8 @@ def _with_packages(base: str | None, upload: Upload) -> modal.Image:
     pins = {name: each.requirement for name, each in sorted(distributions.items()) if not each.is_local}
     uploaded = sorted({EVOLVE, *distributions.keys() - pins.keys()})
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
-    image = modal.Image.from_registry(base) if base else modal.Image.debian_slim(python_version=version)
+    # Modal would hand the sandbox's command to the image's own entry point, as its arguments.
+    image = modal.Image.from_registry(base).entrypoint([]) if base else modal.Image.debian_slim(python_version=version)
     image = image.run_commands(f"printf '%s\\n' {shlex.join(uploaded)} > {_UPLOADED}")
     if base and pins:  # Its own versions stay: they are often the reason for choosing it.
         exact = {name: pin for name, pin in pins.items() if pin.startswith(f"{name}==")}

@@ -1,6 +1,7 @@
 """Builds an image from the Dockerfile commands and the uploads that the client sent."""
 
 import asyncio
+import json
 import re
 import shlex
 import shutil
@@ -29,6 +30,8 @@ class BuildError(Exception):
 class Image:
     commands: list[str]
     layers: list[Path] = field(default_factory=list)
+    entrypoint: list[str] = field(default_factory=list)
+    """Modal puts it before a sandbox's command."""
     log: str = ""
     failure: str = ""
     building: asyncio.Task | None = None
@@ -61,12 +64,13 @@ class Builder:
         verb, _, rest = command.partition(" ")
         if command == "FROM base":
             image.layers += base.layers
+            image.entrypoint = base.entrypoint
         elif verb == "FROM":
             if not re.match(rf"python:3\.{sys.version_info.minor}[.-]", rest) and rest not in self.registry:
                 raise BuildError(f"manifest unknown: {rest}")
             image.layers.append(self._python)
             for line in self.registry.get(rest, ()):
-                await self._run(image, line, {})
+                await self._step(image, line, base, context, {})
         elif command.startswith(_FROM_THE_SYSTEM) and not base:
             return
         elif re.fullmatch(r"COPY --from=\S+/uv:\S+ /uv \S+", command):
@@ -74,6 +78,8 @@ class Builder:
             self._copy(image, {command.split()[-1]: (script, 0o755)})
         elif command == "COPY . /":
             await asyncio.to_thread(self._copy, image, context)
+        elif verb == "ENTRYPOINT":
+            image.entrypoint = json.loads(rest)
         elif verb == "RUN":
             await self._run(image, rest, env)
         else:

@@ -66,8 +66,9 @@ class Sandbox:
         """Whether its streams fail, while it goes on running."""
         self.executions = {}
 
-    async def start(self, layers, folder, *, network):
-        arguments = containers.command(layers, folder, self.definition.entrypoint_args, network=network)
+    async def start(self, image, folder, *, network):
+        command = [*image.entrypoint, *self.definition.entrypoint_args]
+        arguments = containers.command(image.layers, folder, command, network=network)
         process = await self._spawn(arguments)
         assert await process.stdout.readline() == containers.STARTED, await process.stderr.read()
         self._first = containers.first_process(process.pid)

@@ -222,9 +222,7 @@ class Cloud:
         self._sandboxes[number] = sandbox = Sandbox(definition, env)
         self.sandboxes.append(sandbox)
         network = definition.network_access.network_access_type != api.NetworkAccess.BLOCKED
-        await asyncio.shield(
-            sandbox.start(self._images[definition.image_id].layers, self.folder / number, network=network)
-        )
+        await asyncio.shield(sandbox.start(self._images[definition.image_id], self.folder / number, network=network))
         while not self.may_answer_creation.is_set():
             await asyncio.sleep(0.01)
         return number
