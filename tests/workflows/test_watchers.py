@@ -15,16 +15,17 @@ from evolve.database import ProgramDatabase
 from evolve.database.timing import advice
 from evolve.events import Alerted, Limits
 from evolve.watchers.alerts import Alerts, Thresholds
+from evolve.watchers.webhook import Webhook
 
 
 @contextmanager
-def receiver():
+def receiver(refusals=0):
     posts = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             posts.append((self.path, self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
+            self.send_response(200 if len(posts) > refusals else 503)
             self.end_headers()
 
         def log_message(self, *arguments):
@@ -57,6 +58,20 @@ def test_each_alert_reaches_the_log_and_the_webhook_once(user, model, monkeypatc
     assert sorted(json.loads(body)["kind"] for _, body in posts) == kinds
     assert {"RunStarted", "Answered", "Evaluated", "RunEnded"} <= {record["event"] for record in records}
     assert not any(b"hook-secret" in file.read_bytes() for file in user.folder.glob(".evolve/*.*"))
+
+
+@pytest.mark.parametrize("refusals, tries", [(1, 2), (9, 3)])
+def test_a_refused_alert_is_posted_up_to_three_times_with_one_warning(monkeypatch, refusals, tries):
+    warnings = []
+    monkeypatch.setattr("evolve.watchers.webhook._FIRST_WAIT", 0)
+    monkeypatch.setattr("evolve.watchers.webhook._PARTING_SECONDS", 60)
+    monkeypatch.setattr("evolve.watchers.webhook.LOGGER.warning", lambda text, *parts: warnings.append(text % parts))
+    with receiver(refusals) as (url, posts):
+        webhook = Webhook(f"{url}/hook-secret", "one")
+        webhook.hear(Alerted(kind="disk", text="Full."))
+        webhook.close()
+    assert len(posts) == tries
+    assert warnings == ["Run one: `alert_webhook` did not take an alert (503)."]
 
 
 def test_a_run_that_finishes_nothing_is_stalled(monkeypatch):

@@ -2,10 +2,11 @@
 
 import os
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
+
+from tenacity import Retrying, retry_if_exception_type, retry_if_not_exception_type, wait_fixed
 
 from evolve.database.journal import Journal, Write
 from evolve.database.storage import Storage
@@ -20,6 +21,7 @@ with needing("redis", "A redis:// database"):
 
 PATIENCE_SECONDS = 30.0
 _SOCKET_SECONDS = 10
+_OUTAGES = (redis.ConnectionError, redis.TimeoutError)
 _RUNS = "evolve:runs"
 
 _Answer = TypeVar("_Answer")
@@ -149,19 +151,21 @@ class RedisStorage(Storage):
         return last, answer
 
     def _patiently(self, command: Callable[[], _Answer]) -> _Answer:
-        began = time.monotonic()
-        while True:
-            try:
-                return command()
-            except redis.AuthenticationError as error:
-                raise self._failure(error, "Put the right password in the address: redis://:password@host.") from None
-            except (redis.ConnectionError, redis.TimeoutError) as error:
-                if time.monotonic() - began >= self._patience:
-                    waited, self._patience = f" Evolve waited {self._patience:g} s." * bool(self._patience), 0
-                    raise self._failure(error, f"Start the server, or name another `database`.{waited}") from None
-                time.sleep(0.1)
-            except redis.RedisError as error:
-                raise self._failure(error, "Mend that, or name another `database`.") from None
+        retrying = Retrying(
+            retry=retry_if_exception_type(_OUTAGES) & retry_if_not_exception_type(redis.AuthenticationError),
+            wait=wait_fixed(0.1),
+            stop=lambda state: (state.seconds_since_start or 0) >= self._patience,
+            reraise=True,
+        )
+        try:
+            return retrying(command)
+        except redis.AuthenticationError as error:
+            raise self._failure(error, "Put the right password in the address: redis://:password@host.") from None
+        except _OUTAGES as error:
+            waited, self._patience = f" Evolve waited {self._patience:g} s." if self._patience else "", 0
+            raise self._failure(error, f"Start the server, or name another `database`.{waited}") from None
+        except redis.RedisError as error:
+            raise self._failure(error, "Mend that, or name another `database`.") from None
 
     def _failure(self, error: Exception, remedy: str) -> DatabaseError:
         return DatabaseError(

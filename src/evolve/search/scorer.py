@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
+
 from evolve.database import ProgramDatabase
 from evolve.errors import SandboxError
 from evolve.events import Context, Evaluated
@@ -123,15 +125,16 @@ class Scorer:
         )
 
     async def _run(self, job: Job) -> Evaluation:
-        for attempt in range(1, _ATTEMPTS + 1):
-            try:
-                evaluation = await self._executor.run(job)
-            except SandboxError as error:
-                self._lost += attempt == _ATTEMPTS
-                if attempt == _ATTEMPTS and (not job.files or self._lost >= _LOST_JOBS_IN_A_ROW):
-                    raise
-                evaluation = Evaluation(error=f"The sandbox failed {attempt} times on this candidate. {error}")
-            else:
-                self._lost = 0
-                break
+        try:
+            evaluation = await self._run_with_retries(job)
+        except SandboxError as error:
+            self._lost += 1
+            if not job.files or self._lost >= _LOST_JOBS_IN_A_ROW:
+                raise
+            return Evaluation(error=f"The sandbox failed {_ATTEMPTS} times on this candidate. {error}")
+        self._lost = 0
         return evaluation
+
+    @retry(retry=retry_if_exception_type(SandboxError), stop=stop_after_attempt(_ATTEMPTS), reraise=True)
+    async def _run_with_retries(self, job: Job) -> Evaluation:
+        return await self._executor.run(job)

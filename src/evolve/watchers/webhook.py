@@ -5,11 +5,14 @@ import time
 import urllib.request
 from http.client import HTTPException
 
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+
 from evolve.events import Alerted, Event
 from evolve.logs import LOGGER
 from evolve.records import to_json
 
-_SECONDS, _WAITS = 10, (0, 1, 5)
+_SECONDS, _TRIES = 10, 3
+_FIRST_WAIT = 1
 _PARTING_SECONDS = 1
 
 
@@ -32,13 +35,20 @@ class Webhook:
             post.join(max(0, end - time.monotonic()))
 
     def _post(self, body: str) -> None:
-        for wait in _WAITS:
-            time.sleep(wait)
-            try:
+        for attempt in Retrying(
+            retry=retry_if_exception_type((OSError, HTTPException, ValueError)),
+            stop=stop_after_attempt(_TRIES),
+            wait=wait_exponential(_FIRST_WAIT, exp_base=5),
+            after=self._warn,
+            retry_error_callback=lambda _: None,
+        ):
+            with attempt:
                 request = urllib.request.Request(self._address, body.encode(), {"Content-Type": "application/json"})
                 urllib.request.urlopen(request, timeout=_SECONDS).close()
-                return
-            except (OSError, HTTPException, ValueError) as error:  # Its words may quote the address, a secret.
-                if not wait:
-                    why = getattr(error, "code", None) or type(getattr(error, "reason", error)).__name__
-                    LOGGER.warning("Run %s: `alert_webhook` did not take an alert (%s).", self._run, why)
+
+    def _warn(self, state: RetryCallState) -> None:
+        """Logs the first failure, without its own words: they may quote the address, which is a secret."""
+        if state.attempt_number == 1 and state.outcome:
+            error = state.outcome.exception()
+            why = getattr(error, "code", None) or type(getattr(error, "reason", error)).__name__
+            LOGGER.warning("Run %s: `alert_webhook` did not take an alert (%s).", self._run, why)

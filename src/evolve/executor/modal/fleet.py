@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import modal
 from modal import exception
+from tenacity import AsyncRetrying, RetryError, retry_if_exception, stop_before_delay, wait_fixed
 
 from evolve.errors import ExecutionError, SandboxError
 from evolve.executor.base import SandboxSettings
@@ -50,16 +51,17 @@ class Fleet:
         """A new sandbox, with a worker started in it. Once one has worked, Modal's failures are kept from the job."""
         seconds = _GPU_SECONDS if self._gpu else _FURTHER_SECONDS if self._live else _FIRST_SECONDS
         deadline, cause = time.monotonic() + seconds, "Its quota or capacity may be used up"
-        while time.monotonic() < deadline:
-            try:
-                if connection := await self._try_until(deadline):
-                    self._has_worked = True
-                    return connection
-            except SandboxError as error:
-                if not self._has_worked:
-                    raise
-                cause = str(error).rstrip(".")
-                await asyncio.sleep(_PAUSE_SECONDS)
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(lambda error: self._has_worked and isinstance(error, SandboxError)),
+            wait=wait_fixed(_PAUSE_SECONDS),
+            stop=stop_before_delay(seconds),
+        )
+        try:
+            if connection := await retrying.wraps(self._try_until)(deadline):
+                self._has_worked = True
+                return connection
+        except RetryError as error:
+            cause = str(error.last_attempt.exception()).rstrip(".")
         raise (QuotaError if self._live else ExecutionError)(f"Modal gave no sandbox in {seconds} s. {cause}.")
 
     async def _try_until(self, deadline: float) -> SandboxConnection | None:

@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable
-from itertools import count
 from typing import TypeVar
+
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt
 
 from evolve.errors import IntegrationError
 from evolve.logs import LOGGER
@@ -48,12 +49,17 @@ class Patience:
 
     def __call__(self, step: Callable[[], _Answer]) -> _Answer:
         """`step` must be safe to repeat."""
-        tries = count(1)
-        while True:
-            try:
-                return step()
-            except PassingError as error:
-                if (tried := next(tries)) == MOST_TRIES:
-                    raise
-                LOGGER.warning("%s Evolve will try again.", error)
-                self.wait(0 if isinstance(error, LimitedError) else FIRST_WAIT * 2 ** (tried - 1))
+        return Retrying(
+            retry=retry_if_exception_type(PassingError),
+            stop=stop_after_attempt(MOST_TRIES),
+            wait=lambda state: (
+                0 if isinstance(_error(state), LimitedError) else FIRST_WAIT * 2 ** (state.attempt_number - 1)
+            ),
+            before_sleep=lambda state: LOGGER.warning("%s Evolve will try again.", _error(state)),
+            sleep=self.wait,
+            reraise=True,
+        )(step)
+
+
+def _error(state: RetryCallState) -> BaseException | None:
+    return state.outcome.exception() if state.outcome else None
