@@ -4,10 +4,11 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from evolve.database.permissions import restrict_to_owner
 from evolve.database.storage import Storage
 from evolve.errors import DatabaseError
 
@@ -33,6 +34,9 @@ class SQLiteStorage(Storage):
         self._lock = threading.RLock()
         with self._explained():
             path.parent.mkdir(parents=True, exist_ok=True)
+            if not read_only:
+                with suppress(FileExistsError):  # To open and close one that exists would drop this process's locks.
+                    path.touch(mode=0o600, exist_ok=False)
             address = f"{path.absolute().as_uri()}?mode=ro" if read_only else path
             self._connection = sqlite3.connect(
                 address, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=read_only
@@ -42,6 +46,8 @@ class SQLiteStorage(Storage):
         except DatabaseError:
             self.close()
             raise
+        for ending in () if read_only else ("", "-wal", "-shm"):
+            restrict_to_owner(Path(f"{path}{ending}"))
 
     def append(self, run: str, record: str) -> int:
         with self._transaction():

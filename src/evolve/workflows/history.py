@@ -16,6 +16,7 @@ from evolve.database.lease import LEASE_SECONDS, leased
 from evolve.database.location import open_storage
 from evolve.database.log import Log
 from evolve.database.overview import OVERVIEW, Chronicle
+from evolve.database.permissions import restrict_to_owner
 from evolve.database.programs import is_stage_run, listed_runs
 from evolve.errors import EvolveError, InvalidConfigError, NoRunError, UnknownNameError
 from evolve.layers import read_saved
@@ -100,6 +101,8 @@ class History:
         if create and not location and not self._state:
             self._state = StateFolder.of(folder)
             self._state.create()
+        if self._state:
+            restrict_to_owner(self._state.path)
         latest = self._state.latest() if self._state else None
         self._latest = latest.run if latest else None
         location = location or (latest.database if latest else self._state.default_database if self._state else None)

@@ -1,10 +1,11 @@
-"""The `.evolve` folder of a project: its patches, and which database its latest run used."""
+"""The `.evolve` folder of a project: its patches, and which database its latest run used. It is private."""
 
 import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from evolve.database.permissions import restrict_to_owner
 from evolve.errors import DatabaseError
 from evolve.layers import default_project
 from evolve.masking import without_password
@@ -73,9 +74,11 @@ class StateFolder:
 
     def _write(self, name: str, text: str) -> None:
         try:
-            self.path.mkdir(exist_ok=True)
+            self.path.mkdir(mode=0o700, exist_ok=True)
+            restrict_to_owner(self.path)
             (self.path / ".gitignore").write_text("*\n")
             draft = self.path / f"{name}.{os.urandom(4).hex()}"
+            draft.touch(mode=0o600)
             draft.write_text(text)
             draft.replace(self.path / name)
         except OSError as error:
