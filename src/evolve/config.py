@@ -174,7 +174,7 @@ class EvolveConfig(BaseSettings):
     pass_env: kinds.Names = []
     """Environment variables that evaluated code may see, from `.env` too. Their values are masked in what is stored."""
     read_paths: kinds.Names = []
-    """Paths outside the project that evaluated code may read."""
+    """What else evaluated code may read: paths outside the project, or a secret file in it."""
     mount_dir: kinds.Location | None = None
     """The project: by default the nearest folder at or above the script with a `pyproject.toml` or `.git`."""
     exclude: kinds.Lines = []

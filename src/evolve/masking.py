@@ -1,38 +1,99 @@
 """Keeps secret values out of text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import unquote
 
 HIDDEN = "[hidden]"
 SHORTEST_KEY = 12
 """Anything shorter is a placeholder such as `ollama`, which ordinary code may hold too."""
 
-_PASSWORD = re.compile(r"(?<=://)([^:/@]*:)(.*)(?=@)|(?<=://)()([^:/]+)(?=@)|([?&]password=)([^&]*)")
+_USER_INFO = re.compile(r"(?:([^:/@?#]*):(.*)|([^:/?#]+))(?=@)")
+_HOST_AND_PORT = re.compile(r"[^:/@]+:\d+[/?#]")
+_PARAMETER = re.compile(r"[?&;#](?:([^=&;#?]*)=)?([^&#]+)")
+_PATH = re.compile(r"[^/?#]*(/[^?#]*)")
+_SEGMENT = re.compile(r"[^/;=]+")
+_NAMES_A_CREDENTIAL = re.compile(
+    r"(key|token|secret|pass(word|wd|phrase)?|pwd|credentials?|auth(orization)?|cookie|sig(nature)?)$", re.IGNORECASE
+)
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_RUN = re.compile(r"[A-Za-z0-9]{12,}")
+_WORDS_OR_NUMBER = re.compile(r"\d+|[A-Za-z]+|[a-z]*\d\d?[a-z]*")
+_CUT = re.compile(r"\n\[\.\.\.[^\]\n]{0,60}\]\n")
+_SHORTEST_PIECE = 6
+
+
+def names_a_credential(name: str) -> bool:
+    return _NAMES_A_CREDENTIAL.search(name) is not None
+
+
+def looks_random(value: str) -> bool:
+    """Whether it holds a UUID, or a long run of mixed characters as generated keys do and words do not."""
+    return bool(_UUID.search(value)) or any(
+        not _WORDS_OR_NUMBER.fullmatch(run) or len(re.findall("[a-z][A-Z]", run)) > max(3, len(run) // 6)
+        for run in _RUN.findall(value)
+    )
+
+
+def secret_spans(address: str) -> Iterator[tuple[int, int]]:
+    """Where an address holds a credential: in its user info, path, query or fragment, in that order."""
+    if "://" not in address:
+        return
+    start, is_web = address.index("://") + 3, address.lower().startswith(("http", "ws"))
+    if (user := _USER_INFO.match(address, start)) and not (is_web and _HOST_AND_PORT.match(address, start)):
+        if looks_random(user[1] or ""):
+            yield user.span(1)
+        yield user.span(3 if user[3] else 2)
+        start = user.end()
+    path = _PATH.match(address, start)
+    for segment in _SEGMENT.finditer(address, *path.span(1)) if path and is_web else ():  # A database's names files.
+        if looks_random(segment[0]):
+            yield segment.span()
+    for parameter in _PARAMETER.finditer(address, path.end() if path else start):
+        if names_a_credential(parameter[1] or "") or (is_web and looks_random(parameter[2])):
+            yield parameter.span(2)
 
 
 def password_in(address: str) -> list[str]:
-    """An address's password, as written and as meant."""
-    found = [match[2] or match[4] or match[6] or "" for match in _PASSWORD.finditer(address)]
+    """The credentials in an address, as written and as meant."""
+    found = [address[start:end] for start, end in secret_spans(address)]
     return [*found, *map(unquote, found)]
 
 
 def without_password(address: str) -> str:
-    return _PASSWORD.sub(lambda match: (match[1] or match[5] or "") + HIDDEN, address)
+    for start, end in reversed(list(secret_spans(address))):
+        address = address[:start] + HIDDEN + address[end:]
+    return address
+
+
+def replace_whole_or_cut(text: str, value: str, mask: str) -> str:
+    """Replace a value, and what is left of it on either side of a `[...]` line where the text was shortened."""
+    text = text.replace(value, mask)
+    for cut in reversed(list(_CUT.finditer(text))) if "\n[..." in text else ():
+        before, after = text[: cut.start()], text[cut.end() :]
+        sizes = range(len(value) - 1, _SHORTEST_PIECE - 1, -1)
+        if size := next((size for size in sizes if before.endswith(value[:size])), 0):
+            before = before[:-size] + mask
+        if size := next((size for size in sizes if after.startswith(value[-size:])), 0):
+            after = mask + after[size:]
+        text = before + cut[0] + after
+    return text
 
 
 class Mask:
     """Replaces each of some values with `[hidden]`. Values under `shortest` characters are no secrets, and stay."""
 
-    def __init__(self, values: Iterable[str] = (), *, shortest: int = 4) -> None:
-        self._values = sorted({value for value in values if len(value) >= shortest}, key=len, reverse=True)
+    def __init__(self, values: Iterable[str] = (), *, shortest: int = 4, then: Callable[[str], str] = str) -> None:
+        """`then` masks more in a text, after the values are gone from it."""
+        self.values = sorted({value for value in values if len(value) >= shortest}, key=len, reverse=True)
+        self._then = then
 
     def __call__(self, text: str) -> str:
-        for value in self._values:
-            text = text.replace(value, HIDDEN)
-        return text
+        for value in self.values:
+            text = replace_whole_or_cut(text, value, HIDDEN)
+        return self._then(text)
 
     def in_bytes(self, content: bytes) -> bytes:
-        for value in self._values:
+        for value in self.values:
             content = content.replace(value.encode(errors="replace"), HIDDEN.encode())
         return content

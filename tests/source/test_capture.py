@@ -98,10 +98,10 @@ def test_the_scoring_code_is_what_the_entry_point_uses(user):
 def test_the_snapshot_leaves_secrets_out(user):
     for path in (".env", ".env.local", "deploy/id_rsa", "tls.pem", "venv/pyvenv.cfg", "big/x.txt", "runs.db"):
         user.write("", path)
-    user.write(f"key = {KEY}", "notes.txt")
+    user.write(f"Until the new account has been set up, use key = {KEY}", "notes.txt")
     snapshot = user.load(exclude=["big/"], api_key=KEY, database="runs.db")[1].snapshot
     assert sorted(snapshot.hashes) == ["main.py", "notes.txt"]
-    assert snapshot.read("notes.txt") == b"key = [hidden]"
+    assert snapshot.read("notes.txt") == b"Until the new account has been set up, use key = [hidden]"
 
 
 def test_the_project_is_the_nearest_marked_folder(user):

@@ -92,7 +92,7 @@ def diff(name: RunOrProgram = None, database: Database = None) -> None:
         elif sys.stdout.isatty():
             print_diff(console(sys.stdout), patch.patch(run.sources, program))
         else:
-            sys.stdout.buffer.write(patch.patch(run.sources, program))
+            sys.stdout.buffer.write(patch.patch(run.sources, program, run.root))
 
 
 def apply(name: RunOrProgram = None, database: Database = None) -> None:

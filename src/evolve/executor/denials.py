@@ -68,9 +68,10 @@ def _for_path(named: str, writing: bool, project: Project) -> str | None:
             continue
         if relative is None or not Path(os.path.realpath(path)).is_relative_to(snapshot.root):
             return f"The sandbox hides files outside the project. Add {os.path.realpath(path)} to `read_paths`."
-        if not os.path.lexists(snapshot.folder / relative):
+        if not os.path.exists(snapshot.folder / relative):
+            real = path.resolve().relative_to(snapshot.root).as_posix()
             return (
-                f"{relative} is left out of the sandbox, as a secret or by `exclude`. "
+                f"{real} is left out of the sandbox, as a secret or by `exclude`. "
                 "Add it to `read_paths`, or pass variables with `pass_env`."
             )
         if os.path.isabs(named):

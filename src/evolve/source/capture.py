@@ -7,6 +7,7 @@ from typing import Literal
 
 from evolve.errors import InvalidConfigError
 from evolve.program import Target
+from evolve.source.credentials import credentials_of
 from evolve.source.document import Document
 from evolve.source.keywords import Decoration
 from evolve.source.modules import Module, Modules, imported_modules
@@ -81,12 +82,15 @@ def capture(
     paths = sorted({target.path for target in targets.values()})
     reached = modules.reachable(command.script, [entry_point.path, *paths])
     sources = Sources(
-        TargetFile(
-            Document(path, snapshot.read(path)),
-            [target for target in targets.values() if target.path == path],
-            also_used=_star_importers_names(modules, reached, path),
-        )
-        for path in paths
+        (
+            TargetFile(
+                Document(path, snapshot.read(path)),
+                [target for target in targets.values() if target.path == path],
+                also_used=_star_importers_names(modules, reached, path),
+            )
+            for path in paths
+        ),
+        credentials=credentials_of(snapshot, [*paths, *(module.path for module in reached)]),
     )
     _check(sources, found)
     scoring = scoring_code(modules, sources, found)
@@ -122,8 +126,10 @@ def require_visible(snapshot: Snapshot, path: str, what: str) -> None:
         why = "is a folder. Name a file"
     elif not real.exists():
         why = "does not exist"
+    elif any(real.is_relative_to(snapshot.root / secret) for secret in snapshot.secrets):
+        why = "is hidden as a secret, and no model is shown one"
     else:
-        why = "is left out of the project: it is a link, matches `exclude`, or has the name of a secrets file"
+        why = "is left out of the project: it is a link, or matches `exclude`"
     raise InvalidConfigError(f"{what} {path} {why}.")
 
 

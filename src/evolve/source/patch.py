@@ -3,6 +3,7 @@
 import difflib
 import io
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -14,24 +15,55 @@ from evolve.program import Program, Target
 from evolve.source.additions import require_new_names
 from evolve.source.definition import with_decorators, without_marks
 from evolve.source.document import Document
+from evolve.source.own_keys import MASK, find_keys, unmask
 from evolve.source.sources import Sources
 from evolve.source.target_file import TargetFile
 
 _NO_NEWLINE = b"\n\\ No newline at end of file\n"
+_HUNK = re.compile(rb"^@@ -(\d+),(\d+) \+(\d+),(\d+) @@\n( [^\n]*\n)", re.MULTILINE)
+"""With its first line, if that is context."""
 
 
-def patch(sources: Sources, program: Program) -> bytes:
+def patch(sources: Sources, program: Program, root: Path | None = None) -> bytes:
     """A unified diff from the original.
+
+    Its context leaves out lines with a masked key. Where such a line must be in it, the key is read from the file
+    under `root`. Without `root`, as for a patch that is stored or shown, the mask stays and Git refuses the patch.
 
     It has no `diff --git` line: with one, Git would read the paths from the repository, not from the project.
     """
     parts = []
-    for path, content in sources.render(program).items():
-        old, new = (io.BytesIO(version).readlines() for version in (sources.files[path].document.content, content))
-        old_name, new_name = (os.fsencode(f"{side}/{path}" + "\t" * (" " in path)) for side in "ab")
-        lines = difflib.diff_bytes(difflib.unified_diff, old, new, old_name, new_name)
-        parts += [line if line.endswith(b"\n") else line + _NO_NEWLINE for line in lines]
+    for path, new in sources.render(program).items():
+        old = sources.files[path].document.content
+        if MASK.search(diff := _diff(path, old, new, context=3)):
+            diff = _HUNK.sub(_without_masked_start, _diff(path, old, new, context=1))
+        if MASK.search(diff) and root and (root / path).is_file():
+            diff = unmask(diff, find_keys(old, (root / path).read_bytes()))
+        if _adds_a_mask_unchecked(diff, old):
+            diff = _diff(path, old, new, context=len(old))
+        parts.append(diff)
     return b"".join(parts)
+
+
+def _diff(path: str, old: bytes, new: bytes, *, context: int) -> bytes:
+    before, after = (io.BytesIO(version).readlines() for version in (old, new))
+    old_name, new_name = (os.fsencode(f"{side}/{path}\t" if " " in path else f"{side}/{path}") for side in "ab")
+    lines = difflib.diff_bytes(difflib.unified_diff, before, after, old_name, new_name, n=context)
+    return b"".join(line if line.endswith(b"\n") else line + _NO_NEWLINE for line in lines)
+
+
+def _adds_a_mask_unchecked(diff: bytes, old: bytes) -> bool:
+    """Whether it writes one of the file's masks, and quotes no masked line that would keep it from being applied."""
+    quoted = b"".join(line for line in diff.splitlines() if not line.startswith(b"+"))
+    return any(mask in diff and mask not in quoted for mask in MASK.findall(old))
+
+
+def _without_masked_start(hunk: re.Match[bytes]) -> bytes:
+    """Git needs no context before a change. It takes one with none after it to be at the file's end."""
+    old_start, old_length, new_start, new_length = map(int, hunk.groups()[:4])
+    if not MASK.search(hunk[5]):
+        return hunk[0]
+    return b"@@ -%d,%d +%d,%d @@\n" % (old_start + 1, old_length - 1, new_start + 1, new_length - 1)
 
 
 def apply(sources: Sources, program: Program, root: Path) -> list[str]:
@@ -40,7 +72,8 @@ def apply(sources: Sources, program: Program, root: Path) -> list[str]:
     for path in sources.render(program):
         try:
             content = (root / path).read_bytes()
-            new = _merged(sources.files[path], Document(path, content), program)
+            new = _merged(*_with_keys(sources.files[path], program, content), Document(path, content))
+            _require_no_mask(sources.files[path], content, new)
         except (OSError, InvalidConfigError, RejectedError) as error:
             raise EvolveError(
                 f"Nothing was changed. {error}\nUndo that change, or merge by hand what `evolve diff` prints."
@@ -51,7 +84,27 @@ def apply(sources: Sources, program: Program, root: Path) -> list[str]:
     return list(changed)
 
 
-def _merged(then: TargetFile, document: Document, program: Program) -> bytes:
+def _with_keys(then: TargetFile, program: Program, real: bytes) -> tuple[TargetFile, Program]:
+    """The run's file and the program, with the keys that the real file has in place of their masks."""
+    keys = find_keys(then.render(program), real) | find_keys(then.document.content, real)  # It may be applied already.
+    if not keys:
+        return then, program
+
+    def restore(text: str) -> str:
+        return unmask(text.encode(errors="surrogateescape"), keys).decode(errors="surrogateescape")
+
+    file = TargetFile(Document(then.path, unmask(then.document.content, keys)), then.targets)
+    targets = {target.id: restore(program.targets[target.id]) for target in then.targets}
+    helpers = {then.path: tuple(map(restore, program.helpers.get(then.path, ())))}
+    return file, replace(program, targets=targets, helpers=helpers)
+
+
+def _require_no_mask(then: TargetFile, real: bytes, new: bytes) -> None:
+    if any(mask in new and mask not in real for mask in MASK.findall(then.document.content)):
+        raise RejectedError(f"The program uses a key that {then.path} no longer holds.")
+
+
+def _merged(then: TargetFile, program: Program, document: Document) -> bytes:
     now = TargetFile(document, then.targets)
 
     def same(target: Target, text: str) -> bool:

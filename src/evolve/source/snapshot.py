@@ -12,18 +12,17 @@ from pathspec import GitIgnoreSpec
 
 from evolve.errors import InvalidConfigError
 from evolve.masking import Mask
+from evolve.source.own_keys import mask_keys
+from evolve.source.secret_files import is_secret
 
 MAX_FILES = 100_000
 MAX_COPIED_BYTES = 1 << 30
 MAX_HELD_BYTES = 60 << 20
 LINK_ABOVE_BYTES = 4 << 20
 
-_PRIVATE = GitIgnoreSpec.from_lines(
+_NOT_THE_PROJECTS = GitIgnoreSpec.from_lines(
     [
-        *(".env*", "*.env", "evolve.json", ".netrc", "_netrc", ".pypirc", ".npmrc", ".pgpass", ".git-credentials"),
-        *("*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", ".modal.toml", "secrets.toml"),
-        *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "credentials.json", "service[-_]account*.json"),
-        *(".ssh/", ".aws/", ".azure/", ".gnupg/", ".kube/", ".docker/", ".git", ".hg/", ".svn/", ".evolve/"),
+        *("evolve.json", ".git", ".hg/", ".svn/", ".evolve/"),
         *("__pycache__/", ".mypy_cache/", ".pytest_cache/", ".ruff_cache/", ".hypothesis/", ".tox/", ".nox/"),
     ]
 )
@@ -42,21 +41,39 @@ class Snapshot:
     linked: tuple[str, ...] = ()
     """The paths of the large data files."""
     masked: tuple[str, ...] = ()
-    """The paths of the files that held a key, which the copy lacks."""
+    """The paths of the files that held a key, which the copy has masked."""
+    secrets: tuple[str, ...] = ()
+    """The paths of the secret files, and of such folders with a final `/`, which the copy lacks."""
+    granted: tuple[str, ...] = ()
+    """Those of them, or the files within them, that `read_paths` names."""
 
     held: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     """The files that only the holdout may read, which the copy lacks."""
+
+    @property
+    def denied(self) -> list[str]:
+        """The secrets that are not granted."""
+        return [path for path in self.secrets if path.rstrip("/") not in self.granted]
 
     def read(self, path: str) -> bytes:
         return (self.folder / path).read_bytes()
 
 
 def take_snapshot(
-    root: Path, folder: Path, *, exclude: Sequence[str] = (), keys: Mask | None = None, hold: Sequence[Path] = ()
+    root: Path,
+    folder: Path,
+    *,
+    exclude: Sequence[str] = (),
+    keys: Mask | None = None,
+    hold: Sequence[Path] = (),
+    grant: Sequence[Path] = (),
 ) -> Snapshot:
-    """Copy the project at `root` into `folder`. `exclude` holds patterns as in `.gitignore`, and `hold` paths."""
+    """Copy the project at `root` into `folder`. `exclude` holds patterns as in `.gitignore`, and the others paths."""
     root = root.resolve()
-    entries = _within_limits(root, _Walk(root, folder.resolve(), _patterns(exclude)))
+    walk = _Walk(root, folder.resolve(), _patterns(exclude))
+    entries = _within_limits(root, walk)
+    for path in _among(walk.secrets, root, hold):
+        raise InvalidConfigError(f"`holdout_paths` names {path}, which is hidden as a secret. Rename or move it.")
     hashes, linked, masked = {}, [], []
     held: dict[str, bytes] = {}
     folder.mkdir(parents=True, exist_ok=True)
@@ -79,18 +96,33 @@ def take_snapshot(
             linked.append(path)
         else:
             content = _read(entry)
-            shown = keys.in_bytes(content) if keys else content
+            shown = mask_keys(content, keys.values) if keys else content
             copy.write_bytes(shown)
             shutil.copystat(entry, copy)
             hashes[path] = hashlib.sha256(shown).hexdigest()
             if shown != content:
                 masked.append(path)
-    return Snapshot(root=root, folder=folder, hashes=hashes, linked=tuple(linked), masked=tuple(masked), held=held)
+    return Snapshot(
+        root=root,
+        folder=folder,
+        hashes=hashes,
+        linked=tuple(linked),
+        masked=tuple(masked),
+        secrets=tuple(sorted(walk.secrets)),
+        granted=_among(walk.secrets, root, grant),
+        held=held,
+    )
 
 
 def shareable(folder: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """What a snapshot of any folder would hold, by relative path, a folder before its contents."""
     return iter(_Walk(folder, folder, _patterns(())))
+
+
+def _among(secrets: Sequence[str], root: Path, paths: Sequence[Path]) -> tuple[str, ...]:
+    """Those of the paths that are secrets or lie within one, relative to the project."""
+    inside = (path for path in paths if any(path.is_relative_to(root / secret) for secret in secrets))
+    return tuple(path.relative_to(root).as_posix() for path in inside)
 
 
 def _patterns(exclude: Sequence[str]) -> GitIgnoreSpec:
@@ -105,6 +137,8 @@ class _Walk:
     root: Path
     copy: Path
     excluded: GitIgnoreSpec
+    secrets: list[str] = field(default_factory=list)
+    """Those that it has passed over so far."""
 
     def __iter__(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
         """Each entry that evaluated code may see, a folder before its contents."""
@@ -114,10 +148,12 @@ class _Walk:
             for entry in _listed(self.root / prefix):
                 is_folder = entry.is_dir(follow_symlinks=False)
                 path = prefix + entry.name
-                as_matched = path + "/" * is_folder
-                if _PRIVATE.match_file(as_matched.lower()) or self.excluded.match_file(as_matched):
+                as_matched = f"{path}/" if is_folder else path
+                if _NOT_THE_PROJECTS.match_file(as_matched.lower()) or self.excluded.match_file(as_matched):
                     continue
-                if is_folder and Path(entry) != self.copy and not _is_environment(Path(entry)):
+                if is_secret(as_matched, entry):
+                    self.secrets.append(as_matched)
+                elif is_folder and Path(entry) != self.copy and not _is_environment(Path(entry)):
                     prefixes.append(as_matched)
                     yield path, entry
                 elif entry.is_symlink() or entry.is_file():

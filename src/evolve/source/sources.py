@@ -1,21 +1,34 @@
 """The files that hold a project's targets."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 from evolve.program import Program, Target
+from evolve.source.credentials import Credentials
 from evolve.source.target_file import TargetFile
 
 
 class Sources:
     """Renders programs, which hold the targets' code only, into whole files."""
 
-    def __init__(self, files: Iterable[TargetFile] = ()) -> None:
+    def __init__(self, files: Iterable[TargetFile] = (), *, credentials: Credentials | None = None) -> None:
+        self.credentials = credentials or Credentials()
         self.files = {file.path: file for file in files}
         self.targets: tuple[Target, ...] = tuple(target for file in self.files.values() for target in file.targets)
 
     def original(self, id: str) -> Program:
         texts = {name: text for file in self.files.values() for name, text in file.originals.items()}
         return Program(id=id, targets=texts)
+
+    def restore(self, parent: Program, text: str) -> str:
+        """Proposed text with the credentials of these files, and of the parent, in place of their masks.
+
+        Those of other files stay masked, so that proposed code cannot copy them into a patch.
+        """
+        files = ((path, file.document.text()) for path, file in self.files.items())
+        helpers = ((path, text) for path, texts in parent.helpers.items() for text in texts)
+        targets = ((target.path, parent.targets.get(target.id, "")) for target in self.targets)
+        return self.credentials.restore(text, chain(files, helpers, targets))
 
     def render(self, program: Program) -> dict[str, bytes]:
         """The files that the program changes, by path."""

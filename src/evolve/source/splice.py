@@ -1,6 +1,7 @@
 """Lifts the targets, and new names that they use, out of proposed code. All the rest is dropped."""
 
 import ast
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -15,16 +16,22 @@ from evolve.source.syntax import MAX_DEPTH, parse, require_tame, source_of, spli
 from evolve.source.target_file import TargetFile
 
 MAX_CODE_CHARACTERS = 4_000_000
+_MASK = re.compile(r"\[hidden#\w+\]|\[hidden\](?=[\"'])")
+"""A bare `[hidden]` is ordinary code, unless it ends a string."""
 _STUBS = [[ast.dump(ast.parse(code).body[0])] for code in ("...", "pass")]
 
 
 def splice(sources: Sources, parent: Program, code: str | Mapping[str, str]) -> Program:
-    """The parent, with the proposed code in place of its own. A mapping's keys are paths, target ids, or empty."""
+    """The parent, with the proposed code in place of its own. A mapping's keys are paths, target ids, or empty.
+
+    Masked credentials are put back.
+    """
     pieces = {"": code} if isinstance(code, str) else code
     if sum(map(len, pieces.values())) > MAX_CODE_CHARACTERS:
         raise RejectedError(f"The proposed code is past the limit of {MAX_CODE_CHARACTERS:,} characters.")
     try:
-        return _splice(sources, parent, [_Piece(key, with_plain_line_ends(text)) for key, text in pieces.items()])
+        texts = {key: sources.restore(parent, with_plain_line_ends(text)) for key, text in pieces.items()}
+        return _splice(sources, parent, [_Piece(key, text) for key, text in texts.items()])
     except SyntaxError as error:
         raise RejectedError(describe(error)) from error
     except RecursionError as error:
@@ -74,10 +81,20 @@ def _splice(sources: Sources, parent: Program, pieces: Sequence[_Piece]) -> Prog
         proposed = [(node, piece.lines) for piece in mine for node in piece.read() if node not in piece.lifted]
         if added := additions(file, targets, parent.helpers.get(file.path, ()), proposed):
             helpers[file.path] = added
+        _require_no_mask(file, [*(targets[target.id] for target in file.targets), *added])
     child = replace(parent, targets=targets, helpers=helpers)
     if targets == parent.targets and helpers == parent.helpers:
         _explain_no_change(sources, parent, pieces)
     return child
+
+
+def _require_no_mask(file: TargetFile, texts: Sequence[str]) -> None:
+    for mask in (mask for text in texts for mask in _MASK.findall(text)):
+        if mask.encode() not in file.document.content:
+            raise RejectedError(
+                f"The code holds {mask}, which masks a secret that is not in {file.path}. "
+                "Use the name that holds the secret, and copy a mask only exactly as the code has it."
+            )
 
 
 def _lift(sources: Sources, file: TargetFile, target: Target, old: str, piece: _Piece) -> str | None:

@@ -1,4 +1,4 @@
-"""A project as a model or an agent may see it: without the holdout."""
+"""A project as a model or an agent may see it: without the holdout, and with its credentials masked."""
 
 import ast
 import re
@@ -55,6 +55,10 @@ class Veil:
         )
 
     def document(self, path: str) -> Document:
+        """One of `paths` as it may be shown."""
+        return Document(path, self.project.sources.credentials.mask_file(self.without_holdout(path).content, path))
+
+    def without_holdout(self, path: str) -> Document:
         """One of `paths` without the holdout's statements and comments. What is left is still valid Python."""
         document = Document(path, self.project.snapshot.read(path))
         if not (cuts := dict(self._cuts(document))):
@@ -72,8 +76,15 @@ class Veil:
         shown = dict(enumerate(document.lines))
         for span, text in self._cuts(document):
             shown |= {**dict.fromkeys(range(span.start, span.end), ""), span.start: text}
-        for index, text in shown.items():
-            yield from ((index + 1, line) for line in text.split("\n")[:-1] if not self._tells(line))
+        lines = [(index + 1, line) for index, text in shown.items() for line in text.split("\n")[:-1]]
+        lines = [(number, line) for number, line in lines if not self._tells(line)]
+        masked = self.project.sources.credentials.mask("\n".join(line for _, line in lines), path)
+        yield from zip((number for number, _ in lines), masked.split("\n"), strict=False)
+
+    def may_hold(self, path: str, wanted: str) -> bool:
+        """Whether one of `paths` may have some text, in either case. This is far quicker than `lines`."""
+        content = self.project.snapshot.read(path)
+        return path in self.altered or not wanted.isascii() or wanted.lower().encode() in content.lower()
 
     def over(self, text: str) -> str:
         """Any text, less the lines that quote the holdout or name what only it uses."""

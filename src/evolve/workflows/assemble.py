@@ -27,12 +27,13 @@ from evolve.search.focus import Focused
 from evolve.search.run import Run
 from evolve.search.slots import Slots
 from evolve.source.project import Project
+from evolve.source.secret_files import list_some
 from evolve.workflows.executors import Confirm, executor_name
 from evolve.workflows.launch import Launch
-from evolve.workflows.masks import secrets_mask
+from evolve.workflows.masks import prompts_mask, secrets_mask
 from evolve.workflows.pace import limits_for, pace
 from evolve.workflows.proposing import Proposing
-from evolve.workflows.recorded import recorded_flags, recorded_settings
+from evolve.workflows.recorded import recorded_flags, recorded_settings, secret_flags
 from evolve.workflows.resume import require_same, starters
 from evolve.workflows.sandbox import named_executor, passed_variables, sandbox_warnings
 from evolve.workflows.state import Latest, StateFolder
@@ -107,6 +108,8 @@ class _Assembly:
             place = executor_name(config, project, builtin=is_builtin, confirm=confirm)
             executor = named_executor(place, launch, config, project, lambda text: database.notify(text))
             self._notices += [(text, True) for text in sandbox_warnings(config, place)]
+            if Path(location).is_relative_to(state.path):
+                state.create()
             storage = resources.enter_context(closing(open_storage(location, self._folders)))
         id = launch.resume if isinstance(launch.resume, str) else new_run_id()
         lease = resources.enter_context(leased(storage, id))
@@ -116,7 +119,8 @@ class _Assembly:
         self._introduce(database, started)
         concurrency, lanes = pace(config, started.limits, proposing.name, executor.settings.workers)
         budget = Budget(started.limits, database, builtin=is_builtin, requests=proposing.requests_to_score)
-        proposer, judge, harness = proposing.parts(database, budget, concurrency, self._mask)
+        mask = prompts_mask(self._mask, project.sources.credentials)
+        proposer, judge, harness = proposing.parts(database, budget, concurrency, mask)
         run = Run(
             started=started,
             strategy=self._strategy,
@@ -175,8 +179,18 @@ class _Assembly:
             self._warn("There is no run to resume, so this is a new one.")
         for text in database.storage.warnings():
             self._warn(text)
-        for path in self._project.snapshot.masked:
-            self._warn(f"{path} holds a key, which evaluated code and the patch have as [hidden]. Move it to .env.")
+        snapshot = self._project.snapshot
+        for path in snapshot.masked:
+            self._warn(
+                f"{path} holds a key, which evaluated code has as [hidden]. "
+                "`evolve apply` leaves it in your file. Move it to .env."
+            )
+        if started.part_of:
+            return
+        if hidden := [path for path in snapshot.denied if not Path(path).name.startswith(".env")]:
+            self._tell(f"Hidden from evaluated code as secrets: {list_some(hidden)}. `read_paths` grants one.")
+        for key in secret_flags(self._launch.flags, self._mask):
+            self._tell(f"`{key}` holds headers or a secret, which are not stored. To resume, give it again.")
 
     def _starters(self, database: ProgramDatabase, part: Part | None) -> Sequence[Proposal]:
         if database.tally.counts.proposed:

@@ -11,13 +11,13 @@ from evolve.commission import Commission
 from evolve.config import OTHER_SPELLINGS, EvolveConfig, setting_named
 from evolve.errors import InvalidConfigError
 from evolve.layers import Layer, Saved, default_project, read_saved
-from evolve.model.endpoint import keys_in
+from evolve.masking import SHORTEST_KEY, Mask
 from evolve.source.capture import capture, entry_point_among, modules_of, require_visible
 from evolve.source.keywords import Decoration, decorations
 from evolve.source.modules import Modules
 from evolve.source.project import Command, Project
 from evolve.source.snapshot import Snapshot, take_snapshot
-from evolve.workflows.masks import keys_mask
+from evolve.workflows.masks import own_keys
 from evolve.workflows.submitted import Operator
 
 if TYPE_CHECKING:
@@ -85,8 +85,8 @@ def load(launch: Launch, copy: Path) -> tuple[EvolveConfig, Project]:
     config, taken = _settings(launch, saved, found), None
     for _ in range(2):  # A decorator in another module may change what the project is.
         root = project_root(launch, config)
-        keys = launch.plan.keys(config) if launch.plan else keys_in(config)
-        wanted = root, config.exclude, keys, _held_paths(config, root)
+        keys = launch.plan.keys(config) if launch.plan else ()
+        wanted = root, config.exclude, config.read_paths, [*keys, *own_keys(config)], _held_paths(config, root)
         if wanted != taken:
             shutil.rmtree(copy, ignore_errors=True)
             command = _command(launch, root)
@@ -112,7 +112,8 @@ def snapshot_for(
         root,
         copy,
         exclude=[*hidden, *config.exclude, *also],
-        keys=keys_mask(config, keys),
+        keys=Mask([*own_keys(config), *keys], shortest=SHORTEST_KEY),
+        grant=[config._path("read_paths", written) for written in config.read_paths],
         hold=_held_paths(config, root),
     )
 

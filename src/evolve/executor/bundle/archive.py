@@ -30,12 +30,12 @@ def pack_library() -> bytes:
 
 
 def pack_project(snapshot: Snapshot) -> Iterator[bytes]:
-    """The snapshot with its large files, in parts, so that no end holds it all in memory."""
+    """The snapshot with its large files and granted secrets, in parts, so that no end holds it all in memory."""
     with tempfile.TemporaryFile() as packed:
         with tarfile.open(fileobj=packed, mode="w") as archive:
             archive.add(snapshot.folder, ".", filter=lambda entry: _small(entry, snapshot))
             archive.dereference = True
-            for path in snapshot.linked:
+            for path in (*snapshot.linked, *snapshot.granted):
                 archive.add(snapshot.root / path, path, filter=_unowned)
         packed.seek(0)
         while part := packed.read(_PART_BYTES):

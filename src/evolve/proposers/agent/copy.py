@@ -6,12 +6,17 @@ from pathlib import Path
 
 from evolve.program import Program
 from evolve.proposers.agent.presets import is_kept_out
+from evolve.source.secret_files import is_config
 from evolve.source.target_file import TargetFile
 from evolve.source.veil import Veil
 
+_TABLES = (".csv", ".tsv", ".jsonl", ".dat")
+_LARGEST_SETTINGS_BYTES, _LARGEST_CODE_BYTES = 64 << 10, 4 << 20
+"""Tables, and larger files, are data, which would take too long to search for credentials."""
+
 
 class Copy:
-    """The snapshot in `folder`, less what the veil hides."""
+    """The snapshot in `folder`, less what the veil hides, and with credentials masked."""
 
     def __init__(self, veil: Veil, folder: Path) -> None:
         snapshot = veil.project.snapshot
@@ -20,16 +25,28 @@ class Copy:
         shutil.copytree(snapshot.folder, folder, symlinks=True, ignore=lambda _, names: set(filter(is_kept_out, names)))
         for path in veil.withheld:
             (folder / path).unlink(missing_ok=True)
+        self._credentials = veil.project.sources.credentials
         self._files = dict(veil.project.sources.files)
         for path in veil.altered:
-            document = veil.document(path)
+            document = veil.without_holdout(path)
             write(folder, path, document.content)
             if file := self._files.get(path):
                 self._files[path] = TargetFile(document, file.targets)
+        for path in veil.paths:
+            self._mask(path)
 
     def files_of(self, program: Program) -> dict[str, bytes]:
         """Each file that holds a target."""
-        return {path: file.render(program) for path, file in self._files.items()}
+        return {path: self._credentials.mask_file(file.render(program), path) for path, file in self._files.items()}
+
+    def _mask(self, path: str) -> None:
+        file = self.folder / path
+        if not file.is_file() or path.endswith(_TABLES):
+            return
+        if file.stat().st_size <= (_LARGEST_SETTINGS_BYTES if is_config(path) else _LARGEST_CODE_BYTES):
+            content = file.read_bytes()
+            if b"\0" not in content and (masked := self._credentials.mask_file(content, path)) != content:
+                write(self.folder, path, masked)
 
 
 def write(folder: Path, path: str, content: bytes) -> None:

@@ -25,10 +25,10 @@ _UNFINISHED = "The reply ends inside its code."
 
 
 def blocks_for(sources: Sources, parent: Program, blocks: Sequence[Block]) -> str:
-    """The blocks in the form that Aider reads. Those that name a file without targets are dropped."""
+    """The blocks in the form that Aider reads, unmasked. Those that name a file without targets are dropped."""
     written, code = [], _squeezed(parent.code)
     for block in blocks:
-        path, search = _path_in(block.label, sources.files), _squeezed(block.search)
+        path, search = _path_in(block.label, sources.files), _squeezed(sources.restore(parent, block.search))
         is_elsewhere = path is None and _LOOKS_LIKE_A_PATH.fullmatch(block.label.strip("#*`: "))
         if not is_elsewhere or (search and search in code):  # A made-up name is forgiven for a target's own lines.
             path = path or next(iter(sources.files))
@@ -36,14 +36,15 @@ def blocks_for(sources: Sources, parent: Program, blocks: Sequence[Block]) -> st
     if not written:
         paths = ", ".join(sources.files)
         raise RejectedError(f"The reply edits only files that may not change. The targets are in {paths}.")
-    return "\n".join(written)
+    return sources.restore(parent, "\n".join(written))
 
 
 def code_for(sources: Sources, parent: Program, reading: Reading) -> dict[str, str]:
     """Whole definitions and files in the reply, by path; under the empty path where the file is not named."""
     fences = [fence for fence in reading.fenced if fence.language not in _NOT_CODE]
     if reading.blocks:
-        return _by_path(sources, _python(sources, fences + _whole_replacements(parent, reading.blocks), strict=False))
+        whole = _whole_replacements(sources, parent, reading.blocks)
+        return _by_path(sources, _python(sources, fences + whole, strict=False))
     if not fences and BLOCK_START in reading.bare:
         fences = [Fenced(text=reading.bare)]
     texts = {path: text for path in sources.files if (text := _text(sources, parent, path, fences)) is not None}
@@ -68,10 +69,10 @@ def fenced_python(sources: Sources, reading: Reading) -> str:
     return "".join(piece.text for piece in _python(sources, reading.fenced, strict=False))
 
 
-def _whole_replacements(parent: Program, blocks: Sequence[Block]) -> list[Fenced]:
+def _whole_replacements(sources: Sources, parent: Program, blocks: Sequence[Block]) -> list[Fenced]:
     """A block that matches nothing still brings a whole definition if its SEARCH goes on to a target's last line."""
     endings = tuple(_squeezed(text.rstrip().rpartition("\n")[2]) for text in parent.targets.values() if text.strip())
-    if all(_squeezed(block.search).endswith(endings) for block in blocks):
+    if all(_squeezed(sources.restore(parent, block.search)).endswith(endings) for block in blocks):
         return [Fenced(label=block.label, text=block.replace) for block in blocks]
     return []
 
@@ -90,7 +91,8 @@ def _text(sources: Sources, parent: Program, path: str, fences: Sequence[Fenced]
         fits = fence.language == ("python" if suffix == "py" else suffix) or {fence.language, suffix} <= {*_SHELLS}
         is_plain = is_alone or (len(with_text) == 1 and (marked or (fits and suffix != "py")))
         if (named == path or (named is None and is_plain)) and (fits or marked or fence.language not in _SHELLS):
-            merits = (_squeezed(fence.text) not in old, fence.closed, marked, fits, named == path, len(fence.text))
+            is_new = _squeezed(sources.restore(parent, fence.text)) not in old
+            merits = (is_new, fence.closed, marked, fits, named == path, len(fence.text))
             ranked.append((merits, fence))
     best = max(ranked, key=lambda item: item[0])[1] if ranked else None
     if best and not best.closed:

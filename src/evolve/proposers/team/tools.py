@@ -55,7 +55,7 @@ class Tools:
         matches = (
             f"{path}:{number}: {text.strip()[:_LONGEST_LINE]}"
             for path in self.veil.paths
-            if fnmatch(path, files) or fnmatch(path, f"*/{files}")
+            if (fnmatch(path, files) or fnmatch(path, f"*/{files}")) and self.veil.may_hold(path, wanted)
             for number, text in self.veil.lines(path)
             if wanted in text.lower()
         )

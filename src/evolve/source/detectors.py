@@ -1,0 +1,132 @@
+"""Finds what looks like a credential in text: by a service's format, by the name beside it, or by its place in a URL.
+
+Randomness alone never counts, since hashes, UUIDs, alphabets and long numbers are ordinary constants.
+"""
+
+import re
+from collections.abc import Container, Iterator
+from functools import cache
+
+from evolve.masking import looks_random, secret_spans
+
+Span = tuple[int, int]
+
+_WORD = re.compile(r"(?:\\[nrt])?([A-Za-z0-9_+/=.:-]{20,})")
+_LONGEST_WORD = 8000
+_MAY_HAVE_A_FORMAT = re.compile(r"\d|AKIA|hf_|gh._")
+_MORE_FORMATS = (
+    r"(?:sk|xai|pplx|nvapi|tvly|GOCSPX|xox[a-z]|xapp)-(?=[\w-]*\d)[\w-]{16,}",
+    r"(?:gsk|r8|npm|whsec|hf|gh[pousr]|[rs]k_(?:live|test))_[A-Za-z0-9]{20,}",
+    r"(?:github_pat_|AIza|ya29\.)[\w-]{30,}",
+)
+
+_PRIVATE_KEY = re.compile(r"BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-+((?:(?!-+END |BEGIN ).){0,10000})", re.DOTALL)
+_KEY_LINE = re.compile(r"\\[nr]|([A-Za-z0-9+/]{16,}=*|[A-Za-z0-9+/]{2,}=*(?=(?:\\[nr]|[\s\"'])*\Z))")
+_LONGEST_GAP = 120
+_URL = re.compile(r"://[^\s\"'`<>\\]{1,2000}")
+_SCHEME = re.compile(r"[A-Za-z]{0,20}\Z")
+_CHECKSUM = re.compile(r"([0-9a-f]{40}|[0-9a-f]{64})(\.\w+)*")
+_BEARER = re.compile(r"B(?:earer|asic) ([A-Za-z0-9_+/=.~-]{12,})")
+
+_ASSIGNMENT = re.compile(
+    r"""
+    (?=[ktspac])(?P<kind>key|token|secret|pass(?:word|wd|phrase)?|pwd|credentials?|auth(?:orization)?|cookie)
+    (?:(?P<comma>["'],)|["'\]]{0,2}[ \t]{0,40}(?::[ ]?&?str[ ]?)?(?:=>|[:=!]?=|:))
+    (?:
+        [ \t(]{0,40}(?:\r?\n[ \t]{0,80})?[bfru]{0,2}(?P<quote>["'])(?:(?:bearer|basic|token)[ ])?
+        (?P<quoted>(?:(?!(?P=quote))[^\n\\]|\\.){6,2000})(?P=quote)
+        | [ \t]{0,40}(?:(?:bearer|basic|token)[ ])?(?P<bare>[^\s"'`\\,;()\[\]{}]{6,})(?P<bracket>[()\[\]{])?
+    )
+    """,
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+_LONGEST_NAME = 60
+_LOOKUP = re.compile(r"(get|getenv|setdefault|header)\(\s*[\"'][\w.-]*\Z")
+_KEY_FOR_ACCESS = re.compile(
+    r"(api|access|secret|private|auth|client|service|account|licen[cs]e|sign(ing)?|encryption|subscription|master|app"
+    r"|ai|wandb)[_.-]?\Z",
+    re.IGNORECASE,
+)
+_STANDS_FOR_A_VALUE = re.compile(r"\[hidden|[{<].*[}>]|%[s(]|\A\$[A-Za-z_]+\Z|\A[*x.]+\Z|\A(~|\.{1,2})/|://")
+_NAME_OR_FILE = re.compile(
+    r"[A-Z]+(_[A-Z0-9]+)+|(?i:[a-z_]*(password|passwd|secret|token|key)s?)|[\w/-]+\.(json|ya?ml|txt|pem|key|toml)"
+)
+_TOKEN = re.compile(r"[A-Za-z0-9_+/=.:~-]{12,}")
+_HEX = re.compile(r"[0-9a-fA-F-]+")
+
+
+def find_credentials(text: str, *, is_code: bool = True, known: Container[str] = ()) -> list[Span]:
+    """The places of the credentials, in order and apart. None spans two lines.
+
+    In code, a word with no quotes after `password =` is a variable, unless it looks random or is among the `known`.
+    """
+    found = [*_private_keys(text), *_by_format(text), *_in_urls(text), *_by_name(text, is_code, known)]
+    found += [match.span(1) for match in _BEARER.finditer(text) if looks_random(match[1])]
+    spans: list[Span] = []
+    for start, end in sorted(found):
+        if spans and start < spans[-1][1]:
+            spans[-1] = spans[-1][0], max(end, spans[-1][1])
+        else:
+            spans.append((start, end))
+    return spans
+
+
+def _private_keys(text: str) -> Iterator[Span]:
+    for block in _PRIVATE_KEY.finditer(text):
+        end, has_begun = block.start(1), False
+        for line in (line for line in _KEY_LINE.finditer(text, *block.span(1)) if line[1]):
+            if line.start() - end > _LONGEST_GAP:  # Code that reads such a file quotes its first line too.
+                break
+            if has_begun := has_begun or looks_random(line[1]):
+                end = line.end()
+                yield line.span(1)
+
+
+def _by_format(text: str) -> Iterator[Span]:
+    for word in _WORD.finditer(text):
+        if len(word[1]) <= _LONGEST_WORD and _MAY_HAVE_A_FORMAT.search(word[1]):
+            start = word.start(1)
+            yield from ((start + found.start(), start + found.end()) for found in _formats().finditer(word[1]))
+
+
+@cache
+def _formats() -> re.Pattern[str]:
+    return re.compile(rf"(?<![A-Za-z0-9])(?:{'|'.join(_MORE_FORMATS)})[\w-]*", re.ASCII)
+
+
+def _in_urls(text: str) -> Iterator[Span]:
+    for url in _URL.finditer(text):
+        scheme = _SCHEME.search(text, max(0, url.start() - 20), url.start())
+        offset = scheme.start() if scheme else url.start()
+        address = text[offset : url.end()].rstrip(").,;")
+        for start, end in secret_spans(address):
+            value, is_in_path = address[start:end], address[start - 1] == "/"
+            is_user = address[end : end + 1] == "@" and is_in_path
+            is_ordinary = not looks_random(value) if is_user else is_in_path and _CHECKSUM.fullmatch(value)
+            if len(value) >= 4 and not is_ordinary and not re.search(r"\[hidden|[{}]|%[s(]|\A\$", value):
+                yield offset + start, offset + end
+
+
+def _by_name(text: str, is_code: bool, known: Container[str]) -> Iterator[Span]:
+    for match in _ASSIGNMENT.finditer(text):
+        group = "quoted" if match["quoted"] else "bare"
+        value = match[group]
+        before = text[max(0, match.start() - _LONGEST_NAME) : match.start()]
+        may_be_a_variable = group == "bare" and is_code and not (looks_random(value) and "." not in value)
+        is_in_a_list = match["comma"] and not _LOOKUP.search(before)
+        is_assigned = not (may_be_a_variable or is_in_a_list or match["bracket"])
+        if value in known or (is_assigned and _fits_its_name(before, match["kind"].lower(), value)):
+            yield match.span(group)
+
+
+def _fits_its_name(before: str, kind: str, value: str) -> bool:
+    """`key` and `token` name much else besides credentials, so their values must look the part."""
+    if _STANDS_FOR_A_VALUE.search(value) or (_NAME_OR_FILE.fullmatch(value) and not looks_random(value)):
+        return False
+    is_for_access = kind == "key" and bool(_KEY_FOR_ACCESS.search(before))
+    if kind in ("secret", "password", "passwd", "passphrase") or (kind == "pass" and before.endswith("_")):
+        return kind == "passphrase" or " " not in value
+    if is_for_access or kind == "authorization":
+        return " " not in value and (len(value) >= 12 or not value.replace("_", "").isalpha())
+    is_generated = looks_random(value) or (len(value) >= 16 and sum(map(str.isdigit, value)) >= 4)
+    return bool(_TOKEN.fullmatch(value)) and is_generated and not (kind == "key" and _HEX.fullmatch(value))

@@ -1,0 +1,46 @@
+"""Evolve's own keys, where a project's file holds one. The snapshot has a mask in its place.
+
+No key is stored, so a patch gets it back from the user's own file.
+"""
+
+import re
+from collections.abc import Sequence
+from itertools import count
+
+from evolve.masking import HIDDEN, SHORTEST_KEY
+
+MASK = re.compile(rb"(\[hidden(?:#\d+)?\])")
+_KEY = rb"([^\s\[\]\"']{%d,})" % SHORTEST_KEY
+
+
+def mask_keys(content: bytes, keys: Sequence[str]) -> bytes:
+    """Replace each key with a mask of its own, which the file did not hold before. The longest must come first."""
+    masks = (f"[hidden#{number}]".encode() if number > 1 else HIDDEN.encode() for number in count(1))
+    for key in (key.encode(errors="replace") for key in keys):
+        if key in content:
+            content = content.replace(key, next(mask for mask in masks if mask not in content))
+    return content
+
+
+def find_keys(masked: bytes, real: bytes) -> dict[bytes, bytes]:
+    """What each mask stands for, from the nearest line of the real file that is otherwise the same."""
+    keys: dict[bytes, bytes] = {}
+    lines = [line.strip() for line in real.splitlines()]
+    for number, line in enumerate(map(bytes.strip, masked.splitlines())):
+        parts = MASK.split(line)
+        if len(parts) == 1 or line in lines:
+            continue
+        pattern = re.compile(
+            b"".join(
+                re.escape(part) if place % 2 == 0 else b"(%s)" % re.escape(part) if part in real else _KEY
+                for place, part in enumerate(parts)
+            )
+        )
+        nearest = sorted(range(len(lines)), key=lambda other: abs(other - number))
+        if found := next(filter(None, (pattern.fullmatch(lines[other]) for other in nearest)), None):
+            keys = dict(zip(parts[1::2], found.groups(), strict=True)) | keys
+    return keys
+
+
+def unmask(content: bytes, keys: dict[bytes, bytes]) -> bytes:
+    return MASK.sub(lambda mask: keys.get(mask[0], mask[0]), content)

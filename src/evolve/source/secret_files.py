@@ -1,0 +1,82 @@
+"""Which of a project's files are secrets, by name or by content."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from pathspec import GitIgnoreSpec
+
+from evolve.source.detectors import find_credentials
+
+_LARGEST_BYTES = 16 << 10
+"""A larger file is a secret only by its name."""
+
+_SETTINGS_SUFFIXES = ("json", "yaml", "yml", "toml", "ini", "cfg", "conf", "properties", "xml")
+_CONFIG = re.compile(rf"\.?[^.]*|.*\.({'|'.join(_SETTINGS_SUFFIXES)}|txt|env|cnf|config|tfvars|asc|pem|key)|\.env.*")
+_CODE = re.compile(r".*\.(py[iwx]?|ipynb|[cm]?[jt]sx?|[ch](pp)?|cc|cu|rs|go|java|kt|rb|sh|so|pyd)")
+_STEMS = ("secrets", "secrets.*", "*[-_.]secrets", "secret", "credentials", "*[-_.]credentials", "creds", "api[-_]keys")
+_NAMES = GitIgnoreSpec.from_lines(
+    [
+        *(".env*", "*.env", ".netrc", "_netrc", ".pypirc", ".npmrc", ".pgpass", ".git-credentials", ".htpasswd"),
+        *("*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "*.p8", "*.jks", "*.keystore", "*.keytab", "*.kdbx", "*.ovpn"),
+        *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", ".ssh/", ".gnupg/", ".password-store/"),
+        *(".aws/", ".azure/", ".kube/", ".docker/", ".oci/", ".kaggle/", ".terraform/", ".secrets", ".secrets.*"),
+        *("**/.config/gcloud/", "**/.config/gh/", "**/.huggingface/token", "**/huggingface/*token*"),
+        *(".modal.toml", ".boto", ".s3cfg", ".dockercfg", ".databrickscfg", ".my.cnf", ".vault-token", ".vault_pass*"),
+        *(".terraformrc", "*.tfrc.json", "*.tfstate", "*.tfstate.*", "*.tfvars", "*.tfvars.json", "rclone.conf"),
+        *("kubeconfig", "*.kubeconfig", "kubeconfig.y*ml", "kaggle.json", "token.json", "token.pickle", "auth.json"),
+        *("client_secret*.json", "service[-_]account*.json", "serviceaccount*.json", "*firebase-adminsdk*.json"),
+        *("secrets.txt", "credentials.txt", "*accesskeys.csv", ".credentials*", "*.secret", "*.secrets"),
+        *(f"{stem}.{suffix}" for stem in _STEMS for suffix in _SETTINGS_SUFFIXES),
+    ]
+)
+_FOLDERS = {"secrets", "credentials"}
+"""All in them but code is secret, as is a file that has one of these as its whole name."""
+_CREDENTIAL_FILE = re.compile(
+    r"\A\s*(-+ ?BEGIN [A-Z0-9 ]*PRIVATE KEY|PuTTY-User-Key-File|AGE-SECRET-KEY-)"
+    r'|\A\s*\{(?=.*"type": ?"(service_account|authorized_user)")(?=.*"(private_key|refresh_token)":)'
+    r'|\A\s*\{(?=.*"client_id":)(?=.*"client_secret": ?"[^"])'
+    r'|\A\s*\{\s*"username": ?"[^"]*",\s*"key": ?"'
+    r"|\A\s*apiVersion: v1\s(?=.*\bclient-key-data:)",
+    re.DOTALL,
+)
+_MOST_LISTED = 5
+_LONGEST_LIST = 1024
+"""Characters of a file that may be a mere list of keys."""
+
+
+def is_config(path: str) -> bool:
+    """Whether the file's name is that of settings or plain text, in which a value needs no quotes."""
+    return bool(path and _CONFIG.fullmatch(path.rpartition("/")[2].lower()))
+
+
+def is_secret(path: str, entry: os.DirEntry[str]) -> bool:
+    """`path` is relative to the project, and ends with `/` for a folder. A file that cannot be read is no secret."""
+    path = path.lower()
+    if _NAMES.match_file(path):
+        return True
+    if not entry.is_file(follow_symlinks=False):
+        return False
+    if not _FOLDERS.isdisjoint(path.split("/")) and not _CODE.fullmatch(path):
+        return True
+    if not is_config(path) or entry.stat().st_size > _LARGEST_BYTES:
+        return False
+    try:
+        with open(entry, encoding="utf-8-sig", errors="replace") as file:
+            return _is_mostly_credentials(file.read())
+    except OSError:
+        return False
+
+
+def list_some(paths: Sequence[str]) -> str:
+    """The first few paths, for a message."""
+    first = ", ".join(paths[:_MOST_LISTED])
+    return f"{first} and {len(paths) - _MOST_LISTED:,} more" if len(paths) > _MOST_LISTED else first
+
+
+def _is_mostly_credentials(text: str) -> bool:
+    """Settings that hold a password among much else stay, since the code needs the rest."""
+    if _CREDENTIAL_FILE.match(text):
+        return True
+    spans = find_credentials(text, is_code=False) if len(text) <= _LONGEST_LIST else []
+    return 2 * sum(end - start for start, end in spans) > len("".join(text.split()))
