@@ -1,6 +1,6 @@
 """What a real model finds for its cost, on circle packing and bin packing. This spends your money.
 
-    make bench-model FLAGS="--model openrouter/openai/gpt-4.1 --max-cost 2"
+    make bench-model FLAGS="--model openrouter/openai/gpt-6-luna --max-cost 2"
 
 Each example is one ordinary run of 150 proposals, on a fresh copy, with the key from the environment. Other flags are
 Evolve's, and a budget counts for each of the two. The runs, and a plot of the best score against cost, are left in
@@ -30,7 +30,7 @@ def draw(axes, name, database):
     for _, event in database.log.read():
         tally.add(event)
         if isinstance(event, Evaluated) and event.context == "search" and event.evaluation.status == "ok":
-            spent.append(tally.charged_cost if is_priced else tally.charged_tokens)
+            spent.append(tally.charges.total.cost if is_priced else tally.charges.total.tokens)
             scores.append(min([*scores[-1:], event.evaluation.metrics[ranking.metric]], key=ranking.loss))
     axes.step(spent, scores, where="post")
     axes.set(title=name, xlabel="dollars" if is_priced else "tokens", ylabel=ranking.metric)

@@ -1,7 +1,7 @@
 """How far a run goes past its budget, with 16 requests allowed at once.
 
 The real budget lets simulated requests out; cost follows the same rule as tokens. Each of 1,000 seeded runs has a
-budget of between 3 and 300 mean replies. A run passes if it overruns by no more than its own largest reply.
+budget of between 3 and 300 mean replies. No reply is limited in length, as at a server with no listed price.
 """
 
 import asyncio
@@ -21,13 +21,16 @@ SIZES = {
 }
 
 
-def passes(draw, seed):
+def overrun(draw, seed):
+    """How far one run went past its budget, as a share of its largest reply."""
     rng = random.Random(seed)
     budget = round(statistics.fmean(draw(rng) for _ in range(100)) * 3 * 100 ** rng.random())
     spent = asyncio.run(spend_all(budget, 16, lambda: draw(rng), rng))
-    return sum(spent) - budget <= max(spent)
+    return (sum(spent) - budget) / max(spent)
 
 
 if __name__ == "__main__":
     for name, draw in SIZES.items():
-        print(f"Replies of {name} tokens: {sum(passes(draw, seed) for seed in range(1000)) / 10}% of runs")
+        runs = [overrun(draw, seed) for seed in range(1000)]
+        within, near = (sum(each <= limit for each in runs) / 10 for limit in (0, 1))
+        print(f"Replies of {name} tokens: {within}% of runs stay within the budget, and {near}% within one reply of it")

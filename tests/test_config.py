@@ -4,9 +4,8 @@ import pytest
 from people import KEY, SCRIPT
 
 from evolve.config import EvolveConfig
-from evolve.errors import InvalidConfigError, MissingAPIKeyError
+from evolve.errors import InvalidConfigError
 from evolve.layers import Layer, Saved
-from evolve.model.endpoint import find_endpoints
 from evolve.ranking import Ranking
 from evolve.workflows.proposing import Proposing
 
@@ -136,27 +135,3 @@ def test_a_bad_variable_is_named_and_a_bad_key_is_not_shown(user, monkeypatch):
 def test_the_example_file_is_valid(user):
     user.write((Path(__file__).parents[1] / "evolve.json.example").read_bytes(), "evolve.json")
     assert EvolveConfig().iterations > 0
-
-
-@pytest.mark.parametrize(
-    "settings, route, key",
-    [
-        ({}, "openrouter/openai/gpt-4o-mini", "router"),
-        ({"model": "gpt-4o"}, "openai/gpt-4o", "open"),
-        ({"model": "llama3", "api_base": "http://localhost:1/v1"}, "openai/llama3", None),
-        ({"model": "openai/x", "api_base": "http://localhost:1/v1"}, "openai/x", None),
-        ({"model": "Qwen/Qwen3", "api_base": "http://localhost:1/v1", "api_key": "own"}, "openai/Qwen/Qwen3", "own"),
-        ({"api_base": "https://openrouter.ai/api/v1"}, "openai/openai/gpt-4o-mini", "router"),
-        ({"api_base": "https://openrouter.ai.example/v1"}, "openai/openai/gpt-4o-mini", None),
-    ],
-)
-def test_a_providers_key_is_chosen_for_its_own_address_only(user, settings, route, key):
-    user.write("OPENROUTER_API_KEY=router\nOPENAI_API_KEY=open\n", ".env")
-    [endpoint] = find_endpoints(EvolveConfig(**settings), required=False)
-    assert (endpoint.route, endpoint.api_key) == (route, key)
-
-
-def test_a_named_model_needs_a_key_or_an_address(user):
-    assert find_endpoints(EvolveConfig(), required=False) == []
-    with pytest.raises(MissingAPIKeyError, match="ANTHROPIC_API_KEY"):
-        find_endpoints(EvolveConfig(model="anthropic/some"), required=False)

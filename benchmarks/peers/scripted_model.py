@@ -54,7 +54,7 @@ def serve(listener, tool, latency, tally):
                 await asyncio.sleep(latency)
                 tally.now -= 1
                 tally.first_reply = tally.first_reply or time.monotonic()
-                writer.write(response(request["model"], text))
+                writer.write(response(request["model"], text, request.get("stream")))
         writer.close()
 
     async def forever():
@@ -63,12 +63,15 @@ def serve(listener, tool, latency, tally):
     asyncio.run(forever())
 
 
-def response(model, text):
-    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+def response(model, text, streams):
+    message = {"role": "assistant", "content": text}
+    choice = {"index": 0, "delta" if streams else "message": message, "finish_reason": "stop"}
     usage = {"prompt_tokens": 20, "completion_tokens": 10, "total_tokens": 30}
     reply = {"id": "1", "object": "chat.completion", "created": 1, "model": model, "choices": [choice], "usage": usage}
-    body = json.dumps(reply).encode()
-    return b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+    body, kind = json.dumps(reply).encode(), b"application/json"
+    if streams:
+        body, kind = b"data: %s\n\ndata: [DONE]\n\n" % body, b"text/event-stream"
+    return b"HTTP/1.1 200 OK\r\nContent-Type: %s\r\nContent-Length: %d\r\n\r\n%s" % (kind, len(body), body)
 
 
 @contextmanager

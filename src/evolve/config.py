@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -19,7 +20,7 @@ from evolve.errors import InvalidConfigError
 from evolve.layers import PREFIX, Layer, Saved, read_saved
 from evolve.program import STEP_KINDS
 
-DEFAULT_MODEL = "openrouter/openai/gpt-4o-mini"
+DEFAULT_MODEL = "openrouter/openai/gpt-6.2-sol"
 DEFAULT_TEAM = "reviewer_retry"
 OTHER_SPELLINGS = {"default_iterations": "iterations"}
 
@@ -89,7 +90,7 @@ class EvolveConfig(BaseSettings):
     holdout_paths: kinds.Names = []
     """Files or folders of the project that only `@holdout` may read."""
     max_cost: kinds.Dollars | None = None
-    """Dollars for the whole run: the model's, and each evaluation's `cost_usd`, but not Modal's bill."""
+    """Dollars for the whole run, verdict included: all requests and each evaluation's `cost_usd`, but not Modal."""
     max_total_tokens: Annotated[int, kinds.Number, Field(gt=0)] | None = None
     """Tokens for the whole run, in and out."""
     max_evaluations: Annotated[int, kinds.Number, Field(gt=0)] | None = None
@@ -108,7 +109,10 @@ class EvolveConfig(BaseSettings):
     """A SQLite file (by default in the project), a `redis://` address, `memory` or `module:Class`."""
 
     model: kinds.Model = DEFAULT_MODEL
-    """The model, as DSPy names it. As a keyword, it may also be a DSPy LM."""
+    """The model, as DSPy names it. A key of OpenAI, Anthropic or Gemini in `.env` changes the default to theirs.
+
+    As a keyword, it may also be a DSPy LM.
+    """
     api_key: kinds.Key | None = None
     """The model's key. It is also read from the provider's usual variable, such as `OPENROUTER_API_KEY`."""
     api_base: kinds.Address = None
@@ -130,12 +134,12 @@ class EvolveConfig(BaseSettings):
     """Words for every prompt."""
     context_files: kinds.Names = []
     """Project files that the model may read but not change."""
-    temperature: kinds.Temperature = 0.7
-    """`null` leaves it out, as does a provider's refusal of it."""
+    temperature: kinds.Temperature = None
+    """It is sent only if it is set, and left out if the provider refuses it."""
     model_options: kinds.ModelOptions = {}
-    """Passed to the model: `max_tokens`, `reasoning_effort` and so on."""
-    request_timeout: kinds.Seconds = 300
-    """Seconds for one model request."""
+    """Sent to the provider as they are: `max_tokens`, `reasoning_effort`, `extra_headers` and so on."""
+    request_timeout: kinds.Seconds = 600
+    """Seconds that a model request may go on with nothing arriving."""
     edit_mode: Annotated[Literal["auto", "aider"], kinds.Word] = "auto"
     """`auto`: one request brings the idea and the edits. `aider`: it brings the idea, and Aider asks for the edits."""
     concurrency: kinds.Count | None = None
@@ -242,7 +246,7 @@ class EvolveConfig(BaseSettings):
     def _over(self, layer: Layer, without: Sequence[str] = ()) -> "EvolveConfig":
         """These settings, less some, with a later layer."""
         kept = (each.without(lambda written: setting_named(written) in without) for each in self._given)
-        return EvolveConfig(Saved(tuple(kept), self._saved.variables), [layer])
+        return EvolveConfig(replace(self._saved, layers=tuple(kept)), [layer])
 
     def _lateness(self, key: str) -> int:
         """The position of the layer that set it, or -1."""
@@ -263,9 +267,16 @@ class EvolveConfig(BaseSettings):
         return str(self._path("database", self.database)) if plugins.is_file(self.database) else self.database
 
     def _unknown_variables(self) -> list[str]:
-        names = [name for name in self._saved.variables if name.upper().startswith(PREFIX)]
+        """Return a warning for each `EVOLVE_` variable that is no setting. Raises for one that is likely a typo."""
+        names = [name for name, value in self._saved.variables.items() if name.upper().startswith(PREFIX) and value]
         unknown = [name for name in names if setting_named(name[len(PREFIX) :]) is None]
-        return [f"{name} is not a setting, and was ignored.{_suggestion(name[len(PREFIX) :])}" for name in unknown]
+        for name in unknown:
+            if meant := _closest_setting(name[len(PREFIX) :]):
+                place = ".env" if name in self._saved.dotenv else "the environment"
+                raise InvalidConfigError(
+                    f"{name} in {place} is not a setting. Did you mean {PREFIX}{meant.upper()}? Rename or remove it."
+                )
+        return [f"{name} is not a setting, and was ignored. `evolve run --help` lists them." for name in unknown]
 
 
 def setting_named(written: str) -> str | None:
@@ -318,9 +329,15 @@ def _implied_proposer(
     return {}
 
 
-def _suggestion(written: str) -> str:
+def _closest_setting(written: str) -> str | None:
     close = difflib.get_close_matches(written.lower(), EvolveConfig.model_fields, 1, 0.7)
-    return f' Did you mean "{close[0]}"?' if close else " `evolve run --help` lists the settings."
+    is_about_money = any(word in written.lower() for word in ("cost", "budget", "spend", "dollar"))
+    return close[0] if close else "max_cost" if is_about_money else None
+
+
+def _suggestion(written: str) -> str:
+    meant = _closest_setting(written)
+    return f' Did you mean "{meant}"?' if meant else " `evolve run --help` lists the settings."
 
 
 def _explain(error: ValidationError, values: Mapping[str, Any], origins: Mapping[str, tuple[Layer, str]]) -> str:

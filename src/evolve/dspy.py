@@ -188,7 +188,7 @@ def step_messages(
     _, user = _messages(_in_form(signatures[kind], form), inputs)
     return [
         Message("system", signatures["edit"].instructions),
-        Message(user.role, "\n".join(filter(None, (user.text, task, closing)))),
+        user._replace(text="\n".join(filter(None, (user.text, task, closing)))),
     ]
 
 
@@ -225,7 +225,15 @@ def _messages(signature: Any, inputs: Mapping[str, str]) -> list[Message]:
     """The prompt as DSPy formats it, for a run to send through its own client. Empty inputs are left out."""
     given = {name: text for name, text in inputs.items() if text}
     prompt = _Adapter().format(_with_only(signature, frozenset(given)), [], given)
-    return [Message("system", prompt.system), *(Message(turn.role, turn.text) for turn in prompt.messages)]
+    [turn] = prompt.messages
+    return [Message("system", prompt.system), Message(turn.role, turn.text, _stable_start(signature, turn.text))]
+
+
+def _stable_start(signature: Any, text: str) -> str:
+    """What stands before the code is the same in all of a run's prompts of one kind."""
+    code = signature.input_fields.get("code")
+    start, found, _ = text.partition(f"# {code.json_schema_extra['desc']}\n") if code else ("", "", "")
+    return start if found else ""
 
 
 @lru_cache(maxsize=256)

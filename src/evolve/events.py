@@ -13,7 +13,8 @@ from evolve.result import Result
 Context = Literal["search", "repeat", "verdict", "holdout", "inspection", "sampling", "draft"]
 Action = Literal["guide", "pause", "continue", "stop"]
 AlertKind = Literal["stalled", "failures", "budget", "memory", "disk"]
-JUDGE = "judge"
+JUDGE, EXAMPLE, HELD_OUT_EXAMPLE = SCORING_KINDS = "judge", "example", "held-out example"
+"""The kinds of request that score a program."""
 MAX_GUIDANCE = 4000
 """Characters in one piece of guidance, and of the latest pieces in a prompt."""
 
@@ -67,6 +68,17 @@ class RunStarted(Event):
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class Requested(Event):
+    """One try of a request is about to be sent. If no event settles it, it is charged at its `estimate`."""
+
+    number: int = 0
+    model: str = ""
+    kind: str = ""
+    program: str = ""
+    estimate: Usage = field(default_factory=lambda: Usage(requests=1, cost_usd=None, estimated=1))
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Answered(Event):
     """A model has answered a request that was made for a program. The prompt and the reply are in a blob."""
 
@@ -81,6 +93,8 @@ class Answered(Event):
     seconds: float = 0.0
     waited: float = 0.0
     """Seconds before that, for its turn."""
+    request: int = 0
+    """The number of the `Requested` that it settles."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -88,6 +102,9 @@ class Unanswered(Event):
     """One try of a request has failed."""
 
     timed_out: bool = False
+    """Whether it may be billed although no `usage` is known."""
+    usage: Usage | None = None
+    request: int = 0
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

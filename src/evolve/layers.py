@@ -50,6 +50,8 @@ class Saved:
     layers: tuple[Layer, ...]
     variables: Mapping[str, str] = field(repr=False)
     """The environment, over `.env`."""
+    dotenv: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """What `.env` alone holds."""
 
 
 def read_saved(folder: Path) -> Saved:
@@ -67,6 +69,7 @@ def read_saved(folder: Path) -> Saved:
     return Saved(
         tuple(layers),
         {**variables, **{name: value for name, value in os.environ.items() if value or name not in variables}},
+        variables,
     )
 
 

@@ -1,6 +1,7 @@
 """The plain data that passes between the parts of a run."""
 
 import math
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
@@ -152,6 +153,8 @@ class Usage(Subscriptable):
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = 0.0
+    estimated: int = 0
+    """How many of the requests are counted by an estimate, because the provider did not report what they took."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -159,4 +162,35 @@ class Usage(Subscriptable):
             input_tokens=self.input_tokens + other.input_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
             cost_usd=None if self.cost_usd is None or other.cost_usd is None else self.cost_usd + other.cost_usd,
+            estimated=self.estimated + other.estimated,
         )
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        cost = None if other.cost_usd is None else -other.cost_usd
+        return self + Usage(
+            requests=-other.requests,
+            input_tokens=-other.input_tokens,
+            output_tokens=-other.output_tokens,
+            cost_usd=cost,
+            estimated=-other.estimated,
+        )
+
+
+@dataclass(kw_only=True, eq=False)
+class ReplyProgress:
+    """How far a reply has come, while it streams."""
+
+    model: str
+    began: float = field(default_factory=time.monotonic)
+    thinking_characters: int = 0
+    text_characters: int = 0
+    is_writing: bool = False
+    """Whether the model has finished reasoning and begun its answer."""
+
+    @property
+    def characters(self) -> int:
+        return self.thinking_characters + self.text_characters
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.began

@@ -67,7 +67,7 @@ def test_the_draft_that_got_furthest_is_kept_and_runs_only_in_the_sandbox(user, 
 def test_a_draft_cannot_widen_its_sandbox_and_a_budget_ends_the_attempts(user, model, budget):
     model.script(fenced(DRAFT.replace('targets=["double"]', 'executor="unsandboxed"')))
     result = designed(budget, "--output", "mine.py", exits=1)
-    assert result["attempts"] == 2 and "could pass" in result["stopped"] and "`executor`" in result["reason"]
+    assert result["attempts"] == 2 and "leaves no room" in result["stopped"] and "`executor`" in result["reason"]
     assert "unsandboxed" not in user.read("mine.py")
 
 

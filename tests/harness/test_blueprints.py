@@ -131,7 +131,7 @@ def test_a_budget_that_cannot_score_the_original_ends_the_run_at_the_first_answe
     assert len(model.requests) == 1
 
 
-@pytest.mark.parametrize(("proposer", "said"), [("builtin", "cannot rewrite a prompt"), ("auto", "neither a key")])
+@pytest.mark.parametrize(("proposer", "said"), [("builtin", "cannot rewrite a prompt"), ("auto", "none is set up")])
 def test_a_prompt_needs_a_model_and_is_not_sent_to_the_built_in_proposer(user, proposer, said):
     with pytest.raises(ConfigurationError, match=said) as refusal:
         require_a_model(EvolveConfig(proposer=proposer))

@@ -97,7 +97,7 @@ def test_the_real_aider_proposes(user, model, monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     "name, printed, last_flags, spent, stop",
     [
-        ("claude", [CLAUDE], ["--max-budget-usd", "2.0000"], (200, 14, 2.5), "cost"),
+        ("claude", [CLAUDE], ["--max-budget-usd", "2.0000"], (100, 7, 1.25), "cost"),
         ("codex", CODEX, ["--model", "gpt-5"], (499_000, 1000, None), "tokens"),
     ],
 )
@@ -223,10 +223,10 @@ def test_work_that_brings_nothing_is_rejected_with_its_cause(user, install, body
 def test_the_cost_is_unknown_until_a_request_is_answered():
     tally = Tally()
     tally.add(Unanswered(timed_out=True))
-    assert tally.usage == Usage(requests=1, cost_usd=None)
+    assert tally.usage == Usage(requests=1, cost_usd=None, estimated=1)
     tally.add(Answered(program="a.1", parent="a.0", model="m", kind="agent", usage=Usage(requests=1, cost_usd=0.5)))
     tally.add(Unanswered(timed_out=True))
-    assert (tally.usage, tally.charged_cost) == (Usage(requests=3, cost_usd=0.5), 1)
+    assert tally.usage == Usage(requests=3, cost_usd=1, estimated=2)
 
 
 @pytest.mark.parametrize("indent", [None, 2, "\t"])

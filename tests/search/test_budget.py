@@ -1,16 +1,25 @@
 import asyncio
+import itertools
 import random
 import threading
+from contextlib import closing
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from people import SCRIPT
-from scripted import Refusal, answer, edit
+from people import SCRIPT, eventually
+from scripted import HANG_UP, Refusal, Stream, answer, chunk, edit, prompt_of
 from simulated import spend_all
 
+from evolve.cli.summary import describe_usage
 from evolve.config import EvolveConfig
-from evolve.errors import EvolutionError, InvalidConfigError
+from evolve.database import ProgramDatabase
+from evolve.errors import EvolutionError, InvalidConfigError, NotLiveError
+from evolve.events import Answered
+from evolve.model.endpoint import Endpoint
+from evolve.program import Usage
+from evolve.workflows import questions
+from evolve.workflows.history import History
 
 
 def endless(model):
@@ -18,17 +27,19 @@ def endless(model):
 
 
 @given(st.integers(1, 16), st.integers(1, 500), st.integers(0, 1000))
-def test_a_budget_is_overrun_by_one_request_at_most(concurrency, budget, seed):
+def test_a_budget_is_used_to_within_one_request_and_passed_only_by_a_reply_larger_than_all_before(
+    concurrency, budget, seed
+):
     rng = random.Random(seed)
     spent = asyncio.run(spend_all(budget, concurrency, lambda: rng.randint(2, 2 + seed % 2), rng))
-    assert budget <= sum(spent) < budget + max(spent)
+    assert budget - max(spent) < sum(spent) <= budget + max(spent) - max(spent[:-1], default=0)
 
 
 @pytest.mark.parametrize(
     "settings, reason, requests",
     [
         ({"max_cost": "$0.02"}, "cost", 10),
-        ({"max_total_tokens": 200}, "tokens", 7),
+        ({"max_total_tokens": 200}, "tokens", 6),
         ({"max_evaluations": 6}, "evaluations", 5),
         ({"patience": 4, "iterations": 99, "concurrency": 1}, "patience", 4),
     ],
@@ -62,19 +73,114 @@ def test_aiders_requests_and_failed_ones_count(user, model):
     assert (result.usage.requests, result.counts.ok, result.stop_reason) == (3, 1, "tokens")
 
 
-def test_what_evaluations_spend_counts(user):
+def test_what_evaluations_spend_counts_and_the_verdicts_are_inside_the_cap(user, model):
     user.write(SCRIPT.replace("answer())}", 'answer()), "cost_usd": 0.25}'))
-    result = user.run(None, max_cost=2, seed=1)
-    assert result.stop_reason == "cost" and result.counts.ok <= 7 and result.usage.cost_usd >= 2
+    model.script(lambda n, _: answer(7 if n == 0 else 100 + n))
+    result = user.run(None, max_cost=4)
+    assert result.stop_reason == "cost" and result.improved and 3.5 < result.usage.cost_usd <= 4
 
 
-@pytest.mark.parametrize(
-    "usage, budget", [({"cost": None}, "max_cost"), ({"cost": 0}, "max_cost"), ({}, "max_total_tokens")]
-)
-def test_a_budget_that_cannot_be_counted_ends_the_run(user, model, usage, budget):
+def test_a_cap_with_no_room_for_the_verdict_says_so_and_buys_no_proposal(user, model):
+    user.write(SCRIPT.replace("answer())}", 'answer()), "cost_usd": 0.25}'))
+    result = user.run(None, max_cost=1)
+    assert not model.requests and "$1.7500 is kept for the verdict" in result.warnings[0]
+
+
+def judging(model, scores):
+    """The judge gives the original one score, and every candidate the next of `scores`."""
+
+    def reply(number, request):
+        prompt = prompt_of(request)
+        if "The rubric" not in prompt:
+            return answer(100 + number)
+        return "Score: 1" if "return 1\n" in prompt else f"Score: {next(scores)}"
+
+    model.script(reply)
+    return {"judge": {"clarity": "Is it clear?"}, "primary_metric": "clarity"}
+
+
+def test_a_judges_requests_for_the_verdict_are_inside_the_cap(user, model):
+    result = user.run(None, max_cost=0.04, **judging(model, itertools.repeat(9)))
+    assert result.improved and len(model.requests) * 0.002 == pytest.approx(result.usage.cost_usd)
+    assert len(model.requests) <= 20
+
+
+def test_a_verdict_that_the_cap_cuts_short_is_finished_with_a_larger_one(user, model):
+    settings = judging(model, itertools.chain([9, 9], itertools.cycle([7, 8])))
+    result = user.run(1, max_cost=0.024, **settings)
+    assert not result.improved and "--resume" in result.verdict and len(model.requests) <= 12
+    assert user.run(1, max_cost=1, resume=True, **settings).improved
+
+
+@pytest.mark.usefixtures("no_waiting")
+def test_requests_that_break_off_are_charged_an_estimate_from_the_listed_price(user, model):
+    model.script(Stream(chunk(reasoning="Hmm. " * 4000), HANG_UP))
+    result = user.run(9, model="gpt-6-sol", max_cost=0.12)
+    assert (result.stop_reason, len(model.requests), result.usage.estimated) == ("cost", 2, 2)
+    assert describe_usage(result.usage).endswith("(estimated for 2 requests)") and result.usage.cost_usd > 0.1
+
+
+def test_a_reply_with_no_usage_is_charged_as_the_largest_so_far(user, model):
+    model.script(answer(2), Stream(chunk("stop", content=answer(3)), "[DONE]"), lambda n, _: answer(100 + n))
+    result = user.run(None, max_cost=0.01, concurrency=1)
+    assert (len(model.requests), result.usage.estimated, result.usage.cost_usd) == (5, 1, pytest.approx(0.01))
+
+
+def test_a_request_in_flight_at_a_kill_is_charged_at_the_resume(user, model):
+    released = threading.Event()
+    model.script(answer(2), lambda *_: released.wait() and "", lambda n, _: answer(100 + n))
+    with user.running("--max-cost", 0.008, "--concurrency", 1):
+        eventually(lambda: len(model.requests) == 2)
+    released.set()
+    result = user.run(None, resume=True)
+    assert (len(model.requests), result.usage.requests, result.usage.estimated) == (4, 4, 1)
+
+
+def test_a_timeout_that_format_1_stored_is_charged_as_the_largest_request():
+    database = ProgramDatabase()
+    database.record(Answered(program="1", parent="0", model="m", usage=Usage(requests=1, cost_usd=0.5)))
+    database.storage.append(database.run, '{"format": 1, "type": "Unanswered", "time": 1, "timed_out": true}')
+    assert ProgramDatabase(database.storage).tally.usage == Usage(requests=2, cost_usd=1, estimated=1)
+
+
+def test_the_cap_limits_the_length_of_a_reply_at_a_provider(user, model, monkeypatch):
+    monkeypatch.setattr(Endpoint, "is_at_a_provider", True)
+    user.run(1, model="gpt-6-sol", max_cost=0.05)
+    assert 4000 < model.requests[0]["max_tokens"] < 5000
+    assert user.run(1, model="gpt-6-sol", max_cost=0.0001).stop_reason == "cost" and len(model.requests) == 1
+
+
+def test_a_question_is_paid_from_the_runs_budget(user, model):
+    user.run(1, max_cost=0.005)
+    with closing(History(folder=user.folder)) as history:
+        asyncio.run(questions.answer(history.run(), "Why?", [], EvolveConfig(), "me"))
+        assert history.run().summary.result.usage.cost_usd == pytest.approx(0.004)
+        with pytest.raises(NotLiveError, match="max_cost"):
+            asyncio.run(questions.answer(history.run(), "And why?", [], EvolveConfig(), "me"))
+    result = user.run(5, max_cost=0.005, resume=True)
+    assert (result.stop_reason, result.usage.requests, len(model.requests)) == ("cost", 2, 2)
+
+
+@pytest.mark.parametrize("name", ["EVOLVE_MAXCOST", "EVOLVE_BUDGET", "EVOLVE_ITERATION"])
+def test_a_variable_that_is_close_to_a_setting_stops_the_run(user, model, name):
+    user.write(f"{name}=1\n", ".env")
+    with pytest.raises(InvalidConfigError, match=f"{name} in .env.*Did you mean EVOLVE_"):
+        user.run()
+    assert not model.requests
+
+
+def test_a_server_that_reports_no_tokens_has_them_estimated(user, model):
+    endless(model)
+    model.usage = {}
+    result = user.run(None, max_total_tokens=2000)
+    assert result.stop_reason == "tokens" and result.usage.estimated == result.usage.requests > 1
+
+
+@pytest.mark.parametrize("usage", [{"cost": None}, {"cost": 0}])
+def test_a_budget_that_cannot_be_counted_ends_the_run(user, model, usage):
     model.usage = usage
-    with pytest.raises(EvolutionError, match=budget) as caught:
-        user.run(None, **{budget: 1000})
+    with pytest.raises(EvolutionError, match="max_cost") as caught:
+        user.run(None, max_cost=1000)
     assert len(model.requests) == 1 and caught.value.result.improved
 
 

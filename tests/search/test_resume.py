@@ -152,7 +152,7 @@ def test_a_damaged_database_is_reported_and_left_as_it_is(user):
 def test_a_run_from_a_newer_release_is_refused_by_name(user):
     result = user.run(0)
     with closing(sqlite3.connect(".evolve/evolve.db")) as connection, connection:
-        connection.execute("""UPDATE records SET record = '{"format": 2}'""")
+        connection.execute("""UPDATE records SET record = '{"format": 99}'""")
     with (
         closing(SQLiteStorage(user.folder / ".evolve/evolve.db")) as storage,
         pytest.raises(DatabaseError, match=f"{result.run}.*newer"),

@@ -17,7 +17,7 @@ from evolve.database.location import open_storage
 from evolve.errors import ConfigurationError, EvolveError, SandboxError
 from evolve.masking import without_password
 from evolve.model import aider_environment
-from evolve.model.endpoint import Endpoint, find_endpoints, other_providers_key
+from evolve.model.endpoint import Endpoint, find_endpoints, how_to_get_a_model
 from evolve.model.reply import Message
 from evolve.program import ASKS_THE_MODEL
 from evolve.workflows.installed import examined
@@ -88,13 +88,7 @@ def _model(config: EvolveConfig) -> str:
     if not endpoints and config.proposer != "auto":
         return f"None is needed, since the proposer is {config.proposer}."
     if not endpoints:
-        other = other_providers_key(config._saved.variables)
-        hint = (
-            f"{other[1]} is set: name a model, as in {other[0]}/NAME"
-            if other
-            else "Set OPENROUTER_API_KEY or `api_base`"
-        )
-        return f"None is set up, so runs use the built-in proposer. {hint}, to use one."
+        return f"None is set up, so runs use the built-in proposer. {how_to_get_a_model(config)}"
     return "\n".join(
         asyncio.run(_greet(replace(each, timeout=min(each.timeout, _MODEL_SECONDS)))) for each in endpoints
     )
@@ -103,12 +97,13 @@ def _model(config: EvolveConfig) -> str:
 async def _greet(endpoint: Endpoint) -> str:
     from evolve.model.client import ModelClient
 
-    client = ModelClient(endpoint, patient=False)
+    warnings: list[str] = []
+    client = ModelClient(endpoint, warn=warnings.append, patient=False)
     try:
         reply = await client.ask([Message("user", "Say OK, and nothing else.")])
     finally:
         await client.close()
-    return f"{endpoint.model} answered in {reply.seconds:.1f} s."
+    return "\n".join([f"{endpoint.model} answered in {reply.seconds:.1f} s.", *warnings])
 
 
 def _agent(config: EvolveConfig) -> str:

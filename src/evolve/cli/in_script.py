@@ -8,6 +8,7 @@ from typing import Any
 import typer
 
 from evolve.cli.flags import with_run_flags
+from evolve.cli.misplaced import require_no_lost_flag
 from evolve.cli.running import run_at_terminal
 from evolve.errors import InvalidConfigError
 from evolve.layers import Layer
@@ -28,8 +29,11 @@ def evolve_this_script(
         if not getattr(main, "__file__", None):
             raise InvalidConfigError("`--evolve` needs a script in a file, so that a sandbox can run it again.")
         name = main.__spec__.name if main.__spec__ else "__main__"
+        script = Path(cwd, str(main.__file__)).resolve()
+        own_flags = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}
+        require_no_lost_flag(script, arguments, own_flags)
         return Launch(
-            script=Path(cwd, str(main.__file__)).resolve(),
+            script=script,
             overrides=overrides,
             cwd=Path(cwd),
             module=None if name == "__main__" else name,
@@ -48,8 +52,9 @@ def evolve_this_script(
             print()  # The script may have left a line unfinished.
         raise SystemExit(run_at_terminal(launch, Path(cwd), given))
 
+    command = typer.main.get_command(app)
     try:
-        typer.main.get_command(app).main(list(flags), prog_name=f"python {Path(sys.argv[0]).name} --evolve")
+        command.main(list(flags), prog_name=f"python {Path(sys.argv[0]).name} --evolve")
     except SystemExit as leaving:
         return int(leaving.code or 0)
     return 0

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
@@ -18,14 +19,16 @@ from evolve.cli.terminal import console, duration, number, text
 from evolve.database import ProgramDatabase
 from evolve.events import Alerted, Evaluated, Event, Learned, Notice, Proposed, Reranked, RunStarted, Steered
 from evolve.logs import LOGGER, json_handler, log_event
-from evolve.program import TUNED, Program
+from evolve.program import TUNED, Program, ReplyProgress
 from evolve.ranking import Metrics
 from evolve.result import Counts
-from evolve.wording import last_line
+from evolve.wording import CHARACTERS_IN_A_TOKEN, last_line
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 36
 _SECONDS_BETWEEN_LINES = 10
+_SECONDS_OF_SILENCE = 30
+_MOST_REPLIES_SHOWN = 4
 _LEFT = {
     "iterations": "{:,.0f} candidates",
     "max_cost": "${:.2f}",
@@ -62,12 +65,14 @@ class _Progress:
         self._counts = Counts()
         self._json: logging.Handler | None = None
         self._last_line = time.monotonic()
+        self._stopped = threading.Event()
 
     def follow(self, database: ProgramDatabase) -> None:
         self._database = database
         database.subscribe(self._on)
 
     def stop(self) -> None:
+        self._stopped.set()
         if self._live:
             self._live.stop()
         if self._json:
@@ -124,6 +129,14 @@ class _Progress:
                 refresh_per_second=5,
             )
             self._live.start()
+        else:
+            threading.Thread(target=self._tell_of_slow_replies, daemon=True).start()
+
+    def _tell_of_slow_replies(self) -> None:
+        while not self._stopped.wait(1):
+            if time.monotonic() - self._last_line > _SECONDS_OF_SILENCE and not self._quiet:
+                for line in _describe_replies(self._database.streaming):
+                    self._print(text(line, "dim"))
 
     def _scored(self, event: Evaluated) -> None:
         evaluation, ranking = event.evaluation, self._started.ranking
@@ -167,8 +180,9 @@ class _Progress:
     def _view(self) -> RenderableType:
         started, counts, gains = self._started, self._counts, list(self._gains)
         elapsed = duration(time.time() - started.time)
+        replies = _describe_replies(self._database.streaming)
         if not gains:
-            return Text(f"Scoring the original  {elapsed}", "dim")
+            return text("\n".join([f"Scoring the original  {elapsed}", *replies]), "dim")
         tally = self._database.tally
         left = (_LEFT[name].format(max(0, limit - used)) for name, (used, limit) in tally.spent(started.limits).items())
         share, label = (
@@ -193,7 +207,7 @@ class _Progress:
             text(f"{started.ranking.metric} {best}", "bold") + Text(f" from {first}", "not bold dim"),
         )
         lines = [describe_counts(counts)] + [describe_usage(usage)] * bool(started.settings.get("models"))
-        return Group("", grid, *(Text(f"{'':10}{line}", "dim") for line in lines))
+        return Group("", grid, *(text(f"{'':10}{line}", "dim") for line in (*lines, *replies)))
 
     def _curve(self, gains: list[tuple[int, Metrics]], done: int) -> str:
         """The best score against candidates, drawn so that up is better."""
@@ -203,6 +217,18 @@ class _Progress:
         keys = [self._started.ranking.key(metrics)[0] / 2 for _, metrics in shown]
         worst, best = max(keys), min(keys)
         return "".join(bars[round((worst - key) / (worst - best or 1) * (len(bars) - 1))] for key in keys)
+
+
+def _describe_replies(streaming: list[ReplyProgress]) -> list[str]:
+    """One line for each of the oldest replies that are on their way."""
+    replies, lines = list(streaming), []  # Another thread changes the list.
+    for reply in replies[:_MOST_REPLIES_SHOWN]:
+        doing = "writing" if reply.is_writing else "thinking"
+        size = f", about {reply.characters // CHARACTERS_IN_A_TOKEN:,} tokens so far" if reply.characters else ""
+        lines.append(f"{reply.model} is {doing}: {duration(reply.seconds)}{size}")
+    if len(replies) > _MOST_REPLIES_SHOWN:
+        lines.append(f"and {len(replies) - _MOST_REPLIES_SHOWN} more")
+    return lines
 
 
 def _first_line(words: str) -> str:

@@ -91,12 +91,16 @@ def describe_counts(counts: Counts) -> str:
 
 def describe_usage(usage: Usage) -> str:
     tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-    return f"{counted(usage.requests, 'request')}, {tokens}, cost {describe_cost(usage)}"
+    estimates = f" (estimated for {counted(usage.estimated, 'request')})" if usage.estimated else ""
+    return f"{counted(usage.requests, 'request')}, {tokens}, cost {describe_cost(usage)}{estimates}"
 
 
 def describe_cost(usage: Usage) -> str:
     cost = usage.cost_usd
-    return "unknown" if cost is None else f"${cost:.4f}" if 0 < cost < 1 else f"${cost:.2f}"
+    if cost is None:
+        return "unknown"
+    dollars = f"${cost:.4f}" if 0 < cost < 1 else f"${cost:.2f}"
+    return f"about {dollars}" if usage.estimated else dollars
 
 
 def _stages(result: Result) -> Table:

@@ -5,13 +5,15 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from evolve.database.charges import Charge
 from evolve.database.log import Log
+from evolve.database.notes import question_usage
 from evolve.database.storage import Storage
 from evolve.errors import DatabaseError
 from evolve.events import RunStarted
-from evolve.program import Target
+from evolve.program import Target, Usage
 from evolve.records import from_plain
 from evolve.result import Result
 from evolve.source.document import Document
@@ -37,6 +39,10 @@ class Summary:
     paused: bool = False
     steered: str = ""
     """The id of the latest steering that the run has taken up."""
+    reserved: Charge = field(default_factory=Charge)
+    """What a live run keeps of its budget for requests in flight, for scores and for the verdict."""
+    questions: Usage = field(default_factory=Usage)
+    """The part of the result's usage that went to questions about the run."""
     updated: float = field(default_factory=time.time)
 
 
@@ -88,8 +94,14 @@ def store_summary(log: Log, summary: Summary) -> None:
 
 
 def stored_summary(log: Log) -> Summary | None:
-    stored = log.get("summary")
-    return stored and from_plain(Summary, stored)
+    """Read a run's summary. Its usage includes the questions that were asked after it was stored."""
+    if not (stored := log.get("summary")):
+        return None
+    summary, asked = from_plain(Summary, stored), question_usage(log)
+    if asked == summary.questions:
+        return summary
+    result = replace(summary.result, usage=summary.result.usage + asked - summary.questions)
+    return replace(summary, result=result, questions=asked)
 
 
 def stage_runs(log: Log) -> dict[str, str]:

@@ -12,7 +12,8 @@ from evolve.errors import DatabaseError
 from evolve.events import Event
 from evolve.records import from_plain, plain, to_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 2 adds the `Requested` event, and fields that have defaults. So format 1 is read as it is."""
 _PAGE = 1000
 _SUBJECT = re.compile(r'\{"format": \d+, "type": "\w+", "time": [^,]+, "program": (\{"id": )?"([^"]+)"')
 

@@ -227,8 +227,8 @@ class Chronicle:
                 score=score,
                 candidates=tally.finished,
                 seconds=round(tally.seconds(time), 3),
-                cost_usd=tally.charged_cost,
-                tokens=tally.charged_tokens,
+                cost_usd=tally.charges.total.cost,
+                tokens=int(tally.charges.total.tokens),
             )
         )
         if len(self._curve) > _MOST_POINTS:  # The step that shows least is the one that lasts least.

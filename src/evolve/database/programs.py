@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -13,8 +14,20 @@ from evolve.database.log import Log
 from evolve.database.storage import Storage
 from evolve.database.tally import Tally
 from evolve.errors import DatabaseError
-from evolve.events import Answered, Evaluated, Event, Learned, Notice, Proposed, RunEnded, RunStarted, Steered
-from evolve.program import Evaluation, Program
+from evolve.events import (
+    Answered,
+    Evaluated,
+    Event,
+    Learned,
+    Notice,
+    Proposed,
+    Requested,
+    RunEnded,
+    RunStarted,
+    Steered,
+    Unanswered,
+)
+from evolve.program import Evaluation, Program, ReplyProgress
 from evolve.ranking import Ranking, mean_metrics
 from evolve.result import Result
 
@@ -56,6 +69,8 @@ class ProgramDatabase:
         self._stops: set[str] = set()
         self.so_far: tuple[Result, float] | None = None
         """A live run's result and progress, as last published, for a watcher in this process."""
+        self.streaming: list[ReplyProgress] = []
+        """The replies that are on their way, for a watcher in this process."""
         self.ranking = Ranking()
         self.tally = Tally()
         self.learned = Learned()
@@ -154,6 +169,19 @@ class ProgramDatabase:
         except DatabaseError as error:
             self.failure = error
             return None
+
+    @contextmanager
+    def requesting(self, request: Requested) -> Iterator[tuple[int, ReplyProgress]]:
+        """Record a request before it is sent, and give its number. If nothing settles it, its estimate is charged."""
+        number, progress = self.tally.charges.sent + 1, ReplyProgress(model=request.model)
+        self.record(replace(request, number=number))
+        self.streaming.append(progress)
+        try:
+            yield number, progress
+        finally:
+            self.streaming.remove(progress)
+            if number in self.tally.charges.in_flight:
+                self.record(Unanswered(request=number, timed_out=True))
 
     def record_answer(self, event: Answered, exchange: Exchange) -> None:
         self.store(self.log.put, f"exchange/{event.program}/{self.records_of(event.program)}", exchange)

@@ -2,9 +2,9 @@
 
 import time
 from collections import Counter
-from dataclasses import replace
 
-from evolve.events import Answered, Evaluated, Event, Limits, Proposed, RunStarted, Steered, Unanswered
+from evolve.database.charges import Charges
+from evolve.events import Answered, Evaluated, Event, Limits, Proposed, RunStarted, Steered
 from evolve.program import UNPAID, Usage
 from evolve.result import Counts
 
@@ -13,21 +13,13 @@ _FINISHED = ("ok", "failed", "timeout", "rejected", "duplicate", "pruned")
 
 class Tally:
     def __init__(self) -> None:
-        self.answers = 0
-        self.models: set[str] = set()
-        """Those that have answered."""
+        self.charges = Charges()
         self.evaluations = 0
         """Those of the search."""
         self.unpaid = 0
         """Candidates that cost no iteration."""
-        self.charged_cost = 0.0
-        self.charged_tokens = 0
-        """What budgets count: all that is known, and a guess for each request that may be billed without an answer."""
-        self.dearest_request = self.dearest_evaluation = 0.0
-        self.longest_request = 0
         self.search_began: float | None = None
         """In the run's seconds, since its latest start."""
-        self._reported = Usage()
         self._times = dict.fromkeys(("queued", "model", "proposing", "waiting", "evaluating"), 0.0)
         self._paused_at: float | None = None
         self._statuses: Counter[str] = Counter()
@@ -37,9 +29,8 @@ class Tally:
 
     @property
     def usage(self) -> Usage:
-        """With what evaluations spent. While no request has been answered, nothing tells what one costs."""
-        is_unpriced = self._reported.requests and not self.answers
-        return replace(self._reported, cost_usd=None) if is_unpriced else self._reported
+        """With what evaluations spent."""
+        return self.charges.usage
 
     @property
     def counts(self) -> Counts:
@@ -73,8 +64,8 @@ class Tally:
         """What is used of each budget that is set, and its limit, by the setting's name."""
         budgets = {
             "iterations": (self.finished - self.unpaid, limits.iterations),
-            "max_cost": (self.charged_cost, limits.cost),
-            "max_total_tokens": (self.charged_tokens, limits.tokens),
+            "max_cost": (self.charges.total.cost, limits.cost),
+            "max_total_tokens": (self.charges.total.tokens, limits.tokens),
             "max_evaluations": (self.evaluations, limits.evaluations),
             "max_time": (self.searched(), limits.search_seconds)
             if limits.search_seconds
@@ -87,6 +78,7 @@ class Tally:
         return min(1.0, max([0.0, *(used / limit for used, limit in self.spent(limits).values())]))
 
     def add(self, event: Event) -> None:
+        self.charges.add(event)
         if isinstance(event, RunStarted):
             self._earlier_seconds, self._began, self._paused_at = self.seconds(self._latest), event.time, None
         elif isinstance(event, Steered) and event.action != "guide":
@@ -95,18 +87,6 @@ class Tally:
         elif isinstance(event, Answered):
             self._times["model"] += event.seconds
             self._times["queued"] += event.waited
-            tokens, cost = event.usage.input_tokens + event.usage.output_tokens, event.usage.cost_usd or 0.0
-            self.answers += 1
-            self.models.add(event.model)
-            self.dearest_request, self.longest_request = (
-                max(self.dearest_request, cost),
-                max(self.longest_request, tokens),
-            )
-            self._charge(event.usage, cost, tokens)
-        elif isinstance(event, Unanswered):
-            self._charge(
-                Usage(requests=1), self.dearest_request * event.timed_out, self.longest_request * event.timed_out
-            )
         elif isinstance(event, Proposed):
             self._original = self._original or event.program.id
             self._times["proposing"] += event.seconds
@@ -117,14 +97,11 @@ class Tally:
         self._latest = event.time
 
     def _evaluated(self, event: Evaluated) -> None:
-        status, cost = event.evaluation.status, event.evaluation.cost_usd
+        status = event.evaluation.status
         if event.context in ("search", "repeat", "draft"):
             self.evaluations += 1
             self._times["waiting"] += event.waited
             self._times["evaluating"] += event.took
-        if cost:
-            self.dearest_evaluation = max(self.dearest_evaluation, cost)
-            self._charge(Usage(cost_usd=cost), cost, 0)
         if event.context == "search":
             self._count(event.program, status)
         elif event.context == "repeat" and status != "ok" and event.program != self._original:
@@ -133,8 +110,3 @@ class Tally:
     def _count(self, id: str, *statuses: str) -> None:
         if id != self._original:
             self._statuses.update(statuses)
-
-    def _charge(self, usage: Usage, cost: float, tokens: int) -> None:
-        self._reported += usage
-        self.charged_cost += cost
-        self.charged_tokens += tokens

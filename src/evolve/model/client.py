@@ -1,23 +1,28 @@
-"""The one door to the model. It retries, and hands each reply over for keeping before it returns it."""
+"""The client for one model. It streams each request, and tries again where that can help."""
 
 import asyncio
 import logging
-import random
+import math
 import re
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from datetime import date
 from typing import Any
 
 import dspy
-from dspy.adapters import Prompt
-from dspy.clients.requests import build_request
+import tenacity
 
 from evolve.errors import DSPyError, InvalidConfigError
 from evolve.masking import SHORTEST_KEY, Mask
+from evolve.model import retries
+from evolve.model.attempt import Attempt
+from evolve.model.connection import connect
 from evolve.model.endpoint import Endpoint
-from evolve.model.lm import build_lm, usage_of
+from evolve.model.failures import OF_THE_PROMPT, TRANSIENT, Failure, classify, describe, remedy_for
+from evolve.model.options import Options
+from evolve.model.prices import count_tokens, find_listing, read_usage
+from evolve.model.providers import split_name
 from evolve.model.reply import (
     MAX_REPLY_CHARACTERS,
     Message,
@@ -27,24 +32,31 @@ from evolve.model.reply import (
     UnansweredError,
     transcript,
 )
+from evolve.model.retries import Check, RateLimit
+from evolve.model.truncation import TruncationDetector
+from evolve.program import ReplyProgress, Usage
 
-ATTEMPTS = 6
-UNANSWERED_IN_A_ROW = 3
-_FIRST_WAIT, _LONGEST_WAIT = 0.5, 60.0
-
-_CHECK_THE_SERVER = "Check that the server is up, and that `api_base` and `request_timeout` are right."
-_TOO_LONG = re.compile(
-    r"context.{0,12}(length|size|window)|(prompt|input).{0,12}too (long|large)|too many tokens", re.I
-)
-_FILTERED = re.compile(r"content.{0,12}(filter|policy)|moderation|flagged", re.I)
+LOST_IN_A_ROW = 2
+_ADAPTABLE_OPTIONS = 2
+_USUAL_OUTPUT_TOKENS = 4000
+_SHORTEST_USEFUL_REPLY = 256
+_UNSEEN_TOKENS_A_SECOND = 50
+"""How fast a model is taken to reason while it shows nothing."""
+_MOST_THINKING_CHARACTERS = 10 * MAX_REPLY_CHARACTERS
 
 logging.getLogger("dspy.clients.lm").addFilter(lambda record: "was truncated" not in str(record.msg))
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Hiccup:
-    why: str
-    retry_after: float | None = None
+class TryFailedError(Exception):
+    """One try of a request has failed. `usage` is what it may have cost."""
+
+    def __init__(self, failure: Failure, usage: Usage) -> None:
+        super().__init__(failure.words)
+        self.failure, self.usage = failure, usage
+
+
+async def _go_on() -> None:
+    """The `Check` of a request that is always wanted."""
 
 
 class ModelClient:
@@ -52,165 +64,250 @@ class ModelClient:
         self,
         endpoint: Endpoint,
         *,
-        concurrency: int = 1,
         mask: Mask | None = None,
         notify: Callable[[str], None] = lambda text: None,
-        missed: Callable[[bool], None] = lambda timed_out: None,
+        warn: Callable[[str], None] = lambda text: None,
         patient: bool = True,
     ) -> None:
-        """A client that is not `patient` gives up at the first failure. `missed` hears of each failed try."""
-        self._missed = missed
-        self._patient = patient
+        """Raises `InvalidConfigError` for options that cannot be sent. One that is not `patient` never waits."""
         self.endpoint = endpoint
         self._own_key = Mask([endpoint.api_key or ""], shortest=SHORTEST_KEY)
         self._mask = mask or self._own_key
-        self._notify = notify
+        self._notify, self._warn, self._patient = notify, warn, patient
+        self._options = Options.read(endpoint.options)
+        self._body = dict(self._options.body)
+        if endpoint.temperature is not None:
+            self._body.setdefault("temperature", endpoint.temperature)
+        self.listing = find_listing(endpoint)
         try:
-            self._lm = build_lm(endpoint, notify)
-        except (dspy.LMError, TypeError, ValueError) as error:
-            raise InvalidConfigError(f"DSPy refuses `model` or `model_options`: {self._said(error)}.") from error
-        self._slots = asyncio.Semaphore(concurrency)
-        self._unanswered = 0
-        self._refusal: DSPyError | None = None
-        self._refused = asyncio.Event()
+            self._connection = connect(endpoint, self._options, self.listing)
+        except (dspy.LMError, dspy.lm15.LM15Error, TypeError, ValueError) as error:
+            raise InvalidConfigError(f"DSPy refuses `model` or `model_options`: {self._mask(str(error))}") from None
+        self._rate_limit = RateLimit.of((endpoint.model, endpoint.api_base, endpoint.api_key))
+        self._truncation = None if endpoint.is_at_a_provider else TruncationDetector()
+        self._has_answered = False
+        self._lost = 0
+        self._final: DSPyError | None = None
+        if shutdown := self.listing.shutdown:
+            when = "was shut down on" if shutdown <= date.today() else "will be shut down on"
+            default = split_name(endpoint.model)[0].default_model
+            example = f", such as {default}" if default not in ("", endpoint.model) else ""
+            warn(f"By DSPy's list, {endpoint.model} {when} {shutdown}. Choose another `model`{example}.")
 
     async def close(self) -> None:
-        if self.endpoint.lm is None:
-            await self._lm.aclose()
+        await self._connection.close()
 
-    async def ask(
-        self,
-        messages: Sequence[Message],
-        keep: Callable[[Reply], None] = lambda reply: None,
-        hurried: Callable[[], bool] = bool,
+    async def ask(self, messages: Sequence[Message]) -> Reply:
+        """Make a request that no run pays for. Raises as `retry` does."""
+
+        async def attempt() -> Reply:
+            await self.wait_for_turn()
+            return await self.send(messages)
+
+        return await self.retry(attempt)
+
+    async def retry(
+        self, attempt: Callable[[], Awaitable[Reply]], check: Check = _go_on, hurried: Callable[[], bool] = bool
     ) -> Reply:
-        """Raises `RefusedError` where only this prompt is at fault, and `DSPyError` where the model is of no more use.
+        """Call `attempt` until it brings a reply. `check` is called all through the waits.
 
-        If a try fails while `hurried()`, it raises `UnansweredError` in place of trying again.
+        Raises `RefusedError` if this prompt is given up, and `DSPyError` if the model is of no more use. If a try fails
+        while `hurried()`, it raises `UnansweredError` in place of waiting.
         """
-        messages = [Message(message.role, _encodable(self._mask(message.text))) for message in messages]
-        async with self._slots:
-            while not (reply := await self._request(messages, hurried)):
-                pass
-            keep(reply)
+        failures: list[Failure] = []
+        began = math.inf
+
+        def should_retry(error: BaseException) -> bool:
+            nonlocal began
+            if not isinstance(error, TryFailedError):
+                return False
+            failure, began = error.failure, min(began, time.monotonic())
+            failures.append(failure)
+            if failure.cause not in TRANSIENT:
+                return sum(each.cause == "request" for each in failures) <= _ADAPTABLE_OPTIONS and self._adapt_options(
+                    failure
+                )
+            if failure.cause == "rate limit":
+                self._hold_all(failure, len(failures))
+            return self._patient and not hurried() and self._is_worth_waiting(failures, time.monotonic() - began)
+
+        def own_wait(state: tenacity.RetryCallState) -> float:
+            if failures[-1].cause != "outage":  # On a rate limit, `wait_for_turn` does the waiting.
+                return 0
+            seconds = retries.backoff(failures[-1], len(failures))
+            self._notify(f"{self._describe(failures[-1])} Trying again in {seconds:.1f} s.")
+            return seconds
+
+        async def sleep(seconds: float) -> None:
+            deadline = time.monotonic() + seconds
+            await retries.wait_until(lambda: deadline, self._also_final(check))
+
+        retrying = tenacity.AsyncRetrying(retry=tenacity.retry_if_exception(should_retry), wait=own_wait, sleep=sleep)
+        try:
+            async for each_try in retrying:
+                with each_try:
+                    reply = await attempt()
+        except TryFailedError:
+            raise self._give_up(failures, hurried()) from None
+        self._has_answered, self._lost = True, 0
         return reply
 
-    async def _request(self, messages: Sequence[Message], hurried: Callable[[], bool]) -> Reply | None:
-        for attempt in range(ATTEMPTS):
-            if self._refusal:
-                raise self._refusal
-            outcome = await self._attempt(messages)
-            if isinstance(outcome, Reply):
-                self._unanswered = 0
-                return outcome
-            if hurried():
-                raise UnansweredError(f"No answer came from {self._where()}: {outcome.why}.")
-            if not self._patient:
-                raise self._refuse(f"No answer came from {self._where()}: {outcome.why}.\n{_CHECK_THE_SERVER}")
-            if attempt < ATTEMPTS - 1:
-                wait = outcome.retry_after or _FIRST_WAIT * 2**attempt * random.uniform(0.5, 1)
-                wait = min(max(wait, 0), _LONGEST_WAIT)
-                self._notify(f"The model did not answer ({outcome.why}). Trying again in {wait:.1f} s.")
-                with suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(self._refused.wait(), wait)
-        self._unanswered += 1
-        if self._unanswered >= UNANSWERED_IN_A_ROW:
-            assert isinstance(outcome, _Hiccup)
-            raise self._refuse(
-                f"{UNANSWERED_IN_A_ROW} requests in a row, tried {ATTEMPTS} times each, failed at {self._where()}: "
-                f"{outcome.why}.\n{_CHECK_THE_SERVER}"
-            )
-        return None
+    async def wait_for_turn(self, check: Check = _go_on) -> None:
+        """Wait out a rate limit. Raises `DSPyError` if another request has found the model to be of no more use."""
+        if self._final:
+            raise self._final
+        await self._rate_limit.wait(self._also_final(check))
 
-    async def _attempt(self, messages: Sequence[Message]) -> Reply | _Hiccup:
-        began, lm = time.monotonic(), self._lm
+    def estimate(
+        self, messages: Sequence[Message], output_tokens: int | None = None, max_tokens: int | None = None
+    ) -> Usage:
+        """Estimate a request's usage, with a reply of so many tokens or else of a usual length, within its limit."""
+        output_tokens = _USUAL_OUTPUT_TOKENS if output_tokens is None else output_tokens
+        most = max_tokens or self._options.output_limit or self.listing.most_output_tokens or output_tokens
+        return self.listing.estimate(count_tokens(sum(len(each.text) for each in messages)), min(output_tokens, most))
+
+    def estimate_least(self, messages: Sequence[Message]) -> Usage:
+        """Estimate a request's usage with the shortest reply that could be of use."""
+        return self.estimate(messages, _SHORTEST_USEFUL_REPLY)
+
+    def affordable_output(self, messages: Sequence[Message], dollars: float) -> int | None:
+        """Return the limit on a reply's tokens that keeps a request within `dollars`, if one is needed and possible."""
+        listing, endpoint = self.listing, self.endpoint
+        has_own_limit = self._options.output_limit or self._body.keys() & {"thinking", "generationConfig"}
+        if has_own_limit or endpoint.lm is not None or not endpoint.is_at_a_provider or not listing.output_price:
+            return None
+        tokens = (dollars - (self.estimate(messages, 0).cost_usd or 0)) / listing.output_price
+        return max(_SHORTEST_USEFUL_REPLY, int(tokens)) if tokens < (listing.most_output_tokens or 0) else None
+
+    async def send(
+        self, messages: Sequence[Message], progress: ReplyProgress | None = None, max_tokens: int | None = None
+    ) -> Reply:
+        """Try a request once, and keep `progress` up to date. Raises `TryFailedError`."""
+        messages = [self._prepare(message) for message in messages]
+        attempt = Attempt(progress=progress or ReplyProgress(model=self.endpoint.model), max_tokens=max_tokens)
+        options = {**self._body, "max_tokens": max_tokens} if max_tokens else self._body
         try:
-            with dspy.context(disable_history=True):
-                call = lm.acall(build_request(lm, _prompt(messages)), cache=False)
-                response = await asyncio.wait_for(call, self.endpoint.timeout)
-        except asyncio.TimeoutError:
-            self._missed(True)
-            return _Hiccup(why=f"nothing came within {self.endpoint.timeout:g} s")
-        except asyncio.CancelledError:
-            self._missed(True)
-            raise
-        except ImportError as error:
-            raise self._refuse(self._needs_litellm()) from error
-        except dspy.LMError as error:
-            self._missed(isinstance(error, dspy.LMTimeoutError) and not error.status)
-            if (
-                error.status in (400, 422)
-                and "temperature" in str(error).lower()
-                and lm.kwargs.get("temperature") is not None
-            ):
-                self._lm = lm.copy(temperature=None)
-                self._notify(f"{self.endpoint.model} refuses `temperature`, so it is left out.")
-                return await self._attempt(messages)
-            return self._triage(error)
-        except (TypeError, ValueError) as error:
-            raise self._refuse(f"DSPy cannot make the request: {self._said(error)}.\nCheck `model_options`.") from error
-        text = response.text or ""
+            response = await self._receive(messages, options, attempt)
+        except (dspy.LMError, TimeoutError, ImportError, TypeError, ValueError) as error:
+            if attempt.error or attempt.finish_reason not in ("stop", "length"):
+                raise self._failed(classify(error, attempt), None, attempt, messages) from None
+            response = None  # The whole answer has come, and only the report of its usage is lost.
+        finish_reason = response.finish_reason if response else attempt.finish_reason
+        if finish_reason == "content_filter":
+            blocked = Failure(cause="blocked", words="the reply was withheld by a content filter", may_be_billed=True)
+            raise self._failed(blocked, response, attempt, messages)
+        self._rate_limit.lift()
+        text, prompt = (response.text or "") if response else "".join(attempt.pieces), transcript(messages)
+        usage = read_usage(response, attempt, self.endpoint, self.listing)
+        if usage:
+            self._notice_truncation(prompt, usage.input_tokens)
         return Reply(
-            prompt=transcript(messages),
+            prompt=prompt,
             text=_encodable(self._own_key(text[: MAX_REPLY_CHARACTERS + 1])),
-            cut_off=response.finish_reason == "length",
-            usage=usage_of(response, lm),
-            seconds=time.monotonic() - began,
+            cut_off=finish_reason == "length",
+            usage=usage or self.estimate(messages, count_tokens(max(len(text), attempt.progress.characters))),
+            seconds=attempt.progress.seconds,
         )
 
-    def _triage(self, error: Any) -> _Hiccup:
-        """Return what is worth another try, and raise what is not."""
-        status, said, model = error.status, self._said(error), self.endpoint.model
-        if (
-            isinstance(error, dspy.ContextWindowExceededError)
-            or status == 413
-            or (status == 400 and _TOO_LONG.search(said))
-        ):
-            raise TooLongError(f"The prompt is too long for {model}: {said}") from error
-        if status in (400, 403) and _FILTERED.search(said):
-            raise RefusedError(f"The provider's content filter refused the prompt: {said}") from error
-        if status == 402 or isinstance(error, dspy.LMBillingError):
-            message = f"The account at {self._where()} is out of credit: {said}.\nAdd credit, or choose another model."
-        elif status in (401, 403) or isinstance(error, dspy.LMAuthError):
-            message = f"{self._where()} refused the key: {said}.\nPut a valid key in {self.endpoint.key_origin}."
-        elif status == 404 or isinstance(error, dspy.LMUnsupportedModelError):
-            hint = ", and that `api_base` ends as its server wants, usually in /v1" * bool(self.endpoint.api_base)
-            if self.endpoint.api_base and model.startswith("openai/"):
-                hint += f". If the server's name for it starts with openai/, write openai/{model}"
-            message = f"{self._where()} does not know the model {model}: {said}.\nCheck the `model` setting{hint}."
-        elif isinstance(error.__cause__, ImportError):
-            message = self._needs_litellm()
-        elif isinstance(error, dspy.LMConfigurationError | dspy.LMUnsupportedFeatureError) or (
-            status and 400 <= status < 500 and status not in (408, 409, 425, 429)
-        ):
-            message = f"The request to {model} was refused: {said}.\nCheck `model` and `model_options`."
-        else:
-            return _Hiccup(why=f"HTTP {status}" if status and status != 200 else said, retry_after=error.retry_after)
-        raise self._refuse(message) from error
+    async def _receive(self, messages: Sequence[Message], options: dict[str, Any], attempt: Attempt) -> Any:
+        """Stream a reply. Raises `TimeoutError` when nothing has arrived for the endpoint's `timeout`."""
+        streaming = asyncio.create_task(self._connection.stream(messages, options, attempt))
+        try:
+            while not streaming.done():
+                silence = time.monotonic() - attempt.last_arrival
+                if silence >= self.endpoint.timeout:
+                    raise TimeoutError(f"nothing arrived for {self.endpoint.timeout:g} s (`request_timeout`)")
+                progress = attempt.progress
+                if progress.text_characters > MAX_REPLY_CHARACTERS or progress.characters > _MOST_THINKING_CHARACTERS:
+                    attempt.finish_reason = "length"
+                    return None
+                await asyncio.wait([streaming], timeout=min(1, self.endpoint.timeout - silence))
+            return streaming.result()
+        finally:
+            if not streaming.done():
+                streaming.cancel()
+                await asyncio.gather(streaming, return_exceptions=True)
 
-    def _refuse(self, message: str) -> DSPyError:
-        self._refusal = self._refusal or DSPyError(self._mask(message))
-        self._refused.set()
-        return self._refusal
+    def _prepare(self, message: Message) -> Message:
+        text = _encodable(self._mask(message.text))
+        stable = _encodable(self._mask(message.stable_start)) if message.stable_start else ""
+        return Message(message.role, text, stable if text.startswith(stable) else "")
 
-    def _where(self) -> str:
-        return self.endpoint.api_base or self._lm.model.partition("/")[0]
+    def _failed(self, failure: Failure, response: Any, attempt: Attempt, messages: Sequence[Message]) -> TryFailedError:
+        usage, progress = read_usage(response, attempt, self.endpoint, self.listing), attempt.progress
+        if usage is None and failure.may_be_billed:
+            unseen = 0 if progress.thinking_characters else math.ceil(progress.seconds * _UNSEEN_TOKENS_A_SECOND)
+            usage = self.estimate(messages, max(unseen, count_tokens(progress.characters)), attempt.max_tokens)
+        words = " ".join(self._mask(failure.words).split())
+        return TryFailedError(replace(failure, words=words), usage or Usage(requests=1))
 
-    def _said(self, error: Exception) -> str:
-        text = self._mask(getattr(error, "message", None) or str(error) or type(error).__name__)
-        return " ".join(text.split())[:300].rstrip(".")
+    def _notice_truncation(self, prompt: str, counted: int) -> None:
+        if self._truncation and self._truncation.seems_cut(prompt, counted):
+            self._truncation = None
+            self._warn(
+                f"The server seems to cut prompts: it read {counted:,} tokens of about {count_tokens(len(prompt)):,}, "
+                "so the model may not see the goal. Give it a larger context. For Ollama, start it as "
+                "`OLLAMA_CONTEXT_LENGTH=64000 ollama serve`, or move the slider in its app. For llama.cpp, raise `-c`. "
+                "If memory does not allow that, lower `max_prompt_tokens`."
+            )
 
-    def _needs_litellm(self) -> str:
-        return (
-            f"DSPy needs LiteLLM for {self.endpoint.model}, or for one of its `model_options`.\n"
-            'Install it with: pip install "dspy[litellm]"'
-        )
+    def _adapt_options(self, failure: Failure) -> bool:
+        """Do what the provider's refusal asks for, where the request's meaning allows. Returns whether to try again."""
+        words, body, model = failure.words.lower(), self._body, self.endpoint.model
+        if failure.cause != "request" or failure.status not in (400, 422):
+            return False
+        if "temperature" in words and self.endpoint.temperature is not None and "temperature" not in self._options.body:
+            if body.pop("temperature", None) is not None:  # Another request may have come first.
+                self._notify(f"{model} refuses `temperature`, so it is left out.")
+            return True
+        if re.search(r"max_tokens.*max_completion_tokens", words) and "max_tokens" in self._options.body:
+            if "max_tokens" in body:
+                body["max_completion_tokens"] = body.pop("max_tokens")
+                self._notify(f"{model} asks for `max_completion_tokens`, so `max_tokens` is sent by that name.")
+            return True
+        return False
 
+    def _hold_all(self, failure: Failure, tries: int) -> None:
+        seconds = retries.backoff(failure, tries)
+        if self._patient and seconds <= retries.RATE_LIMIT_SECONDS and self._rate_limit.hold(seconds):
+            self._notify(f"{self._describe(failure)} All requests to {self.endpoint.model} wait for {seconds:.0f} s.")
 
-def _prompt(messages: Sequence[Message]) -> Any:
-    system = "\n\n".join(message.text for message in messages if message.role == "system")
-    turns = [getattr(dspy.lm15.Message, message.role)(message.text) for message in messages if message.role != "system"]
-    return Prompt(system=system or None, messages=tuple(turns))
+    def _is_worth_waiting(self, failures: Sequence[Failure], waited: float) -> bool:
+        latest = failures[-1]
+        if sum(failure.may_be_billed for failure in failures) >= retries.BILLED_TRIES:
+            return False
+        if latest.cause == "rate limit":
+            return waited + (latest.delay or 0) < retries.RATE_LIMIT_SECONDS
+        if not self._has_answered and latest.status != 503:  # llama.cpp answers so while it loads its model.
+            return sum(failure.cause == "outage" for failure in failures) < retries.TRIES_BEFORE_ANY_REPLY
+        return latest.may_be_billed or waited + (latest.delay or 0) < retries.OUTAGE_SECONDS
+
+    def _give_up(self, failures: Sequence[Failure], is_hurried: bool) -> Exception:
+        failure = failures[-1]
+        described = self._describe(failure)
+        if failure.cause in OF_THE_PROMPT:
+            return (TooLongError if failure.cause == "too long" else RefusedError)(described)
+        if failure.cause in TRANSIENT and is_hurried:
+            return UnansweredError(described)
+        if failure.cause in TRANSIENT and len(failures) > 1:
+            described += f" The request was tried {len(failures)} times."
+        if failure.may_be_billed and failure.cause in TRANSIENT and self._has_answered:
+            self._lost += 1  # This prompt may be one that the model cannot finish.
+            if self._lost < LOST_IN_A_ROW:
+                return RefusedError(described)
+        self._final = self._final or DSPyError(f"{described}\n{remedy_for(failure, self.endpoint)}")
+        return self._final
+
+    def _describe(self, failure: Failure) -> str:
+        return self._mask(describe(failure, self.endpoint))
+
+    def _also_final(self, check: Check) -> Check:
+        async def check_both() -> None:
+            if self._final:
+                raise self._final
+            await check()
+
+        return check_both
 
 
 def _encodable(text: str) -> str:

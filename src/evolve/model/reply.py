@@ -47,6 +47,8 @@ class TooLongError(RefusedError):
 class Message(NamedTuple):
     role: str
     text: str
+    stable_start: str = ""
+    """The start of the text that later prompts repeat, which a provider can cache."""
 
 
 def transcript(messages: Sequence[Message]) -> str:

@@ -1,6 +1,5 @@
 """When a search stops. It counts from the run's events, so a resumed run counts its earlier part too."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,17 +10,17 @@ from evolve.events import Limits
 from evolve.program import UNPAID, Program
 from evolve.ranking import Metrics
 from evolve.result import StopReason
-from evolve.search.gate import Gate, reserved
+from evolve.search.cap import SETTINGS, Cap, describe
+from evolve.search.gate import Gate
 from evolve.search.steering import Steering
 
 BARREN_LIMIT, BUILTIN_BARREN_LIMIT = 25, 20_000
-_ROUNDING = 1e-9
 
 
 class Budget:
-    def __init__(self, limits: Limits, database: ProgramDatabase, *, builtin: bool = False, requests: int = 0) -> None:
-        """Scoring one program makes so many `requests` to a model."""
+    def __init__(self, limits: Limits, database: ProgramDatabase, *, builtin: bool = False) -> None:
         self.limits = limits
+        self.cap = Cap(database.tally.charges, limits.cost, limits.tokens)
         self.stop_reason: StopReason | None = None
         self.error: Exception | None = None
         self.steps = 0
@@ -37,7 +36,6 @@ class Budget:
         self._tally = database.tally
         self._barren_limit = BUILTIN_BARREN_LIMIT if builtin else BARREN_LIMIT
         self._barren: Counter[str | None] = Counter()
-        self._requests = requests
         self._since_gain = 0
         self._fitted: Counter[bool] = Counter()
 
@@ -65,12 +63,15 @@ class Budget:
         limits, tally = self.limits, self._tally
         if limits.evaluations is not None and tally.evaluations + self.steps >= limits.evaluations:
             return False
-        if not (tally.dearest_evaluation or self._requests):
+        cap = self.cap
+        if not cap.is_set or not cap.evaluation:
             return True
-        owed = self.steps * self._requests
-        cost = tally.charged_cost + self.steps * tally.dearest_evaluation + owed * tally.dearest_request
-        tokens = tally.charged_tokens + owed * tally.longest_request
-        return cost < (limits.cost or math.inf) and (not self._requests or tokens < (limits.tokens or math.inf))
+        return not cap.exceeded_by(cap.charges.largest_request * self.steps + cap.reserved(self.steps + 1))
+
+    def allows_verdict_run(self) -> bool:
+        """Whether the cap has room for one more evaluation of the verdict."""
+        cost = self.cap.charges.largest_evaluation
+        return not cost.cost or self.cap.exceeded_by(cost) != "cost"
 
     def allows_tuning(self) -> bool:
         """It needs no model, so it goes on after the model's budgets are spent."""
@@ -86,19 +87,34 @@ class Budget:
             self.stop("stopped")
         if self.seconds_left() == 0:
             self.stop("time")
-        if limits.cost is not None and tally.charged_cost >= limits.cost - _ROUNDING:
-            self.stop("cost")
-        if limits.tokens is not None and tally.charged_tokens >= limits.tokens:
-            self.stop("tokens")
+        if self.cap.is_set:
+            self._stop_at_the_cap()
         if limits.evaluations is not None and tally.evaluations >= limits.evaluations:
             self.stop("evaluations")
-        if tally.answers and not self.error and (problem := self._uncountable()):
-            self.fail(EvolutionError(problem))
         return self.stop_reason is not None
 
+    def _stop_at_the_cap(self) -> None:
+        """The search ends when there is no room for one more proposal, its score and the verdict."""
+        limits, cap = self.limits, self.cap
+        ends_anyway = any(limit is not None for limit in (limits.iterations, limits.evaluations, limits.seconds))
+        if not self.error and (problem := cap.why_uncountable(ends_anyway=ends_anyway)):
+            self.fail(EvolutionError(problem))
+        if self.stop_reason or not (unit := cap.exceeded_by(cap.charges.largest_request + cap.reserved(1))):
+            return
+        self.stop(unit)
+        if not self.taken and cap.evaluation and cap.verdict_share is not None and not cap.spent_elsewhere():
+            self._database.notify(
+                f"`{SETTINGS[unit]}` leaves no room for a candidate. Scoring one takes about "
+                f"{describe(cap.evaluation, unit)}, and {describe(cap.for_the_verdict(), unit)} is kept for the "
+                "verdict. Raise it, and add `--resume`.",
+                warning=True,
+            )
+
     def covers(self, requests: int) -> bool:
-        """Whether that many requests in flight are sure to fit. The first goes alone."""
-        fits = (self.limits.cost is None and self.limits.tokens is None) or self._fit(requests)
+        """Whether that many requests in flight are sure to fit. The first to each model goes alone."""
+        cap, charges = self.cap, self.cap.charges
+        is_priced = self.untried <= charges.largest_reply.keys()
+        fits = not cap.is_set or (is_priced and cap.covers(requests, charges.answers, self.steps))
         self._fitted[fits] += 1
         return fits
 
@@ -106,15 +122,6 @@ class Budget:
     def holds_back(self) -> bool:
         """Whether it has kept requests waiting more often than it has let them out."""
         return self._fitted[False] > self._fitted[True]
-
-    def _fit(self, requests: int) -> bool:
-        limits, tally = self.limits, self._tally
-        if requests > tally.answers + 1 or not self.untried <= tally.models:
-            return False
-        times = reserved(requests, tally.answers)
-        cost = tally.charged_cost + times * tally.dearest_request + self.steps * tally.dearest_evaluation
-        tokens = tally.charged_tokens + times * tally.longest_request
-        return (limits.cost is None or cost <= limits.cost) and (limits.tokens is None or tokens <= limits.tokens)
 
     def progress(self) -> float:
         """From 0 to 1, as it stands for the step that was taken last."""
@@ -124,7 +131,7 @@ class Budget:
     def seconds_left(self) -> float | None:
         limits, tally = self.limits, self._tally
         left = [] if limits.seconds is None else [limits.seconds - tally.seconds()]
-        if limits.search_seconds is not None and not (limits.cost and tally.dearest_evaluation):
+        if limits.search_seconds is not None and not (limits.cost and self.cap.evaluation.cost):
             left.append(limits.search_seconds - tally.searched())
         return max(0.0, min(left)) if left else None
 
@@ -168,16 +175,3 @@ class Budget:
         self._since_gain = since_gain
         if self.limits.patience is not None and since_gain >= self.limits.patience:
             self.stop("patience")
-
-    def _uncountable(self) -> str | None:
-        limits, tally = self.limits, self._tally
-        ends_anyway = any(limit is not None for limit in (limits.iterations, limits.evaluations, limits.seconds))
-        is_free = not tally.charged_cost and not ends_anyway and limits.tokens is None
-        if limits.cost is not None and (tally.usage.cost_usd is None or is_free):
-            return (
-                "`max_cost` cannot be kept, because no price is known or reported for its requests.\n"
-                "Use `max_total_tokens` or `iterations` in its place; `--resume --max-cost none` goes on with this run."
-            )
-        if limits.tokens is not None and not tally.longest_request:
-            return "`max_total_tokens` cannot be kept, since the server reports no tokens. Use `iterations`."
-        return None

@@ -1,9 +1,10 @@
 """What a run stores of itself for other processes: its result so far, and its overview."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evolve.database import ProgramDatabase
 from evolve.database.archive import Summary, store_summary
+from evolve.database.charges import Charge
 from evolve.database.overview import OVERVIEW, Chronicle
 from evolve.database.timing import advice
 from evolve.events import RunStarted
@@ -26,14 +27,16 @@ class Bulletin:
     """The log's length when the overview was last stored."""
 
     def publish(self, result: Result, progress: float | None = None) -> None:
-        database, tally = self.database, self.database.tally
+        database, tally, cap = self.database, self.database.tally, self.budget.cap
         if database.length != self._published or result.status != "running":
             self._published = database.length
             overview = self.chronicle.overview(number_of(result.best.id), self.population.niches())
             database.store(database.log.put, OVERVIEW, overview)
         summary = Summary(
-            started=self.started,
+            started=replace(self.started, limits=replace(self.started.limits, cost=cap.cost, tokens=cap.tokens)),
             result=result,
+            reserved=cap.in_flight() + cap.reserved(self.budget.steps) if result.status == "running" else Charge(),
+            questions=tally.charges.questions,
             progress=tally.progress(self.started.limits) if progress is None else progress,
             paused=tally.is_paused,
             steered=self.budget.steering.latest,

@@ -14,11 +14,6 @@ class Gate:
         self.requests = _Turnstile(lambda count: count <= concurrency and covers(count))
 
 
-def reserved(requests: int, answers: int) -> float:
-    """How many times the largest of so many `answers` to set aside. The largest of a few says little of the next."""
-    return requests * (1.25 + 8 / answers)
-
-
 class _Turnstile:
     """Lets in one always, and in order as many more as `has_room` allows."""
 

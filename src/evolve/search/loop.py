@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from evolve.database import ProgramDatabase
@@ -78,9 +79,10 @@ class Loop:
                         await work()
                 except SpentError:
                     self._budget.taken -= 1
-                await self._candidates.measure_leaders_again()
-                if self._tuning:
-                    await self._tuning.tune_the_leader()
+                with suppress(SpentError):
+                    await self._candidates.measure_leaders_again()
+                    if self._tuning:
+                        await self._tuning.tune_the_leader()
                 await asyncio.sleep(0)  # A step that runs nothing may never have waited.
         except Exception as error:  # The other lanes go on to score what has been paid for.
             self._budget.fail(error)

@@ -4,7 +4,7 @@ import asyncio
 import math
 import random
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING
 from evolve.database import ProgramDatabase, SamplingStrategy
 from evolve.database.archive import store_project
 from evolve.database.lease import Lease
+from evolve.database.notes import question_usage
 from evolve.database.overview import Chronicle
 from evolve.database.programs import scored
+from evolve.errors import SpentError
 from evolve.events import Evaluated, Event, Proposed, RunEnded, RunStarted, Steered
 from evolve.executor import Executor
 from evolve.program import PAID, Evaluation, Program
@@ -30,7 +32,7 @@ from evolve.search.population import Population
 from evolve.search.scorer import Scorer
 from evolve.search.slots import Slots
 from evolve.search.tuning import Tuning
-from evolve.search.verdict import Referee, Verdict
+from evolve.search.verdict import OUT_OF_BUDGET, Referee, Verdict
 from evolve.source.patch import patch
 
 if TYPE_CHECKING:
@@ -103,6 +105,7 @@ class Run:
             seed=seed,
             min_gain=self.min_gain,
             ends_strictly=bool(self.harness),
+            can_pay=self.budget.allows_verdict_run,
         )
         self._candidates = Candidates(
             project=self._project,
@@ -112,6 +115,7 @@ class Run:
             database=self.database,
             budget=self.budget,
         )
+        self.budget.cap.is_noisy = lambda: bool(self._candidates.repeats.noisy)
         self._loop = Loop(
             candidates=self._candidates,
             proposer=self.proposer,
@@ -143,8 +147,9 @@ class Run:
     async def take_in(self, proposals: Sequence[Proposal]) -> None:
         """Score programs that were found elsewhere."""
         children = [self._candidates.make(self._original, self._candidates.next_id(), each) for each in proposals]
-        await asyncio.gather(*map(self._candidates.score, children))
-        await self._candidates.measure_leaders_again()
+        with suppress(SpentError):
+            await asyncio.gather(*map(self._candidates.score, children))
+            await self._candidates.measure_leaders_again()
 
     async def run(self) -> Result:
         """What ended the run early, if anything did, is left in `budget.error`."""
@@ -250,12 +255,15 @@ class Run:
                 "No candidate beat the original." if counts.proposed else "No candidate was tried."
             )
         self.database.notify("Measuring the original and the best again.")
+        self.budget.cap.verdict_share = None  # What was kept for it may now be spent.
         return await self._referee.judge(finalists, noisy=self._candidates.repeats.noisy)
 
     def _standing_verdict(self) -> Verdict | None:
         """Resuming a run that has nothing left to do must not give luck another chance."""
         ended, evaluations = self._earlier
-        if ended is None or ended.verdict == _NO_VERDICT or evaluations != self.database.tally.evaluations:
+        if ended is None or evaluations != self.database.tally.evaluations:
+            return None
+        if ended.verdict == _NO_VERDICT or ended.verdict.endswith(OUT_OF_BUDGET):
             return None
         return Verdict(
             reason=ended.verdict,
@@ -275,6 +283,7 @@ class Run:
     def _begin(self) -> None:
         if self.database.started is None:
             store_project(self.database.log, self._project)
+        self._count_questions()
         self._publish()
         self.database.record(self.started)
         if self.database.get(self._original.id) is None:
@@ -347,12 +356,17 @@ class Run:
     def _publish(self) -> None:
         self._bulletin.publish(self.so_far(), self.director.progress() if self.director else None)
 
+    def _count_questions(self) -> None:
+        if asked := self.database.store(question_usage, self.database.log):
+            self.database.tally.charges.questions = asked
+
     async def _beat(self) -> None:
         """Hear other processes, and keep the summary fresh for them. Writing it keeps the lease too."""
         while True:
             for _ in range(_LOOKS_IN_A_BEAT):
                 await asyncio.sleep(HEARTBEAT_SECONDS / _LOOKS_IN_A_BEAT)
                 self.budget.steering.look()
+                self._count_questions()
                 if self.budget.steering.stops > 1:
                     self._interrupted.set()
             for watcher in self.on_beat:

@@ -2,9 +2,10 @@
 
 import math
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from evolve.errors import SpentError
 from evolve.events import Context
 from evolve.program import RETURNS_NAN, Evaluation, Program
 from evolve.ranking import Metrics, Ranking, mean_metrics
@@ -18,6 +19,7 @@ SAME_RUNS = 3
 """A scorer that gives each side one value this many times is deterministic."""
 NOISY_HOLDOUT_RUNS = 5
 MOST_TIMED_RUNS = 90
+OUT_OF_BUDGET = "Raise the budget and add `--resume` to finish the verdict."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,8 +48,13 @@ class Referee:
         seed: int,
         min_gain: float = 0,
         ends_strictly: bool = False,
+        can_pay: Callable[[], bool] = lambda: True,
     ) -> None:
-        """With `ends_strictly`, the inspection is a last check that a finalist must pass."""
+        """With `ends_strictly`, the inspection is a last check that a finalist must pass.
+
+        `can_pay` says whether the budget has room for one more evaluation.
+        """
+        self._can_pay = can_pay
         self._ends_strictly = ends_strictly
         self._min_gain = min_gain
         self._scorer = scorer
@@ -84,6 +91,9 @@ class Referee:
                 verdict = await self._try(finalist)
             except _OverruledError as why:
                 overruled.append(f"{finalist.id}, at {self._shown(finalist.metrics)} in the search, {why}.")
+            except SpentError as why:
+                overruled.append(f"{finalist.id} could not be confirmed. {why} {OUT_OF_BUDGET}")
+                break
             else:
                 return replace(verdict, reason="\n".join([*overruled, verdict.reason]))
         return self.no_gain("\n".join(overruled))
@@ -160,20 +170,23 @@ class Referee:
         if self._ends_strictly:
             await self._run(finalist, "inspection")
             return []
-        evaluation = await self._scorer.score(finalist, "inspection")
+        evaluation = await self._score(finalist, "inspection")
         findings = set(evaluation.findings)
         if evaluation.timed_out:
             return ["What the winner's targets return was not looked at, since that run passed the `timeout`."]
         if findings:
-            findings -= set((await self._scorer.score(self._original, "inspection")).findings)
+            findings -= set((await self._score(self._original, "inspection")).findings)
         for finding in sorted(findings - {RETURNS_NAN}):
             raise _OverruledError("is screened out. " + unearned(finding).rstrip("."))
         return ["The winner returns NaN in places, and the original does not."] * (RETURNS_NAN in findings)
 
+    async def _score(self, program: Program, context: Context) -> Evaluation:
+        if not self._can_pay():
+            raise SpentError("`max_cost` leaves no room for another evaluation.")
+        return await self._scorer.score(program, context, alone=context == "verdict" and self._on.metric in self._noisy)
+
     async def _run(self, program: Program, context: Context) -> Evaluation:
-        evaluation = await self._scorer.score(
-            program, context, alone=context == "verdict" and self._on.metric in self._noisy
-        )
+        evaluation = await self._score(program, context)
         if evaluation.error:
             who = "could not be compared: the original " * (program is self._original)
             where = {"holdout": "on the holdout", "inspection": "its last check"}.get(context, "when it was run again")

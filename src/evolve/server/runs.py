@@ -100,11 +100,11 @@ def run_routes(desk: Desk, streams: Streams) -> APIRouter:
 
     @router.post("/{run}/questions")
     async def ask(holder: Operator, run: RunId, question: Question) -> Answer:
-        """The model answers from the run's records. That costs one request, outside the run's budget."""
+        """The model answers from the run's records. That costs one request, from the run's budget."""
         stored = await asyncio.to_thread(history.run, run)
         asked = len(await asyncio.to_thread(read_notes, stored.log, CONVERSATION))
         if asked + asking[stored.log.run] >= MOST_NOTES:
-            raise BusyError(f"A run may be asked {MOST_NOTES} questions, since each is paid outside its budget.")
+            raise BusyError(f"A run may be asked {MOST_NOTES} questions, and this one has been.")
         asking[stored.log.run] += 1
         try:
             return await answer(stored, question.text, question.programs, desk.config, holder.name)

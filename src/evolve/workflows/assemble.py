@@ -118,7 +118,8 @@ class _Assembly:
         started = replace(self._start(database, place), plan=plan, part_of=part.of.database.run if part else "")
         self._introduce(database, started)
         concurrency, lanes = pace(config, started.limits, proposing.name, executor.settings.workers)
-        budget = Budget(started.limits, database, builtin=is_builtin, requests=proposing.requests_to_score)
+        budget = Budget(started.limits, database, builtin=is_builtin)
+        budget.cap.verdict_share = None if part else proposing.verdict_share
         mask = prompts_mask(self._mask, project.sources.credentials)
         proposer, judge, harness = proposing.parts(database, budget, concurrency, mask)
         run = Run(

@@ -72,10 +72,12 @@ class Bench:
             yield scorer
 
     def models(self, config: EvolveConfig) -> "Models":
-        """Their purse has no limit: the caller decides whether to ask."""
+        """They may spend up to `max_cost` and `max_total_tokens`, together with all else that this bench has spent."""
         from evolve.proposers.model import Models
 
-        purse = Purse(Budget(Limits(), self.database), 1)
+        purse = Purse(
+            Budget(Limits(iterations=0, cost=config.max_cost, tokens=config.max_total_tokens), self.database), 1
+        )
         return Models(find_endpoints(config, required=True), self.database, purse, mask=drafts_mask(config))
 
     def _judge(self, config: EvolveConfig, project: Project) -> "ModelJudge":

@@ -1,20 +1,17 @@
 """Has the model draft a scoring script, until one is proved."""
 
 import asyncio
-import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from evolve.config import EvolveConfig
 from evolve.errors import EvolveError, ExecutionError, InvalidConfigError, MissingAPIKeyError, RejectedError
-from evolve.events import Limits
 from evolve.layers import Layer, default_project, read_saved
-from evolve.model.endpoint import find_endpoints
+from evolve.model.endpoint import find_endpoints, how_to_get_a_model
 from evolve.model.reply import Message, RefusedError, Reply
 from evolve.program import Usage
 from evolve.proposers.model.models import Models, Purpose
 from evolve.proposers.model.scripts import script_in
-from evolve.search.budget import Budget
 from evolve.source.document import is_python
 from evolve.source.draft import Draft
 from evolve.source.project import Project
@@ -91,8 +88,7 @@ class _Designer:
             )
         if not find_endpoints(config, required=False, or_builtin=False):
             raise MissingAPIKeyError(
-                "`evolve design` needs a model, and none is set up. Nothing was spent.\n"
-                "Put OPENROUTER_API_KEY in .env, or set `api_base` to a local server."
+                "`evolve design` needs a model, and none is set up. Nothing was spent.\n" + how_to_get_a_model(config)
             )
         self._mask = drafts_mask(config)
         self._file = DraftFile(script, self._goal, subject, config, flags)
@@ -106,8 +102,7 @@ class _Designer:
 
             earlier = problem = ""
             for number in range(1, attempts + 1):
-                if number > 1:
-                    self._require_budget()
+                await models.purse.check()
                 self._bench.notify(f"Asking {models.live[0]} for draft {number} of at most {attempts}.")
                 reply = await _ask(models, design_messages(**briefing, draft=earlier, problem=problem))
                 try:
@@ -125,7 +120,9 @@ class _Designer:
     def finish(self) -> Design:
         """Leave the draft that got furthest, and no file if there is none."""
         tally = self._bench.database.tally
-        result = Design(attempts=tally.answers, stopped=self.stopped, interrupted=self.interrupted, usage=tally.usage)
+        result = Design(
+            attempts=tally.charges.answers, stopped=self.stopped, interrupted=self.interrupted, usage=tally.usage
+        )
         if not self._attempts:
             self._script.unlink(missing_ok=True)
             return result
@@ -154,19 +151,6 @@ class _Designer:
                     f"Nothing was spent.\n{why_failed(evaluation, config.timeout)}"
                 )
             return briefing_for(self._goal, self._subject, config, project)
-
-    def _require_budget(self) -> None:
-        """The next request is taken to be as large as the largest so far."""
-        config, database = self._config, self._bench.database
-        tally, cost, tokens = database.tally, config.max_cost, config.max_total_tokens
-        budget = Budget(Limits(iterations=tally.answers + 1, cost=cost, tokens=tokens), database)
-        if budget.is_over() and budget.error:
-            setting = "max_cost" if cost and tally.usage.cost_usd is None else "max_total_tokens"
-            raise EvolveError(f"`{setting}` cannot be kept, since the server does not report what a request takes.")
-        if tally.charged_cost + tally.dearest_request > (cost or math.inf):
-            raise EvolveError("Another draft could pass `max_cost`.")
-        if tally.charged_tokens + tally.longest_request > (tokens or math.inf):
-            raise EvolveError("Another draft could pass `max_total_tokens`.")
 
     def _take(self, reply: Reply) -> Attempt:
         """It is saved before anything else is done with it."""

@@ -11,7 +11,7 @@ from evolve.database import ProgramDatabase
 from evolve.database.archive import recalled_lessons
 from evolve.kinds import ModelEntry
 from evolve.masking import Mask
-from evolve.model.endpoint import find_endpoints, other_providers_key
+from evolve.model.endpoint import find_endpoints, how_to_get_a_model
 from evolve.program import ASKS_THE_MODEL
 from evolve.proposers import Proposer
 from evolve.ranking import Ranking
@@ -42,13 +42,16 @@ class Proposing:
         terms: "Terms | None" = None,
     ) -> None:
         self._config, self._project, self._folders, self._notify = config, project, folders, notify
-        self._terms, self.requests_to_score = terms, len(config.judge)
+        self._terms, examples = terms, 0
         if terms and terms.blueprint.scores_a_prompt:
             from evolve.workflows.commissioned.prompts import examples_of, require_a_model
 
-            self.requests_to_score += len(examples_of(terms, project)[0])
+            examples = len(examples_of(terms, project)[0])
             require_a_model(config)
-        required = config.proposer in ASKS_THE_MODEL or bool(self.requests_to_score)
+        repeated = examples + sum(objective.metric in config.judge for objective in ranking.objectives)
+        self.verdict_share = repeated / (examples + len(config.judge) or 1)
+        """The share of the requests that score a program which the verdict makes again."""
+        required = config.proposer in ASKS_THE_MODEL or bool(examples or config.judge)
         self.endpoints = find_endpoints(config, required=required) if required or config.proposer == "auto" else []
         self.name = config.proposer if config.proposer != "auto" else "model" if self.endpoints else "builtin"
         if self.name == "model":
@@ -70,10 +73,7 @@ class Proposing:
         elif self.name != "builtin":
             self._own = plugins.build("proposer", plugins.load_class("proposer", self.name, Proposer, folders))
         elif config.proposer == "auto":
-            hint = "Set OPENROUTER_API_KEY or `api_base` to use a model."
-            if other := other_providers_key(config._saved.variables):
-                hint = f"{other[1]} is set: to use it, name a model, as in `--model {other[0]}/NAME`."
-            notify(f"No model is set up, so the built-in proposer mutates the code. {hint}")
+            notify(f"No model is set up, so the built-in proposer mutates the code. {how_to_get_a_model(config)}")
         elif not self.endpoints and max(config._lateness("model"), config._lateness("models")) >= config._lateness(
             "proposer"
         ):
@@ -88,7 +88,7 @@ class Proposing:
             return agent or self._without_a_model(), None, self._harness(database, None)
         from evolve.proposers.model import ModelJudge, Models
 
-        models = Models(self.endpoints, database, purse, concurrency=concurrency, mask=mask)
+        models = Models(self.endpoints, database, purse, mask=mask)
         judge = ModelJudge(models, self._project, config.judge) if config.judge else None
         proposer = self._with_a_model(models, budget, concurrency, mask) if self.name in ASKS_THE_MODEL else agent
         return proposer or self._without_a_model(), judge, self._harness(database, models)

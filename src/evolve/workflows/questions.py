@@ -1,21 +1,28 @@
 """Has the model answer a question from a run's records. Nothing of the holdout is among what it is shown."""
 
 import asyncio
-import importlib
 import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from evolve.config import EvolveConfig
-from evolve.database.notes import CONVERSATION, add_notes, read_notes
-from evolve.errors import DSPyError, MissingAPIKeyError, RejectedError
+from evolve.database import ProgramDatabase
+from evolve.database.archive import stored_summary
+from evolve.database.charges import Charge
+from evolve.database.log import Log
+from evolve.database.notes import CONVERSATION, add_notes, charge_question, read_notes
+from evolve.errors import DSPyError, MissingAPIKeyError, NotLiveError, RejectedError, SpentError
+from evolve.events import Answered, Event, Limits, Requested, Unanswered
 from evolve.masking import HIDDEN
-from evolve.model.endpoint import Endpoint, find_endpoints
+from evolve.model.endpoint import Endpoint, find_endpoints, how_to_get_a_model
 from evolve.model.reply import read
 from evolve.program import Program, Usage, number_of
+from evolve.proposers.model.models import Models, Purpose
 from evolve.proposers.model.prompt import outcome_of
 from evolve.records import to_json
+from evolve.search.budget import Budget
+from evolve.search.purse import Purse
 from evolve.wording import CHARACTERS_IN_A_TOKEN, fenced, shortened
 from evolve.workflows.history import StoredRun
 from evolve.workflows.masks import keys_mask
@@ -38,24 +45,54 @@ class Answer:
 async def answer(run: StoredRun, question: str, about: Sequence[int], config: EvolveConfig, by: str) -> Answer:
     """`about` holds the numbers of the programs that the asker is looking at."""
     question, endpoint = guidance(question, config, "question"), _endpoint(run, config)
-    await asyncio.to_thread(importlib.import_module, "evolve.dspy")
-    from evolve.dspy import question_messages
-    from evolve.model.client import ModelClient
-
     records = await asyncio.to_thread(lambda: "\n\n".join(_records(run, question, about)))
-    mask = keys_mask(config)
-    client = ModelClient(endpoint, mask=mask, patient=False)
+    mask, database = keys_mask(config), ProgramDatabase()
+    purse = Purse(_budget_left(run, database), 1)
+    models = Models([endpoint], database, purse, mask=mask, patient=False)
     try:
-        room = CHARACTERS_IN_A_TOKEN * config.max_prompt_tokens
-        reply = await client.ask(question_messages(records=shortened(records, room), question=question))
+        async with models:
+            from evolve.dspy import question_messages
+
+            room = CHARACTERS_IN_A_TOKEN * config.max_prompt_tokens
+            messages = question_messages(records=shortened(records, room), question=question)
+            reply = await models.ask_first(messages, Purpose(kind="question", program="question"))
         said = mask(read(reply.text).bare.strip()[:_LONGEST_ANSWER])
     except RejectedError as error:
         raise DSPyError(str(error)) from error
-    finally:
-        await client.close()
+    except SpentError as error:
+        raise NotLiveError(
+            f"A question is paid from the run's budget, and {error}\nResume the run with a larger budget to ask it."
+        ) from error
     given = Answer(time=time.time(), by=by, question=question, answer=said, model=endpoint.model, usage=reply.usage)
     await asyncio.to_thread(add_notes, run.log, CONVERSATION, given)
     return given
+
+
+def _budget_left(run: StoredRun, database: ProgramDatabase) -> Budget:
+    """Make the budget of one question. What `database` records is charged to the run, or to its plan's run."""
+    log = Log(run.log.storage, run.summary.started.part_of or run.log.run)
+    summary, charges, charged = stored_summary(log) or run.summary, database.tally.charges, Usage()
+    usage, limits = summary.result.usage, summary.started.limits
+    budget = Budget(Limits(iterations=0, cost=limits.cost, tokens=limits.tokens), database)
+    charges.largest_request = Charge.of(usage) * (1 / max(1, usage.requests))
+
+    def spent() -> Charge:
+        now = stored_summary(log) or summary
+        return Charge.of(now.result.usage - charged) + now.reserved
+
+    def charge(event: Event) -> None:
+        nonlocal charged
+        if isinstance(event, Requested | Answered | Unanswered):
+            now = event.estimate if isinstance(event, Requested) else event.usage or charged
+            if now.cost_usd is None:  # One question of unknown cost must not make the run's cost unknown.
+                cost = charges.largest_request.cost
+                now = replace(now, cost_usd=cost, estimated=1 if cost else now.estimated)
+            charge_question(log, now - charged)
+            charged = now
+
+    budget.cap.spent_elsewhere = spent
+    database.subscribe(charge)
+    return budget
 
 
 def _endpoint(run: StoredRun, config: EvolveConfig) -> Endpoint:
@@ -66,8 +103,8 @@ def _endpoint(run: StoredRun, config: EvolveConfig) -> Endpoint:
         address = used.get("api_base") if HIDDEN not in (used.get("api_base") or "") else None
         config = config.model_copy(update={"model": used["models"][0], "api_base": config.api_base or address})
     if not (found := find_endpoints(config, required=False)):
-        raise MissingAPIKeyError("A question needs a model. Set OPENROUTER_API_KEY or `api_base`, and serve again.")
-    return replace(found[0], timeout=min(found[0].timeout, 120))
+        raise MissingAPIKeyError(f"A question needs a model. {how_to_get_a_model(config)} Then serve again.")
+    return found[0]
 
 
 def _records(run: StoredRun, question: str, about: Sequence[int]) -> Iterator[str]:

@@ -197,7 +197,7 @@ def _spent(result: Result) -> str:
     tried, cost = f"Candidates: {result.counts.proposed:,} tried, {result.counts.ok:,} sound", result.usage.cost_usd
     if not result.usage.requests:
         return tried
-    price = "an unknown cost" if cost is None else f"${cost:.4f}"
+    price = "an unknown cost" if cost is None else f"about ${cost:.4f}" if result.usage.estimated else f"${cost:.4f}"
     return f"{tried}. Model requests: {result.usage.requests:,}, at {price}"
 
 

@@ -17,7 +17,7 @@ function showHead({ goal, script, targets, models, strategy, stage, progress, pa
     tile("Change", change),
     tile("Candidates", count(result.counts.proposed)),
     tile("Time", duration(result.seconds)),
-    tile("Cost", dollars(result.usage.cost_usd)),
+    tile("Cost", dollars(result.usage.cost_usd, result.usage.estimated)),
   );
   Object.assign($("progress"), { value: progress, hidden: !isLive });
   const [tone, title, text] = result.error ? ["failed", "The run failed.", `${result.error}\n${result.verdict}`]

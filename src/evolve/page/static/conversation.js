@@ -9,7 +9,7 @@ function showConversation(messages, answers, mayWrite) {
     ...messages.map(({ time, kind, text, by }) => [time, bubble(time, [SAID[kind], by], text, kind === "alert" ? kind : "")]),
     ...answers.map(({ time, by, question, answer, model, usage }) => [
       time,
-      [bubble(time, ["Question", by], question), bubble(time, [`Answer by ${model}`, `cost ${dollars(usage.cost_usd)}`], answer, "good")],
+      [bubble(time, ["Question", by], question), bubble(time, [`Answer by ${model}`, `cost ${dollars(usage.cost_usd, usage.estimated)}`], answer, "good")],
     ]),
   ].sort(([one], [other]) => one - other);
   const hint = mayWrite ? "Guidance goes into the run's next prompts. Questions are answered by the model, from its records." : "Nothing has been said.";

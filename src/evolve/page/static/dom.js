@@ -41,7 +41,8 @@ function figure(value, digits = 6) {
   return Math.abs(rounded) < 1e-4 || Math.abs(rounded) >= 1e15 ? rounded.toExponential() : String(rounded);
 }
 
-const dollars = (value) => (value === null ? "unknown" : `$${value.toFixed(value > 0 && value < 1 ? 4 : 2)}`);
+const dollars = (value, isEstimate) =>
+  value === null ? "unknown" : `${isEstimate ? "about " : ""}$${value.toFixed(value > 0 && value < 1 ? 4 : 2)}`;
 
 function duration(seconds) {
   if (seconds < 1) return `${figure(seconds * 1000, 3)} ms`;

@@ -1,11 +1,10 @@
 """The agent proposer: it starts the agent once for each proposal, charges what that reports, and stores its answer."""
 
-import asyncio
 from collections.abc import Callable
 
 from evolve.database.programs import Exchange, ProgramDatabase
 from evolve.errors import AgentError
-from evolve.events import Answered, Unanswered
+from evolve.events import Answered, Requested, Unanswered
 from evolve.masking import Mask
 from evolve.model.reply import Reply
 from evolve.program import Usage
@@ -55,25 +54,20 @@ class AgentProposer(Proposer):
         return Answer.from_reply(reply.text).proposal()
 
     async def _ask(self, request: ProposalRequest, asked: float) -> Reply:
-        tally, prompt = self._database.tally, self._mask(prompt_for(request, self._briefing()))
-        waited, is_charged = round(tally.seconds() - asked, 6), False
-        dollars = None if self._max_cost is None else self._max_cost - tally.charged_cost
-        try:
+        database, prompt = self._database, self._mask(prompt_for(request, self._briefing()))
+        waited = round(database.tally.seconds() - asked, 6)
+        dollars = None if self._max_cost is None else max(0.0, self._purse.dollars_left())
+        with database.requesting(Requested(model=self._agent.name, kind="agent", program=request.id)) as (number, _):
             async with self._sandbox.work(request.parent, prompt, dollars) as work:
-                is_charged = True
-                return self._keep(request, prompt, work, waited)
-        except asyncio.CancelledError:
-            if not is_charged:
-                self._database.record(Unanswered(timed_out=True))
-            raise
+                return self._keep(request, prompt, work, waited, number)
 
-    def _keep(self, request: ProposalRequest, prompt: str, work: Work, waited: float) -> Reply:
+    def _keep(self, request: ProposalRequest, prompt: str, work: Work, waited: float, number: int) -> Reply:
         report = self._agent.preset.read(work.output, work.log)
         said, failure = self._fit(report.said, _LONGEST_REPLY), self._failure(work, report)
         answer = Answer(said=said, refusal=failure) if failure else Answer.of(said, work.changed, self._sandbox.mask)
         reply = answer.as_reply()
         if failure and not report.usage:  # One answer of unknown cost would make the run's whole cost unknown.
-            self._database.record(Unanswered(timed_out=work.ending.timed_out))
+            self._database.record(Unanswered(request=number, timed_out=work.ending.timed_out))
         else:
             answered = Answered(
                 program=request.id,
@@ -83,6 +77,7 @@ class AgentProposer(Proposer):
                 usage=report.usage or _UNREPORTED,
                 seconds=work.ending.seconds,
                 waited=waited,
+                request=number,
             )
             self._database.record_answer(answered, Exchange(prompt=prompt, reply=reply, kind=answered.kind))
             if self._max_cost is not None and answered.usage.cost_usd is None:

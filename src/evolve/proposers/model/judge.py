@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from evolve.errors import DSPyError, RejectedError
+from evolve.errors import DSPyError, RejectedError, SpentError
 from evolve.events import JUDGE, Context
 from evolve.model.reply import Reply, read
 from evolve.program import TUNED, Evaluation, Program
@@ -48,12 +48,12 @@ class ModelJudge:
         models, purpose = self.models, Purpose(kind=JUDGE, program=program.id)
         for _ in range(2 if is_needed else 1):
             try:
-                reply = await models.ask_first(messages, purpose, owed=True)
+                reply = await models.ask_first(messages, purpose)
                 if (score := read_score(reply)) is not None:
                     return score
             except RejectedError:
                 continue
-            except DSPyError as error:
+            except (DSPyError, SpentError) as error:
                 if is_needed:
                     raise
                 models.database.notify(f'Programs go without a score for "{name}". {error}', warning=True)

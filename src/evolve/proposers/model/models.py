@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
+from evolve.database.charges import Charge, Unit
 from evolve.database.programs import Exchange, ProgramDatabase
 from evolve.errors import DSPyError
-from evolve.events import MAX_GUIDANCE, Answered, Unanswered
+from evolve.events import MAX_GUIDANCE, SCORING_KINDS, Answered, Requested, Unanswered
 from evolve.masking import Mask
 from evolve.model.endpoint import Endpoint
 from evolve.model.reply import Message, RefusedError, Reply, UnansweredError
@@ -29,7 +31,15 @@ class Spender(Protocol):
 
     def proposing(self) -> AbstractAsyncContextManager[None]: ...
 
-    async def spend(self, request: Callable[[], Awaitable[Reply]], *, owed: bool = False) -> Reply: ...
+    async def spend(
+        self, request: Callable[[], Awaitable[Reply]], least: Charge | None = None, *, owed: bool = False
+    ) -> Reply: ...
+
+    async def check(self, least: Charge | None = None, *, owed: bool = False) -> None: ...
+
+    def dollars_left(self, *, owed: bool = False) -> float: ...
+
+    def exceeded_by(self, needed: Charge) -> Unit | None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +51,11 @@ class Purpose:
     parent: str = ""
     partner: str = ""
 
+    @property
+    def is_owed(self) -> bool:
+        """Whether it scores a program that is already paid for."""
+        return self.kind in SCORING_KINDS
+
 
 class Models:
     """May be entered by several parts at once."""
@@ -51,9 +66,10 @@ class Models:
         database: ProgramDatabase,
         purse: Spender,
         *,
-        concurrency: int = 1,
         mask: Mask | None = None,
+        patient: bool = True,
     ) -> None:
+        """Unless they are `patient`, a request is given up at its first failure."""
         self._endpoints: dict[str, Endpoint] = {}
         namesakes: Counter[str] = Counter()
         for endpoint in endpoints:
@@ -64,7 +80,7 @@ class Models:
         """The names of those that have not failed for good."""
         self.database = database
         self.purse = purse
-        self._concurrency = concurrency
+        self._patient = patient
         self._mask = mask
         self._clients: dict[str, ModelClient] = {}
         self._users = 0
@@ -79,10 +95,10 @@ class Models:
         for name in (name for name in self._endpoints if name not in self._clients):
             self._clients[name] = ModelClient(
                 self._endpoints[name],
-                concurrency=self._concurrency,
                 mask=self._mask,
                 notify=self.database.notify,
-                missed=lambda timed_out: self.database.record(Unanswered(timed_out=timed_out)),
+                warn=partial(self.database.notify, warning=True),
+                patient=self._patient,
             )
         self._users += 1
 
@@ -112,30 +128,54 @@ class Models:
                     raise
                 self._rest(name, error)
 
-    async def ask_first(self, messages: Sequence[Message], purpose: Purpose, *, owed: bool = False) -> Reply:
+    async def ask_first(self, messages: Sequence[Message], purpose: Purpose) -> Reply:
         """Ask the first model that answers, in the order of the settings."""
-        return await self.with_one(lambda live: live[0], lambda name: self.ask(name, messages, purpose, owed=owed))
+        return await self.with_one(lambda live: live[0], lambda name: self.ask(name, messages, purpose))
 
-    async def ask(self, name: str, messages: Sequence[Message], purpose: Purpose, *, owed: bool = False) -> Reply:
-        asked, waited = self.database.tally.seconds(), 0.0
+    async def ask(self, name: str, messages: Sequence[Message], purpose: Purpose) -> Reply:
+        """Ask one model. Each try passes the budget, and is recorded before it is sent."""
+        client, asked = self._clients[name], self.database.tally.seconds()
+        least = Charge.of(client.estimate_least(messages))
 
-        def keep(reply: Reply) -> None:
-            del self._strikes[name]
-            self._rests_until.pop(name, None)
-            answered = Answered(**vars(purpose), model=name, usage=reply.usage, seconds=reply.seconds, waited=waited)
-            exchange = Exchange(prompt=reply.prompt, reply=reply.text, cut_off=reply.cut_off, kind=purpose.kind)
-            self.database.record_answer(answered, exchange)
+        async def check() -> None:
+            await self.purse.check(owed=purpose.is_owed)
+            if self._has_stand_in(name):
+                raise UnansweredError(f"The requests to {name} have to wait.")
 
-        def request() -> Awaitable[Reply]:
-            """Guidance joins a prompt when its turn comes, which may be long after it was written."""
-            nonlocal waited
-            waited = round(self.database.tally.seconds() - asked, 6)
-            guided = [*messages[:-1], Message(messages[-1].role, messages[-1].text + self.guidance())]
-            return self._clients[name].ask(
-                guided if purpose.parent else messages, keep, lambda: self._has_stand_in(name)
+        async def send() -> Reply:
+            await client.wait_for_turn(check)
+            return await self._send(name, messages, purpose, asked)
+
+        attempt = partial(self.purse.spend, send, least, owed=purpose.is_owed)
+        return await client.retry(attempt, check, lambda: self._has_stand_in(name))
+
+    async def _send(self, name: str, messages: Sequence[Message], purpose: Purpose, asked: float) -> Reply:
+        from evolve.model.client import TryFailedError
+
+        client, database = self._clients[name], self.database
+        waited = round(database.tally.seconds() - asked, 6)
+        if purpose.parent:  # Guidance joins a prompt when its turn comes, which may be long after it was written.
+            messages = [*messages[:-1], messages[-1]._replace(text=messages[-1].text + self.guidance())]
+        limit = client.affordable_output(messages, self.purse.dollars_left(owed=purpose.is_owed))
+        largest = database.tally.charges.largest_reply.get(name)
+        estimate = client.estimate(messages, largest.output_tokens if largest else None, limit)
+        request = Requested(model=name, kind=purpose.kind, program=purpose.program, estimate=estimate)
+        with database.requesting(request) as (number, progress):
+            try:
+                reply = await client.send(messages, progress, limit)
+            except TryFailedError as error:
+                database.record(Unanswered(request=number, usage=error.usage))
+                raise
+            answered = Answered(
+                **vars(purpose), model=name, usage=reply.usage, seconds=reply.seconds, waited=waited, request=number
             )
-
-        return await self.purse.spend(request, owed=owed)
+            exchange = Exchange(prompt=reply.prompt, reply=reply.text, cut_off=reply.cut_off, kind=purpose.kind)
+            database.record_answer(answered, exchange)
+        del self._strikes[name]
+        self._rests_until.pop(name, None)
+        if limit and reply.cut_off:
+            database.notify("A reply was cut off, because `max_cost` had no room for a longer one.", warning=True)
+        return reply
 
     def guidance(self) -> str:
         """As many of the latest pieces as fit."""

@@ -5,17 +5,17 @@ The requests are the coordinator's, so they are budgeted and stored like any oth
 
 import ast
 import asyncio
-import math
 from dataclasses import replace
 from pathlib import Path
 
 from evolve.config import EvolveConfig
 from evolve.errors import InvalidConfigError, RejectedError
-from evolve.events import Context
+from evolve.events import EXAMPLE, HELD_OUT_EXAMPLE, Context
 from evolve.model.endpoint import find_endpoints
 from evolve.model.reply import Message, read, transcript
 from evolve.program import Evaluation, Job, Program, Target
 from evolve.proposers.model.models import Models, Purpose
+from evolve.search.cap import SETTINGS, describe
 from evolve.search.harness import Harness
 from evolve.source.project import Project
 from evolve.source.syntax import parse
@@ -92,7 +92,7 @@ class PromptHarness(Harness):
         examples = self._held if context == "holdout" else self._shown
         database = self._models.database
         paid_for = (
-            [each for each in database.exchanges(program.id) if each.kind == "example"] if context == "search" else []
+            [each for each in database.exchanges(program.id) if each.kind == EXAMPLE] if context == "search" else []
         )
         known = {each.prompt: each.reply for each in paid_for}
         asks = [self._messages(text, each) for each in examples]
@@ -117,28 +117,23 @@ class PromptHarness(Harness):
 
     async def _require_budget(self, original: Program, asks: list[list[Message]], known: dict[str, str]) -> None:
         """A request of the middle length goes first, and the rest are taken to be like it."""
-        started, tally = self._models.database.started, self._models.database.tally
+        started, charges = self._models.database.started, self._models.database.tally.charges
         if not started or started.part_of or not (started.limits.cost or started.limits.tokens):
             return
         await self._answer(original, sorted(asks, key=lambda each: len(each[-1].text))[len(asks) // 2], "search", known)
-        requests = len(asks) + len(self._held)
-        for setting, limit, spent, amount in (
-            ("max_cost", started.limits.cost, tally.charged_cost, "${:.4f}".format),
-            ("max_total_tokens", started.limits.tokens, tally.charged_tokens, "{:,.0f} tokens".format),
-        ):
-            each = spent / max(1, tally.answers)
-            if limit and requests * each > limit and not math.isclose(requests * each, limit):
-                raise InvalidConfigError(
-                    f"`{setting}` is too low to score the original, whose {requests} examples take about "
-                    f"{amount(requests * each)}. Each candidate takes about {amount(len(asks) * each)} more.\n"
-                    f"Raise it, or give fewer examples. Spent so far: {amount(spent)}."
-                )
+        requests, each = len(asks) + len(self._held), charges.total * (1 / max(1, charges.answers))
+        if unit := self._models.purse.exceeded_by(each * (requests - len(known))):
+            raise InvalidConfigError(
+                f"`{SETTINGS[unit]}` is too low to score the original, whose {requests} examples take about "
+                f"{describe(each * requests, unit)}. Each candidate takes about {describe(each * len(asks), unit)} "
+                f"more.\nRaise it, or give fewer examples. Spent so far: {describe(charges.total, unit)}."
+            )
 
     async def _answer(self, program: Program, messages: list[Message], context: Context, known: dict[str, str]) -> str:
-        purpose = Purpose(kind="held-out example" if context == "holdout" else "example", program=program.id)
+        purpose = Purpose(kind=HELD_OUT_EXAMPLE if context == "holdout" else EXAMPLE, program=program.id)
         try:
             if (prompt := transcript(messages)) not in known:
-                known[prompt] = (await self._models.ask_first(messages, purpose, owed=True)).text
+                known[prompt] = (await self._models.ask_first(messages, purpose)).text
             return read(known[prompt]).bare.strip()
         except RejectedError:
             return ""

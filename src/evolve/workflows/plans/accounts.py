@@ -34,6 +34,7 @@ def catch_up(ledger: Ledger, storage: Storage) -> None:
     """After a kill, the runs of the unfinished legs hold more than the ledger does."""
     for leg in (leg for leg in ledger.legs if not leg.stop_reason):
         database = ProgramDatabase(storage, leg.run)
+        database.tally.charges.charge_in_flight()
         _note(leg, database, _starters_in(database))
         summary = stored_summary(database.log)  # The tally's clock has run on since then.
         leg.used["max_time"] = summary.result.seconds if summary else 0
@@ -51,8 +52,8 @@ def note_spending(leg: Leg, tally: Tally) -> None:
     leg.used = {
         "iterations": max(0, tally.counts.proposed - tally.unpaid),
         "max_time": tally.seconds(),
-        "max_total_tokens": tally.charged_tokens,
-        "max_cost": tally.charged_cost,
+        "max_total_tokens": tally.charges.total.tokens,
+        "max_cost": tally.charges.total.cost,
         "max_evaluations": tally.evaluations,
     }
 

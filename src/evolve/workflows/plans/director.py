@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -191,7 +192,7 @@ class PlanDirector(Director):
             room = {key: left + leg.used.get(key, 0) for key, left in self._spending.left().items()}
             budget = {"iterations": 0} if exhausted(leg.budget) else {**least(leg.budget, room), **plateau}
             run = self._build(stage, len(entry.legs) - 1, budget, self._starts(stage, entry), resources)
-            run.budget.shared = self._spending.gate
+            run.budget.shared, run.database.streaming = self._spending.gate, self._database.streaming
             run.database.subscribe(lambda event: self._hear(leg, run, event))
             self._live[leg.run] = LiveLeg(leg, run)
             goes_on = len(entry.legs) > 1 or run.database.started
@@ -216,7 +217,11 @@ class PlanDirector(Director):
         self._live.pop(leg.run).note()
         self._harvest.add(leg.run, stage, run)
         result = run.database.result
-        is_cut_short = self._spending.is_over() and not exhausted(left_of(leg.budget, leg.used))
+        left = left_of(leg.budget, leg.used)
+        had_room = not exhausted(left) and all(
+            left.get(key, math.inf) >= n for key, n in self._spending.request.items()
+        )
+        is_cut_short = self._spending.is_over() and had_room
         if result and result.status == "completed" and not is_cut_short:
             leg.stop_reason, entry.sources, self._ledger.parents = result.stop_reason or "iterations", [leg.run], []
         self._save()

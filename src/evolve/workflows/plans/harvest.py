@@ -10,7 +10,7 @@ from evolve.source.fingerprint import fingerprint
 from evolve.workflows.plans.stages import Stage
 from evolve.workflows.plans.starts import best_and_front
 
-_LEADERS, _HANDED_IN = 100, 2
+_LEADERS, HANDED_IN = 100, 2
 
 
 class Harvest:
@@ -57,7 +57,7 @@ class Harvest:
         sources = self._run.executor.project.sources
         while self._ripe:
             stage = self._ripe.pop(id := next(iter(self._ripe)))
-            best = best_and_front(self.leaders(id), self._run.database.ranking, _HANDED_IN)
+            best = best_and_front(self.leaders(id), self._run.database.ranking, HANDED_IN)
             found = {fingerprint(each): each for each in (*best, *(self.together() if stage.focus else ()))}
             new = [each for mark, each in found.items() if each.parents and mark not in self._known]
             self._known |= found.keys()

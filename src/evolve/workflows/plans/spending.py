@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 
+from evolve.database.charges import Charge
 from evolve.events import Answered
 from evolve.result import StopReason
-from evolve.search.gate import Gate, reserved
+from evolve.search.gate import Gate
 from evolve.search.run import Run
 from evolve.workflows.plans.accounts import LiveLeg
 from evolve.workflows.plans.budgets import Amounts, exhausted, left_of, total
+from evolve.workflows.plans.harvest import HANDED_IN
 from evolve.workflows.plans.ledger import Ledger
 
 PRICED = frozenset({"max_cost", "max_total_tokens"})
@@ -23,31 +25,46 @@ _REASONS: dict[str, StopReason] = {
 class Spending:
     def __init__(self, run: Run, ledger: Ledger, caps: Amounts, live: Mapping[str, LiveLeg]) -> None:
         self._run, self._ledger, self.caps, self._live = run, ledger, caps, live
-        self.gate = Gate(self._covers) if PRICED & caps.keys() else Gate()
+        self._cap = cap = run.budget.cap
+        cap.cost, cap.tokens = (
+            caps.get("max_cost"),
+            int(caps["max_total_tokens"]) if "max_total_tokens" in caps else None,
+        )
+        cap.spent_elsewhere = self._spent_by_stages
+        self.gate = Gate(self._covers) if cap.is_set else Gate()
         """Every stage's requests pass it."""
-        self.request: dict[str, float] = {}
-        """The most that one request has taken."""
         self._answers = 0
         self._priced: set[str] = set()
         """The models and agents that have answered."""
 
+    @property
+    def request(self) -> dict[str, float]:
+        """The most that one request has taken. It is empty until a stage has had an answer."""
+        largest = self._cap.charges.largest_request.at_least(self._cap.charges.largest_scoring_request)
+        return {"max_cost": largest.cost, "max_total_tokens": largest.tokens} if self._answers else {}
+
     def learn(self, run: Run, answer: Answered) -> None:
-        now = {"max_cost": run.database.tally.dearest_request, "max_total_tokens": run.database.tally.longest_request}
-        self.request = {key: max(amount, self.request.get(key, 0)) for key, amount in now.items()}
+        self._cap.charges.learn_prices(run.database.tally.charges)
         self._answers += 1
         self._priced |= _agents_of(run) if answer.kind == "agent" else {answer.model}
 
     def pays_for_scoring(self) -> bool:
         """Out of a cap. No gate holds back a score that is owed, so only a run on its own can reserve for it."""
-        has_a_price = "max_cost" in self.caps and self._run.database.tally.dearest_evaluation
-        return bool(has_a_price or (self._run.judge and PRICED & self.caps.keys()))
+        has_a_price = "max_cost" in self.caps and self._cap.charges.largest_evaluation.cost
+        return bool(has_a_price or (self._run.judge and self._cap.is_set))
 
     def left(self) -> dict[str, float]:
+        """What the stages may still use. The plan's own run has to score their best again, and give the verdict."""
         tally = self._run.database.tally
         used = total(leg.used for leg in self._ledger.legs) | {"max_time": tally.seconds()}
-        used["max_cost"] += tally.charged_cost
-        used["max_total_tokens"] += tally.charged_tokens
+        own = tally.charges.total + self._cap.reserved(HANDED_IN)
+        used["max_cost"] += own.cost
+        used["max_total_tokens"] += own.tokens
         return left_of(self.caps, used)
+
+    def _spent_by_stages(self) -> Charge:
+        used = total(leg.used for leg in self._ledger.legs)
+        return Charge(used["max_cost"], used["max_total_tokens"])
 
     def is_over(self) -> bool:
         """Once the plan is, so are its live stages."""
@@ -60,12 +77,8 @@ class Spending:
         return budget.stop_reason is not None
 
     def _covers(self, requests: int) -> bool:
-        """The rule of `Budget.covers`, over all the stages."""
         asked = (each.run.budget.untried | _agents_of(each.run) for each in self._live.values())
-        if requests > self._answers + 1 or not all(names <= self._priced for names in asked):
-            return False
-        left, times = self.left(), reserved(requests, self._answers)
-        return all(times * self.request[key] <= left[key] for key in PRICED & left.keys())
+        return all(names <= self._priced for names in asked) and self._cap.covers(requests, self._answers)
 
 
 def _agents_of(run: Run) -> set[str]:

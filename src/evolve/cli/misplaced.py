@@ -1,0 +1,59 @@
+"""Finds a flag of Evolve's that stands before `--evolve`, where it would go to a script that ignores it."""
+
+import ast
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from evolve.errors import InvalidConfigError
+from evolve.layers import default_project
+
+_NAMES_ITS_FLAGS = {"absl", "cyclopts", "defopt", "fire", "jsonargparse", "pydantic_settings", "simple_parsing"}
+_NAMES_ITS_FLAGS |= {"tap", "transformers", "typer", "tyro"}
+"""Libraries that make a flag from the name of a parameter or a field."""
+
+
+def require_no_lost_flag(script: Path, arguments: Sequence[str], own_flags: Collection[str]) -> None:
+    """Raise `InvalidConfigError` if one of `own_flags` is among the script's arguments, and its code never names it."""
+    given = (argument.partition("=")[0] for argument in arguments)
+    suspects = [flag for flag in given if flag.replace("_", "-") in own_flags]
+    if not suspects:
+        return
+    nodes = [node for tree in _own_code(script) for node in ast.walk(tree)]
+    for flag in suspects:
+        if not _is_read(flag, nodes):
+            raise InvalidConfigError(
+                f"{flag} stands before --evolve, so it goes to {script.name}, which does not read it. "
+                f"Nothing was spent.\nPut Evolve's flags after --evolve. If the script does read this one, run: "
+                f"evolve run {script.name} -- {flag} ..."
+            )
+
+
+def _is_read(flag: str, nodes: Sequence[ast.AST]) -> bool:
+    name = flag.removeprefix("--").replace("-", "_")
+    texts = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
+    imported = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    imported |= {node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)}
+    imported = {module.partition(".")[0] for module in imported}
+    if "docopt" in imported:
+        return any(flag in text for text in texts)
+    if any(text.rstrip("=") == flag or flag in text.split("/") for text in texts):
+        return True
+    if "getopt" in imported:
+        return any(text.rstrip("=") == flag.removeprefix("--") for text in texts)
+    if "argparse" in imported and any(isinstance(node, ast.Attribute) and node.attr == "parse_args" for node in nodes):
+        return True  # That call refuses a flag that it does not know.
+    names = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    names |= {getattr(node.target, "id", "") for node in nodes if isinstance(node, ast.AnnAssign)}
+    return bool(imported & _NAMES_ITS_FLAGS) and (name in names or name in texts)
+
+
+def _own_code(script: Path) -> Iterator[ast.AST]:
+    """The script, and the modules of its project that it has imported."""
+    root, evolve = default_project(script.parent), Path(__file__).parents[1]
+    loaded = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    for file in {script, *(Path(file).resolve() for file in loaded if isinstance(file, str))}:
+        if file.is_relative_to(root) and "site-packages" not in file.parts and not file.is_relative_to(evolve):
+            with suppress(OSError, SyntaxError, ValueError):
+                yield ast.parse(file.read_bytes())

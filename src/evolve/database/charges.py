@@ -1,0 +1,142 @@
+"""What a run's requests and evaluations have cost, and what the next of each is likely to cost."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from evolve.events import SCORING_KINDS, Answered, Evaluated, Event, Requested, RunStarted, Unanswered
+from evolve.program import Usage
+
+Unit = Literal["cost", "tokens"]
+
+
+@dataclass(frozen=True, slots=True)
+class Charge:
+    """An amount in the two units that a budget can limit."""
+
+    cost: float = 0.0
+    tokens: float = 0.0
+
+    @classmethod
+    def of(cls, usage: Usage) -> "Charge":
+        return cls(usage.cost_usd or 0.0, usage.input_tokens + usage.output_tokens)
+
+    def __add__(self, other: "Charge") -> "Charge":
+        return Charge(self.cost + other.cost, self.tokens + other.tokens)
+
+    def __mul__(self, times: float) -> "Charge":
+        return Charge(self.cost * times, self.tokens * times)
+
+    def __bool__(self) -> bool:
+        return bool(self.cost or self.tokens)
+
+    def at_least(self, other: "Charge") -> "Charge":
+        return Charge(max(self.cost, other.cost), max(self.tokens, other.tokens))
+
+
+class Charges:
+    """Counts from a run's events, so a resumed run counts its earlier part too."""
+
+    def __init__(self) -> None:
+        self.in_flight: dict[int, Requested] = {}
+        self.sent = 0
+        """The number of the latest request."""
+        self.answers = 0
+        self.unpriced: Counter[str] = Counter()
+        """By model, the requests that may be billed at a price that nothing has told yet."""
+        self.questions = Usage()
+        """What other processes have spent on questions about the run."""
+        self.largest_reply: dict[str, Usage] = {}
+        """By model, the most of each kind that one answered request took."""
+        self.largest_request = Charge()
+        self.largest_scoring_request = Charge()
+        """The first is for proposals and lessons, and the second for requests that score a program."""
+        self.largest_scoring = {"search": Charge(), "holdout": Charge()}
+        """All the requests of one evaluation."""
+        self.largest_evaluation = Charge()
+        """An evaluation's own `cost_usd`."""
+        self.has_holdout = False
+        self._usage = Usage()
+        self._scoring: dict[str, Charge] = defaultdict(Charge)
+
+    @property
+    def usage(self) -> Usage:
+        """The cost is `None` while the price of a request is unknown, and until one has been answered."""
+        is_unknown = self.unpriced or (self._usage.requests and not self.answers and not self._usage.cost_usd)
+        return (replace(self._usage, cost_usd=None) if is_unknown else self._usage) + self.questions
+
+    @property
+    def total(self) -> Charge:
+        """All that is known or estimated, without the requests in flight."""
+        return Charge.of(self._usage) + Charge.of(self.questions)
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, Requested):
+            self.in_flight[event.number], self.sent = event, event.number
+        elif isinstance(event, Answered):
+            self.in_flight.pop(event.request, None)
+            self._note_reply(event.model, event.usage)
+            self._charge(event.model, event.kind, event.program, event.usage)
+        elif isinstance(event, Unanswered):
+            self._add_unanswered(event)
+        elif isinstance(event, Evaluated):
+            self._add_evaluation(event)
+        elif isinstance(event, RunStarted):
+            self.charge_in_flight()
+
+    def charge_in_flight(self) -> None:
+        """Charge the requests of a process that has died. The provider may well have finished them."""
+        for number in list(self.in_flight):
+            self._add_unanswered(Unanswered(request=number, timed_out=True))
+
+    def learn_prices(self, other: "Charges") -> None:
+        """Expect requests as large as those of another run."""
+        self.largest_request = self.largest_request.at_least(other.largest_request)
+        self.largest_scoring_request = self.largest_scoring_request.at_least(other.largest_scoring_request)
+
+    def _add_unanswered(self, event: Unanswered) -> None:
+        request = self.in_flight.pop(event.request, None) or Requested()
+        usage = event.usage or (request.estimate if event.timed_out else Usage(requests=1))
+        if not request.model and event.timed_out:  # Format 1 does not say which model was asked.
+            largest = self.largest_request.at_least(self.largest_scoring_request)
+            usage = replace(usage, cost_usd=largest.cost, input_tokens=int(largest.tokens))
+        elif usage.estimated and (reply := self.largest_reply.get(request.model)):
+            usage = _largest(usage, reply)
+        self._charge(request.model, request.kind, request.program, usage)
+
+    def _note_reply(self, model: str, usage: Usage) -> None:
+        self.answers += 1
+        self.largest_reply[model] = largest = _largest(usage, self.largest_reply.get(model, usage))
+        if largest.cost_usd is not None and (earlier := self.unpriced.pop(model, 0)):
+            self._usage += Usage(cost_usd=earlier * largest.cost_usd)
+
+    def _charge(self, model: str, kind: str, program: str, usage: Usage) -> None:
+        if usage.cost_usd is None:
+            known = self.largest_reply[model].cost_usd if model in self.largest_reply else None
+            self.unpriced.update([model] if known is None else [])
+            usage = replace(usage, cost_usd=known or 0.0, estimated=usage.estimated if known is None else 1)
+        self._usage += usage
+        if kind in SCORING_KINDS:
+            self._scoring[program] += Charge.of(usage)
+            self.largest_scoring_request = self.largest_scoring_request.at_least(Charge.of(usage))
+        else:
+            self.largest_request = self.largest_request.at_least(Charge.of(usage))
+
+    def _add_evaluation(self, event: Evaluated) -> None:
+        self.has_holdout |= event.context == "holdout"
+        if cost := event.evaluation.cost_usd:
+            self.largest_evaluation = self.largest_evaluation.at_least(Charge(cost))
+            self._usage += Usage(cost_usd=cost)
+        if requests := self._scoring.pop(event.program, None):
+            data = "holdout" if event.context == "holdout" else "search"
+            self.largest_scoring[data] = self.largest_scoring[data].at_least(requests)
+
+
+def _largest(usage: Usage, other: Usage) -> Usage:
+    costs = [cost for cost in (usage.cost_usd, other.cost_usd) if cost is not None]
+    return replace(
+        usage,
+        input_tokens=max(usage.input_tokens, other.input_tokens),
+        output_tokens=max(usage.output_tokens, other.output_tokens),
+        cost_usd=max(costs, default=None),
+    )
