@@ -22,8 +22,10 @@ PRIVATE = "-----BEGIN " + f"PRIVATE KEY-----\n{RANDOM}\n{RANDOM[::-1]}\nQw==\n--
     "line, secret",
     [
         ("connect('{}')", GITHUB),
+        ("# was {}", AWS),
         ("Client('{}')", "sk-ant-" + f"api03-{RANDOM}"),
         ("login('{}')", "hf_" + "abcdefghijKLMNOPQRSTuvwxyzABCDEFGH"),
+        ("x = '{}'", "eyJ" + f"hbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.{RANDOM}"),
         ("DB_PASSWORD: str = '{}'", "hunter2!"),
         ("connect(password='{}')", "postgres"),
         ("API_KEY = (\n    '{}'\n)", "5d41402abc4b2a76b9719d911017c592"),

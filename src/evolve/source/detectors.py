@@ -19,6 +19,7 @@ _MORE_FORMATS = (
     r"(?:gsk|r8|npm|whsec|hf|gh[pousr]|[rs]k_(?:live|test))_[A-Za-z0-9]{20,}",
     r"(?:github_pat_|AIza|ya29\.)[\w-]{30,}",
 )
+"""Those that detect-secrets lacks, which include most model providers'."""
 
 _PRIVATE_KEY = re.compile(r"BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-+((?:(?!-+END |BEGIN ).){0,10000})", re.DOTALL)
 _KEY_LINE = re.compile(r"\\[nr]|([A-Za-z0-9+/]{16,}=*|[A-Za-z0-9+/]{2,}=*(?=(?:\\[nr]|[\s\"'])*\Z))")
@@ -91,7 +92,38 @@ def _by_format(text: str) -> Iterator[Span]:
 
 @cache
 def _formats() -> re.Pattern[str]:
-    return re.compile(rf"(?<![A-Za-z0-9])(?:{'|'.join(_MORE_FORMATS)})[\w-]*", re.ASCII)
+    """The patterns of detect-secrets that need no context. Its own scan gives no places, and may call the services."""
+    from detect_secrets.plugins import (
+        aws,
+        azure_storage_key,
+        discord,
+        github_token,
+        gitlab_token,
+        jwt,
+        mailchimp,
+        pypi_token,
+        sendgrid,
+        square_oauth,
+        telegram_token,
+        twilio,
+    )
+
+    detectors = (
+        aws.AWSKeyDetector,
+        azure_storage_key.AzureStorageKeyDetector,
+        discord.DiscordBotTokenDetector,
+        github_token.GitHubTokenDetector,
+        gitlab_token.GitLabTokenDetector,
+        jwt.JwtTokenDetector,
+        mailchimp.MailchimpDetector,
+        pypi_token.PypiTokenDetector,
+        sendgrid.SendGridDetector,
+        square_oauth.SquareOAuthDetector,
+        telegram_token.TelegramBotTokenDetector,
+        twilio.TwilioKeyDetector,
+    )
+    patterns = [*_MORE_FORMATS, *(each.pattern for detector in detectors for each in detector.denylist)]
+    return re.compile(rf"(?<![A-Za-z0-9])(?:{'|'.join(patterns)})[\w-]*", re.ASCII)
 
 
 def _in_urls(text: str) -> Iterator[Span]:
