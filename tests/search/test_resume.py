@@ -173,3 +173,10 @@ def test_start_from_outlasts_a_stop_before_the_search(user, monkeypatch):
         user.run(0, start_from="idea.py", pass_env="READY")
     monkeypatch.setenv("READY", "1")
     assert user.run(None, resume=True).best.metrics == {"fitness": -3}
+
+
+def test_a_file_that_has_become_a_secret_does_not_stop_a_resume(user):
+    user.write("{}", "settings.json")
+    first = user.run(2, seed=1)
+    user.write('{"username": "me", "key": "0123456789abcdef0123456789abcdef"}', "settings.json")
+    assert user.run(4, resume=True).run == first.run

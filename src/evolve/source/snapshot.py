@@ -55,6 +55,10 @@ class Snapshot:
         """The secrets that are not granted."""
         return [path for path in self.secrets if path.rstrip("/") not in self.granted]
 
+    def hides(self, path: str) -> bool:
+        """Whether the path is a secret file, or lies in a secret folder."""
+        return any(path == secret or (secret.endswith("/") and path.startswith(secret)) for secret in self.secrets)
+
     def read(self, path: str) -> bytes:
         return (self.folder / path).read_bytes()
 

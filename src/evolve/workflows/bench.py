@@ -15,11 +15,12 @@ from evolve.search.budget import Budget
 from evolve.search.harness import Harness
 from evolve.search.purse import Purse
 from evolve.search.scorer import Scorer
+from evolve.source.credentials import Credentials
 from evolve.source.project import Project
 from evolve.workflows.assemble import ranking_of
 from evolve.workflows.executors import Confirm
 from evolve.workflows.launch import Launch
-from evolve.workflows.masks import drafts_mask
+from evolve.workflows.masks import drafts_mask, prompts_mask
 from evolve.workflows.sandbox import executor_for
 
 if TYPE_CHECKING:
@@ -78,7 +79,8 @@ class Bench:
         purse = Purse(
             Budget(Limits(iterations=0, cost=config.max_cost, tokens=config.max_total_tokens), self.database), 1
         )
-        return Models(find_endpoints(config, required=True), self.database, purse, mask=drafts_mask(config))
+        mask = prompts_mask(drafts_mask(config), Credentials())
+        return Models(find_endpoints(config, required=True), self.database, purse, mask=mask)
 
     def _judge(self, config: EvolveConfig, project: Project) -> "ModelJudge":
         from evolve.proposers.model import ModelJudge

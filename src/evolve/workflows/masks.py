@@ -29,7 +29,7 @@ def keys_mask(config: EvolveConfig) -> Mask:
 
 def drafts_mask(config: EvolveConfig) -> Mask:
     """For drafting code that a user keeps, in which a short passed value is more likely chance."""
-    return prompts_mask(secrets_mask(config, shortest=SHORTEST_KEY), Credentials())
+    return secrets_mask(config, shortest=SHORTEST_KEY)
 
 
 def prompts_mask(secrets: Mask, credentials: Credentials) -> Mask:

@@ -56,6 +56,7 @@ def require_same(
         path
         for path, stored in database.log.get("hashes").items()
         if hashes.get(path) != stored and (path in paths or _may_be_scored(path, project, plan_files))
+        if not project.snapshot.hides(path)
     ]
     differences = {
         "its plan had other stages": bool(then.plan and now.plan) and then.plan != now.plan,
