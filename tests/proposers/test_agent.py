@@ -83,7 +83,9 @@ def exchange(user):
 def test_the_real_aider_proposes(user, model, monkeypatch, tmp_path):
     model.script("Aim at seven.\n\n" + edit("    return 1", "    return 7"))
     price = {"litellm_provider": "openai", "mode": "chat", "input_cost_per_token": 1e-3, "output_cost_per_token": 2e-3}
-    (tmp_path / "prices.json").write_text(json.dumps({"gpt-4o": price, "gpt-4o-mini": price}))  # Or it fetches them.
+    (tmp_path / "prices.json").write_text(
+        json.dumps(dict.fromkeys(("gpt-5.2", "gpt-5-nano"), price))
+    )  # Or it fetches them.
     for name, value in {"OPENAI_API_KEY": OWN_KEY, "https_proxy": model.url, "no_proxy": "127.0.0.1"}.items():
         monkeypatch.setenv(name, value)
     settings = from_the_manual("aider")
@@ -98,7 +100,7 @@ def test_the_real_aider_proposes(user, model, monkeypatch, tmp_path):
     "name, printed, last_flags, spent, stop",
     [
         ("claude", [CLAUDE], ["--max-budget-usd", "2.0000"], (100, 7, 1.25), "cost"),
-        ("codex", CODEX, ["--model", "gpt-5"], (499_000, 1000, None), "tokens"),
+        ("codex", CODEX, ["--model", "gpt-6.2-sol"], (499_000, 1000, None), "tokens"),
     ],
 )
 def test_what_a_preset_reports_ends_the_run(user, install, monkeypatch, name, printed, last_flags, spent, stop):
