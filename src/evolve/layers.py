@@ -11,11 +11,17 @@ from typing import Any
 
 import json5
 from dotenv import dotenv_values
+from dotenv.parser import parse_stream
 
 from evolve.errors import InvalidConfigError
 
 PREFIX = "EVOLVE_"
 MAX_SETTINGS_BYTES = 256 << 10
+_OWN_VARIABLE = re.compile(
+    rf"^[^\w#;/\n]*(?:export\s+|setx?\s+|env:)?\W?({PREFIX}\w+|\w+_(?:API_KEY|API_BASE|BASE_URL))\b",
+    re.IGNORECASE | re.MULTILINE,
+)
+"""A line that is meant to set a variable that Evolve reads, in the syntax of any shell."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +67,7 @@ def read_saved(folder: Path) -> Saved:
     variables: dict[str, str] = {}
     for beside in sorted({default_project(folder), file.parent if file else folder, folder}):
         if (beside / ".env").is_file():
-            values = dotenv_values(stream=io.StringIO(read_settings_text(beside / ".env")))
-            found = {name: value for name, value in values.items() if value is not None}
+            found = _read_dotenv(beside / ".env")
             layers.append(_variables_layer(_shown(beside / ".env"), beside, found))
             variables.update(found)
     layers.append(_variables_layer("the environment", Path.cwd(), os.environ))
@@ -89,6 +94,31 @@ def _within_repository(folder: Path) -> list[Path]:
 def _below_home(folder: Path) -> Iterator[Path]:
     home = Path(os.path.expanduser("~")).resolve()
     return (above for above in (folder, *folder.parents) if not home.is_relative_to(above))
+
+
+def _read_dotenv(file: Path) -> dict[str, str]:
+    """A budget or a key on a line that cannot be read must not be dropped. Other programs' lines are passed over."""
+    readable = []
+    for binding in parse_stream(io.StringIO(read_settings_text(file))):
+        text = binding.original.string
+        if not binding.error and (binding.key or "_").isidentifier():
+            readable.append(text)
+        elif meant := _OWN_VARIABLE.search(text):
+            line = binding.original.line + text.count("\n", 0, meant.start(1))
+            raise InvalidConfigError(
+                f"{_shown(file)} line {line} cannot be read. Write it as {meant[1]}=value, "
+                "and close every quote on it and before it."
+            )
+        elif not binding.error:
+            readable.append(text)
+    values = dotenv_values(stream=io.StringIO("".join(readable)))
+    for name, value in values.items():
+        if name.upper().endswith("_API_KEY") and not (value or "").isascii():
+            raise InvalidConfigError(
+                f"{name} in {_shown(file)} has a character that no key has, such as a curly quote or an invisible "
+                "space. Paste the key again, with no quotes."
+            )
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _variables_layer(origin: str, folder: Path, variables: Mapping[str, str]) -> Layer:
