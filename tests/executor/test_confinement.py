@@ -99,6 +99,59 @@ def test_an_import_path_outside_is_readable_but_for_its_dot_files(confined):
     assert confined.score(f"open({str(other / '.env')!r})\nreturn 1").status == "failed"
 
 
+SECRETS = ("secrets.yaml", "deep/er/.env", "deep/token.json", ".aws/credentials", "evolve.json", ".git/config", "a.txt")
+DATA = ("rows.csv", "deep/er/rows.csv", "deep/cacert.pem")
+READABLE = """
+    def can_read(path):
+        try:
+            return bool(open(path).read())
+        except OSError:
+            return False
+    os.listdir({0!r} + '/deep')
+    return {{path: float(can_read(os.path.join({0!r}, path))) for path in {1!r}}}
+"""
+
+
+def fill(folder):
+    texts = {"a.txt": "ghp_" + "Zq7hW2kLp9Xv4TnB8mRc3YdF6sGj1AeU5oKi", DATA[2]: "-----BEGIN CERTIFICATE-----\nQw==\n"}
+    for path in (*SECRETS, *DATA, ".aws/config"):
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(texts.get(path, "made up"))
+    return folder
+
+
+def readable_in(sandbox, folder):
+    evaluation = sandbox.score(READABLE.format(str(folder), (*SECRETS, *DATA)))
+    assert evaluation.error is None
+    return {path for path, can in evaluation.metrics.items() if can}
+
+
+def test_secrets_stay_hidden_in_a_granted_folder_and_on_an_import_path(confined):
+    beside, imported = fill(confined.outside / "beside"), fill(confined.outside / "imported")
+    copied, excluded = fill(confined.root / "copied"), fill(confined.root / "excluded")
+    (link := confined.outside / "link").symlink_to(beside)
+    confined.start(
+        read_paths=(link, copied, excluded), exclude=["excluded"], command={"import_paths": (str(imported),)}
+    )
+    for folder in (link, beside, "../link", imported, copied, "copied", excluded, "excluded"):
+        assert readable_in(confined, folder) == set(DATA), folder
+    assert f"Add {beside}/secrets.yaml to `read_paths`" in confined.score(f"open('{beside}/secrets.yaml')").error
+
+
+def test_a_secret_in_a_granted_folder_is_read_if_it_is_named_too(confined):
+    beside, other = fill(confined.outside / "beside"), fill(confined.outside / "other")
+    named = (beside / "deep/token.json", beside / ".aws/config", other / ".aws", other / ".git")
+    confined.start(read_paths=(beside, other, *named))
+    assert readable_in(confined, beside) == {*DATA, "deep/token.json"}
+    assert readable_in(confined, other) == {*DATA, ".aws/credentials", ".git/config"}
+    assert confined.value("return len(open('../beside/.aws/config').read())") == 7
+
+
+def test_a_grant_of_the_project_itself_leaves_its_secrets_out(confined):
+    confined.start(read_paths=(fill(confined.root),))
+    assert readable_in(confined, confined.root) == set(DATA)
+
+
 def test_only_passed_variables_are_seen(confined, monkeypatch):
     monkeypatch.setenv("DUMMY_SECRET", "dummy")
     confined.start(env={"DUMMY_PASSED": "12345"})

@@ -181,3 +181,18 @@ def test_a_key_that_is_gone_is_not_applied_as_a_mask(user):
     user.write(user.read().replace(repr(KEY), "None"))
     with pytest.raises(EvolveError, match=r"a key that main\.py no longer holds"):
         apply(sources, program, user.folder)
+
+
+def test_a_pem_file_is_a_secret_unless_it_holds_certificates_alone(user):
+    certificate = f"-----BEGIN CERTIFICATE-----\n{RANDOM}\n-----END CERTIFICATE-----\n"
+    for path, text in {"ca.pem": 2 * certificate, "both.pem": certificate + PRIVATE, "other.pem": RANDOM}.items():
+        user.write(text, path)
+    assert user.load()[1].snapshot.secrets == ("both.pem", "other.pem")
+
+
+@pytest.mark.parametrize("granted", [".kaggle", ".kaggle/kaggle.json"])
+def test_a_granted_secret_outside_the_project_is_masked_in_an_error(user, tmp_path_factory, granted):
+    (home := tmp_path_factory.mktemp("home")).joinpath(".kaggle").mkdir()
+    (home / ".kaggle/kaggle.json").write_text(f'{{"anything": "{RANDOM}"}}')
+    credentials = user.load(read_paths=[str(home / granted)])[1].sources.credentials
+    assert credentials.mask(f"KeyError: {RANDOM}").startswith("KeyError: [hidden#")

@@ -17,6 +17,7 @@ from evolve.executor.base import SandboxSettings
 from evolve.executor.client import Connection, WorkerClient
 from evolve.executor.denials import explain_denial
 from evolve.executor.environment import certificate_paths, worker_cores, worker_environment
+from evolve.executor.hidden import find_hidden
 from evolve.executor.packages import install_command, installer_environment
 from evolve.executor.pool import WorkerPool
 from evolve.executor.scratch import Scratch
@@ -86,6 +87,7 @@ class ProcessExecutor(WorkerPool):
     async def __aenter__(self: _Self) -> _Self:
         if os.name != "posix":
             raise SandboxError("Evolve's worker needs Linux or macOS. On Windows, run Evolve inside WSL.")
+        self._hidden = await asyncio.to_thread(self._find_hidden)
         self._scratch = self._make_scratch()
         self._inherited: dict[str, Any] = {"project": str(self.project.snapshot.folder.resolve())}
         return await super().__aenter__()
@@ -111,6 +113,11 @@ class ProcessExecutor(WorkerPool):
             await self._install_packages()
         if self.settings.setup:
             await self._run_setup()
+
+    def _find_hidden(self) -> tuple[str, ...]:
+        if self.level == "none":
+            return ()
+        return find_hidden(str(self.project.snapshot.root), self.settings.read_paths, self.project.command.import_paths)
 
     def _make_scratch(self) -> Scratch:
         return Scratch()
@@ -167,6 +174,7 @@ class ProcessExecutor(WorkerPool):
             folder=str(self._scratch.path / name),
             linked=self.project.snapshot.linked,
             read_paths=(*map(os.path.abspath, self.settings.read_paths), *certificate_paths(env)),
+            hidden=self._hidden,
             gpu=bool(self.settings.gpus),
             **self._inherited,
         )

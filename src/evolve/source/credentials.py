@@ -83,7 +83,8 @@ def credentials_of(snapshot: Snapshot, code: Sequence[str]) -> Credentials:
         yield from _small_files(snapshot.folder, filter(is_config, snapshot.hashes))
 
     def secret_files() -> Iterator[str]:
-        return (text for _, text in _small_files(snapshot.root, [*snapshot.granted, *snapshot.secrets]))
+        for paths in ([*snapshot.granted, *snapshot.secrets], snapshot.granted_outside):
+            yield from (text for _, text in _small_files(snapshot.root, paths))
 
     return Credentials(files, secret_files)
 

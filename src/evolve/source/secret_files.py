@@ -40,6 +40,8 @@ _CREDENTIAL_FILE = re.compile(
     r"|\A\s*apiVersion: v1\s(?=.*\bclient-key-data:)",
     re.DOTALL,
 )
+_PEM_LABEL = re.compile(rb"BEGIN ([A-Za-z0-9 ]+?) ?-")
+_LARGEST_CERTIFICATES_BYTES = 1 << 20
 _MOST_LISTED = 5
 _LONGEST_LIST = 1024
 """Characters of a file that may be a mere list of keys."""
@@ -50,16 +52,21 @@ def is_config(path: str) -> bool:
     return bool(path and _CONFIG.fullmatch(path.rpartition("/")[2].lower()))
 
 
-def is_secret(path: str, entry: os.DirEntry[str]) -> bool:
+def has_secret_name(path: str) -> bool:
+    """Whether the name alone marks a secret file or, with a final `/`, a folder that is kept for secrets."""
+    return _NAMES.match_file(path.lower()) or path.lower().rstrip("/").rpartition("/")[2] in _FOLDERS
+
+
+def is_secret(path: str, entry: os.DirEntry[str], *, by_content: bool = True) -> bool:
     """`path` is relative to the project, and ends with `/` for a folder. A file that cannot be read is no secret."""
     path = path.lower()
-    if _NAMES.match_file(path):
+    if _NAMES.match_file(path) and not (path.endswith(".pem") and _is_certificates(entry)):
         return True
     if not entry.is_file(follow_symlinks=False):
         return False
     if not _FOLDERS.isdisjoint(path.split("/")) and not _CODE.fullmatch(path):
         return True
-    if not is_config(path) or entry.stat().st_size > _LARGEST_BYTES:
+    if not by_content or not is_config(path) or entry.stat().st_size > _LARGEST_BYTES:
         return False
     try:
         with open(entry, encoding="utf-8-sig", errors="replace") as file:
@@ -72,6 +79,17 @@ def list_some(paths: Sequence[str]) -> str:
     """The first few paths, for a message."""
     first = ", ".join(paths[:_MOST_LISTED])
     return f"{first} and {len(paths) - _MOST_LISTED:,} more" if len(paths) > _MOST_LISTED else first
+
+
+def _is_certificates(entry: os.DirEntry[str]) -> bool:
+    """Whether it holds certificates and no key, as the list of authorities that a library ships does."""
+    try:
+        if not entry.is_file(follow_symlinks=False) or entry.stat().st_size > _LARGEST_CERTIFICATES_BYTES:
+            return False
+        with open(entry, "rb") as file:
+            return set(_PEM_LABEL.findall(file.read())) == {b"CERTIFICATE"}
+    except OSError:
+        return False
 
 
 def _is_mostly_credentials(text: str) -> bool:

@@ -13,7 +13,7 @@ from pathspec import GitIgnoreSpec
 from evolve.errors import InvalidConfigError
 from evolve.masking import Mask
 from evolve.source.own_keys import mask_keys
-from evolve.source.secret_files import is_secret
+from evolve.source.secret_files import has_secret_name, is_secret
 
 MAX_FILES = 100_000
 MAX_COPIED_BYTES = 1 << 30
@@ -46,6 +46,8 @@ class Snapshot:
     """The paths of the secret files, and of such folders with a final `/`, which the copy lacks."""
     granted: tuple[str, ...] = ()
     """Those of them, or the files within them, that `read_paths` names."""
+    granted_outside: tuple[str, ...] = ()
+    """The absolute paths of the secret files outside the project that `read_paths` names."""
 
     held: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     """The files that only the holdout may read, which the copy lacks."""
@@ -114,6 +116,7 @@ def take_snapshot(
         masked=tuple(masked),
         secrets=tuple(sorted(walk.secrets)),
         granted=_among(walk.secrets, root, grant),
+        granted_outside=tuple(_secret_files_outside(root, grant)),
         held=held,
     )
 
@@ -127,6 +130,14 @@ def _among(secrets: Sequence[str], root: Path, paths: Sequence[Path]) -> tuple[s
     """Those of the paths that are secrets or lie within one, relative to the project."""
     inside = (path for path in paths if any(path.is_relative_to(root / secret) for secret in secrets))
     return tuple(path.relative_to(root).as_posix() for path in inside)
+
+
+def _secret_files_outside(root: Path, paths: Sequence[Path]) -> Iterator[str]:
+    for path in (path for path in paths if not path.is_relative_to(root)):
+        if os.path.isfile(path) and has_secret_name(f"{path.parent.name}/{path.name}"):
+            yield str(path)
+        elif os.path.isdir(path) and has_secret_name(f"{path.parent.name}/{path.name}/"):
+            yield from map(str, sorted(path.glob("*")))
 
 
 def _patterns(exclude: Sequence[str]) -> GitIgnoreSpec:
@@ -157,7 +168,7 @@ class _Walk:
                     continue
                 if is_secret(as_matched, entry):
                     self.secrets.append(as_matched)
-                elif is_folder and Path(entry) != self.copy and not _is_environment(Path(entry)):
+                elif is_folder and Path(entry) != self.copy and not is_environment(Path(entry)):
                     prefixes.append(as_matched)
                     yield path, entry
                 elif entry.is_symlink() or entry.is_file():
@@ -184,7 +195,7 @@ def _is_large_data(entry: os.DirEntry[str]) -> bool:
     return entry.stat().st_size > LINK_ABOVE_BYTES and not entry.name.endswith(".py")
 
 
-def _is_environment(folder: Path) -> bool:
+def is_environment(folder: Path) -> bool:
     return os.path.exists(folder / "pyvenv.cfg") or os.path.isdir(folder / "conda-meta")
 
 

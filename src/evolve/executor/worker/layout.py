@@ -49,7 +49,7 @@ def make_layout(start: Start) -> Layout:
     inside = [path for path in needed if within(path, start.root) and path != start.root]
     folders = [
         path
-        for path in _import_folders(start)
+        for path in import_folders([*start.import_paths, *sys.path])
         if os.path.exists(path) and not any(within(path, known) for known in (start.root, *environments))
     ]
     tools = [sys.executable, start.packages or "", *os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)]
@@ -75,14 +75,22 @@ def make_layout(start: Start) -> Layout:
     return layout
 
 
-def around(path: str, hidden: str) -> Iterator[str]:
-    """The fewest paths that cover `path` and leave `hidden` out."""
-    if not within(hidden, path):
+def around(path: str, *hidden: str) -> Iterator[str]:
+    """The fewest paths that cover `path` and leave all of `hidden` out."""
+    if not (inside := [each for each in hidden if within(each, path)]):
         yield path
-    elif path != hidden and os.access(path, os.R_OK):
+    elif path not in inside and os.access(path, os.R_OK):
         for entry in os.scandir(path):
             if not entry.is_symlink():
-                yield from around(entry.path, hidden)
+                yield from around(entry.path, *inside)
+
+
+def import_folders(paths: Iterable[str]) -> Iterator[str]:
+    yield from filter(os.path.isabs, paths)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("__editable__"):  # setuptools installs some layouts with a finder and no path.
+            for path in getattr(module, "MAPPING", {}).values():
+                yield from (path, path + ".py")
 
 
 def _environments(root: str) -> tuple[str, ...]:
@@ -90,14 +98,6 @@ def _environments(root: str) -> tuple[str, ...]:
     if site.ENABLE_USER_SITE:
         folders.append(site.getusersitepackages())
     return tuple(sorted({form for folder in folders for form in (folder, os.path.realpath(folder))} - {root}))
-
-
-def _import_folders(start: Start) -> Iterator[str]:
-    yield from filter(os.path.isabs, (*start.import_paths, *sys.path))
-    for name, module in list(sys.modules.items()):
-        if name.startswith("__editable__"):  # setuptools installs some layouts with a finder and no path.
-            for path in getattr(module, "MAPPING", {}).values():
-                yield from (path, path + ".py")
 
 
 def _importable(folders: Iterable[str]) -> Iterator[str]:
@@ -118,7 +118,7 @@ def _absent(paths: Iterable[str], start: Start) -> Iterator[str]:
         path = pending.pop()
         relative = os.path.relpath(path, start.root)
         copy = os.path.join(start.project, relative)
-        if not os.path.exists(path) or any(within(path, other) for other in found):
+        if not os.path.exists(path) or path in start.hidden or any(within(path, other) for other in found):
             continue
         if not os.path.lexists(copy) or (os.path.islink(copy) and os.path.realpath(path) == path):
             found.append(path)

@@ -60,6 +60,8 @@ class Start:
     level: Level = "none"
     network: bool = False
     read_paths: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+    """The real paths of the secrets within `read_paths` and the import paths, which stay unreadable."""
     gpu: bool = False
     cores: tuple[int, ...] = ()
     memory_mb: int = 4096

@@ -57,6 +57,11 @@ class Namespaces(Confinement):
         for path in outside.borrowed:
             if os.path.exists(source := os.path.join(outside.origin, path)):
                 root.bind(source, os.path.join(inside.origin, path))
+                real = os.path.realpath(source)
+                for secret in (secret for secret in start.hidden if within(secret, real)):
+                    root.cover(os.path.join(inside.origin, path) + secret[len(real) :])
+        for secret in start.hidden:
+            root.cover(secret)
         root.bind(outside.view, inside.view, writable=True)
         root.enter()
         if not start.network:
@@ -109,6 +114,17 @@ class _Root:
             if not within(link, hidden) and not os.path.lexists(self._folder + link):
                 self._make_folder(os.path.dirname(link))
                 os.symlink(target, self._folder + link)
+
+    def cover(self, path: str) -> None:
+        """Put a file or folder that cannot be opened over the path, if it is shown."""
+        if os.path.exists(place := self._folder + path):
+            if os.path.isdir(place):
+                blank = tempfile.mkdtemp(dir=os.path.dirname(self._folder))
+            else:
+                descriptor, blank = tempfile.mkstemp(dir=os.path.dirname(self._folder))
+                os.close(descriptor)
+            os.chmod(blank, 0)
+            mounts.bind(blank, place)
 
     def enter(self) -> None:
         mounts.switch_root(self._folder)
