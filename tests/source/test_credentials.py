@@ -36,6 +36,20 @@ PRIVATE = "-----BEGIN " + f"PRIVATE KEY-----\n{RANDOM}\n{RANDOM[::-1]}\nQw==\n--
         ("'postgres://app:{}@db:5432/app'", "s3cr/et"),
         ("'https://example.com/v1?page=2&api_key={}'", "abc123"),
         ("'https://example.com/hooks/{}/send'", RANDOM),
+        ("API_KEY_PROD = '{}'", RANDOM),
+        ("API_KEYS = [\n    'default_key_name',\n    '{}',\n]", RANDOM),
+        ("api_key: Final[str] = '{}'", RANDOM),
+        ("api_key = SecretStr('{}')", RANDOM),
+        ("PASSWORD = '''{}'''", RANDOM),
+        ("SECRET_KEY = '{}'", "django-insecure-a$b(c%(d@x19z#k2m4=_q+w7%s"),
+        ("get(url, auth=('me', '{}'))", "hunter22"),
+        ("HTTPBasicAuth('me', '{}')", "hunter22"),
+        ("'Server=db;Uid=sa;Pwd={};'", "hunter22"),
+        ("'host=db password={} user=app'", "hunter22"),
+        ("'curl -u me:{} localhost'", "hunter22"),
+        ("'mysql --password {}'", "hunter22"),
+        ("{{'Cookie': 'session={}; a=b'}}", RANDOM),
+        ("DB_PASS = '{}'", "postgres"),
         ("'https://example.com/#access_token={}'", RANDOM),
     ],
 )
@@ -58,6 +72,10 @@ def test_each_line_of_a_private_key_is_masked(text):
         "cache_key = '5d41402abc4b2a76b9719d911017c592'",
         "NAMESPACE = '6ba7b810-9dad-11d1-80b4-00c04fd430c8'",
         "TOKEN_CHARS = 'ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/'",
+        "model_key = 'claude-3-5-sonnet-20241022'; key = 'data/2024/01/15/part-0001.parquet'",
+        "first_pass = 'forward'; connect(host=host, password=password_of_user)",
+        "TOKEN_ID = '6ba7b810-9dad-11d1-80b4-00c04fd430c8'; tokens = ['internationalization']",
+        "f'host=db password={password}' + 'docker run -u 1000:100000 --token $TOKEN'",
         "PRIME = 170141183460469231731687303715884105727",
         "GENE = 'ACCAGTTGACCAGGTTACGTACCA'",
         "eos_token = '<|endoftext|>'; TOKEN = r'[A-Za-z0-9_]+'",
@@ -105,7 +123,11 @@ def test_secret_files_are_known_by_name_or_content_and_data_stays(user):
         "github.txt": GITHUB,
     }
     kept = dict.fromkeys(["secrets.py", "token.py", "tokenizer.json", "credentials/aws.py", "ignored.csv"], "")
-    kept |= {".gitignore": "ignored.csv", "config.yaml": "rate: 0.1\nlayers: 12\npassword: hunter22\n"}
+    kept |= {
+        ".gitignore": "ignored.csv",
+        "run.yaml": "key: 20240115_run_0001_final",
+        "config.yaml": "rate: 0.1\nlayers: 12\npassword: hunter22\n",
+    }
     for path, text in (secrets | kept).items():
         user.write(text, path)
     snapshot = user.load()[1].snapshot

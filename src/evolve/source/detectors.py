@@ -41,6 +41,24 @@ _ASSIGNMENT = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
+_HOLDER = re.compile(
+    r"""
+    (?=[aspt_c])(?:api_?key|access_?key|secret|passw(?:or)?d|pwd|_pw|token|credential)s?(?:_?str|(?P<rest>_\w{1,30}))?
+    ["']?[ ]?(?::[\w |.\[\]]{1,40}=|[:=(])\s{0,40}(?:SecretStr\(|[\[(]\s{0,40})?
+    (?P<strings>(?:["']{1,3}[\w+/=.:~-]{12,2000}["']{1,3},?\s{0,40}){1,100})
+    """,
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+"""As `API_KEY_PROD = `, `tokens = [` or `SecretStr(`, where only a value that looks random counts."""
+_OF_A_CREDENTIAL = re.compile(r"_(ids?|hash(es)?|chars|alphabet|names?|file|path|dir|url|address|pattern|re)\Z", re.I)
+_IN_PLACE = (
+    r"""[Aa]uth ?(?:= ?)?\( ?["'][^"'\n]{0,100}["'], ?["']([^"'\s]{6,200})["'] ?\)""",
+    r"""(?i)=[^\s,;()"'=]{1,200}(?:;| )(?:password|pwd)=([^\s;"'\\]{6,200})""",
+    r"""--(?:password|token|api-key)[= ]((?=[A-Za-z_-]{0,200}\d)[^\s"'\\]{8,200})""",
+    r"""(?:-u|--user) [\w.@-]{1,100}:((?!\d+\b)[^\s"'\\]{6,200})""",
+    r"""(?i)cookie["']?: ?["']?[\w-]{1,100}=([^\s;"'\\]{12,2000})""",
+)
+"""A pair for basic authentication, a connection string, a command line, and a cookie."""
 _LONGEST_NAME = 60
 _LOOKUP = re.compile(r"(get|getenv|setdefault|header)\(\s*[\"'][\w.-]*\Z")
 _KEY_FOR_ACCESS = re.compile(
@@ -48,7 +66,10 @@ _KEY_FOR_ACCESS = re.compile(
     r"|ai|wandb)[_.-]?\Z",
     re.IGNORECASE,
 )
-_STANDS_FOR_A_VALUE = re.compile(r"\[hidden|[{<].*[}>]|%[s(]|\A\$[A-Za-z_]+\Z|\A[*x.]+\Z|\A(~|\.{1,2})/|://")
+_PASS_OF_AN_ACCOUNT = re.compile(r"(db|sql|pg|postgres|redis|smtp|mail|ftp|ssh|proxy|user|admin|root|login)_\Z", re.I)
+_STANDS_FOR_A_VALUE = re.compile(
+    r"\[hidden|[{<].*[}>]|\A(?!.{40}).*%[s(]|\A\$[A-Za-z_]+\Z|\A[*x.]+\Z|\A(~|\.{1,2})/|://"
+)
 _NAME_OR_FILE = re.compile(
     r"[A-Z]+(_[A-Z0-9]+)+|(?i:[a-z_]*(password|passwd|secret|token|key)s?)|[\w/-]+\.(json|ya?ml|txt|pem|key|toml)"
 )
@@ -62,6 +83,7 @@ def find_credentials(text: str, *, is_code: bool = True, known: Container[str] =
     In code, a word with no quotes after `password =` is a variable, unless it looks random or is among the `known`.
     """
     found = [*_private_keys(text), *_by_format(text), *_in_urls(text), *_by_name(text, is_code, known)]
+    found += [*_in_holders(text), *_in_place(text)]
     found += [match.span(1) for match in _BEARER.finditer(text) if looks_random(match[1])]
     spans: list[Span] = []
     for start, end in sorted(found):
@@ -151,14 +173,27 @@ def _by_name(text: str, is_code: bool, known: Container[str]) -> Iterator[Span]:
             yield match.span(group)
 
 
+def _in_holders(text: str) -> Iterator[Span]:
+    for match in _HOLDER.finditer(text):
+        if not _OF_A_CREDENTIAL.search(match["rest"] or ""):
+            yield from (each.span() for each in _TOKEN.finditer(text, *match.span("strings")) if looks_random(each[0]))
+
+
+def _in_place(text: str) -> Iterator[Span]:
+    for match in (match for pattern in _IN_PLACE for match in re.finditer(pattern, text)):
+        if not _STANDS_FOR_A_VALUE.search(match[1]) and not _NAME_OR_FILE.fullmatch(match[1]):
+            yield match.span(1)
+
+
 def _fits_its_name(before: str, kind: str, value: str) -> bool:
     """`key` and `token` name much else besides credentials, so their values must look the part."""
     if _STANDS_FOR_A_VALUE.search(value) or (_NAME_OR_FILE.fullmatch(value) and not looks_random(value)):
         return False
     is_for_access = kind == "key" and bool(_KEY_FOR_ACCESS.search(before))
-    if kind in ("secret", "password", "passwd", "passphrase") or (kind == "pass" and before.endswith("_")):
+    is_a_pass = kind == "pass" and before.endswith("_") and (_PASS_OF_AN_ACCOUNT.search(before) or not value.isalpha())
+    if kind in ("secret", "password", "passwd", "passphrase") or is_a_pass:
         return kind == "passphrase" or " " not in value
     if is_for_access or kind == "authorization":
         return " " not in value and (len(value) >= 12 or not value.replace("_", "").isalpha())
-    is_generated = looks_random(value) or (len(value) >= 16 and sum(map(str.isdigit, value)) >= 4)
+    is_generated = looks_random(value) or (kind != "key" and len(value) >= 16 and sum(map(str.isdigit, value)) >= 4)
     return bool(_TOKEN.fullmatch(value)) and is_generated and not (kind == "key" and _HEX.fullmatch(value))
