@@ -13,8 +13,9 @@ from evolve.errors import ExecutionError
 from evolve.executor.bundle.archive import pack_project, unpack_project
 from evolve.layers import Layer, read_saved
 from evolve.masking import Mask
+from evolve.source.credentials import Credentials
 from evolve.workflows.history import History
-from evolve.workflows.masks import drafts_mask, keys_mask
+from evolve.workflows.masks import drafts_mask, keys_mask, prompts_mask
 from evolve.workflows.recorded import recorded_flags, secret_flags
 from evolve.workflows.submitted import Operator
 
@@ -93,7 +94,7 @@ def test_stored_flags_hold_no_header_and_no_key(tmp_path, key, given, kept):
     assert recorded_flags(flags, "auto", Mask()).get(key) == kept and secret_flags(flags, Mask()) == [key]
 
 
-@pytest.mark.parametrize("mask", [keys_mask, drafts_mask])
+@pytest.mark.parametrize("mask", [keys_mask, lambda config: prompts_mask(drafts_mask(config), Credentials())])
 def test_prompts_outside_a_run_are_masked_too(user, mask):
     options = {"default_headers": {"X-Mine": FIRST, "Accept": "application/json"}}
     masked = mask(EvolveConfig(model_options=options))(f"{FIRST} application/json password='{SECOND}'")
