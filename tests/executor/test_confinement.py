@@ -147,6 +147,13 @@ def test_a_secret_in_a_granted_folder_is_read_if_it_is_named_too(confined):
     assert confined.value("return len(open('../beside/.aws/config').read())") == 7
 
 
+def test_an_import_path_within_a_hidden_folder_still_works(confined):
+    (library := confined.outside / "beside/.terraform/modules").mkdir(parents=True)
+    (library / "library.py").write_text("VALUE = 3")
+    confined.start(read_paths=(confined.outside / "beside",), command={"import_paths": (str(library),)})
+    assert confined.value("import library\nreturn library.VALUE") == 3
+
+
 def test_a_grant_of_the_project_itself_leaves_its_secrets_out(confined):
     confined.start(read_paths=(fill(confined.root),))
     assert readable_in(confined, confined.root) == set(DATA)

@@ -21,6 +21,8 @@ from evolve.source.snapshot import is_environment
 MOST_ENTRIES = 20_000
 """Searched in each folder, nearest the top first. A data set may have millions."""
 _MAY_HOLD_KEYS = ("evolve.json", ".evolve", ".git", ".hg", ".svn")
+_OF_THE_KERNEL = ("/proc", "/sys", "/dev/fd")
+"""Reading a file there may never end."""
 
 
 def find_hidden(root: str, read_paths: Sequence[Path], import_paths: Sequence[str]) -> tuple[str, ...]:
@@ -34,11 +36,13 @@ def find_hidden(root: str, read_paths: Sequence[Path], import_paths: Sequence[st
     opened = [path for path in granted if has_secret_name(f"{_short(path)}/") or path.endswith(_MAY_HOLD_KEYS)]
     found = {path for folder in folders for path in _secrets_in(folder, root)}
     found = {path for path in found if not any(within(path, other) for other in opened)}
-    return tuple(sorted(part for path in found for part in _less(path, granted)))
+    return tuple(sorted(part for path in found for part in _less(path, {root, *folders})))
 
 
 def _secrets_in(top: str, root: str) -> Iterator[str]:
     by_content = find_spec("detect_secrets") is not None  # A cluster's node need not have Evolve's dependencies.
+    if any(within(top, folder) for folder in _OF_THE_KERNEL):
+        return
     pending, left = deque([(top, f"{os.path.basename(top)}/")]), MOST_ENTRIES
     while pending and left > 0:
         folder, prefix = pending.popleft()
@@ -46,7 +50,7 @@ def _secrets_in(top: str, root: str) -> Iterator[str]:
             for entry in () if is_environment(Path(folder)) else entries:
                 if (left := left - 1) < 0:
                     break
-                if entry.is_symlink() or entry.path == root or entry.name == "__pycache__":
+                if entry.is_symlink() or entry.path in (root, *_OF_THE_KERNEL) or entry.name == "__pycache__":
                     continue
                 path = prefix + entry.name + "/" * entry.is_dir()
                 if entry.name in _MAY_HOLD_KEYS or is_secret(path, entry, by_content=by_content):
