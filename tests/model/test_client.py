@@ -138,6 +138,20 @@ def test_an_unknown_price_is_not_zero(model):
     assert ask(model).usage.cost_usd is None
 
 
+@pytest.mark.parametrize("details", [{}, {"completion_tokens_details": {"reasoning_tokens": 5000}}])
+def test_reasoning_that_only_the_total_counts_is_charged(model, details):
+    model.usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 5110, **details}
+    usage = ask(model, name="gpt-6-sol").usage
+    assert usage.output_tokens == 5010 and usage.cost_usd > 0.05
+
+
+def test_a_dspy_lm_of_ones_own_is_charged_for_a_reply_that_breaks_off(model):
+    lm = dspy.LM("openai/scripted", "chat", api_base=model.url, api_key=KEY)
+    model.script(Stream(chunk(content="Fi"), {"error": {"message": "The model failed", "code": 500}}))
+    with pytest.raises(DSPyError, match="tried 3 times"):
+        scripted.ask(Endpoint(model=lm.model, lm=lm))
+
+
 def test_the_key_reaches_no_prompt_and_no_reply(model):
     model.script(f"It is {KEY}")
     assert ask(model, f"Is it {KEY}? \udce9").text == "It is [hidden]"

@@ -76,6 +76,7 @@ class ModelClient:
         self._notify, self._warn, self._patient = notify, warn, patient
         self._options = Options.read(endpoint.options)
         self._body = dict(self._options.body)
+        self._shortest_reply = self._options.reasoning_budget + _SHORTEST_USEFUL_REPLY
         if endpoint.temperature is not None:
             self._body.setdefault("temperature", endpoint.temperature)
         self.listing = find_listing(endpoint)
@@ -168,16 +169,16 @@ class ModelClient:
 
     def estimate_least(self, messages: Sequence[Message]) -> Usage:
         """Estimate a request's usage with the shortest reply that could be of use."""
-        return self.estimate(messages, _SHORTEST_USEFUL_REPLY)
+        return self.estimate(messages, self._shortest_reply)
 
     def affordable_output(self, messages: Sequence[Message], dollars: float) -> int | None:
         """Return the limit on a reply's tokens that keeps a request within `dollars`, if one is needed and possible."""
         listing, endpoint = self.listing, self.endpoint
-        has_own_limit = self._options.output_limit or self._body.keys() & {"thinking", "generationConfig"}
+        has_own_limit = self._options.output_limit or "generationConfig" in self._body
         if has_own_limit or endpoint.lm is not None or not endpoint.is_at_a_provider or not listing.output_price:
             return None
         tokens = (dollars - (self.estimate(messages, 0).cost_usd or 0)) / listing.output_price
-        return max(_SHORTEST_USEFUL_REPLY, int(tokens)) if tokens < (listing.most_output_tokens or 0) else None
+        return max(self._shortest_reply, int(tokens)) if tokens < (listing.most_output_tokens or 0) else None
 
     async def send(
         self, messages: Sequence[Message], progress: ReplyProgress | None = None, max_tokens: int | None = None

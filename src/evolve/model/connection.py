@@ -1,4 +1,4 @@
-"""The two ways to stream a reply through DSPy: its own provider clients, or a `dspy.LM`."""
+"""The ways to stream a reply: through DSPy's provider clients, LiteLLM, or the user's own `dspy.LM`."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -12,7 +12,11 @@ import dspy
 from dspy import lm15
 from dspy.adapters import Prompt
 from dspy.clients import requests as dspy_requests
+from dspy.clients._litellm import get_litellm
+from dspy.clients.engines.lifecycle import aclosing_stream
+from dspy.clients.engines.litellm_errors import litellm_errors
 from dspy.clients.errors import error_boundary
+from dspy.clients.lm15_boundary import response_value
 
 from evolve.errors import InvalidConfigError
 from evolve.model.attempt import Attempt
@@ -21,7 +25,7 @@ from evolve.model.options import Options
 from evolve.model.prices import Listing
 from evolve.model.providers import LITELLM, SERVER, split_name
 from evolve.model.reply import Message
-from evolve.model.request import CacheMarks, build_request, require_unchanged
+from evolve.model.request import CacheMarks, build_request, require_unchanged, with_cache_control
 from evolve.model.transport import Exchange, Transport, current_exchange, split_address
 
 _NO_KEY = "none"  # Without a key of its own, DSPy would send a provider's key to any address.
@@ -42,16 +46,16 @@ class Connection(ABC):
     async def stream(self, messages: Sequence[Message], options: Mapping[str, Any], attempt: Attempt) -> Any:
         """Send one request, and note in `attempt` all that arrives. Returns an lm15 `Response`, or raises `LMError`."""
 
-    @abstractmethod
-    async def close(self) -> None: ...
+    async def close(self) -> None:  # noqa: B027
+        """Release what the connection holds of its own."""
 
 
 def connect(endpoint: Endpoint, options: Options, listing: Listing) -> Connection:
     """Make the connection for an endpoint. Raises `InvalidConfigError` for options that it cannot carry."""
     if endpoint.lm is not None:
-        return _ThroughLM(endpoint.lm.copy(num_retries=0), is_borrowed=True)
+        return _ThroughLM(endpoint.lm.copy(num_retries=0))
     if endpoint.route.provider == LITELLM or options.needs_litellm:
-        return _ThroughLM(_build_lm(endpoint, options), is_borrowed=False)
+        return _ThroughLiteLLM(endpoint, options)
     return _Direct(endpoint, options, listing)
 
 
@@ -130,23 +134,71 @@ class _Direct(Connection):
         return build_request(self._model, messages, options, is_chat=self._is_chat, marks=self._marks)
 
 
+class _ThroughLiteLLM(Connection):
+    """Calls LiteLLM itself. DSPy's engine for it ends a stream at a field that it does not know, such as reasoning."""
+
+    def __init__(self, endpoint: Endpoint, options: Options) -> None:
+        (provider, _), route = split_name(endpoint.model), endpoint.route
+        self._model = f"openai/{route.model}" if route.provider == SERVER else endpoint.model
+        settings: dict[str, Any] = {
+            option: next(filter(None, map(endpoint.variables.get, names)), None)
+            for option, names in provider.litellm_options.items()
+        }
+        settings |= {
+            "api_key": endpoint.api_key or (None if provider.is_cloud else _NO_KEY),
+            "api_base": endpoint.api_base,
+            "extra_headers": options.headers,
+            "extra_query": options.query,
+            "timeout": endpoint.timeout,
+        }
+        self._settings = {name: value for name, value in settings.items() if value}
+
+    async def stream(self, messages: Sequence[Message], options: Mapping[str, Any], attempt: Attempt) -> Any:
+        attempt.is_sent = False
+        litellm = await asyncio.to_thread(get_litellm, feature=self._model)  # Slow enough to cost a run its lease.
+        is_marked = "claude" in self._model and litellm.utils.supports_prompt_caching(self._model)
+        turns = [{"role": message.role, "content": message.text} for message in messages]
+        attempt.is_sent, chunks = True, []
+        with error_boundary(self._model, unexpected=True), litellm_errors(model=self._model):
+            source = await litellm.acompletion(
+                **{**self._settings, **options},
+                model=self._model,
+                messages=with_cache_control(messages) if is_marked else turns,
+                stream=True,
+                stream_options={"include_usage": True},
+                num_retries=0,
+                max_retries=0,
+            )
+            async with aclosing_stream(source):
+                async for chunk in source:
+                    chunks.append(chunk)
+                    _note_chunk(chunk.model_dump(warnings=False), attempt)
+            if not any(choice.finish_reason for chunk in chunks for choice in chunk.choices):
+                raise lm15.TransportError("the reply broke off before its end")
+            request = build_request(self._model, messages, {}, is_chat=True, marks="none")
+            return response_value(litellm.stream_chunk_builder(chunks), "chat", request)
+
+
 class _ThroughLM(Connection):
-    """Uses the user's own LM, or one for LiteLLM."""
+    """Uses the user's own LM."""
 
-    def __init__(self, lm: Any, *, is_borrowed: bool) -> None:
-        self._lm, self._is_borrowed = lm, is_borrowed
+    def __init__(self, lm: Any) -> None:
+        self._lm = lm
         self._can_stream = isinstance(lm.engine, str) or hasattr(lm.async_engine, "stream")
-
-    async def close(self) -> None:
-        if not self._is_borrowed:
-            await self._lm.aclose()
 
     async def stream(self, messages: Sequence[Message], options: Mapping[str, Any], attempt: Attempt) -> Any:
         system = "\n\n".join(message.text for message in messages if message.role == "system")
         turns = tuple(getattr(lm15.Message, turn.role)(turn.text) for turn in messages if turn.role != "system")
         request = dspy_requests.build_request(self._lm, Prompt(system=system or None, messages=turns), dict(options))
-        with dspy.context(disable_history=True, send_stream=_Chunks(attempt) if self._can_stream else None):
-            return await self._lm.acall(request, cache=False)
+        chunks = _Chunks(attempt) if self._can_stream else None
+        try:
+            with dspy.context(disable_history=True, send_stream=chunks):
+                return await self._lm.acall(request, cache=False)
+        except dspy.LMUnsupportedFeatureError as error:
+            if not chunks or "streaming" not in str(error):
+                raise
+            self._can_stream = False  # DSPy can read some models' replies only whole, such as Bedrock's with reasoning.
+            raise dspy.LMTransportError(f"DSPy cannot read this model's stream: {error}") from error
 
 
 class _Chunks:
@@ -156,32 +208,14 @@ class _Chunks:
         self._attempt = attempt
 
     async def send(self, chunk: Any) -> None:
-        delta = chunk["choices"][0]["delta"]
-        self._attempt.note_arrival(delta.get("content") or "", delta.get("reasoning_content") or "")
+        _note_chunk(chunk, self._attempt)
 
 
-def _build_lm(endpoint: Endpoint, options: Options) -> Any:
-    (provider, _), route = split_name(endpoint.model), endpoint.route
-    settings: dict[str, Any] = {
-        option: value
-        for option, names in provider.litellm_options.items()
-        if (value := next(filter(None, map(endpoint.variables.get, names)), None))
-    }
-    settings |= {
-        "api_key": endpoint.api_key or (None if provider.is_cloud else _NO_KEY),
-        "api_base": endpoint.api_base,
-        "extra_headers": options.headers,
-        "extra_query": options.query,
-        "timeout": endpoint.timeout,
-    }
-    return dspy.LM(
-        f"openai/{route.model}" if route.provider == SERVER else endpoint.model,
-        model_type="chat",
-        engine="litellm",
-        cache=False,
-        num_retries=0,
-        **{name: value for name, value in {**settings, **options.body}.items() if value not in (None, {})},
-    )
+def _note_chunk(chunk: Mapping[str, Any], attempt: Attempt) -> None:
+    """A chunk shows that the request was accepted, whatever status a later error names."""
+    delta = chunk["choices"][0]["delta"] if chunk["choices"] else {}
+    attempt.status = 200
+    attempt.note_arrival(delta.get("content") or "", delta.get("reasoning_content") or "")
 
 
 def _cloud_variables(variables: Mapping[str, str]) -> dict[str, str]:

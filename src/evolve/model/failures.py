@@ -33,6 +33,7 @@ _BLOCKED = re.compile(
 )
 _NO_CREDIT = re.compile(r"insufficient_quota|billing_hard_limit|credit balance is too low|payment_required", re.I)
 _BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid")  # Google says this with the status 400.
+_NO_GOOGLE_AUTH = re.compile(r"No module named 'google(\.auth|\.oauth2)?'")  # LiteLLM calls this a server error.
 _DELAY = re.compile(r'"retryDelay": "([\d.]{1,20})s"|(?:try again|retry) (?:in|after) ([\d.]{1,20}) ?(ms|s)', re.I)
 _STATUS_OF_CODE = {
     "rate_limit": 429,
@@ -65,12 +66,14 @@ def classify(error: Exception, attempt: Attempt) -> Failure:
     """Sort a failure. The provider may have reported it by a status, inside a 200, or in the middle of a stream."""
     if isinstance(error, ImportError) or isinstance(error.__cause__, ImportError):
         return Failure(cause="litellm", words=str(error))
+    if _NO_GOOGLE_AUTH.search(str(error)) and attempt.status is None:
+        return Failure(cause="litellm", words="on Vertex AI, LiteLLM also needs `pip install google-auth`")
     details = attempt.error if isinstance(attempt.error, dict) else {}
     words = _quote(attempt.error) or getattr(error, "message", None) or str(error) or type(error).__name__
     facts = f"{words} {json.dumps(details)} {getattr(error, 'provider_code', '')}"
     http_status = attempt.status or getattr(error, "status", None)
     was_refused = http_status is not None and http_status >= 300
-    status = http_status if was_refused else _status_inside(details, facts)
+    status = http_status if was_refused else _status_inside(details, facts) or _failed_status(error)
     delay = getattr(error, "retry_after", None) or _delay_in(facts)
     cause = _cause(error, status, facts, delay)
     if was_refused:
@@ -138,7 +141,7 @@ def _cause(error: Exception, status: int | None, facts: str, delay: float | None
         return "model"
     if isinstance(error, dspy.LMConfigurationError | dspy.LMUnsupportedFeatureError | TypeError | ValueError):
         return "request"
-    if status and status < 500 and status not in (408, 409, 425, 499):
+    if status and status < 500 and status not in (408, 409, 424, 425, 499):  # With 424, Bedrock's model has failed.
         return "request"
     return "rate limit" if status == 529 or (status == 503 and delay) else "outage"
 
@@ -149,6 +152,12 @@ def _status_inside(details: dict[str, Any], facts: str) -> int | None:
         return int(code)
     names = f"{code} {details.get('type')} {details.get('status')}".lower()
     return 529 if "overloaded" in names else next((s for name, s in _STATUS_OF_CODE.items() if name in names), None)
+
+
+def _failed_status(error: Exception) -> int | None:
+    """LiteLLM gives a status to an error inside a stream too."""
+    status = getattr(error, "status", None)
+    return status if status and status >= 400 else None
 
 
 def _delay_in(facts: str) -> float | None:

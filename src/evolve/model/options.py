@@ -21,6 +21,7 @@ _REFUSED = {
 _OF_LITELLM = ("api_version", "organization", "project", "custom_llm_provider", "drop_params")
 _OF_LITELLM_BY_START = ("aws_", "vertex_", "azure_ad_")
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_REASONING_BUDGETS = (("thinking", "budget_tokens"), ("reasoning", "max_tokens"))
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,14 @@ class Options:
     def output_limit(self) -> int | None:
         """The most tokens that the user allows a reply."""
         return next((limit for name in _OUTPUT_LIMITS if type(limit := self.body.get(name)) is int), None)
+
+    @property
+    def reasoning_budget(self) -> int:
+        """The tokens that the user sets aside for reasoning. A provider refuses a limit on the reply that is lower."""
+        budgets = (
+            own.get(name) for option, name in _REASONING_BUDGETS if isinstance(own := self.body.get(option), Mapping)
+        )
+        return next((budget for budget in budgets if type(budget) is int and budget > 0), 0)
 
 
 def _take_object(options: dict[str, Any], name: str) -> dict[str, Any]:

@@ -87,6 +87,9 @@ def read_usage(response: Any, attempt: Attempt, endpoint: Endpoint, listing: Lis
     cost = _read_cost(reported)
     if tokens is None:
         return None if cost is None else Usage(requests=1, cost_usd=cost)
+    unitemized = int(_amount(reported.get("total_tokens")) or 0) - tokens.input_tokens - tokens.output_tokens
+    if unitemized > 0:  # In the chat dialect, Google and xAI bill reasoning that `completion_tokens` leaves out.
+        tokens = replace(tokens, output_tokens=tokens.output_tokens + unitemized, total_tokens=None)
     if response and not listing.lists:  # An Azure deployment has a name of its own, but the reply names the model.
         listing = find_listing(endpoint, response.model)
     if cost is None and response and (listing.lists or "_hidden_params" in provider_data):

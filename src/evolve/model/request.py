@@ -36,7 +36,7 @@ def build_request(
     turns = [message for message in messages if message.role != "system"]
     stable = turns[0].stable_start
     if marks == "content parts":
-        config["extensions"]["messages"] = _with_cache_control(messages)
+        config["extensions"]["messages"] = with_cache_control(messages)
     elif stable and (marks == "anthropic" or (marks == "openai" and len(stable) >= _SHORTEST_CACHED)):
         first = turns[0]  # DSPy can mark only the end of a message.
         turns[:1] = [Message(first.role, stable), Message(first.role, first.text[len(stable) :])]
@@ -74,8 +74,8 @@ def _translate(options: Mapping[str, Any]) -> dict[str, Any]:
     return {**config, "extensions": rest}
 
 
-def _with_cache_control(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    """The messages in OpenRouter's form, with a mark after the system prompt and after the stable start."""
+def with_cache_control(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    """The messages in the form of OpenRouter and LiteLLM, marked after the system prompt and the stable start."""
     marked = []
     for message in messages:
         stable = message.text if message.role == "system" else message.stable_start
