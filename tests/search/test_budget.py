@@ -161,6 +161,36 @@ def test_a_question_is_paid_from_the_runs_budget(user, model):
     assert (result.stop_reason, result.usage.requests, len(model.requests)) == ("cost", 2, 2)
 
 
+def ask_at_once(user, count):
+    async def ask(history):
+        asked = (questions.answer(history.run(), "Why?", [], EvolveConfig(), "me") for _ in range(count))
+        return [type(each) for each in await asyncio.gather(*asked, return_exceptions=True)]
+
+    with closing(History(folder=user.folder)) as history:
+        return asyncio.run(ask(history))
+
+
+def test_questions_that_are_asked_at_once_keep_to_the_cap(user, model):
+    user.run(1, max_cost=0.05)
+    model.usage["cost"] = 0.02
+    assert ask_at_once(user, 6) == [questions.Answer] * 2 + [NotLiveError] * 4 and len(model.requests) == 3
+
+
+def test_questions_of_no_known_price_do_not_go_on_under_a_cap(user, model):
+    user.run(1, max_cost=0.05, proposer="builtin")
+    del model.usage["cost"]
+    assert ask_at_once(user, 3) == [questions.Answer, NotLiveError, NotLiveError]
+
+
+def test_the_caps_limit_on_a_reply_is_never_below_its_reasoning_budget(user, model, monkeypatch):
+    monkeypatch.setattr(Endpoint, "is_at_a_provider", True)
+    settings = {"model": "gpt-6-sol", "max_cost": 0.05}
+    assert user.run(1, **settings, model_options={"reasoning": {"max_tokens": 8000}}).stop_reason == "cost"
+    assert not model.requests
+    user.run(1, **settings, model_options={"thinking": {"type": "adaptive"}})
+    assert 4000 < model.requests[0]["max_tokens"] < 5000
+
+
 @pytest.mark.parametrize("name", ["EVOLVE_MAXCOST", "EVOLVE_BUDGET", "EVOLVE_ITERATION"])
 def test_a_variable_that_is_close_to_a_setting_stops_the_run(user, model, name):
     user.write(f"{name}=1\n", ".env")

@@ -106,6 +106,39 @@ def test_a_plans_cost_limit_holds_over_its_stages_and_a_resume_repeats_nothing(u
     assert f"--start-from {result['run']}" in result["warnings"][0] and len(model.requests) == 5
 
 
+def test_a_resumed_plan_remembers_what_a_request_costs(user, model):
+    model.script(lambda number, _: answer(2 + number))
+    user.write('[[stages]]\nname = "a"\nmax_generations = 2\n[[stages]]\nname = "b"\nmax_generations = 2', "plan.toml")
+    for again in ([], ["--resume"]):
+        result = json.loads(typed("run", "main.py", "--plan", "plan.toml", "--json", "--max-cost", "0.005", *again))
+        assert (result["stop_reason"], len(model.requests)) == ("cost", 2)
+
+
+def test_a_plans_request_in_flight_at_a_kill_is_charged(user, model):
+    released = threading.Event()
+    model.script(answer(2), lambda *_: released.wait() and "", lambda number, _: answer(100 + number))
+    user.write('[[stages]]\nname = "a"\nmax_generations = 2\n[[stages]]\nname = "b"\nmax_generations = 9', "plan.toml")
+    with user.running("--plan", "plan.toml", "--max-cost", 0.009, "--concurrency", 1):
+        eventually(lambda: len(model.requests) == 2)
+    released.set()
+    usage = json.loads(typed("run", "main.py", "--plan", "plan.toml", "--json", "--resume"))["usage"]
+    assert (len(model.requests), usage["requests"], usage["estimated"]) == (4, 4, 1)
+
+
+@pytest.mark.parametrize("cap", [0.036, 0.06])
+def test_a_plan_leaves_its_judge_enough_for_the_verdict(user, model, cap):
+    def reply(number, request):
+        if "The rubric" not in (prompt := prompt_of(request)):
+            return answer(100 + number)
+        return f"Score: {int(re.findall(r'return (.+)', prompt)[0]) / 20}"
+
+    model.script(reply)
+    plan = planned(max_cost=cap, judge={"clarity": "Is it clear?"}, primary_metric="clarity")
+    result = plan.add_stage("a", 2).add_stage("b", 2, after=[]).add_stage("c", 20).run()
+    assert result.improved and len(model.requests) * 0.002 == pytest.approx(result.usage.cost_usd)
+    assert result.usage.cost_usd <= cap + 1e-9
+
+
 @pytest.mark.parametrize("cap", [{"max_cost": 0.006}, {"max_total_tokens": 90}])
 def test_branches_draw_on_one_purse(user, model, cap):
     model.script(lambda number, _: time.sleep(0.3 * bool(number)) or answer(2 + number))

@@ -89,10 +89,10 @@ class Charges:
         for number in list(self.in_flight):
             self._add_unanswered(Unanswered(request=number, timed_out=True))
 
-    def learn_prices(self, other: "Charges") -> None:
+    def learn_prices(self, request: Charge, scoring_request: Charge) -> None:
         """Expect requests as large as those of another run."""
-        self.largest_request = self.largest_request.at_least(other.largest_request)
-        self.largest_scoring_request = self.largest_scoring_request.at_least(other.largest_scoring_request)
+        self.largest_request = self.largest_request.at_least(request)
+        self.largest_scoring_request = self.largest_scoring_request.at_least(scoring_request)
 
     def _add_unanswered(self, event: Unanswered) -> None:
         request = self.in_flight.pop(event.request, None) or Requested()

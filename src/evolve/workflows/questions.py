@@ -4,7 +4,10 @@ import asyncio
 import re
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import reduce
+from weakref import WeakValueDictionary
 
 from evolve.config import EvolveConfig
 from evolve.database import ProgramDatabase
@@ -20,7 +23,7 @@ from evolve.model.reply import read
 from evolve.program import Program, Usage, number_of
 from evolve.proposers.model.models import Models, Purpose
 from evolve.proposers.model.prompt import outcome_of
-from evolve.records import to_json
+from evolve.records import from_plain, to_json
 from evolve.search.budget import Budget
 from evolve.search.purse import Purse
 from evolve.wording import CHARACTERS_IN_A_TOKEN, fenced, shortened
@@ -30,6 +33,8 @@ from evolve.workflows.steer import guidance
 
 _MOST_PROGRAMS, _MOST_STEPS, _EARLIER = 5, 12, 3
 _ONE_PROGRAM, _ONE_STEP, _LONGEST_ANSWER = 6000, 500, 8000
+_turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+"""Questions that draw on one budget go one at a time, since each may take all that is left."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +49,13 @@ class Answer:
 
 async def answer(run: StoredRun, question: str, about: Sequence[int], config: EvolveConfig, by: str) -> Answer:
     """`about` holds the numbers of the programs that the asker is looking at."""
+    started = run.summary.started
+    has_a_cap = started.part_of or started.limits.cost is not None or started.limits.tokens is not None
+    async with _turns.setdefault(started.part_of or run.log.run, asyncio.Lock()) if has_a_cap else nullcontext():
+        return await _answer(run, question, about, config, by)
+
+
+async def _answer(run: StoredRun, question: str, about: Sequence[int], config: EvolveConfig, by: str) -> Answer:
     question, endpoint = guidance(question, config, "question"), _endpoint(run, config)
     records = await asyncio.to_thread(lambda: "\n\n".join(_records(run, question, about)))
     mask, database = keys_mask(config), ProgramDatabase()
@@ -74,7 +86,14 @@ def _budget_left(run: StoredRun, database: ProgramDatabase) -> Budget:
     summary, charges, charged = stored_summary(log) or run.summary, database.tally.charges, Usage()
     usage, limits = summary.result.usage, summary.started.limits
     budget = Budget(Limits(iterations=0, cost=limits.cost, tokens=limits.tokens), database)
-    charges.largest_request = Charge.of(usage) * (1 / max(1, usage.requests))
+    earlier = [from_plain(Usage, note["usage"]) for note in read_notes(run.log, CONVERSATION)]
+    average = Charge.of(usage) * (1 / max(1, usage.requests))
+    charges.largest_request = reduce(Charge.at_least, map(Charge.of, earlier), average)
+    if limits.cost is not None and earlier and earlier[-1].cost_usd is None and not charges.largest_request.cost:
+        raise NotLiveError(
+            "A question is paid from the run's `max_cost`, and no price is known or reported for its model.\n"
+            "Resume the run with `--max-cost none` to ask it."
+        )
 
     def spent() -> Charge:
         now = stored_summary(log) or summary

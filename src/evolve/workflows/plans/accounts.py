@@ -49,6 +49,8 @@ def _note(leg: Leg, database: ProgramDatabase, starters: Counts) -> None:
 
 
 def note_spending(leg: Leg, tally: Tally) -> None:
+    leg.largest_request = tally.charges.largest_request
+    leg.largest_scoring_request = tally.charges.largest_scoring_request
     leg.used = {
         "iterations": max(0, tally.counts.proposed - tally.unpaid),
         "max_time": tally.seconds(),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from evolve.database.charges import Charge
 from evolve.program import Usage
 from evolve.result import Counts, StopReason
 from evolve.workflows.plans.budgets import left_of, total
@@ -17,6 +18,9 @@ class Leg:
     used: dict[str, float] = field(default_factory=dict)
     counts: Counts = field(default_factory=Counts)
     usage: Usage = field(default_factory=Usage)
+    largest_request: Charge = field(default_factory=Charge)
+    largest_scoring_request: Charge = field(default_factory=Charge)
+    """A resumed plan expects requests as large as these."""
     metrics: dict[str, float] = field(default_factory=dict)
     """Of its best program."""
     stop_reason: StopReason | None = None

@@ -31,6 +31,8 @@ class Spending:
             int(caps["max_total_tokens"]) if "max_total_tokens" in caps else None,
         )
         cap.spent_elsewhere = self._spent_by_stages
+        for leg in ledger.legs:
+            cap.charges.learn_prices(leg.largest_request, leg.largest_scoring_request)
         self.gate = Gate(self._covers) if cap.is_set else Gate()
         """Every stage's requests pass it."""
         self._answers = 0
@@ -44,7 +46,8 @@ class Spending:
         return {"max_cost": largest.cost, "max_total_tokens": largest.tokens} if self._answers else {}
 
     def learn(self, run: Run, answer: Answered) -> None:
-        self._cap.charges.learn_prices(run.database.tally.charges)
+        charges = run.database.tally.charges
+        self._cap.charges.learn_prices(charges.largest_request, charges.largest_scoring_request)
         self._answers += 1
         self._priced |= _agents_of(run) if answer.kind == "agent" else {answer.model}
 
