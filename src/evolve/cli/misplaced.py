@@ -20,7 +20,10 @@ def require_no_lost_flag(script: Path, arguments: Sequence[str], own_flags: Coll
     suspects = [flag for flag in given if flag.replace("_", "-") in own_flags]
     if not suspects:
         return
-    nodes = [node for tree in _own_code(script) for node in ast.walk(tree)]
+    code = dict(_own_code(script))
+    if any(getattr(node, "attr", "") == "parse_args" for node in code.get(script, ())):
+        return  # That call refuses a flag that it does not know. Another module's may never be made.
+    nodes = [node for module in code.values() for node in module]
     for flag in suspects:
         if not _is_read(flag, nodes):
             raise InvalidConfigError(
@@ -42,18 +45,29 @@ def _is_read(flag: str, nodes: Sequence[ast.AST]) -> bool:
         return True
     if "getopt" in imported:
         return any(text.rstrip("=") == flag.removeprefix("--") for text in texts)
-    if "argparse" in imported and any(isinstance(node, ast.Attribute) and node.attr == "parse_args" for node in nodes):
-        return True  # That call refuses a flag that it does not know.
     names = {node.arg for node in nodes if isinstance(node, ast.arg)}
     names |= {getattr(node.target, "id", "") for node in nodes if isinstance(node, ast.AnnAssign)}
-    return bool(imported & _NAMES_ITS_FLAGS) and (name in names or name in texts)
+    names_its_flags = bool(imported & _NAMES_ITS_FLAGS) or any(map(_adds_a_computed_flag, nodes))
+    return names_its_flags and (name in names or name in texts)
 
 
-def _own_code(script: Path) -> Iterator[ast.AST]:
-    """The script, and the modules of its project that it has imported."""
+def _adds_a_computed_flag(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Call) or getattr(node.func, "attr", "") != "add_argument":
+        return False
+    return not all(isinstance(argument, ast.Constant) for argument in node.args)
+
+
+def _own_code(script: Path) -> Iterator[tuple[Path, list[ast.AST]]]:
+    """The nodes of the script, and of the project's modules that it has imported, less their `__main__` blocks."""
     root, evolve = default_project(script.parent), Path(__file__).parents[1]
     loaded = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
     for file in {script, *(Path(file).resolve() for file in loaded if isinstance(file, str))}:
         if file.is_relative_to(root) and "site-packages" not in file.parts and not file.is_relative_to(evolve):
             with suppress(OSError, SyntaxError, ValueError):
-                yield ast.parse(file.read_bytes())
+                tree = ast.parse(file.read_bytes())
+                tree.body = [node for node in tree.body if file == script or not _is_main_block(node)]
+                yield file, list(ast.walk(tree))
+
+
+def _is_main_block(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
