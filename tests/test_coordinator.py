@@ -20,6 +20,11 @@ PUBLIC = {
     "evolve.testing": "ExecutorContract ProposerContract StorageContract StrategyContract",
     "evolve.proposers": "Proposal ProposalRequest Proposer",
 }
+DOCUMENTED_ERRORS = (
+    "AgentError AiderError ConfigurationError ConvergenceError DSPyError DatabaseError EvolutionError EvolveError "
+    "ExecutionError IntegrationError InvalidConfigError MissingAPIKeyError NoImprovementError RejectedError "
+    "SandboxError TimeoutError "
+)
 
 
 @pytest.mark.parametrize("name", PUBLIC)
@@ -27,6 +32,20 @@ def test_the_public_names_are_these(name):
     module = importlib.import_module(name)
     assert sorted(module.__all__) == PUBLIC[name].split()
     assert all(getattr(module, each) for each in module.__all__)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "evolve.config.EvolveConfig",
+        "evolve.coordinator.EvolutionCoordinator",
+        "evolve.executor.swerex.SWEReXExecutor",
+        *(f"evolve.errors.{name}" for name in DOCUMENTED_ERRORS.split()),
+    ],
+)
+def test_the_other_documented_imports_work(path):
+    module, _, name = path.rpartition(".")
+    assert getattr(importlib.import_module(module), name).__name__ == name
 
 
 def test_there_is_one_coordinator_and_it_can_be_reset():

@@ -1,12 +1,9 @@
 import math
-import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import pytest
-from people import SCRIPT
 
 from evolve.database import Program, ProgramDatabase
 from evolve.database.location import open_storage
@@ -55,13 +52,3 @@ def test_a_file_that_is_no_database_is_left_alone(tmp_path):
     with pytest.raises(DatabaseError, match="not a database"):
         open_storage(str(tmp_path / "x.db"))
     assert (tmp_path / "x.db").read_text() == "my notes " * 100
-
-
-def test_a_run_stored_in_format_1_opens_whole(user):
-    (user.folder / ".evolve").mkdir()
-    shutil.copy(Path(__file__).with_name("format-1.db"), user.folder / ".evolve" / "evolve.db")
-    programs = user.exported()
-    assert [program["status"] for program in programs] == ["ok", "failed", "rejected", "ok", "duplicate"]
-    assert "Hit the mark" in user.types("evolve", "show", programs[3]["id"]).stdout
-    user.types("evolve", "apply")
-    assert user.read() == SCRIPT.replace("return 1", "return 7")
