@@ -186,3 +186,10 @@ def test_an_extra_needs_no_other(oldest, extra):
     oldest.install(extra)
     modules = find_modules(*MODULES_OF_EXTRAS.get(extra, ()))
     assert oldest.find_broken_imports(sorted(modules), EXTRAS[extra]) == {}
+
+
+def test_requests_go_through_litellm(oldest):
+    """The development environment has no LiteLLM, so the suite skips these tests."""
+    oldest.install("litellm")
+    run(find_uv_bin(), "pip", "install", "--python", oldest.python, "pytest")
+    assert "skipped" not in run(oldest.python, "-m", "pytest", "-q", *ROOT.glob("tests/**/test_litellm.py"))

@@ -67,7 +67,7 @@ def classify(error: Exception, attempt: Attempt) -> Failure:
     if isinstance(error, ImportError) or isinstance(error.__cause__, ImportError):
         return Failure(cause="litellm", words=str(error))
     if _NO_GOOGLE_AUTH.search(str(error)) and attempt.status is None:
-        return Failure(cause="litellm", words="on Vertex AI, LiteLLM also needs `pip install google-auth`")
+        return Failure(cause="litellm", words="on Vertex AI, LiteLLM also needs google-auth")
     details = attempt.error if isinstance(attempt.error, dict) else {}
     words = _quote(attempt.error) or getattr(error, "message", None) or str(error) or type(error).__name__
     facts = f"{words} {json.dumps(details)} {getattr(error, 'provider_code', '')}"
