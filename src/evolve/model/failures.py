@@ -120,7 +120,7 @@ def remedy_for(failure: Failure, endpoint: Endpoint) -> str:
         "credit": "Add credit, or choose another model.",
         "key": f"Put a valid key in {endpoint.key_origin}.",
         "model": "Check the `model` setting.",
-        "litellm": 'Install it with: pip install "dspy[litellm]"',
+        "litellm": 'Install it with: pip install "dspy[litellm]" google-auth',
     }.get(failure.cause, "Check `model` and `model_options`.")
 
 
