@@ -24,16 +24,16 @@ OLDEST, *_, NEWEST = re.findall(r"Python :: (3\.\d+)", " ".join(PROJECT["classif
 
 MODULES_OF_EXTRAS = {
     "redis": ["evolve.database.redis"],
-    "serve": ["evolve.server"],
+    "serve": ["evolve.integrations.server"],
     "mcp": ["evolve.integrations.mcp"],
     "github": ["evolve.integrations.github"],
-    "plans": ["evolve.workflows.plans.graph"],
-    "otel": ["evolve.watchers.traces"],
+    "plans": ["evolve.runner.plans.graph"],
+    "otel": ["evolve.runner.monitoring.tracing"],
     "ray": ["evolve.executor.ray.pool", "evolve.executor.ray.actor"],
     "swerex": ["evolve.executor.swerex.driver"],
 }
 """These, and the modules under them, may need the extra. Every other module must be importable without any."""
-MODULES_RUN_ELSEWHERE = ["evolve.testing", "evolve.harness.tap"]
+MODULES_RUN_ELSEWHERE = ["evolve.testing", "evolve.scorers.function.sandboxed.tap"]
 """They run inside the user's own pytest."""
 
 SCRIPT = """\

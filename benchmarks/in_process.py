@@ -21,17 +21,17 @@ from unittest import mock
 
 import numpy as np
 
+from evolve.config_sources import Layer
 from evolve.coordinator import EvolutionCoordinator
 from evolve.events import Evaluated, Event
 from evolve.executor import Evaluation, Executor, Job
 from evolve.executor.worker.samples import Samples
-from evolve.layers import Layer
-from evolve.workflows.launch import Launch
-from evolve.workflows.script import evolve_script
+from evolve.runner.execute import evolve_script
+from evolve.runner.request import RunRequest
 
 _FORMULAS = "evolve.proposers.builtin.formulas"
 FEATURES: dict[str, tuple[str, object]] = {
-    "samples": ("evolve.proposers.builtin.BuiltinProposer._study", None),
+    "samples": ("evolve.proposers.builtin.BuiltinProposer.wants_samples", False),
     "aim": (f"{_FORMULAS}.choice._GUIDED", (0, 0)),
     "fit": (f"{_FORMULAS}.choice._FITTED", 0),
     "sweep": (f"{_FORMULAS}.choice._SWEPT", 0),
@@ -84,8 +84,8 @@ class Task:
         folder, started = self.script.parent, time.process_time()
         fixed = {"proposer": "builtin", "executor": _Executor(self), "database": "memory", "workers": 1}
         overrides = {**fixed, "mount_dir": str(folder), "seed": seed, "iterations": iterations, **settings}
-        launch = Launch(script=self.script, overrides=Layer("the benchmark", folder, overrides), cwd=folder)
-        outcome = evolve_script(launch, lambda database: database.subscribe(watch), lambda *question: False)
+        request = RunRequest(script=self.script, overrides=Layer("the benchmark", folder, overrides), cwd=folder)
+        outcome = evolve_script(request, lambda database: database.subscribe(watch), lambda *question: False)
         if outcome.error:
             raise outcome.error
         best = outcome.result.best
@@ -110,7 +110,7 @@ class _Executor(Executor):
             return Evaluation(error=repr(error))
         finally:
             recorded = samples.finish()
-        return Evaluation(metrics=metrics, samples=recorded, target_ran=True)
+        return Evaluation(metrics=metrics, answer=recorded, target_ran=True)
 
 
 def parse_arguments(parser: argparse.ArgumentParser, *, iterations: int) -> argparse.Namespace:

@@ -27,7 +27,7 @@ from people import SCRIPT
 from scripted import edit, prompt_of, serving
 
 from evolve.database import ProgramDatabase
-from evolve.database.named import STRATEGIES
+from evolve.database.strategies import STRATEGIES
 from evolve.events import Answered, Evaluated, Proposed
 from evolve.executor import Evaluation
 from evolve.program import Usage

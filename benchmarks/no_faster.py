@@ -18,12 +18,12 @@ from pathlib import Path
 
 import tomlkit
 
-from evolve.commission import Commission
-from evolve.layers import Layer
-from evolve.search.verdict import Referee
+from evolve.config_sources import Layer
+from evolve.program import OptimizeRequest
+from evolve.runner.execute import build_run
+from evolve.runner.request import request_for
+from evolve.search.verdict import Verifier
 from evolve.source.splice import splice
-from evolve.workflows.building import build_run
-from evolve.workflows.launch import launch_for
 
 CACHE = """
 import functools, pickle
@@ -57,16 +57,18 @@ def rewrites(case):
 
 async def judge(run, case, times, accepted, speedups):
     async with run.executor:
-        await run._scorer.prepare()
+        await run.evaluator.prepare()
         sources = run.executor.project.sources
         original = replace(sources.original("a.0"), metrics={"speedup": 1})
         for number, (kind, code) in enumerate(rewrites(case).items(), 1):
             made = splice(sources, original, code)
             finalist = replace(made, id=f"a.{number}", parents=("a.0",), metrics={"speedup": 2})
             for seed in range(times):
-                referee = Referee(run._scorer, run.started.ranking, has_holdout=False, seed=seed, min_gain=run.min_gain)
-                await referee.admit(original)
-                verdict = await referee.judge([finalist], noisy=["speedup"])
+                verifier = Verifier(
+                    run.evaluator, run.started.ranking, has_holdout=False, seed=seed, min_gain=run.min_gain
+                )
+                await verifier.admit(original)
+                verdict = await verifier.judge([finalist], noisy=["speedup"])
                 assert "failed" not in verdict.reason, verdict.reason
                 accepted[kind] += verdict.winner is not None
             found = [each.evaluation.metrics["speedup"] for each in run.database.evaluations(finalist.id)]
@@ -83,9 +85,11 @@ def main():
         with tempfile.TemporaryDirectory() as name, ExitStack() as resources:
             Path(name, "subject.py").write_text(case["module"])
             Path(name, "test_subject.py").write_text(case["tests"])
-            commission = Commission(blueprint="algorithm_optimization", targets=(f"subject.py::{case['target']}",))
+            optimize_request = OptimizeRequest(
+                blueprint="algorithm_optimization", targets=(f"subject.py::{case['target']}",)
+            )
             settings = Layer("flags", Path(name), {"proposer": "builtin", "workers": 1})
-            run = build_run(launch_for(commission, settings, Path(name)), resources, lambda question: True)
+            run = build_run(request_for(optimize_request, settings, Path(name)), resources, lambda question: True)
             asyncio.run(judge(run, case, times, accepted, speedups))
         print(case["target"], dict(accepted), {kind: found[-1] for kind, found in speedups.items()}, flush=True)
     print(f"{accepted.total()} of {times * sum(map(len, speedups.values()))} were accepted.")

@@ -24,8 +24,8 @@ import evolve
 from evolve import Evolution
 from evolve.database import ProgramDatabase
 from evolve.events import Proposed, RunEnded
-from evolve.workflows.history import History
-from evolve.workflows.steer import post
+from evolve.runner.control import post
+from evolve.runner.history import History
 
 SELF = Path(__file__).resolve()
 SCRIPT = """

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from real_packages import unpacked
 
-from evolve.harness.order import TAP, Order
-from evolve.harness.suite import Bench
+from evolve.scorers.function.instrument import tapped
+from evolve.scorers.function.sandboxed.messages import TAP, ScoringRequest
+from evolve.scorers.function.sandboxed.pytest_runner import SuiteRunner
 from evolve.source.document import Document
-from evolve.workflows.commissioned.tapping import tapped
 
 SUITES = {
     "more-itertools==11.2.1": ("more_itertools/recipes.py::is_prime", "tests"),
@@ -35,7 +35,7 @@ def compare(label, project, target, tests):
     seconds, megabytes = measured(project, tests)
     module = path.removesuffix(".py").replace("/", ".")
     (project / path).write_bytes(tapped(Document(path, (project / path).read_bytes()), {0: name}, module))
-    folder = Bench(Order(step="record")).folder
+    folder = SuiteRunner(ScoringRequest(step="record")).folder
     (folder / "wishes.json").write_text('{"only": [], "timeout": 600}')
     with_tap, peak = measured(project, tests, "-p", TAP, path=folder)
     kept = [file.stat().st_size for file in folder.glob("call-*")]

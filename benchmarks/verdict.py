@@ -20,7 +20,7 @@ from simulated import Noisy, simulate
 
 from evolve.program import Evaluation, Program
 from evolve.ranking import Ranking
-from evolve.search.verdict import Referee
+from evolve.search.verdict import Verifier
 
 
 class DrawingScorer:
@@ -35,7 +35,7 @@ class DrawingScorer:
 async def three_finalists(seed):
     scorer = DrawingScorer(seed, better=str(1 + seed % 3))
     original, *finalists = (Program(id=str(number), metrics={"fitness": number and 1}) for number in range(4))
-    judge = Referee(scorer, Ranking(), has_holdout=False, seed=seed)
+    judge = Verifier(scorer, Ranking(), has_holdout=False, seed=seed)
     await judge.admit(original)
     verdict = await judge.judge(finalists, noisy=["fitness"])
     return verdict.best.id == scorer.better, scorer.executions

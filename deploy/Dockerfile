@@ -13,7 +13,7 @@ RUN pip install --no-cache-dir --constraint /opt/evolve/constraints.txt "/opt/ev
 
 USER 10001
 # Aider's environment is built now, so that a container needs no package index.
-RUN python -c "import asyncio; from evolve.model.aider_environment import build; asyncio.run(build(print))" \
+RUN python -c "import asyncio; from evolve.proposers.llm.aider.environment import build; asyncio.run(build(print))" \
     && rm -rf /home/evolve/.cache/uv
 
 # Tasks, tokens, the audit log and the default database are in /project/.evolve.

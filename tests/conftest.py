@@ -41,6 +41,6 @@ def model(monkeypatch):
 
 @pytest.fixture
 def no_waiting(monkeypatch):
-    monkeypatch.setattr("evolve.model.retries.FIRST_WAIT", 0.001)
-    monkeypatch.setattr("evolve.model.retries.LONGEST_WAIT", 0.01)
-    monkeypatch.setattr("evolve.model.retries.OUTAGE_SECONDS", 0.2)
+    monkeypatch.setattr("evolve.proposers.llm.client.FIRST_WAIT", 0.001)
+    monkeypatch.setattr("evolve.proposers.llm.client.LONGEST_WAIT", 0.01)
+    monkeypatch.setattr("evolve.proposers.llm.client.OUTAGE_SECONDS", 0.2)

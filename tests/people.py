@@ -9,11 +9,11 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import evolve
+from evolve.config_sources import Layer
 from evolve.database import ProgramDatabase
 from evolve.errors import NoRunError
-from evolve.layers import Layer
-from evolve.workflows.history import History
-from evolve.workflows.launch import Launch, load
+from evolve.runner.history import History
+from evolve.runner.request import RunRequest, load
 
 KEY = "sk-test-5d41402abc4b2a76"
 COMMAND = str(Path(sys.executable).with_name("evolve"))
@@ -71,8 +71,10 @@ class User:
 
     def load(self, path="main.py", **settings):
         """The settings and the project, as a run would have them."""
-        launch = Launch(script=self.folder / path, overrides=Layer("run()", self.folder, settings), cwd=self.folder)
-        return load(launch, self.folder.parent / "snapshot")
+        request = RunRequest(
+            script=self.folder / path, overrides=Layer("run()", self.folder, settings), cwd=self.folder
+        )
+        return load(request, self.folder.parent / "snapshot")
 
     def run(self, iterations=1, **settings):
         return evolve.run("main.py", iterations=iterations, quiet=True, **settings)

@@ -145,8 +145,8 @@ class _Chat(BaseHTTPRequestHandler):
 
 def ask(endpoint, *messages, **keywords):
     """One request through Evolve's client."""
-    from evolve.model.client import ModelClient
-    from evolve.model.reply import Message
+    from evolve.proposers.llm.client import ModelClient
+    from evolve.proposers.llm.reply import Message
 
     async def asking():
         client = ModelClient(endpoint, **keywords)

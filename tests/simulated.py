@@ -17,7 +17,7 @@ from evolve.executor import Evaluation, Executor
 from evolve.program import Usage
 from evolve.proposers import Proposal, Proposer
 from evolve.search.budget import Budget
-from evolve.search.purse import Purse
+from evolve.search.request_limiter import RequestLimiter
 
 NOISES = {
     "normal": lambda rng: rng.gauss(0, 1),
@@ -58,7 +58,7 @@ def simulate(executor, seed, iterations=25, **settings):
 async def spend_all(tokens, concurrency, size, rng):
     """The sizes of the replies that a budget of tokens lets through. Each takes a random number of turns."""
     database, spent = ProgramDatabase(), []
-    purse = Purse(Budget(Limits(tokens=tokens), database), concurrency)
+    limiter = RequestLimiter(Budget(Limits(tokens=tokens), database), concurrency)
 
     async def request():
         for _ in range(rng.randrange(5, 50)):
@@ -69,7 +69,7 @@ async def spend_all(tokens, concurrency, size, rng):
     async def lane():
         with suppress(SpentError):
             while True:
-                await purse.spend(request)
+                await limiter.spend(request)
 
     await asyncio.gather(*(lane() for _ in range(concurrency + 2)))
     return spent

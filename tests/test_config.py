@@ -4,10 +4,10 @@ import pytest
 from people import KEY, SCRIPT
 
 from evolve.config import EvolveConfig
+from evolve.config_sources import Layer, Saved
 from evolve.errors import InvalidConfigError
-from evolve.layers import Layer, Saved
 from evolve.ranking import Ranking
-from evolve.workflows.proposing import Proposing
+from evolve.runner.builders.proposer import Proposing
 
 
 def test_each_place_overrides_the_one_before(user, monkeypatch):
@@ -24,7 +24,7 @@ def test_each_place_overrides_the_one_before(user, monkeypatch):
 
 
 def layered(earlier, later):
-    return EvolveConfig(Saved((), {}), **earlier)._over(Layer("flags", Path.cwd(), later))
+    return EvolveConfig(Saved((), {}), **earlier).with_layer(Layer("flags", Path.cwd(), later))
 
 
 @pytest.mark.parametrize(

@@ -5,16 +5,16 @@ import pytest
 from scripted import answer
 
 from evolve.database import ProgramDatabase
-from evolve.database.named import STRATEGIES
+from evolve.database.strategies import STRATEGIES
 from evolve.events import Limits
 from evolve.executor import LocalExecutor, UnsandboxedExecutor
-from evolve.model.endpoint import Endpoint
 from evolve.proposers.builtin import BuiltinProposer
-from evolve.proposers.model import Briefing, Lessons, ModelProposer, Models
+from evolve.proposers.llm.endpoint import Endpoint
+from evolve.proposers.model import Briefing, Lessons, ModelProposer, ModelRouter
 from evolve.proposers.model.steps import Phase
 from evolve.ranking import Ranking
 from evolve.search.budget import Budget
-from evolve.search.purse import Purse
+from evolve.search.request_limiter import RequestLimiter
 from evolve.testing import ExecutorContract, ProposerContract, StrategyContract
 
 
@@ -49,7 +49,7 @@ class TestModelProposer(ProposerContract):
     def proposer(self, model):
         model.script(answer(2))
         endpoint, database = Endpoint(model="scripted", api_base=model.url), ProgramDatabase()
-        models = Models([endpoint], database, Purse(Budget(Limits(), database), 4))
+        models = ModelRouter([endpoint], database, RequestLimiter(Budget(Limits(), database), 4))
         return ModelProposer(models, [Phase(briefing=Briefing(ranking=Ranking()))], Lessons(models, interval=0))
 
 

@@ -17,8 +17,9 @@ PUBLIC = {
     "evolve.dspy": "CodeImprovementModule CodeImprover code_improvement_desc",
     "evolve.executor": "Evaluation Executor Job LocalExecutor SandboxSettings UnsandboxedExecutor",
     "evolve.integrations.github": "IssueHandler",
-    "evolve.testing": "ExecutorContract ProposerContract StorageContract StrategyContract",
+    "evolve.testing": "ExecutorContract ProposerContract ScorerContract StorageContract StrategyContract",
     "evolve.proposers": "Proposal ProposalRequest Proposer",
+    "evolve.scorers": "RunJob ScoreRequest Scorer ScorerReport ScorerSetup ScriptScorer",
 }
 DOCUMENTED_ERRORS = (
     "AgentError AiderError ConfigurationError ConvergenceError DSPyError DatabaseError EvolutionError EvolveError "

@@ -1,7 +1,7 @@
 import pytest
 
+from evolve.config_sources import read_saved
 from evolve.errors import InvalidConfigError
-from evolve.layers import read_saved
 
 
 def read(folder, text):

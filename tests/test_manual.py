@@ -14,11 +14,11 @@ from commands import types
 from manual import ROOT, snippets
 from people import SCRIPT
 
-from evolve import blueprints
 from evolve.cli.app import app
 from evolve.cli.flags import settings_among
 from evolve.config import EvolveConfig
-from evolve.layers import read_saved
+from evolve.config_sources import read_saved
+from evolve.scorers import blueprints
 
 WITH_THEIR_OWN_TESTS = ("plans.md", "teams.md", "agents.md")
 PAGES = ["README.md", *(f"docs/{p.name}" for p in sorted(ROOT.glob("docs/*.md")) if p.name not in WITH_THEIR_OWN_TESTS)]
@@ -139,7 +139,7 @@ def test_the_commands_in_the_text_run(earlier_run):
 
 def test_the_blueprint_of_the_optimize_page_reads(user):
     user.write(snippets("docs/optimize.md", "toml")[0], "mine.toml")
-    assert [stage.name for stage in blueprints.SHELF.read(user.folder / "mine.toml").stages] == ["explore", "refine"]
+    assert [stage.name for stage in blueprints.REGISTRY.read(user.folder / "mine.toml").stages] == ["explore", "refine"]
 
 
 def test_the_small_functions_do_what_their_pages_say():

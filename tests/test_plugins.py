@@ -11,15 +11,16 @@ from commands import types
 from manual import ROOT, snippets
 from uv import find_uv_bin
 
-from evolve import blueprints, plugins
+from evolve import plugins
+from evolve.cli.doctor import examined
 from evolve.config import EvolveConfig
+from evolve.config_sources import Layer, read_saved
 from evolve.database import SamplingStrategy, Storage
 from evolve.errors import InvalidConfigError
-from evolve.layers import Layer, read_saved
 from evolve.proposers import Proposer
-from evolve.workflows.installed import examined
-from evolve.workflows.submitted import Operator, on_bare_code
-from evolve.workflows.teaming import template_for
+from evolve.runner.builders.proposer import template_for
+from evolve.runner.tasks.policy import Operator, on_bare_code
+from evolve.scorers import blueprints
 
 PAGE = "docs/extending.md"
 LEAN = 'description = "Ours."\ngoal = "Be lean"\nstrategy = "short_or_good"\n[evaluators]\nmemory = 1\n'
@@ -76,7 +77,7 @@ def site(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _installed(site, user, monkeypatch):
     monkeypatch.syspath_prepend(site)
-    monkeypatch.setattr("evolve.model.aider_environment.built_python", lambda: None)  # Or doctor starts Aider.
+    monkeypatch.setattr("evolve.proposers.llm.aider.environment.built_python", lambda: None)  # Or doctor starts Aider.
     yield
     for name in ("acme", "acme.storage"):
         sys.modules.pop(name, None)
@@ -177,7 +178,7 @@ def test_doctor_allows_for_a_strategys_keywords_and_for_a_module_beside_some_scr
 def test_the_list_of_blueprints_skips_broken_ones_and_keeps_the_shipped():
     listing = types("blueprint", "list")
     assert "empty" not in listing.stdout and "`goal` is missing" in listing.stderr and "lost.toml" in listing.stderr
-    assert blueprints.SHELF.find("refactor", None) == blueprints.SHELF.shipped()["refactor"]
+    assert blueprints.REGISTRY.find("refactor", None) == blueprints.REGISTRY.shipped()["refactor"]
 
 
 def test_a_registered_team_template_is_listed_and_found(user):
@@ -189,11 +190,11 @@ def test_a_registered_team_template_is_listed_and_found(user):
 def test_a_file_with_a_plugins_name_is_reached_by_its_path(user):
     user.write(LEAN, "lean.toml")
     assert (
-        blueprints.SHELF.find("lean.toml", user.folder)
+        blueprints.REGISTRY.find("lean.toml", user.folder)
         == user.folder / "lean.toml"
-        != blueprints.SHELF.find("lean", user.folder)
+        != blueprints.REGISTRY.find("lean", user.folder)
     )
-    assert EvolveConfig(database="./folder")._database() == str(user.folder / "folder")
+    assert EvolveConfig(database="./folder").resolve_database() == str(user.folder / "folder")
 
 
 def test_a_task_may_name_a_registered_blueprint_and_no_other_plugin(user):
@@ -202,5 +203,5 @@ def test_a_task_may_name_a_registered_blueprint_and_no_other_plugin(user):
     asked = {"strategy": " Short-or-good", "proposer": "doubler", "executor": "timing", "database": "folder"}
     asked["team"] = "pair"
     config = operator.settings_for([Layer("the task", user.folder, asked)])
-    assert not asked.keys() & config.model_fields_set and len(config._warnings) == len(asked)
+    assert not asked.keys() & config.model_fields_set and len(config.warnings) == len(asked)
     assert operator.settings_for([Layer("the task", user.folder, {"strategy": "best"})]).strategy == "best"

@@ -10,7 +10,7 @@ from pathlib import Path
 import platformdirs
 from uv import find_uv_bin
 
-from evolve.model import aider_environment
+from evolve.proposers.llm.aider import environment
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests" / "executor"))
 
@@ -47,7 +47,7 @@ def go_offline(tools, environments):
         return
     for tool in tools:
         if tool == "evolve":
-            asyncio.run(aider_environment.build(print))
+            asyncio.run(environment.build(print))
         else:
             python_of(tool, environments)
     env = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}

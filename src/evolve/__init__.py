@@ -4,9 +4,7 @@ from evolve.coordinator import EvolutionCoordinator
 
 TYPE_CHECKING = False  # Importing `typing` would add half to the start of a plain run.
 if TYPE_CHECKING:
-    from evolve.api import run
-    from evolve.engine import Engine
-    from evolve.evolution import Evolution, ExplorationStrategy, OptimizationStrategy, ResourceBudget
+    from evolve.api import Engine, Evolution, ExplorationStrategy, OptimizationStrategy, ResourceBudget, run
     from evolve.result import Result
 
 __all__ = [
@@ -29,10 +27,10 @@ check = EvolutionCoordinator().check
 holdout = EvolutionCoordinator().holdout
 
 _LOADED_ON_USE = {
-    "Engine": "evolve.engine",
+    "Engine": "evolve.api",
     "Result": "evolve.result",
     "run": "evolve.api",
-    **dict.fromkeys(("Evolution", "ExplorationStrategy", "OptimizationStrategy", "ResourceBudget"), "evolve.evolution"),
+    **dict.fromkeys(("Evolution", "ExplorationStrategy", "OptimizationStrategy", "ResourceBudget"), "evolve.api"),
 }
 
 

@@ -33,6 +33,8 @@ class EvolutionCoordinator:
     on_stage: Callable[[object], None] | None
     on_finish: Callable[[object, BaseException | None], None] | None
     """The worker sets these three, to see the entry point called, yield, and return or raise."""
+    request: str
+    """The worker sets this to `Job.request`."""
     _flags: list[str] | None
     _started_as: tuple[str, list[str]]
     """The working directory and the script's own arguments, before the script can change them."""
@@ -52,6 +54,7 @@ class EvolutionCoordinator:
         self.checks = []
         self.holdouts = []
         self.on_call = self.on_stage = self.on_finish = None
+        self.request = ""
         self._calling = False
         self._flags = None
         self._exit_code = None
@@ -162,7 +165,7 @@ class EvolutionCoordinator:
             self._exit_code = 1
             sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # The script may be silencing its scorer.
             _unshadow_libraries()
-            from evolve.cli.in_script import evolve_this_script
+            from evolve.cli.script import evolve_this_script
 
             self._exit_code = evolve_this_script(flags, *self._started_as, self.keywords, entry_point)
         import threading

@@ -1,6 +1,12 @@
-"""The errors that Evolve raises. Each message says what happened, where, and what to do."""
+"""The errors that Evolve raises.
+
+Each message says what happened, where, and what to do.
+"""
 
 import builtins
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
 
@@ -93,3 +99,22 @@ class BusyError(EvolveError):
 
 class DatabaseError(EvolveError):
     """The program database cannot be opened, read or written."""
+
+
+@contextmanager
+def needing(extra: str, what: str) -> Iterator[None]:
+    """Import the extra's packages inside this."""
+    try:
+        yield
+    except ImportError as error:
+        raise InvalidConfigError(lacking(extra, what)) from error
+
+
+def require(extra: str, what: str, *modules: str) -> None:
+    """For modules that only another process may import."""
+    if not all(map(find_spec, modules)):
+        raise InvalidConfigError(lacking(extra, what))
+
+
+def lacking(extra: str, what: str) -> str:
+    return f'{what} needs the `{extra}` extra. In Evolve\'s folder, run: pip install ".[{extra}]"'

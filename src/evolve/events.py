@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from evolve.commission import Commission
-from evolve.program import Evaluation, Program, Target, Usage
+from evolve.program import Evaluation, OptimizeRequest, Program, Target, Usage
 from evolve.ranking import Ranking
 from evolve.result import Result
 
@@ -57,7 +56,7 @@ class RunStarted(Event):
     flags_folder: str = ""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Without keys."""
-    commission: Commission | None = None
+    optimize_request: OptimizeRequest | None = field(default=None, metadata={"stored_as": "commission"})
     """What was asked, where the script is a generated one."""
     module: str | None = None
     entry_point: str = ""

@@ -18,6 +18,7 @@ from evolve.errors import InvalidConfigError
 GROUPS = {
     "strategy": "evolve.strategies",
     "proposer": "evolve.proposers",
+    "scorer": "evolve.scorers",
     "executor": "evolve.executors",
     "database": "evolve.databases",
     "blueprint": "evolve.blueprints",

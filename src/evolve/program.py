@@ -6,6 +6,28 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+AIMS = {"speed": "algorithm_optimization", "memory": "memory", "readability": "refactor"}
+"""The blueprint for each value of `--for`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizeRequest:
+    """Its paths are absolute, or relative to the folder that the run is started from."""
+
+    blueprint: str
+    """A shipped one's name, or a file."""
+    targets: tuple[str, ...] = ()
+    """Each is `path::name`, or a path to choose from. With none, the choice is from the whole project."""
+    workload: str = ""
+    """A shell command whose calls are recorded in place of the tests'."""
+    tests: tuple[str, ...] = ()
+    """Where pytest looks, if not where it would by itself."""
+    examples: str = ""
+    """The file of a prompt's examples."""
+    drafts: bool = False
+    """Whether inputs may be drafted or guessed, where none can be recorded or generated."""
+
+
 Status = Literal["pending", "ok", "failed", "timeout", "rejected", "duplicate", "pruned"]
 
 STARTER, TUNED = UNPAID = "start_from", "tuning"
@@ -68,7 +90,7 @@ def number_of(id: str) -> int:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Gate:
+class Cutoff:
     """What lets a candidate go on after a stage: a score within the bounds that is none of the `known` ones."""
 
     lowest: float = -math.inf
@@ -94,14 +116,16 @@ class Job:
     commands: tuple[str, ...] = ()
     """Shell commands to run in place of the script. The job fails if one does."""
     metric: str = ""
-    gates: tuple[Gate, ...] = ()
+    cutoffs: tuple[Cutoff, ...] = ()
     """One for each early stage, on that stage's value of `metric`."""
     audit: bool = False
     """Report as `findings` what the code patches or pries into."""
     inspect: tuple[Target, ...] = ()
     """Report as `findings` what is odd in the values that these return."""
     sample: tuple[Target, ...] = ()
-    """Report as `samples` some of the numbers that these work on. The job may end as soon as there are enough."""
+    """Report in `answer` some of the numbers that these work on. The job may end as soon as there are enough."""
+    request: str = ""
+    """JSON for a scorer's own code in the sandbox, which reads it from `EvolutionCoordinator().request`."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -126,8 +150,8 @@ class Evaluation:
     pruned: bool = False
     findings: tuple[str, ...] = ()
     """Each completes "The code ..."."""
-    samples: str = ""
-    """JSON, which is not stored."""
+    answer: str = ""
+    """JSON that answers `Job.request` or `Job.sample`. It is not stored."""
     cost_usd: float = 0.0
     """What it spent, by its own metric of that name. It is known even where the metrics are void."""
 

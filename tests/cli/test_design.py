@@ -7,8 +7,8 @@ from commands import types
 from people import KEY
 from scripted import CutOff, Refusal, fenced
 
-from evolve.proposers.model.scripts import script_in
-from evolve.workflows.design import _MARKS
+from evolve.proposers.model.edits import script_in
+from evolve.runner.design.draft import _MARKS
 
 LIBRARY = "def double(x):\n    return x + x\n\n\ndef other():\n    return 0\n"
 DRAFT = """\

@@ -10,7 +10,7 @@ import pytest
 
 from evolve.executor import Job, LocalExecutor, SandboxSettings, UnsandboxedExecutor
 from evolve.executor.local import SandboxDescription, describe_sandbox
-from evolve.executor.worker.linux import landlock
+from evolve.executor.worker.confinement import kernel
 from evolve.source.project import Command, Project
 from evolve.source.snapshot import take_snapshot
 
@@ -87,7 +87,7 @@ class Sandbox:
 
 def has_floor():
     try:
-        return landlock.version() > 0
+        return kernel.version() > 0
     except (OSError, AttributeError):
         return False
 

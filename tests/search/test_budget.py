@@ -16,10 +16,10 @@ from evolve.config import EvolveConfig
 from evolve.database import ProgramDatabase
 from evolve.errors import EvolutionError, InvalidConfigError, NotLiveError
 from evolve.events import Answered
-from evolve.model.endpoint import Endpoint
 from evolve.program import Usage
-from evolve.workflows import questions
-from evolve.workflows.history import History
+from evolve.proposers.llm.endpoint import Endpoint
+from evolve.runner import questions
+from evolve.runner.history import History
 
 
 def endless(model):
@@ -173,13 +173,13 @@ def ask_at_once(user, count):
 def test_questions_that_are_asked_at_once_keep_to_the_cap(user, model):
     user.run(1, max_cost=0.05)
     model.usage["cost"] = 0.02
-    assert ask_at_once(user, 6) == [questions.Answer] * 2 + [NotLiveError] * 4 and len(model.requests) == 3
+    assert ask_at_once(user, 6) == [questions.QuestionAnswer] * 2 + [NotLiveError] * 4 and len(model.requests) == 3
 
 
 def test_questions_of_no_known_price_do_not_go_on_under_a_cap(user, model):
     user.run(1, max_cost=0.05, proposer="builtin")
     del model.usage["cost"]
-    assert ask_at_once(user, 3) == [questions.Answer, NotLiveError, NotLiveError]
+    assert ask_at_once(user, 3) == [questions.QuestionAnswer, NotLiveError, NotLiveError]
 
 
 def test_the_caps_limit_on_a_reply_is_never_below_its_reasoning_budget(user, model, monkeypatch):

@@ -3,7 +3,7 @@ import random
 
 from evolve.program import Evaluation, Program
 from evolve.ranking import Ranking
-from evolve.search.comparison import Comparison
+from evolve.search.comparison import PairedComparison
 
 
 class Dice:
@@ -18,7 +18,7 @@ class Dice:
 
 
 def loss(new, old, ranking=None):
-    comparison = Comparison(Dice(new=new, old=old), "verdict", Program(id="new"), Program(id="old"))
+    comparison = PairedComparison(Dice(new=new, old=old), "verdict", Program(id="new"), Program(id="old"))
     return asyncio.run(comparison.loss(ranking or Ranking()))
 
 

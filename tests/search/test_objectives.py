@@ -8,7 +8,7 @@ from evolve.config import EvolveConfig
 from evolve.errors import ExecutionError, InvalidConfigError
 from evolve.program import Program
 from evolve.ranking import Ranking
-from evolve.search.front import MOST_ON_THE_FRONT, Front
+from evolve.search.pareto import MOST_ON_THE_FRONT, ParetoFront
 
 TARGET = "import random\n@evolve()\ndef answer():\n    return 5, 100"
 SCRIPT = script(TARGET, "dict(zip(('accuracy', 'calls'), answer()))")
@@ -18,7 +18,7 @@ RANKING = Ranking(metric="accuracy", then=(Ranking(metric="calls", direction="mi
 
 def front_of(points):
     programs = [Program(id=str(n), metrics=dict(zip(OBJECTIVES, p, strict=True))) for n, p in enumerate(points)]
-    return [tuple(program.metrics.values()) for program in Front(RANKING, programs).programs()]
+    return [tuple(program.metrics.values()) for program in ParetoFront(RANKING, programs).programs()]
 
 
 @given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), min_size=1))

@@ -4,8 +4,7 @@ from collections import Counter
 import pytest
 
 from evolve.database import Program, RandomSamplingStrategy, SamplingStrategy
-from evolve.database.named import STRATEGIES
-from evolve.database.strategies import POPULATION_BOUND
+from evolve.database.strategies import POPULATION_BOUND, STRATEGIES
 from evolve.errors import InvalidConfigError
 from evolve.program import Evaluation
 from evolve.ranking import Ranking

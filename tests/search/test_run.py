@@ -133,7 +133,7 @@ def test_no_gain_is_an_error_only_when_one_is_required(user):
 
 
 def test_the_builtin_proposer_runs_for_a_time_by_default(user, monkeypatch):
-    monkeypatch.setattr("evolve.workflows.pace.BUILTIN_SECONDS", 0.3)
+    monkeypatch.setattr("evolve.runner.builders.limits.BUILTIN_SECONDS", 0.3)
     result = evolve.run("main.py", quiet=True)
     assert (result.proposer, result.stop_reason) == ("builtin", "time")
 

@@ -8,10 +8,10 @@ from scripted import answer, fenced
 from simulated import Noisy, simulate
 
 from evolve.errors import ExecutionError, InvalidConfigError
-from evolve.program import Evaluation, Gate, Program
+from evolve.program import Cutoff, Evaluation, Program
 from evolve.ranking import Ranking
-from evolve.search.evidence import gain, p_value
-from evolve.search.stages import Stages
+from evolve.search.pruning import Pruner
+from evolve.search.statistics import gain, p_value
 
 TARGET = "@evolve()\ndef answer():\n    return 1\n"
 SMALL = st.lists(st.integers(0, 4), min_size=1, max_size=5)
@@ -149,12 +149,12 @@ def test_a_stage_that_all_pass_alike_prunes_none(user, model):
 
 
 def test_ties_with_the_cut_off_are_pruned_while_too_many_get_through():
-    stages = Stages(Ranking())
+    stages = Pruner(Ranking())
     for number in range(40):
         early = 9 if number == 20 else 5
         stages.learn(str(number), Evaluation(metrics={"fitness": -number}, stages=(early, -number)))
     leaders = [Program(id="0")]
-    assert stages.gates(leaders, 41) == (Gate(lowest=5, known=(5,)),)
+    assert stages.cutoffs(leaders, 41) == (Cutoff(lowest=5, known=(5,)),)
     for _ in range(35):
         stages.learn("", Evaluation(pruned=True, stages=(5,)))
-    assert stages.gates(leaders, 41) == (Gate(lowest=5),)
+    assert stages.cutoffs(leaders, 41) == (Cutoff(lowest=5),)

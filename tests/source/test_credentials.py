@@ -5,13 +5,13 @@ from people import KEY, script
 
 from evolve.errors import EvolveError, InvalidConfigError, RejectedError
 from evolve.masking import Mask, password_in, without_password
-from evolve.proposers.agent.copy import Copy
+from evolve.proposers.agent.sandbox import Copy
 from evolve.source.credentials import Credentials
+from evolve.source.holdout_filter import HoldoutFilter
 from evolve.source.patch import apply, patch
 from evolve.source.snapshot import shareable
 from evolve.source.splice import splice
-from evolve.source.veil import Veil
-from evolve.wording import shortened
+from evolve.text import shortened
 
 RANDOM = "Zq7hW2kLp9Xv4TnB8mRc3YdF6sGj1AeU5oKi"
 GITHUB, AWS = "ghp_" + RANDOM, "AKIA" + "Q7HW2KLP9XV4TNB8"
@@ -147,12 +147,12 @@ def test_an_agents_copy_and_a_teams_tools_have_masks(user, tmp_path):
     user.write(f'KEY = """{PRIVATE}"""\nLAST = 1\n', "unused.py")
     user.write("rate: 0.1\nlayers: 12\npassword: hunter\n", "config.yaml")
     project = user.load()[1]
-    veil, parent = Veil(project), project.sources.original("0")
-    copy = Copy(veil, tmp_path / "copy")
+    holdout_filter, parent = HoldoutFilter(project), project.sources.original("0")
+    copy = Copy(holdout_filter, tmp_path / "copy")
     shown = [file.read_text() for file in copy.folder.iterdir()]
-    shown += [line for path in veil.paths for _, line in veil.lines(path)]
+    shown += [line for path in holdout_filter.paths for _, line in holdout_filter.lines(path)]
     assert not [text for text in shown if RANDOM in text or "hunter" in text]
-    assert list(veil.lines("unused.py"))[-1] == (7, "LAST = 1")
+    assert list(holdout_filter.lines("unused.py"))[-1] == (7, "LAST = 1")
     edited = copy.files_of(parent)["main.py"].decode().replace("len(", "1 + len(")
     assert RANDOM not in edited and f"1 + len('{GITHUB}')" in splice(project.sources, parent, edited).code
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from people import SCRIPT, script
 
 from evolve.errors import RejectedError
+from evolve.source.cheat_checks import screen
 from evolve.source.fingerprint import fingerprint
-from evolve.source.screen import screen
 from evolve.source.splice import splice
 
 

@@ -5,9 +5,9 @@ import pytest
 from evolve.errors import InvalidConfigError
 from evolve.program import Target
 from evolve.source.document import Document
-from evolve.source.sources import Sources
+from evolve.source.patch import transplanted
+from evolve.source.project import Sources
 from evolve.source.target_file import TargetFile
-from evolve.source.transplant import transplanted
 
 THEN = "import math\n\ndef f():\n    return math.floor(1.5)\n"
 

@@ -6,18 +6,18 @@ from typing import Annotated, Any
 
 import typer
 
-from evolve.cli import db, serving, shelves, steering, stored, tokens
+from evolve.cli import control as steering
+from evolve.cli import db, history, serve, templates
 from evolve.cli.design import design
 from evolve.cli.doctor import doctor
-from evolve.cli.evaluating import eval_
+from evolve.cli.eval import eval_
 from evolve.cli.flags import with_run_flags
 from evolve.cli.github import github
-from evolve.cli.optimize import optimize
-from evolve.cli.running import run_at_terminal
-from evolve.cli.starter import init
-from evolve.cli.trace import trace
-from evolve.layers import Layer
-from evolve.workflows.launch import Launch
+from evolve.cli.history import trace
+from evolve.cli.init import init
+from evolve.cli.run import optimize, run_at_terminal
+from evolve.config_sources import Layer
+from evolve.runner.request import RunRequest
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -44,23 +44,25 @@ def run(
 ) -> None:
     """Evolve a script, running it only in the sandbox."""
 
-    def launch(overrides: Layer) -> Launch:
-        return Launch(script=script.resolve(), overrides=overrides, cwd=Path.cwd(), arguments=tuple(arguments or ()))
+    def request(overrides: Layer) -> RunRequest:
+        return RunRequest(
+            script=script.resolve(), overrides=overrides, cwd=Path.cwd(), arguments=tuple(arguments or ())
+        )
 
-    raise SystemExit(run_at_terminal(launch, Path.cwd(), flags))
+    raise SystemExit(run_at_terminal(request, Path.cwd(), flags))
 
 
 app.command()(optimize)
 app.command()(design)
 app.command("eval")(eval_)
-for command in (init, doctor, stored.runs, stored.show, stored.diff, stored.apply, stored.export, trace):
+for command in (init, doctor, history.runs, history.show, history.diff, history.apply, history.export, trace):
     app.command()(command)
 for control in (steering.guide, steering.pause, steering.continue_, steering.stop):
     app.command(control.__name__.rstrip("_"))(control)
-for front in (serving.serve, serving.report, serving.mcp, github):
+for front in (serve.serve, serve.report, serve.mcp, github):
     app.command()(front)
-shelves.add_to(app)
-app.add_typer(tokens.app, name="token")
+templates.add_to(app)
+app.add_typer(serve.app, name="token")
 app.add_typer(db.app, name="db")
 
 

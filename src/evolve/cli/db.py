@@ -7,15 +7,15 @@ from typing import Annotated
 
 import typer
 
-from evolve.cli.stored import Database, RunName, opened_history
+from evolve.cli.history import Database, RunName, opened_history
 from evolve.cli.terminal import say
 from evolve.database.lease import leased
+from evolve.database.maintenance import copy_run
+from evolve.database.maintenance import prune as prune_run
 from evolve.database.sqlite import SQLiteStorage
 from evolve.database.storage import Storage
-from evolve.database.upkeep import copy_run
-from evolve.database.upkeep import prune as prune_run
 from evolve.errors import DatabaseError, EvolveError, InvalidConfigError
-from evolve.wording import counted
+from evolve.text import counted
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Back up, restore, prune or delete stored runs.")
 

@@ -10,19 +10,19 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from evolve.cli.evaluating import Quiet, Verbose, terminal_bench
+from evolve.cli.eval import Quiet, Verbose, terminal_bench
 from evolve.cli.flags import settings_among, with_setting_flags
-from evolve.cli.running import interruptible
-from evolve.cli.stored import AsJson
+from evolve.cli.history import AsJson
+from evolve.cli.run import interruptible
 from evolve.cli.summary import describe_usage
 from evolve.cli.terminal import EXIT_FAILED, EXIT_INTERRUPTED, console, number, reporting, text
 from evolve.ranking import Metrics
-from evolve.records import to_json
-from evolve.workflows.bench import MODEL_SETTINGS, PLACE_SETTINGS, SCORING_SETTINGS
-from evolve.workflows.subject import subject_of
+from evolve.runner.design.script_file import subject_of
+from evolve.runner.standalone import MODEL_SETTINGS, PLACE_SETTINGS, SCORING_SETTINGS
+from evolve.serialization import to_json
 
 if TYPE_CHECKING:
-    from evolve.workflows.design import Design
+    from evolve.runner.design.draft import Design
 
 _SETTINGS = (
     *(*MODEL_SETTINGS, "max_cost", "max_total_tokens", "instructions", "context_files", "max_prompt_tokens"),
@@ -47,7 +47,7 @@ def design(
 
     It exits with 1 if no draft is proved. The best is saved all the same.
     """
-    from evolve.workflows import design as designing  # Every other command would start more slowly.
+    from evolve.runner.design import draft as designing  # Every other command would start more slowly.
 
     with reporting(verbose=verbose), interruptible():
         subject = subject_of(target, Path.cwd())

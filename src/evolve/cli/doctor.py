@@ -2,25 +2,79 @@
 
 import asyncio
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from rich.text import Text
 
-from evolve import plugins
-from evolve.aider import Aider
+from evolve import config_types, plugins
 from evolve.cli.terminal import EXIT_BAD_INPUT, EXIT_FAILED, console, reporting, text
 from evolve.config import EvolveConfig
+from evolve.config_sources import default_project
+from evolve.database import SamplingStrategy, Storage
 from evolve.database.location import open_storage
-from evolve.errors import ConfigurationError, EvolveError, SandboxError
+from evolve.errors import ConfigurationError, EvolveError, InvalidConfigError, SandboxError
+from evolve.executor import Executor
 from evolve.masking import without_password
-from evolve.model import aider_environment
-from evolve.model.endpoint import Endpoint, find_endpoints, how_to_get_a_model
-from evolve.model.reply import Message
+from evolve.plugins import Plugin
 from evolve.program import ASKS_THE_MODEL
-from evolve.workflows.installed import examined
+from evolve.proposers import Proposer
+from evolve.proposers.llm.aider import environment
+from evolve.proposers.llm.aider.client import Aider
+from evolve.proposers.llm.endpoint import Endpoint, find_endpoints, how_to_get_a_model
+from evolve.proposers.llm.reply import Message
+from evolve.proposers.team import templates
+from evolve.scorers import Scorer, blueprints
+
+_CLASSES: dict[str, tuple[Collection[str], type]] = {
+    "strategy": (config_types.STRATEGIES, SamplingStrategy),
+    "scorer": (config_types.SCORERS, Scorer),
+    "proposer": (config_types.PROPOSERS, Proposer),
+    "executor": (config_types.EXECUTORS, Executor),
+    "database": (plugins.DATABASES, Storage),
+}
+
+
+def examined() -> Iterator[tuple[Plugin, str]]:
+    """Each with what is wrong with it, if anything."""
+    for kind, (built_in, base) in _CLASSES.items():
+        yield from ((each, _problem(each.load, base)) for each in plugins.registered(kind, built_in))
+    for registry in (blueprints.REGISTRY, templates.REGISTRY):
+        yield from (
+            (each, _problem(each.read, registry.read)) for each in plugins.registered(registry.noun, registry.shipped())
+        )
+    yield from _named_classes()
+
+
+def _named_classes() -> Iterator[tuple[Plugin, str]]:
+    """Less those whose module is not found from here: it may stand beside a script."""
+    try:
+        config = EvolveConfig()
+    except InvalidConfigError:  # The check of the settings tells of that.
+        return
+    for kind, (_, base) in _CLASSES.items():
+        if isinstance(chosen := getattr(config, kind), str) and plugins.is_reference(chosen):
+            plugin = Plugin(kind=kind, name=plugins.plain_name(chosen), target=chosen, package="")
+            try:
+                plugins.load_class(kind, chosen, base, [Path.cwd(), default_project(Path.cwd())])
+                yield plugin, ""
+            except InvalidConfigError as error:
+                cause = error.__cause__
+                if not (
+                    isinstance(cause, ModuleNotFoundError) and cause.name == chosen.replace(":", ".").split(".")[0]
+                ):
+                    yield plugin, str(error)
+
+
+def _problem(attempt: Callable[..., object], argument: object) -> str:
+    try:
+        attempt(argument)
+    except InvalidConfigError as error:
+        return str(error)
+    return ""
+
 
 _MODEL_SECONDS = 60
 _OK, _SKIPPED, _FAILED = Text("ok     ", "green"), Text("skip   ", "yellow"), Text("FAILED ", "bold red")
@@ -72,9 +126,9 @@ def _is_chosen(plugin: plugins.Plugin, config: EvolveConfig) -> bool:
 
 def _settings() -> str:
     config = EvolveConfig()
-    origins = dict.fromkeys(layer.origin for layer in config._layers.values())
+    origins = dict.fromkeys(layer.origin for layer in config.origins.values())
     return "\n".join(
-        [f"From {', '.join(origins)}." if origins else "All are at their defaults.", *config._unknown_variables()]
+        [f"From {', '.join(origins)}." if origins else "All are at their defaults.", *config.check_variables()]
     )
 
 
@@ -95,7 +149,7 @@ def _model(config: EvolveConfig) -> str:
 
 
 async def _greet(endpoint: Endpoint) -> str:
-    from evolve.model.client import ModelClient
+    from evolve.proposers.llm.client import ModelClient
 
     warnings: list[str] = []
     client = ModelClient(endpoint, warn=warnings.append, patient=False)
@@ -142,10 +196,10 @@ async def _aider(config: EvolveConfig) -> str:
         needed = bool(_endpoints(config))
     except ConfigurationError:
         needed = False
-    if not needed and not aider_environment.built_python():
+    if not needed and not environment.built_python():
         return "Not installed yet. The first run with a model installs it."
-    aider = Aider(await aider_environment.build(lambda line: console(sys.stderr).print(text(line, "dim"))))
+    aider = Aider(await environment.build(lambda line: console(sys.stderr).print(text(line, "dim"))))
     try:
-        return f"Version {await aider.start()}, in {aider_environment.folder()}."
+        return f"Version {await aider.start()}, in {environment.folder()}."
     finally:
         await aider.close()

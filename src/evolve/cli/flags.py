@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from evolve.config import OTHER_SPELLINGS, SECRETS, EvolveConfig, is_list, setting_named
-from evolve.layers import Layer
+from evolve.config_sources import Layer
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 

@@ -10,13 +10,12 @@ from typing import Annotated
 
 import typer
 
-from evolve.cli.running import interruptible
+from evolve.cli.run import interruptible
 from evolve.cli.terminal import EXIT_FAILED, TextHandler, reporting, say
-from evolve.errors import EvolveError
-from evolve.extras import needing
-from evolve.layers import Layer, read_saved
-from evolve.logs import LOGGER
-from evolve.workflows.desk import Desk
+from evolve.config_sources import Layer, read_saved
+from evolve.errors import EvolveError, needing
+from evolve.runner.monitoring.logs import LOGGER
+from evolve.runner.tasks.service import TaskService
 
 
 def github(
@@ -28,15 +27,15 @@ def github(
     with reporting(), interruptible():
         with needing("github", "`evolve github`"):
             from evolve.integrations.github.action import comment_of_job, write_outputs
-            from evolve.integrations.github.patience import Closing, Patience
+            from evolve.integrations.github.client import Closing, RetryPolicy
             from evolve.integrations.github.responder import Responder
         comment = comment_of_job(os.environ, command, issue)
         logging.getLogger().addHandler(TextHandler())
         LOGGER.setLevel(logging.INFO)
         # Never the workspace, whose evolve.json may be a fork's. The runner clears this up, after later steps.
         folder = Path(tempfile.mkdtemp(prefix="evolve-", dir=os.environ.get("RUNNER_TEMP"))).resolve()
-        with closing(Desk(folder, _operators(folder, settings))) as desk:
-            responder = Responder(desk, Patience(), listens=True)
+        with closing(TaskService(folder, _operators(folder, settings))) as task_service:
+            responder = Responder(task_service, RetryPolicy(), listens=True)
             try:
                 outcome = responder.handle(comment)
             except BaseException:

@@ -18,11 +18,11 @@ from evolve.cli.summary import describe_counts, describe_usage
 from evolve.cli.terminal import console, duration, number, text
 from evolve.database import ProgramDatabase
 from evolve.events import Alerted, Evaluated, Event, Learned, Notice, Proposed, Reranked, RunStarted, Steered
-from evolve.logs import LOGGER, json_handler, log_event
 from evolve.program import TUNED, Program, ReplyProgress
 from evolve.ranking import Metrics
 from evolve.result import Counts
-from evolve.wording import CHARACTERS_IN_A_TOKEN, last_line
+from evolve.runner.monitoring.logs import LOGGER, json_handler, log_event
+from evolve.text import CHARACTERS_IN_A_TOKEN, last_line
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 36

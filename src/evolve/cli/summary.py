@@ -10,7 +10,7 @@ from evolve.cli.terminal import duration, number, text
 from evolve.database.programs import is_stage_run
 from evolve.program import Usage
 from evolve.result import Counts, Result, metric_of_gain
-from evolve.wording import counted
+from evolve.text import counted
 
 _STOPS = {
     "iterations": "all iterations were used",

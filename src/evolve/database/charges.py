@@ -8,6 +8,7 @@ from evolve.events import SCORING_KINDS, Answered, Evaluated, Event, Requested, 
 from evolve.program import Usage
 
 Unit = Literal["cost", "tokens"]
+SETTINGS: dict[Unit, str] = {"cost": "max_cost", "tokens": "max_total_tokens"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,3 +141,7 @@ def _largest(usage: Usage, other: Usage) -> Usage:
         output_tokens=max(usage.output_tokens, other.output_tokens),
         cost_usd=max(costs, default=None),
     )
+
+
+def describe(charge: Charge, unit: Unit) -> str:
+    return f"${charge.cost:.4f}" if unit == "cost" else f"{charge.tokens:,.0f} tokens"

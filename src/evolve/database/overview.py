@@ -47,7 +47,7 @@ class Worth:
 
 
 @dataclass(kw_only=True)
-class Failure:
+class FailureGroup:
     status: Status
     cause: str
     count: int = 0
@@ -66,7 +66,7 @@ class Tree:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Message:
+class RunMessage:
     time: float
     kind: str
     text: str
@@ -95,12 +95,12 @@ class Overview:
     """The best program's line of descent, from the original on."""
     models: dict[str, Worth]
     kinds: dict[str, Worth]
-    failures: list[Failure]
-    messages: list[Message]
+    failures: list[FailureGroup]
+    messages: list[RunMessage]
     niches: Niches | None = None
 
 
-class Chronicle:
+class OverviewBuilder:
     """Folds a run's events into its overview."""
 
     def __init__(self) -> None:
@@ -113,16 +113,16 @@ class Chronicle:
         self._kinds: dict[str, Worth] = defaultdict(Worth)
         self._authors: dict[str, list[Worth]] = {}
         """Of the programs that are on their way."""
-        self._failures: dict[str, Failure] = {}
-        self._messages: deque[Message] = deque(maxlen=_MOST_MESSAGES)
+        self._failures: dict[str, FailureGroup] = {}
+        self._messages: deque[RunMessage] = deque(maxlen=_MOST_MESSAGES)
 
     @classmethod
-    def of(cls, events: Iterable[Event]) -> "Chronicle":
-        chronicle, tally = cls(), Tally()
+    def of(cls, events: Iterable[Event]) -> "OverviewBuilder":
+        overview_builder, tally = cls(), Tally()
         for event in events:
             tally.add(event)
-            chronicle.add(event, tally)
-        return chronicle
+            overview_builder.add(event, tally)
+        return overview_builder
 
     def add(self, event: Event, tally: Tally) -> None:
         """`tally` has counted the event already."""
@@ -139,9 +139,9 @@ class Chronicle:
         elif isinstance(event, Reranked):
             self._lead(number_of(event.program), event.metrics, event.time, tally)
         elif isinstance(event, Steered):
-            self._messages.append(Message(time=event.time, kind=event.action, text=event.text, by=event.by))
+            self._messages.append(RunMessage(time=event.time, kind=event.action, text=event.text, by=event.by))
         elif isinstance(event, Alerted) or (isinstance(event, Notice) and event.warning):
-            self._messages.append(Message(time=event.time, kind="alert", text=event.text[:500]))
+            self._messages.append(RunMessage(time=event.time, kind="alert", text=event.text[:500]))
 
     def overview(self, best: int, niches: Niches | None = None) -> Overview:
         line = [best] if best < len(self._parents) else []
@@ -243,7 +243,7 @@ class Chronicle:
         kind = f"{status} {_PARTICULARS.sub('_', cause)}"
         if kind not in self._failures and len(self._failures) >= _MOST_CAUSES:
             kind, cause = status, "Other causes"
-        failure = self._failures.setdefault(kind, Failure(status=status, cause=cause))
+        failure = self._failures.setdefault(kind, FailureGroup(status=status, cause=cause))
         failure.count += 1
         failure.programs = [*failure.programs, number][-_EXAMPLES:]
 

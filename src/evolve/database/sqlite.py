@@ -8,8 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from evolve.database.permissions import restrict_to_owner
-from evolve.database.storage import Storage
+from evolve.database.storage import Storage, restrict_to_owner
 from evolve.errors import DatabaseError
 
 SCHEMA_VERSION = 1

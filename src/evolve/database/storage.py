@@ -1,6 +1,9 @@
 """The storage plug."""
 
+import stat
 from abc import ABC, abstractmethod
+from contextlib import suppress
+from pathlib import Path
 
 
 class Storage(ABC):
@@ -52,3 +55,13 @@ class Storage(ABC):
     def close(self) -> None:
         """Release what the storage holds open."""
         return
+
+
+_OTHERS = stat.S_IRWXG | stat.S_IRWXO
+
+
+def restrict_to_owner(path: Path) -> None:
+    """Take away all rights but the owner's. A path that is missing, read-only or another user's is left as it is."""
+    with suppress(OSError):
+        if (mode := stat.S_IMODE(path.stat().st_mode)) & _OTHERS:
+            path.chmod(mode & ~_OTHERS)

@@ -9,7 +9,7 @@ _FAULTS = ("failed", "timeout")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Span:
+class TimeSpan:
     name: str
     start: float
     end: float
@@ -17,12 +17,12 @@ class Span:
     failed: bool = False
 
 
-def timeline(events: Iterable[Event]) -> list[Span]:
+def timeline(events: Iterable[Event]) -> list[TimeSpan]:
     """Of one program's events, in order of their start."""
     return sorted((span for event in events for span in _spans(event)), key=lambda span: span.start)
 
 
-def _spans(event: Event) -> Iterator[Span]:
+def _spans(event: Event) -> Iterator[TimeSpan]:
     end = event.time
     if isinstance(event, Answered):
         usage = event.usage
@@ -30,18 +30,20 @@ def _spans(event: Event) -> Iterator[Span]:
         facts |= {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
         facts |= {} if usage.cost_usd is None else {"cost_usd": usage.cost_usd}
         if event.waited >= 0.001:
-            yield Span(name="queue", start=end - event.seconds - event.waited, end=end - event.seconds)
-        yield Span(name="request", start=end - event.seconds, end=end, facts=facts)
+            yield TimeSpan(name="queue", start=end - event.seconds - event.waited, end=end - event.seconds)
+        yield TimeSpan(name="request", start=end - event.seconds, end=end, facts=facts)
     elif isinstance(event, Proposed) and event.program.parents:
         program = event.program
         facts = {"parent": program.parents[0], "status": program.status}
-        yield Span(name="propose", start=end - event.seconds, end=end, facts=facts, failed=program.status == "rejected")
+        yield TimeSpan(
+            name="propose", start=end - event.seconds, end=end, facts=facts, failed=program.status == "rejected"
+        )
     elif isinstance(event, Evaluated):
         start, status = event.began or end, event.evaluation.status
         if event.waited >= 0.001:
-            yield Span(name="wait", start=start - event.waited, end=start)
+            yield TimeSpan(name="wait", start=start - event.waited, end=start)
         facts = {"context": event.context, "status": status, "memory_mb": event.evaluation.memory_mb}
-        yield Span(name="evaluate", start=start, end=start + event.took, facts=facts, failed=status in _FAULTS)
+        yield TimeSpan(name="evaluate", start=start, end=start + event.took, facts=facts, failed=status in _FAULTS)
 
 
 def advice(seconds: Mapping[str, float], *, is_held_back: bool = False) -> str:

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from evolve.executor.base import Executor, SandboxSettings
-    from evolve.executor.local import LocalExecutor
-    from evolve.executor.unsandboxed import UnsandboxedExecutor
+    from evolve.executor.local import LocalExecutor, UnsandboxedExecutor
     from evolve.program import Evaluation, Job
 
 __all__ = ["Evaluation", "Executor", "Job", "LocalExecutor", "SandboxSettings", "UnsandboxedExecutor"]
@@ -18,7 +17,7 @@ _LOADED_ON_USE = {
     "Executor": "evolve.executor.base",
     "SandboxSettings": "evolve.executor.base",
     "LocalExecutor": "evolve.executor.local",
-    "UnsandboxedExecutor": "evolve.executor.unsandboxed",
+    "UnsandboxedExecutor": "evolve.executor.local",
 }
 
 

@@ -1,4 +1,4 @@
-"""The executor that runs candidates in a sandbox on this machine."""
+"""The executors that run candidates on this machine, in a sandbox or without one."""
 
 import asyncio
 import os
@@ -12,6 +12,13 @@ from evolve.errors import SandboxError
 from evolve.executor.process import ProcessExecutor
 from evolve.executor.worker import MAIN
 from evolve.executor.worker.protocol import Level
+
+
+class UnsandboxedExecutor(ProcessExecutor):
+    """Runs candidates with all the user's rights. They still get a view of the project, few variables and limits."""
+
+    level = "none"
+
 
 _Self = TypeVar("_Self", bound="LocalExecutor")
 _PROBE_SECONDS = 60

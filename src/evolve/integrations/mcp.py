@@ -13,14 +13,14 @@ from mcp.server.mcpserver.exceptions import MCPServerError, ResourceError, ToolE
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from evolve import blueprints
 from evolve.database.programs import listed_runs
 from evolve.errors import EvolveError, NotLiveError
-from evolve.page.view import run_row
-from evolve.records import plain
+from evolve.integrations.server.dashboard.view import run_row
+from evolve.runner.tasks.policy import on_bare_code
+from evolve.runner.tasks.service import TaskService
+from evolve.scorers import blueprints
+from evolve.serialization import plain
 from evolve.source.patch import patch
-from evolve.workflows.desk import Desk
-from evolve.workflows.submitted import on_bare_code
 
 _BY = "mcp"
 _LISTED = 50
@@ -29,10 +29,10 @@ _READS = ToolAnnotations(read_only_hint=True)
 _Found = TypeVar("_Found")
 
 
-def mcp_server(desk: Desk) -> MCPServer:
+def mcp_server(task_service: TaskService) -> MCPServer:
     guide = Path(__file__).with_name("guide.md").read_text(encoding="utf-8")
     server = MCPServer("evolve", instructions=guide, version=version("evolve-sdk"), log_level="WARNING")
-    runs = _Runs(desk)
+    runs = _Runs(task_service)
 
     @server.tool()
     async def start_run(
@@ -40,7 +40,7 @@ def mcp_server(desk: Desk) -> MCPServer:
         code: Annotated[str | None, Field(description="A whole script, in place of `script`.")] = None,
         goal: str = "",
         blueprint: Annotated[
-            str | None, Field(description=f"For code with no scorer: {', '.join(blueprints.SHELF.available())}.")
+            str | None, Field(description=f"For code with no scorer: {', '.join(blueprints.REGISTRY.available())}.")
         ] = None,
         settings: Annotated[dict[str, Any] | None, Field(description='Such as {"iterations": 30}.')] = None,
     ) -> dict[str, Any]:
@@ -51,8 +51,8 @@ def mcp_server(desk: Desk) -> MCPServer:
         asked = {**(settings or {}), **({"goal": goal} if goal else {})}
 
         def start() -> str:
-            commission = on_bare_code(blueprint, asked) if blueprint else None
-            return desk.start(code=code, script=script, commission=commission, settings=asked)
+            optimize_request = on_bare_code(blueprint, asked) if blueprint else None
+            return task_service.start(code=code, script=script, optimize_request=optimize_request, settings=asked)
 
         return await _called(lambda: runs.state(start()))
 
@@ -64,25 +64,31 @@ def mcp_server(desk: Desk) -> MCPServer:
     @server.tool(annotations=_READS)
     async def watch_run(run: str, wait_seconds: Annotated[float, Field(ge=0, le=50)] = 20) -> dict[str, Any]:
         """How a run stands, once it has ended or `wait_seconds` have passed."""
-        id, deadline = await _called(lambda: desk.known(run)), time.monotonic() + wait_seconds
-        while time.monotonic() < deadline and not await _called(lambda: desk.has_ended(id)):
+        id, deadline = await _called(lambda: task_service.known(run)), time.monotonic() + wait_seconds
+        while time.monotonic() < deadline and not await _called(lambda: task_service.has_ended(id)):
             await asyncio.sleep(0.25)
         return await _called(lambda: runs.state(id))
 
     @server.tool()
     async def guide_run(run: str, guidance: str) -> str:
         """Add guidance to a live run's prompts, from the next one on."""
-        return await _called(lambda: desk.steer(desk.known(run), "guide", guidance, _BY)) or "The run has it."
+        return (
+            await _called(lambda: task_service.steer(task_service.known(run), "guide", guidance, _BY))
+            or "The run has it."
+        )
 
     @server.tool()
     async def steer_run(run: str, action: Literal["pause", "continue"]) -> str:
         """Hold a live run, or let it go on."""
-        return await _called(lambda: desk.steer(desk.known(run), action, by=_BY)) or "Done."
+        return await _called(lambda: task_service.steer(task_service.known(run), action, by=_BY)) or "Done."
 
     @server.tool()
     async def stop_run(run: str) -> str:
         """End the search. What is in flight is scored, and then comes the verdict."""
-        return await _called(lambda: desk.steer(desk.known(run), "stop", by=_BY)) or "Watch it for its verdict."
+        return (
+            await _called(lambda: task_service.steer(task_service.known(run), "stop", by=_BY))
+            or "Watch it for its verdict."
+        )
 
     @server.tool(annotations=_READS)
     async def get_patch(run: str) -> str:
@@ -97,7 +103,7 @@ def mcp_server(desk: Desk) -> MCPServer:
     @server.resource("evolve://runs/{run}", mime_type="application/json")
     async def one_run(run: str) -> str:
         """How a run stands."""
-        return json.dumps(await _called(lambda: runs.state(desk.known(run)), ResourceError))
+        return json.dumps(await _called(lambda: runs.state(task_service.known(run)), ResourceError))
 
     @server.resource("evolve://runs/{run}/patch", mime_type="text/x-diff")
     async def winning_patch(run: str) -> str:
@@ -121,17 +127,17 @@ async def _called(call: Callable[[], _Found], failure: type[MCPServerError] = To
 
 
 class _Runs:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, task_service: TaskService) -> None:
+        self._task_service = task_service
 
     def latest(self) -> list[dict[str, Any]]:
-        history = self._desk.history
+        history = self._task_service.history
         return [run_row(run) for id in listed_runs(history.storage)[::-1][:_LISTED] if (run := history.read(id))]
 
     def state(self, id: str) -> dict[str, Any]:
         state: dict[str, Any] = {"run": id}
-        status = self._desk.status(id) if self._desk.task(id) else None
-        if run := self._desk.history.read(id):
+        status = self._task_service.status(id) if self._task_service.task(id) else None
+        if run := self._task_service.history.read(id):
             result, overview = run.summary.result, run.overview()
             state |= {**run_row(run), **{name: plain(getattr(result, name)) for name in _TOLD}}
             state |= {"original": plain(result.baseline.metrics), "best": plain(result.best.metrics)}
@@ -139,7 +145,7 @@ class _Runs:
         return state | ({"stage": status.stage, "progress": status.progress, "error": status.error} if status else {})
 
     def patch(self, name: str) -> str:
-        run = self._desk.history.run(name)
+        run = self._task_service.history.run(name)
         if (winner := run.winner()) is None:
             raise NotLiveError(run.why_no_winner())
         return patch(run.sources, winner).decode(errors="replace")

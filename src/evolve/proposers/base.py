@@ -3,10 +3,11 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from evolve.program import Program
+from evolve.ranking import Ranking
 from evolve.source.project import Project
 
 _Self = TypeVar("_Self", bound="Proposer")
@@ -29,7 +30,9 @@ class ProposalRequest:
     guidance: tuple[str, ...] = ()
     """What the run's owner has said since it began, oldest first."""
     rng: random.Random
-    _try_draft: Callable[[Program], Awaitable[Program | None]] | None = None
+    ranking: Ranking = field(default_factory=Ranking)
+    """The rule by which the run ranks programs."""
+    try_draft: Callable[[Program], Awaitable[Program | None]] | None = None
     """Scores a spliced and screened draft, and keeps it out of the population."""
 
 
@@ -48,8 +51,8 @@ class Proposal:
 class Proposer(ABC):
     """Turns a parent into a proposal. A run enters it with `async with` before the first request."""
 
-    _study: Callable[[str], None] | None = None
-    """A proposer that has this is given the original's `Evaluation.samples`, before the first request."""
+    wants_samples = False
+    """Whether the run should record the numbers that the original's targets work on, and pass them to `study`."""
 
     async def __aenter__(self: _Self) -> _Self:
         return self
@@ -61,7 +64,11 @@ class Proposer(ABC):
     async def propose(self, request: ProposalRequest) -> Proposal:
         """Raise `RejectedError` to record why this request brought nothing; any other error ends the run."""
 
-    def _doubts(self, original: Program, winner: Program) -> tuple[str, ...]:
+    def study(self, samples: str) -> None:
+        """Take the samples that `wants_samples` asks for, as JSON, before the first request."""
+        return
+
+    def review_winner(self, original: Program, winner: Program) -> tuple[str, ...]:
         """What the user should know of a winner, that only its proposer can tell."""
         return ()
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 from evolve.program import TUNED, Program
 from evolve.proposers.base import Proposal
-from evolve.proposers.builtin.sites import Role, survey
-from evolve.proposers.builtin.text import Text
+from evolve.proposers.builtin.numbers import TextMutator
+from evolve.proposers.builtin.sites import SiteRole, survey
 from evolve.proposers.builtin.usage import literal
 from evolve.ranking import Key
-from evolve.source.sources import Sources
+from evolve.source.project import Sources
 from evolve.source.syntax import parse, split_lines
 
 MOST_EVALUATIONS = 200
@@ -122,7 +122,7 @@ def _numbers(sources: Sources, program: Program) -> Iterator[_Number]:
     plain = {target.id for target in sources.targets if target.kind == "text"}
     for place, text in _texts(program):
         if place[1] is None and place[0] in plain:
-            for found in Text(text)._numbers:
+            for found in TextMutator(text)._numbers:
                 value = int(found["number"]) if found["number"].isdigit() else float(found["number"])
                 yield _Number(place, found.start(), found.end(), value, is_free=False)
             continue
@@ -139,11 +139,11 @@ def _numbers(sources: Sources, program: Program) -> Iterator[_Number]:
                     yield _Number(place, *_span(default, lines), given, is_free=False)
         for site in survey(text).sites:
             number = literal(site.node)
-            if number is None or (site.role is Role.EXPONENT and isinstance(number, int)):
+            if number is None or (site.role is SiteRole.EXPONENT and isinstance(number, int)):
                 continue
             if not number or 1e-100 < abs(number) < 1e100:
                 is_weight = isinstance(number, float) and (site.start, site.end) in listed
-                yield _Number(place, site.start, site.end, number, is_free=site.role is Role.REAL or is_weight)
+                yield _Number(place, site.start, site.end, number, is_free=site.role is SiteRole.REAL or is_weight)
 
 
 def _span(node: ast.expr, lines: Sequence[str]) -> tuple[int, int]:

@@ -1,5 +1,8 @@
-"""What becomes of a proposal: it is spliced and screened, scored, and admitted to the population."""
+"""Takes a proposal through splicing, screening and scoring into the population."""
 
+import math
+import re
+import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,16 +12,61 @@ from evolve.errors import RejectedError
 from evolve.events import Proposed, Reranked
 from evolve.program import Evaluation, Program, number_of
 from evolve.proposers import Proposal, Proposer
-from evolve.ranking import mean_metrics
+from evolve.ranking import Metrics, Ranking, mean_metrics
 from evolve.search.budget import Budget
+from evolve.search.evaluator import Evaluator
 from evolve.search.population import Population
-from evolve.search.repeats import Repeats
-from evolve.search.scorer import Scorer
-from evolve.search.stages import Stages
+from evolve.search.pruning import Pruner
+from evolve.source.cheat_checks import screen
 from evolve.source.fingerprint import fingerprint
 from evolve.source.project import Project
-from evolve.source.screen import screen
 from evolve.source.splice import splice
+
+MOST_RUNS = 4
+_CONTENDERS = 12
+_CHANCE = re.compile(r"random|rng|urandom|uuid|time\(|perf_counter", re.IGNORECASE)
+
+
+class Repeats:
+    def __init__(self, ranking: Ranking) -> None:
+        self._ranking = ranking
+        self._runs: dict[str, list[Metrics]] = {}
+        """Of the programs that have been measured again."""
+        self.busy: set[str] = set()
+        self.noisy: set[str] = set()
+        """The objectives on which one program has scored two ways."""
+
+    def add(self, program: Program, metrics: Metrics) -> list[Metrics]:
+        """Note one more run, and return all of the program's."""
+        runs = self._runs.setdefault(program.id, [program.metrics])
+        runs.append(metrics)
+        self.noisy |= {each.metric for each in self._ranking.objectives if metrics[each.metric] != runs[0][each.metric]}
+        return runs
+
+    def next(self, standings: Sequence[Program], original: Program) -> Program | None:
+        """`standings` holds the population's best programs, best first."""
+        leader = standings[0]
+        if not self.noisy:
+            return self._probe(leader, original)
+        losses = [self._ranking.key(run)[0] for run in self._runs.get(leader.id, ())]
+        if len(losses) < MOST_RUNS:
+            return None if leader.id in self.busy else leader
+        spread, mark = statistics.stdev(losses), self._ranking.key(leader.metrics)[0]
+        for program in standings[1:_CONTENDERS]:
+            runs = len(self._runs.get(program.id, [None]))
+            may_be_best = self._ranking.key(program.metrics)[0] - spread / math.sqrt(runs) < mark
+            if may_be_best and runs < MOST_RUNS and program.id not in self.busy:
+                return program
+        return None
+
+    def _probe(self, leader: Program, original: Program) -> Program | None:
+        """Until there is a sign of noise, only the original, the first leader and leaders that bring chance in."""
+        if not leader.parents:
+            return None
+        brings_chance = bool(_CHANCE.search(leader.code)) and not _CHANCE.search(original.code)
+        doubtful = [original, leader] if brings_chance or len(self._runs.keys() | self.busy) < 2 else [original]
+        return next((each for each in doubtful if each.id not in self._runs and each.id not in self.busy), None)
+
 
 _LONGEST_IDEA = 2000
 
@@ -32,7 +80,7 @@ class Candidates:
         project: Project,
         population: Population,
         proposer: Proposer,
-        scorer: Scorer,
+        evaluator: Evaluator,
         database: ProgramDatabase,
         budget: Budget,
     ) -> None:
@@ -42,10 +90,10 @@ class Candidates:
         self.number = 0
         """Of the latest program."""
         self._proposer = proposer
-        self._scorer = scorer
+        self._evaluator = evaluator
         self._database = database
         self._budget = budget
-        self._stages = Stages(database.ranking)
+        self._stages = Pruner(database.ranking)
         self._known: dict[str, str] = {}
 
     def next_id(self) -> str:
@@ -62,8 +110,8 @@ class Candidates:
     async def score(self, child: Program) -> Evaluation | None:
         evaluation = None
         if child.status == "pending":
-            evaluation = await self._scorer.score(
-                child, "search", lambda: self._stages.gates(self.population.standings, number_of(child.id))
+            evaluation = await self._evaluator.score(
+                child, "search", lambda: self._stages.cutoffs(self.population.standings, number_of(child.id))
             )
         gained = self._admit(child, evaluation)
         self._budget.note(child, gained=gained)
@@ -77,7 +125,7 @@ class Candidates:
         if self._budget.is_over() or not self._budget.allows_evaluation():
             return None
         with self._budget.step():
-            return scored(draft, await self._scorer.score(draft, "search", draft=key))
+            return scored(draft, await self._evaluator.score(draft, "search", draft=key))
 
     async def measure_leaders_again(self) -> None:
         while not self._budget.is_over() and self._budget.allows_evaluation():
@@ -87,7 +135,7 @@ class Candidates:
             self.repeats.busy.add(program.id)
             try:
                 with self._budget.step():
-                    self._remeasured(program, await self._scorer.score(program, "repeat"))
+                    self._remeasured(program, await self._evaluator.score(program, "repeat"))
             finally:
                 self.repeats.busy.discard(program.id)
             if self.repeats.noisy:

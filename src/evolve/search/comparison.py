@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from evolve.events import Context
 from evolve.program import Evaluation, Program
 from evolve.ranking import Metrics, Ranking
-from evolve.search import evidence
-from evolve.search.scorer import Scorer
+from evolve.search import statistics as evidence
+from evolve.search.evaluator import Evaluator
 from evolve.search.verdict import SAME_RUNS
 
 _ROUNDING = 1e-12
@@ -32,11 +32,11 @@ class FailedRunError(Exception):
         self.evaluation = evaluation
 
 
-class Comparison:
+class PairedComparison:
     """Runs both programs in pairs, each pair in a random order, until the evidence decides."""
 
-    def __init__(self, scorer: Scorer, context: Context, program: Program, reference: Program) -> None:
-        self._scorer, self._context = scorer, context
+    def __init__(self, evaluator: Evaluator, context: Context, program: Program, reference: Program) -> None:
+        self._evaluator, self._context = evaluator, context
         self.runs: list[Metrics] = []
         self.reference_runs: list[Metrics] = []
         self._sides = [(program, self.runs), (reference, self.reference_runs)]
@@ -69,7 +69,7 @@ class Comparison:
     async def _run_pairs(self, count: int) -> None:
         while len(self.runs) < count:
             for program, runs in self._rng.sample(self._sides, 2):
-                evaluation = await self._scorer.score(program, self._context)
+                evaluation = await self._evaluator.score(program, self._context)
                 if evaluation.error:
                     raise FailedRunError(program, evaluation)
                 runs.append(evaluation.metrics)

@@ -119,5 +119,6 @@ class Loop:
             attempts=self._population.attempts(parent),
             guidance=tuple(note.text for note in self._database.guidance),
             rng=random.Random(f"{self._seed} {number_of(id)}"),
-            _try_draft=self._candidates.try_draft,
+            ranking=self._database.ranking,
+            try_draft=self._candidates.try_draft,
         )

@@ -9,7 +9,7 @@ from evolve.database.strategies import SamplingStrategy, standing
 from evolve.errors import InvalidConfigError
 from evolve.program import TUNED, Program, number_of
 from evolve.ranking import Key, Ranking
-from evolve.search.front import Front
+from evolve.search.pareto import ParetoFront
 
 _OTHERS = 3
 _FAILURES, _ATTEMPTS = 3, 5
@@ -29,7 +29,7 @@ class Population:
         self._failures: dict[str, deque[Program]] = defaultdict(lambda: deque(maxlen=_FAILURES))
         self._attempts: dict[str, deque[Program]] = defaultdict(lambda: deque(maxlen=_ATTEMPTS))
         self._standings: list[Program] | None = None
-        self.front = Front(ranking)
+        self.front = ParetoFront(ranking)
         self.best_key: Key | None = None
 
     @property
@@ -69,7 +69,7 @@ class Population:
         elif len(self._programs) > 1:
             self._retain(self._programs.keys() - {program.id})
         self._standings, self.best_key = None, min(self._keys.values())
-        self.front = Front(self._ranking, self._programs.values())
+        self.front = ParetoFront(self._ranking, self._programs.values())
 
     def sample(self, number: int = 0) -> Program:
         """The parent of candidate `number`."""

@@ -4,39 +4,35 @@ import asyncio
 import math
 import random
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evolve.database import ProgramDatabase, SamplingStrategy
-from evolve.database.archive import store_project
 from evolve.database.lease import Lease
-from evolve.database.notes import question_usage
-from evolve.database.overview import Chronicle
+from evolve.database.log import question_usage
+from evolve.database.overview import OverviewBuilder
 from evolve.database.programs import scored
-from evolve.errors import SpentError
+from evolve.database.summary import store_project
 from evolve.events import Evaluated, Event, Proposed, RunEnded, RunStarted, Steered
 from evolve.executor import Executor
 from evolve.program import PAID, Evaluation, Program
 from evolve.proposers import Proposal, Proposer
 from evolve.result import Result, RunStatus
-from evolve.search.baseline import require_sound
+from evolve.scorers.base import Scorer, ScorerReport
 from evolve.search.budget import Budget
-from evolve.search.bulletin import Bulletin
 from evolve.search.candidates import Candidates
-from evolve.search.director import Director
-from evolve.search.harness import Harness
+from evolve.search.evaluator import Evaluator, Slots, require_sound
 from evolve.search.loop import Loop
 from evolve.search.population import Population
-from evolve.search.scorer import Scorer
-from evolve.search.slots import Slots
+from evolve.search.status import StatusWriter
 from evolve.search.tuning import Tuning
-from evolve.search.verdict import OUT_OF_BUDGET, Referee, Verdict
+from evolve.search.verdict import OUT_OF_BUDGET, Verdict, Verifier
 from evolve.source.patch import patch
 
 if TYPE_CHECKING:
-    from evolve.proposers.model import ModelJudge
+    from evolve.proposers.llm.router import ModelRouter
 
 HEARTBEAT_SECONDS = 1
 _LOOKS_IN_A_BEAT = 5
@@ -52,9 +48,10 @@ class Run:
     started: RunStarted
     strategy: SamplingStrategy
     proposer: Proposer
+    scorer: Scorer
     executor: Executor
     database: ProgramDatabase
-    chronicle: Chronicle
+    overview_builder: OverviewBuilder
     """It follows the database."""
     lease: Lease
     budget: Budget
@@ -63,11 +60,10 @@ class Run:
     patch_file: Path
     commands: Sequence[str] = ()
     starters: Sequence[Proposal] = ()
-    judge: "ModelJudge | None" = None
-    harness: Harness | None = None
+    models: "ModelRouter | None" = None
+    """The scorer may ask these."""
     min_gain: float = 0.0
     keeps_the_original: bool = True
-    director: Director | None = None
     tunes: bool = False
     slots: Slots | None = None
     """Those that it shares with other runs."""
@@ -88,49 +84,54 @@ class Run:
         self._project = self.executor.project
         self._original = self._project.sources.original(f"{self.database.run}.0")
         self._population = Population(self.strategy, ranking, keeps_the_original=self.keeps_the_original)
-        self._scorer = Scorer(
+        self.evaluator = Evaluator(
+            self.scorer,
             self.executor,
             self.database,
             seed=seed,
             timeout=self.timeout,
             commands=self.commands,
-            judge=self.judge,
-            harness=self.harness,
+            models=self.models,
             slots=self.slots,
         )
-        self._referee = Referee(
-            self._scorer,
+        self.verifier = Verifier(
+            self.evaluator,
             ranking,
-            has_holdout=bool(self._project.holdout) and not self.started.part_of,
+            has_holdout=self.scores_holdout,
             seed=seed,
             min_gain=self.min_gain,
-            ends_strictly=bool(self.harness),
             can_pay=self.budget.allows_verdict_run,
         )
-        self._candidates = Candidates(
+        self.candidates = Candidates(
             project=self._project,
             population=self._population,
             proposer=self.proposer,
-            scorer=self._scorer,
+            evaluator=self.evaluator,
             database=self.database,
             budget=self.budget,
         )
-        self.budget.cap.is_noisy = lambda: bool(self._candidates.repeats.noisy)
+        self.budget.cap.is_noisy = lambda: bool(self.candidates.repeats.noisy)
         self._loop = Loop(
-            candidates=self._candidates,
+            candidates=self.candidates,
             proposer=self.proposer,
             database=self.database,
             budget=self.budget,
             seed=seed,
-            tuning=Tuning(self._candidates, self.database, self.budget, seed, self.executor.settings.workers)
+            tuning=Tuning(self.candidates, self.database, self.budget, seed, self.executor.settings.workers)
             if self.tunes
             else None,
         )
         self._interrupted = asyncio.Event()
         self._effect_is_unproven = False
-        self._bulletin = Bulletin(
-            self.started, self.database, self.chronicle, self._population, self.budget, self.executor
+        self._original_seconds = 0.0
+        self._status_writer = StatusWriter(
+            self.started, self.database, self.overview_builder, self._population, self.budget, self.executor
         )
+
+    @property
+    def scores_holdout(self) -> bool:
+        """Whether the run scores the original and the finalists on held-out data."""
+        return bool(self._project.holdout)
 
     def interrupt(self) -> None:
         """End the search now and go to the verdict. Call it from the run's own event loop."""
@@ -141,15 +142,12 @@ class Run:
         return self._population.leaders()
 
     def so_far(self) -> Result:
-        result = self._bulletin.so_far(self._original)
-        return self.director.tallied(result) if self.director else result
+        """Return the result as it stands. Its `best` is only the search's claim."""
+        return self._status_writer.so_far(self._original)
 
-    async def take_in(self, proposals: Sequence[Proposal]) -> None:
-        """Score programs that were found elsewhere."""
-        children = [self._candidates.make(self._original, self._candidates.next_id(), each) for each in proposals]
-        with suppress(SpentError):
-            await asyncio.gather(*map(self._candidates.score, children))
-            await self._candidates.measure_leaders_again()
+    def progress(self) -> float:
+        """Return the share of the search that is done, from 0 to 1."""
+        return self.database.tally.progress(self.started.limits)
 
     async def run(self) -> Result:
         """What ended the run early, if anything did, is left in `budget.error`."""
@@ -157,46 +155,43 @@ class Run:
         beating, verdict = asyncio.create_task(self._beat()), None
         try:
             async with AsyncExitStack() as parts:
-                await self._until_interrupted(asyncio.create_task(self._search(parts)))
-                if self.director and self._original.status == "ok":
-                    await self.director.wind_up()
-                verdict = await self._verdict()
+                await self._until_interrupted(asyncio.create_task(self._start_and_search(parts)))
+                if self._original.status == "ok":
+                    verdict = await self.give_verdict()
         except Exception as error:
             self.budget.fail(error)
         finally:
             await _cancel(beating)
         return self._end(verdict)
 
-    async def _search(self, parts: AsyncExitStack) -> None:
+    async def _start_and_search(self, parts: AsyncExitStack) -> None:
+        """Start the executor and the proposer, score the original, and search. `parts` stay open for the verdict."""
         await parts.enter_async_context(self.executor)
-        if self.judge:
-            await parts.enter_async_context(self.judge.models)
-        if self.harness:
-            await parts.enter_async_context(self.harness)
+        await parts.enter_async_context(self.evaluator)
         async with AsyncExitStack() as proposing:
             proposes = self.budget.limits.iterations != 0 or self.database.unread_replies()
             warming = asyncio.create_task(
                 proposing.enter_async_context(self.proposer) if proposes else asyncio.sleep(0)
             )
             try:
-                await self._scorer.prepare()
+                await self.evaluator.prepare()
                 baseline = await self._take_original()
                 await warming
+                self._original_seconds = baseline.seconds
             finally:
                 await _cancel(warming)
-            if proposes and self.proposer._study and not baseline.cost_usd and not self.harness:
+            if proposes and self.proposer.wants_samples and self.scorer.runs_user_script and not baseline.cost_usd:
                 seconds = min(_SAMPLING_SECONDS + 10 * baseline.seconds, (self.budget.seconds_left() or math.inf) / 3)
-                self.proposer._study(await self._scorer.samples(self._original, max(1, seconds)))
-            # A reply that was paid for is always scored. A free candidate that hangs is not waited for.
-            left = None if self.started.proposer in PAID else self.budget.seconds_left()
-            await self._search_for(math.inf if left is None else left + _GRACE_SECONDS + 2 * baseline.seconds)
-            if self.director:
-                await self.director.direct(self)
+                self.proposer.study(await self.evaluator.sample(self._original, max(1, seconds)))
+            await self.search()
             if self.budget.taken != self.budget.limits.iterations or self.database.failure:
                 self.budget.is_over()
 
-    async def _search_for(self, seconds: float) -> None:
-        """By the run's own clock, which stands still in a pause."""
+    async def search(self) -> None:
+        """Run the loop until the budget ends it. Time is taken by the run's own clock, which stops in a pause."""
+        # A reply that was paid for is always scored. A free candidate that hangs is not waited for.
+        left = None if self.started.proposer in PAID else self.budget.seconds_left()
+        seconds = math.inf if left is None else left + _GRACE_SECONDS + 2 * self._original_seconds
         search, end = asyncio.create_task(self._loop.search(self.lanes)), self.database.tally.seconds() + seconds
         try:
             while not search.done() and self.database.tally.seconds() < end:
@@ -223,40 +218,37 @@ class Run:
             event.evaluation for event in self.database.evaluations(self._original.id) if event.context == "search"
         ]
         if earlier and earlier[-1].error is None:
-            evaluation, self._scorer.tolerated = earlier[-1], frozenset(earlier[-1].findings)
+            evaluation, self.evaluator.tolerated = earlier[-1], frozenset(earlier[-1].findings)
         else:
-            evaluation = await self._scorer.score(self._original, "search")
+            evaluation = await self.evaluator.score(self._original, "search")
         require_sound(evaluation, self._project, self.timeout)
-        if held := await self._referee.admit(scored(self._original, evaluation)):
+        if held := await self.verifier.admit(scored(self._original, evaluation)):
             require_sound(held, self._project, self.timeout, holdout=True)
         if self.database.failure:
             raise self.database.failure
         self._loop.restore()
-        self._original = self._candidates.original
+        self._original = self.candidates.original
         self._effect_is_unproven = evaluation.target_ran is None and not earlier
         self._loop.start_from(self.starters)
         self._publish()
         return evaluation
 
-    async def _verdict(self) -> Verdict | None:
-        if self._original.status != "ok":
-            return None
-        if self.started.part_of:
-            return self._referee.no_gain(f"This is a stage of run {self.started.part_of}, which gives the verdict.")
+    async def give_verdict(self) -> Verdict:
+        """Test the search's best programs against the original, with fresh evaluations."""
         if standing := self._standing_verdict():
             return standing
-        counts, finalists = self.database.tally.counts, self._population.finalists(self._candidates.original)
+        counts, finalists = self.database.tally.counts, self._population.finalists(self.candidates.original)
         if self._effect_is_unproven and counts.ok > 1:
             self.database.notify(
                 "No change moved any metric. Check that the entry point uses the targets.", warning=True
             )
         if not finalists:
-            return self._referee.no_gain(
+            return self.verifier.no_gain(
                 "No candidate beat the original." if counts.proposed else "No candidate was tried."
             )
         self.database.notify("Measuring the original and the best again.")
         self.budget.cap.verdict_share = None  # What was kept for it may now be spent.
-        return await self._referee.judge(finalists, noisy=self._candidates.repeats.noisy)
+        return await self.verifier.judge(finalists, noisy=self.candidates.repeats.noisy)
 
     def _standing_verdict(self) -> Verdict | None:
         """Resuming a run that has nothing left to do must not give luck another chance."""
@@ -300,17 +292,17 @@ class Run:
         patch_file, warnings = None, list(verdict.warnings if verdict else ())
         if self.winner:
             patch_file = self._write_patch(self.winner)
-            warnings += self.proposer._doubts(self._original, self.winner)
+            warnings += self.proposer.review_winner(self._original, self.winner)
             self._population.front.prefer(self.winner)
-        for warning in warnings:
+        report = self.scorer.report(self.winner) if verdict else ScorerReport()
+        for warning in (*warnings, *report.warnings):
             self.database.notify(warning, warning=True)
-        checked = self.harness.checked(self.winner) if self.harness and verdict else []
         if self.database.failure:
             self.budget.fail(self.database.failure)
-        result = replace(self._judged(self._outcome(), verdict), checked=checked, patch=patch_file)
+        result = replace(self._judged(self._outcome(), verdict), checked=list(report.checked), patch=patch_file)
         if self.started.settings.get("objectives") and not result.front:  # There is only one.
             result = replace(result, front=[result.best])
-        self._bulletin.publish(result)
+        self._status_writer.publish(result, self.database.tally.progress(self.started.limits))
         self.database.record(RunEnded(result=result))
         return result
 
@@ -319,12 +311,11 @@ class Run:
         reason, error = self.budget.stop_reason or "iterations", self.budget.error
         status: RunStatus = "failed" if reason == "error" else "interrupted" if reason == "interrupted" else "completed"
         result = replace(
-            self._bulletin.so_far(self._original),
+            self.so_far(),
             status=status,
             stop_reason=reason,
             error=(str(error) or repr(error)) if error else None,
         )
-        result = self.director.tallied(result) if self.director else result
         front = zip(result.front, self._population.front.programs(), strict=True)
         texts = self._project.sources.texts
         return replace(result, front=[replace(version, files=texts(program)) for version, program in front])
@@ -339,7 +330,7 @@ class Run:
             best=replace(verdict.best, files=self._project.sources.texts(verdict.winner) if verdict.winner else {}),
             verdict=verdict.reason,
             gain=verdict.gain,
-            advice="" if self.harness else result.advice,
+            advice=result.advice if self.scorer.runs_user_script else "",
         )
 
     def _write_patch(self, winner: Program) -> str | None:
@@ -354,7 +345,7 @@ class Run:
         return str(self.patch_file)
 
     def _publish(self) -> None:
-        self._bulletin.publish(self.so_far(), self.director.progress() if self.director else None)
+        self._status_writer.publish(self.so_far(), self.progress())
 
     def _count_questions(self) -> None:
         if asked := self.database.store(question_usage, self.database.log):

@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 
 from evolve.errors import SpentError
 from evolve.events import Context
-from evolve.program import RETURNS_NAN, Evaluation, Program
+from evolve.program import Evaluation, Program
 from evolve.ranking import Metrics, Ranking, mean_metrics
 from evolve.result import Gain, Version
-from evolve.search import evidence
-from evolve.search.scorer import Scorer
-from evolve.source.screen import unearned
-from evolve.wording import last_line
+from evolve.search import statistics as evidence
+from evolve.search.evaluator import Evaluator
+from evolve.text import last_line
 
 SAME_RUNS = 3
 """A scorer that gives each side one value this many times is deterministic."""
@@ -36,28 +35,23 @@ class _OverruledError(Exception):
     """Why a finalist does not win. The text follows its id."""
 
 
-class Referee:
+class Verifier:
     """Runs one evaluation at a time, after the search has ended: so on a quiet machine, and on one worker."""
 
     def __init__(
         self,
-        scorer: Scorer,
+        evaluator: Evaluator,
         ranking: Ranking,
         *,
         has_holdout: bool,
         seed: int,
         min_gain: float = 0,
-        ends_strictly: bool = False,
         can_pay: Callable[[], bool] = lambda: True,
     ) -> None:
-        """With `ends_strictly`, the inspection is a last check that a finalist must pass.
-
-        `can_pay` says whether the budget has room for one more evaluation.
-        """
+        """`can_pay` says whether the budget has room for one more evaluation."""
         self._can_pay = can_pay
-        self._ends_strictly = ends_strictly
         self._min_gain = min_gain
-        self._scorer = scorer
+        self._evaluator = evaluator
         self._ranking = ranking
         self._has_holdout = has_holdout
         self._rng = random.Random(seed)
@@ -71,7 +65,7 @@ class Referee:
         self._original = original
         if not self._has_holdout:
             return None
-        evaluation = await self._scorer.score(original, "holdout")
+        evaluation = await self._evaluator.score(original, "holdout")
         self._held += [evaluation.metrics] * (evaluation.error is None)
         return evaluation
 
@@ -101,10 +95,10 @@ class Referee:
     async def _try(self, finalist: Program) -> Verdict:
         held = await self._hold_out(finalist) if self._has_holdout else []
         new, old = await self._measure(finalist)
-        warnings = await self._inspect(finalist)
+        await self._run(finalist, "inspection")
         baseline, best = self._version(self._original, old, self._held), self._version(finalist, new, held)
         lost = [name for name, value in best.metrics.items() if math.isnan(value)]
-        warnings += [
+        warnings = [
             f"The winner's metric \"{name}\" is NaN, and the original's is not."
             for name in lost
             if not math.isnan(baseline.metrics.get(name, math.nan))
@@ -165,25 +159,12 @@ class Referee:
             )
         return held
 
-    async def _inspect(self, finalist: Program) -> list[str]:
-        """Look at what the targets return. This run is slowed down, so its score means nothing."""
-        if self._ends_strictly:
-            await self._run(finalist, "inspection")
-            return []
-        evaluation = await self._score(finalist, "inspection")
-        findings = set(evaluation.findings)
-        if evaluation.timed_out:
-            return ["What the winner's targets return was not looked at, since that run passed the `timeout`."]
-        if findings:
-            findings -= set((await self._score(self._original, "inspection")).findings)
-        for finding in sorted(findings - {RETURNS_NAN}):
-            raise _OverruledError("is screened out. " + unearned(finding).rstrip("."))
-        return ["The winner returns NaN in places, and the original does not."] * (RETURNS_NAN in findings)
-
     async def _score(self, program: Program, context: Context) -> Evaluation:
         if not self._can_pay():
             raise SpentError("`max_cost` leaves no room for another evaluation.")
-        return await self._scorer.score(program, context, alone=context == "verdict" and self._on.metric in self._noisy)
+        return await self._evaluator.score(
+            program, context, alone=context == "verdict" and self._on.metric in self._noisy
+        )
 
     async def _run(self, program: Program, context: Context) -> Evaluation:
         evaluation = await self._score(program, context)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from evolve.errors import RejectedError
 from evolve.source.definition import without_marks
-from evolve.source.indent import reindent
+from evolve.source.dependencies import in_running_order, is_import, needed, read_at_once
 from evolve.source.names import (
     Definition,
     bound_by,
@@ -18,8 +18,7 @@ from evolve.source.names import (
     is_main_guard,
     root_name,
 )
-from evolve.source.needs import in_running_order, is_import, needed, read_at_once
-from evolve.source.syntax import parse, source_of
+from evolve.source.syntax import parse, reindent, source_of
 from evolve.source.target_file import TargetFile
 
 

@@ -9,13 +9,12 @@ from evolve.errors import InvalidConfigError
 from evolve.program import Target
 from evolve.source.credentials import credentials_of
 from evolve.source.document import Document
+from evolve.source.imports import Module, Modules, imported_modules
 from evolve.source.keywords import Decoration
-from evolve.source.modules import Module, Modules, imported_modules
 from evolve.source.names import Function, free_names
-from evolve.source.project import Command, Project
-from evolve.source.scoring import scoring_code
+from evolve.source.project import Command, Project, Sources
+from evolve.source.scoring_code import scoring_code
 from evolve.source.snapshot import Snapshot
-from evolve.source.sources import Sources
 from evolve.source.target_file import (
     TargetFile,
     blocks_in,

@@ -7,10 +7,18 @@ from functools import lru_cache
 from itertools import pairwise
 
 from evolve.errors import RejectedError
-from evolve.source.indent import reindent
-from evolve.source.marks import DECORATORS, Spellings
+from evolve.source.decorators import DECORATORS, Spellings
 from evolve.source.names import Definition, Function, definitions, dotted_name
-from evolve.source.syntax import decorator_span, indentation, parse, source_of, span_of, split_lines, stands_alone
+from evolve.source.syntax import (
+    decorator_span,
+    indentation,
+    parse,
+    reindent,
+    source_of,
+    span_of,
+    split_lines,
+    stands_alone,
+)
 
 
 def fitted(new: str, old: str, unit: str, spellings: Spellings, original: ast.stmt | None) -> str:

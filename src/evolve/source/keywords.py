@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from evolve.errors import InvalidConfigError
-from evolve.source.marks import Mark
-from evolve.source.modules import Module
+from evolve.source.decorators import Mark
+from evolve.source.imports import Module
 from evolve.source.names import bound_names, changed_names, definitions
 
 Seen = Mapping[tuple[str, int], Mapping[str, Any]]

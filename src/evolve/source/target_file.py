@@ -10,9 +10,9 @@ from itertools import pairwise
 
 from evolve.errors import InvalidConfigError
 from evolve.program import Program, Target
+from evolve.source.decorators import Spellings, marked_blocks
+from evolve.source.dependencies import is_import, needed
 from evolve.source.document import Document, Span
-from evolve.source.indent import indent_unit
-from evolve.source.marks import Spellings, marked_blocks
 from evolve.source.names import (
     Definition,
     Function,
@@ -23,8 +23,7 @@ from evolve.source.names import (
     imported_names,
     in_scope,
 )
-from evolve.source.needs import is_import, needed
-from evolve.source.syntax import indentation, parse, span_of, stands_alone
+from evolve.source.syntax import indent_unit, indentation, parse, span_of, stands_alone
 
 
 class TargetFile:

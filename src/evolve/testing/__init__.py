@@ -5,11 +5,14 @@ try:
 except ImportError as error:
     raise ImportError("evolve.testing needs pytest. Install it with: pip install pytest") from error
 
-pytest.register_assert_rewrite(*(f"{__name__}.{name}" for name in ("executor", "proposer", "storage", "strategy")))
+pytest.register_assert_rewrite(f"{__name__}.contracts")
 
-from evolve.testing.executor import ExecutorContract  # noqa: E402
-from evolve.testing.proposer import ProposerContract  # noqa: E402
-from evolve.testing.storage import StorageContract  # noqa: E402
-from evolve.testing.strategy import StrategyContract  # noqa: E402
+from evolve.testing.contracts import (  # noqa: E402
+    ExecutorContract,
+    ProposerContract,
+    ScorerContract,
+    StorageContract,
+    StrategyContract,
+)
 
-__all__ = ["ExecutorContract", "ProposerContract", "StorageContract", "StrategyContract"]
+__all__ = ["ExecutorContract", "ProposerContract", "ScorerContract", "StorageContract", "StrategyContract"]

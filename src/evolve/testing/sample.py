@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from evolve.layers import Layer
+from evolve.config_sources import Layer
+from evolve.runner.request import RunRequest, load
 from evolve.source.project import Project
-from evolve.workflows.launch import Launch, load
 
 SCRIPT = """\
 import sys
@@ -50,5 +50,5 @@ def sample_project(folder: Path) -> Project:
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_bytes(content)
     overrides = Layer("the contract suite", root, {"mount_dir": "."})
-    launch = Launch(script=root / "main.py", overrides=overrides, cwd=root, arguments=("--size", "2"))
-    return load(launch, folder / "snapshot")[1]
+    request = RunRequest(script=root / "main.py", overrides=overrides, cwd=root, arguments=("--size", "2"))
+    return load(request, folder / "snapshot")[1]

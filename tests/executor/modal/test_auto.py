@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from evolve.workflows.executors import executor_name, unused_settings
+from evolve.runner.builders.executor import executor_name, unused_settings
 
 FLAGS = ("--evolve", "--json", "--iterations", "0")
 

@@ -10,7 +10,7 @@ from people import COMMAND, SCRIPT
 
 from evolve.errors import ExecutionError, SandboxError
 from evolve.executor import SandboxSettings
-from evolve.executor.modal import ModalExecutor, places
+from evolve.executor.modal import ModalExecutor, upload
 
 FAULTS = {
     "expiry": lambda cloud: cloud.end_all("TIMEOUT"),
@@ -211,7 +211,7 @@ def test_after_kill_9_a_sandbox_ends_itself_in_mid_job(user, cloud, eventually):
 def test_the_silence_that_ends_a_sandbox_is_under_a_minute(remote, cloud):
     remote.run()
     *_, script, seconds = cloud.sandboxes[0].definition.entrypoint_args
-    assert script == places.WATCHDOG and float(seconds) < 60
+    assert script == upload.WATCHDOG and float(seconds) < 60
 
 
 def test_missing_or_refused_credentials_say_what_to_run(remote, cloud, monkeypatch):

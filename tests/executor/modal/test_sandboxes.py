@@ -4,7 +4,7 @@ from modal_proto import api_pb2 as api
 
 
 def test_a_warm_candidate_costs_one_write_and_one_read(remote, cloud, monkeypatch):
-    monkeypatch.setattr("evolve.executor.modal.sandbox.HEARTBEAT_SECONDS", 40)
+    monkeypatch.setattr("evolve.executor.modal.fleet.HEARTBEAT_SECONDS", 40)
     remote.start(workers=4)
     remote.run()
     before, chunks = cloud.calls.copy(), cloud.chunks_read
@@ -29,7 +29,7 @@ def test_a_candidate_past_the_clients_buffer_arrives_whole(remote):
 
 
 def test_the_settings_become_modals_limits_and_a_secret(remote, cloud, monkeypatch, eventually):
-    monkeypatch.setattr("evolve.executor.modal.sandbox.HEARTBEAT_SECONDS", 0.1)
+    monkeypatch.setattr("evolve.executor.modal.fleet.HEARTBEAT_SECONDS", 0.1)
     remote.start(options={"gpu": "A10G"}, cpus=2, memory_mb=1000, env={"TOKEN": "open sesame"})
     assert remote.value("return os.environ['TOKEN'] == 'open sesame' and os.environ['OMP_NUM_THREADS'] == '2'")
     definition = cloud.sandboxes[0].definition

@@ -1,7 +1,6 @@
 """Runs candidates in Modal Sandboxes. Modal's client is imported only once an executor is entered."""
 
-from evolve.executor.modal.credentials import has_credentials
-from evolve.executor.modal.executor import ModalExecutor
+from evolve.executor.modal.executor import ModalExecutor, has_credentials
 from evolve.executor.modal.upload import upload_bytes
 
 __all__ = ["ModalExecutor", "has_credentials", "upload_bytes"]

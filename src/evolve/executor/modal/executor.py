@@ -1,25 +1,58 @@
 """The executor that keeps one warm worker in each of a pool of Modal Sandboxes."""
 
 import asyncio
+import json
+import os
+import sys
 from dataclasses import replace
 from importlib import import_module
-from typing import TYPE_CHECKING, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from evolve.errors import SandboxError
-from evolve.executor.client import Connection
-from evolve.executor.denials import HIDDEN_GPUS, explain_denial
-from evolve.executor.modal import places
-from evolve.executor.modal.credentials import HOW_TO_SIGN_IN, has_credentials
+from evolve.executor.modal import upload
 from evolve.executor.modal.upload import Upload
-from evolve.executor.pool import WorkerPool
-from evolve.executor.worker.protocol import Limits, Start
+from evolve.executor.pool import WorkerConnection, WorkerPool
+from evolve.executor.process import HIDDEN_GPUS, explain_denial
+from evolve.executor.worker.protocol import ResourceLimits, Start
 from evolve.program import Evaluation, Job
 
 if TYPE_CHECKING:
     from evolve.executor.modal.fleet import Fleet
 
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+HOW_TO_SIGN_IN = "Run `modal setup`, or set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET."
+_KINDS = (
+    ("token_id", "token_secret"),
+    ("access_token",),
+    ("oidc_token_file", "oidc_trust_id"),
+    ("oauth_refresh_token", "oauth_client_id", "oauth_jwt_key"),
+)
+
+
+def has_credentials() -> bool:
+    """Whether the variables, or the profile in use, hold credentials. They may still be refused."""
+    profile = _profile()
+    return any(all(os.environ.get(f"MODAL_{key.upper()}", profile.get(key)) for key in kind) for kind in _KINDS)
+
+
+def _profile() -> dict[str, Any]:
+    try:
+        content = Path(os.environ.get("MODAL_CONFIG_PATH") or os.path.expanduser("~/.modal.toml")).read_bytes()
+        tables = tomllib.loads(content.decode(json.detect_encoding(content)))
+    except (OSError, ValueError):
+        return {}
+    profiles = {name: table for name, table in tables.items() if isinstance(table, dict)}
+    active = next((name for name, table in profiles.items() if table.get("active") is True), "default")
+    return profiles.get(os.environ.get("MODAL_PROFILE") or active, {})
+
+
 _Self = TypeVar("_Self", bound="ModalExecutor")
-_LIMITS = Limits(sample_seconds=0.1)
+_LIMITS = ResourceLimits(sample_seconds=0.1)
 """Each sample is billed, and Modal's own limit on memory holds between two."""
 
 
@@ -57,14 +90,14 @@ class ModalExecutor(WorkerPool):
         self._fleet = fleet.Fleet(self.settings, self.gpu)
         await self._fleet.prepare(self.image, self._upload)
 
-    async def connect(self, slot: int) -> tuple[Connection, Start]:
+    async def connect(self, slot: int) -> tuple[WorkerConnection, Start]:
         assert self._fleet is not None
         return await self._fleet.add(), self.first_message(
             level="container",
-            root=places.remote(self.project.snapshot.root),
-            folder=places.WORK,
-            project=places.PROJECT,
-            home=places.HOME,
+            root=upload.remote(self.project.snapshot.root),
+            folder=upload.WORK,
+            project=upload.PROJECT,
+            home=upload.HOME,
             # The view is empty when Python starts, and Python drops a site path that does not exist.
             import_paths=self._upload.import_paths + self._upload.site_paths,
             gpu=bool(self.gpu),

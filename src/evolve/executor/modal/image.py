@@ -13,8 +13,8 @@ from modal.exception import Error, ImageBuildError
 
 from evolve.errors import ExecutionError
 from evolve.executor.base import SandboxSettings
-from evolve.executor.modal import places
-from evolve.executor.modal.needs import EVOLVE
+from evolve.executor.modal import upload as places
+from evolve.executor.modal.dependencies import EVOLVE
 from evolve.executor.modal.upload import Upload
 from evolve.masking import Mask
 

@@ -1,16 +1,37 @@
-"""All that goes up to Modal, by its path in the image."""
+"""Everything that is uploaded to Modal, by its path in the image."""
 
 import json
 import os
-from pathlib import Path
+from os import PathLike
+from pathlib import Path, PurePath
 
 import evolve
 from evolve.executor.base import SandboxSettings
-from evolve.executor.modal import places
-from evolve.executor.modal.installed import Installed
-from evolve.executor.modal.needs import Needs
+from evolve.executor.modal.dependencies import Installed, Needs
 from evolve.source.project import Project
 from evolve.source.snapshot import shareable
+
+TOP = "/evolve"
+LIBRARY = f"{TOP}/lib"
+"""Evolve itself, and the distributions that no index has."""
+PROJECT = f"{TOP}/project"
+HOME = f"{TOP}/home"
+OUTSIDE = f"{TOP}/outside"
+"""Stands for `/`, for the files that are linked to the paths that they have on the user's machine."""
+INSTALLABLE = f"{TOP}/installable"
+"""The `extra_packages` that are paths."""
+MANIFEST = f"{TOP}/manifest.json"
+WORK = f"{TOP}/work"
+
+WORKER = f"{LIBRARY}/evolve/executor/worker/__main__.py"
+UNPACK = f"{LIBRARY}/evolve/executor/modal/unpack.py"
+WATCHDOG = f"{LIBRARY}/evolve/executor/modal/watchdog.py"
+
+
+def remote(path: str | PathLike[str]) -> str:
+    """The same absolute path in the image. A Windows drive becomes a folder."""
+    return "/" + PurePath(path).as_posix().replace(":/", "/", 1).lstrip("/")
+
 
 _ABOUT_THIS_MACHINE = ("direct_url.json", "RECORD", "uv_cache.json", "uv_build.json")
 
@@ -29,17 +50,17 @@ class Upload:
         """Those that an index has."""
         self.extra_paths: list[str] = []
         """The others, where they are in the image."""
-        self.import_paths = tuple(map(places.remote, project.command.import_paths))
-        self.site_paths = tuple(map(places.remote, self.needs.site_paths))
+        self.import_paths = tuple(map(remote, project.command.import_paths))
+        self.site_paths = tuple(map(remote, self.needs.site_paths))
         self._snapshot = project.snapshot
         self._setup = settings.setup
-        self._folders = {places.PROJECT, places.HOME}
+        self._folders = {PROJECT, HOME}
         self._links: dict[str, str] = {}
         self._texts: dict[str, str] = {}
         self._add_snapshot()
         for path in (*settings.read_paths, *self.needs.sources):
             self._add_granted(Path(os.path.abspath(path)))
-        self._add(Path(evolve.__file__).parent, f"{places.LIBRARY}/evolve")
+        self._add(Path(evolve.__file__).parent, f"{LIBRARY}/evolve")
         for distribution in self.needs.distributions.values():
             if distribution.is_local:
                 self._add_distribution(distribution)
@@ -49,20 +70,20 @@ class Upload:
     def stage(self, folder: Path) -> None:
         """Make `folder` stand for `places.TOP`. Modal's client follows links, and leaves out empty folders."""
         plan = {
-            "root": places.remote(self._snapshot.root),
-            "project": places.PROJECT,
-            "home": places.HOME,
-            "library": places.LIBRARY,
-            "outside": places.OUTSIDE,
+            "root": remote(self._snapshot.root),
+            "project": PROJECT,
+            "home": HOME,
+            "library": LIBRARY,
+            "outside": OUTSIDE,
             "folders": sorted(self._folders),
             "links": self._links,
-            "site_paths": (*self.site_paths, places.LIBRARY),
+            "site_paths": (*self.site_paths, LIBRARY),
             "import_paths": self.import_paths,
             "setup": self._setup,
         }
-        texts = {**self._texts, places.MANIFEST: json.dumps(plan, sort_keys=True)}
+        texts = {**self._texts, MANIFEST: json.dumps(plan, sort_keys=True)}
         for place, content in (self.files | texts).items():
-            staged = folder / place.removeprefix(f"{places.TOP}/")
+            staged = folder / place.removeprefix(f"{TOP}/")
             staged.parent.mkdir(parents=True, exist_ok=True)
             if isinstance(content, str):
                 staged.write_text(content, encoding="utf-8")
@@ -73,16 +94,16 @@ class Upload:
         snapshot = self._snapshot
         for path, entry in shareable(snapshot.folder):
             if path in snapshot.linked:
-                self.files[f"{places.PROJECT}/{path}"] = snapshot.root / path
+                self.files[f"{PROJECT}/{path}"] = snapshot.root / path
             else:
-                self._add_entry(entry, f"{places.PROJECT}/{path}")
+                self._add_entry(entry, f"{PROJECT}/{path}")
 
     def _add_granted(self, granted: Path) -> None:
         """A secret goes up only where it is named itself, and never with the folder that holds it."""
         root = self._snapshot.root
         if granted.is_relative_to(root):
             if granted.is_symlink() and granted.parent.resolve() == granted.parent:
-                self._links.setdefault(self._place(granted), places.remote(granted.resolve()))
+                self._links.setdefault(self._place(granted), remote(granted.resolve()))
             granted = granted.resolve()
         if granted.is_file():
             self.files.setdefault(self._place(granted), granted)
@@ -96,8 +117,8 @@ class Upload:
 
     def _place(self, path: Path) -> str:
         if path.is_relative_to(self._snapshot.root):
-            return f"{places.PROJECT}/{path.relative_to(self._snapshot.root).as_posix()}"
-        return places.OUTSIDE + places.remote(path)
+            return f"{PROJECT}/{path.relative_to(self._snapshot.root).as_posix()}"
+        return OUTSIDE + remote(path)
 
     def _add(self, source: Path, place: str) -> None:
         if source.is_file():
@@ -112,7 +133,7 @@ class Upload:
             return
         if entry.is_symlink():
             target = Path(os.readlink(entry))
-            self._links[place] = places.remote(target) if target.is_absolute() else target.as_posix()
+            self._links[place] = remote(target) if target.is_absolute() else target.as_posix()
         elif entry.is_dir():
             self._folders.add(place)
         else:
@@ -120,13 +141,13 @@ class Upload:
 
     def _add_distribution(self, distribution: Installed) -> None:
         if distribution.editable_folder:
-            folder = f"{places.LIBRARY}/{distribution.name.replace('-', '_')}-{distribution.version}.dist-info"
+            folder = f"{LIBRARY}/{distribution.name.replace('-', '_')}-{distribution.version}.dist-info"
             self._texts[f"{folder}/METADATA"] = distribution.read("METADATA") or distribution.read("PKG-INFO")
             self._texts[f"{folder}/entry_points.txt"] = distribution.read("entry_points.txt")
             return
         for file in distribution.files:
             if not file.endswith(_ABOUT_THIS_MACHINE) and (distribution.site / file).is_file():
-                self.files[f"{places.LIBRARY}/{file}"] = distribution.site / file
+                self.files[f"{LIBRARY}/{file}"] = distribution.site / file
 
     def _add_extra(self, package: str) -> None:
         path = self._snapshot.root / os.path.expanduser(package)
@@ -134,7 +155,7 @@ class Upload:
             self.extra_packages.append(package)
             return
         path = path.resolve()
-        self.extra_paths.append(f"{places.INSTALLABLE}/{len(self.extra_paths)}/{path.name}")
+        self.extra_paths.append(f"{INSTALLABLE}/{len(self.extra_paths)}/{path.name}")
         if path.is_dir() and path.is_relative_to(self._snapshot.root):  # `exclude` holds for it too.
             copy = self._snapshot.folder / path.relative_to(self._snapshot.root)
             path = copy if copy.exists() else path

@@ -8,10 +8,10 @@ actor     on a node: one worker, in the local sandbox
 import os
 from collections.abc import Mapping
 
-from evolve import extras
+from evolve import errors
 from evolve.errors import InvalidConfigError
-from evolve.executor.bundle.driven import DrivenExecutor
 from evolve.executor.environment import keyless_environment
+from evolve.executor.remote.executor import DrivenExecutor
 
 __all__ = ["RayExecutor"]
 
@@ -29,7 +29,7 @@ class RayExecutor(DrivenExecutor):
             raise InvalidConfigError(
                 f'Ray\'s `address` is {address!r}. Write it as "host:6379", "ray://host:10001" or "auto".'
             )
-        extras.require("ray", "The executor `ray`", "ray")
+        errors.require("ray", "The executor `ray`", "ray")
         self.options = {"address": address}
         self.secrets = (os.environ.get("RAY_AUTH_TOKEN", ""),)
 

@@ -32,12 +32,11 @@ class EvolveWorker:
     async def start(self, text: str, parts: Sequence[Any], place: str | None, rank: int) -> tuple[str, str | None]:
         """Start a worker over the project at `place`, or over a new copy. Return a message, and the copy's place."""
         from evolve.errors import EvolveError
-        from evolve.executor.bundle.guest import Guest
-        from evolve.executor.bundle.order import Order
-        from evolve.executor.bundle.relay import Message
+        from evolve.executor.remote.guest import Guest
+        from evolve.executor.remote.protocol import RelayMessage, RemoteRun
         from evolve.executor.scratch import SharedScratch
 
-        order = Order.decode(text, self._notices.put_nowait)
+        order = RemoteRun.decode(text, self._notices.put_nowait)
         gpus = tuple(ray.get_runtime_context().get_accelerator_ids()["GPU"]) if order.settings.gpus else ()
         order = replace(order, settings=replace(order.settings, workers=1, gpus=gpus))
         scratch = None
@@ -48,14 +47,14 @@ class EvolveWorker:
         try:
             await self._guest.__aenter__()
         except EvolveError as error:
-            return Message.of_error(error).encode().decode(), None
+            return RelayMessage.of_error(error).encode().decode(), None
         await self._guest.settled.wait()
-        return Message("ready").encode().decode(), str(scratch.path) if self._guest.prepared else None
+        return RelayMessage("ready").encode().decode(), str(scratch.path) if self._guest.prepared else None
 
     async def run(self, line: bytes) -> bytes:
-        from evolve.executor.bundle import relay
+        from evolve.executor.remote import protocol
 
-        return (await relay.answer(self._guest, relay.Message.decode(line))).encode()
+        return (await protocol.answer(self._guest, protocol.RelayMessage.decode(line))).encode()
 
     async def notice(self) -> str:
         return await self._notices.get()

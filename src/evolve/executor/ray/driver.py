@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from evolve.errors import SandboxError
-from evolve.executor.bundle import relay
-from evolve.executor.bundle.driver import Coordinator
-from evolve.executor.bundle.order import Order
 from evolve.executor.ray import RayExecutor
+from evolve.executor.remote import protocol
+from evolve.executor.remote.protocol import Coordinator, RemoteRun
 
 _CONNECT_SECONDS = 15
 
@@ -33,7 +32,7 @@ async def drive(coordinator: Coordinator) -> None:
             if address:
                 raise SandboxError(f"Ray at {address} cannot be joined: {error}\n{RayExecutor.remedy}") from error
             raise SandboxError(f"Ray could not be started on this machine: {error}") from error
-        await relay.serve(ActorPool(order, home), coordinator.requests(), coordinator.send)
+        await protocol.serve(ActorPool(order, home), coordinator.requests(), coordinator.send)
     finally:
         ray.shutdown()
 
@@ -48,7 +47,7 @@ def _joining(address: str) -> dict[str, Any]:
     return {"address": address}
 
 
-def _starting(order: Order, scratch: Path) -> dict[str, Any]:
+def _starting(order: RemoteRun, scratch: Path) -> dict[str, Any]:
     order.settings.notify("Starting Ray on this machine")
     # Without this file in its home, Ray asks the metadata addresses of three clouds where it is.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")

@@ -13,11 +13,10 @@ from ray.exceptions import RayError
 
 from evolve.errors import EvolveError, SandboxError
 from evolve.executor.base import Executor
-from evolve.executor.bundle.archive import IMPORT_FOLDERS, pack_library, pack_project
-from evolve.executor.bundle.order import Order
-from evolve.executor.bundle.relay import Message
 from evolve.executor.environment import thread_limits
 from evolve.executor.ray import actor
+from evolve.executor.remote.archive import IMPORT_FOLDERS, pack_library, pack_project
+from evolve.executor.remote.protocol import RelayMessage, RemoteRun
 from evolve.program import Evaluation, Job
 
 _QUIET_SECONDS = 20
@@ -46,7 +45,7 @@ class ActorPool(Executor):
     `env` is added to each actor's variables.
     """
 
-    def __init__(self, order: Order, env: Mapping[str, str]) -> None:
+    def __init__(self, order: RemoteRun, env: Mapping[str, str]) -> None:
         self.project, self.settings = order.project, order.settings
         self._order = order.encode()
         self._needs = {"num_cpus": order.settings.cpus or 1, "num_gpus": 1 if order.settings.gpus else 0}
@@ -87,7 +86,7 @@ class ActorPool(Executor):
             self._jobs -= 1
 
     async def _ask(self, taken: _Actor, job: Job) -> Evaluation:
-        call = taken.handle.run.remote(Message.of_job(job).encode())
+        call = taken.handle.run.remote(RelayMessage.of_job(job).encode())
         try:
             line = await call
         except asyncio.CancelledError:
@@ -102,7 +101,7 @@ class ActorPool(Executor):
                 self._spawn(self._check(neighbour))
             raise SandboxError(f"Ray lost a worker: {error}") from error
         self._release(taken)
-        return Message.decode(line).evaluation()
+        return RelayMessage.decode(line).evaluation()
 
     async def _take(self) -> _Actor:
         unplaced = 0
@@ -142,7 +141,7 @@ class ActorPool(Executor):
             parts = await asyncio.shield(self._parts)
             async with node.unpacking:
                 line, node.place = await new.handle.start.remote(self._order, parts, node.place, new.rank)
-            failure = None if (message := Message.decode(line)).kind == "ready" else message.error()
+            failure = None if (message := RelayMessage.decode(line)).kind == "ready" else message.error()
         except (RayError, OSError) as error:
             failure = SandboxError(f"Ray could not start a worker: {error}")
         if failure is None:

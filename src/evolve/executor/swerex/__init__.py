@@ -9,9 +9,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from evolve import extras
+from evolve import errors
 from evolve.errors import InvalidConfigError
-from evolve.executor.bundle.driven import DrivenExecutor
+from evolve.executor.remote.executor import DrivenExecutor
 
 __all__ = ["SWEReXExecutor"]
 
@@ -47,7 +47,7 @@ class SWEReXExecutor(DrivenExecutor):
             raise InvalidConfigError("SWE-ReX's `python` must be the name or path of an interpreter.")
         if not isinstance(disposable, bool) or (disposable and kind == "local"):
             raise InvalidConfigError("SWE-ReX's `disposable` must be true or false, and a local deployment never is.")
-        extras.require("swerex", "The executor `swerex`", "swerex", "aiohttp")
+        errors.require("swerex", "The executor `swerex`", "swerex", "aiohttp")
         configuration(kind, deployment_options)
         disposable = disposable or kind not in ("local", "remote")
         self.options = {"type": kind, "python": python, "disposable": disposable, "deployment": deployment_options}

@@ -15,9 +15,8 @@ from typing import Any, TypeVar
 from swerex.runtime.abstract import Command, ReadFileRequest, UploadRequest, WriteFileRequest
 
 from evolve.errors import EvolveError, InvalidConfigError, SandboxError
-from evolve.executor.bundle.archive import IMPORT_FOLDERS, pack_library, pack_project
-from evolve.executor.bundle.driver import Coordinator
-from evolve.executor.bundle.relay import Message
+from evolve.executor.remote.archive import IMPORT_FOLDERS, pack_library, pack_project
+from evolve.executor.remote.protocol import Coordinator, RelayMessage
 from evolve.executor.swerex import SWEReXExecutor, configuration
 from evolve.executor.swerex.host import SILENCE_SECONDS
 
@@ -115,7 +114,9 @@ class _Courier:
     async def carry(self) -> None:
         await self._install()
         order = self._coordinator.order
-        await self._send(Message("order", replace(order, options={"disposable": order.options["disposable"]}).encode()))
+        await self._send(
+            RelayMessage("order", replace(order, options={"disposable": order.options["disposable"]}).encode())
+        )
         tasks = [asyncio.create_task(work) for work in (self._forward(), self._fetch(), self._beat())]
         try:
             await next(asyncio.as_completed(tasks))
@@ -163,7 +164,7 @@ class _Courier:
         await asyncio.wait_for(self._runtime.upload(request), _UPLOAD_SECONDS)
         os.remove(file)
 
-    async def _send(self, message: Message) -> None:
+    async def _send(self, message: RelayMessage) -> None:
         async with self._sending:
             request = WriteFileRequest(path=f"{self._folder}/in/{self._sent}", content=message.encode().decode())
             await _bounded(self._runtime.write_file(request))
@@ -178,14 +179,14 @@ class _Courier:
     async def _beat(self) -> None:
         while True:
             await asyncio.sleep(SILENCE_SECONDS / 10)
-            await asyncio.shield(self._send(Message("read", number=self._read)))
+            await asyncio.shield(self._send(RelayMessage("read", number=self._read)))
 
     async def _fetch(self) -> None:
         shortest, longest = _POLL_SECONDS
         while True:
             if line := await self._look():
                 self._read += 1
-                self._coordinator.send(Message.decode(line))
+                self._coordinator.send(RelayMessage.decode(line))
                 continue
             self._stirred.clear()
             with suppress(asyncio.TimeoutError):  # The longer a job has run, the less a late look costs.
@@ -200,7 +201,7 @@ class _Courier:
     async def _end(self) -> None:
         """Returns by an error, once the host's folder is gone."""
         await self._look()  # Writing would make a lost host's folder anew.
-        await self._send(Message("end"))
+        await self._send(RelayMessage("end"))
         while True:
             await asyncio.sleep(0.02)
             await self._look()

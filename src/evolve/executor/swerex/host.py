@@ -1,22 +1,73 @@
-"""The process that keeps the workers warm inside a deployment.
+"""The process that keeps the workers warm inside a SWE-ReX deployment.
 
 SWE-ReX has no streams, and its server answers nobody while it executes a command. So messages are files, numbered from
 0: the driver writes `in/N`, and reads `out/N`, which is empty until it is whole.
 """
 
 import asyncio
+import os
+import subprocess
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from evolve.errors import EvolveError, SandboxError
-from evolve.executor.bundle import relay
-from evolve.executor.bundle.guest import Guest
-from evolve.executor.bundle.order import Order
-from evolve.executor.bundle.relay import Message
+from evolve.executor.local import SandboxDescription
+from evolve.executor.remote import protocol
+from evolve.executor.remote.guest import Guest
+from evolve.executor.remote.protocol import RelayMessage, RemoteRun
 from evolve.executor.scratch import SharedScratch
-from evolve.executor.swerex.container import ContainerGuest
+from evolve.executor.worker.imports import Redirection
+from evolve.executor.worker.protocol import Level, Start
+
+_WEAKER = (
+    "The deployment has neither namespaces nor Landlock, so its container is the only sandbox: "
+    "one evaluation runs at a time, as the user nobody, with whatever network the container has."
+)
+
+
+class ContainerGuest(Guest):
+    """Only for a container that holds nothing of value: the level `container` takes over /tmp."""
+
+    @property
+    def size(self) -> int:
+        return 1 if self.level == "container" else super().size  # Its evaluations are all one user.
+
+    def _level_for(self, sandbox: SandboxDescription) -> Level:
+        if sandbox.level != "none" or os.geteuid() != 0:
+            return super()._level_for(sandbox)
+        self.settings.notify(_WEAKER)
+        return "container"
+
+    async def _run_setup(self) -> None:
+        await self._share()
+        await super()._run_setup()
+
+    async def _prepare_once(self) -> None:
+        await super()._prepare_once()
+        await self._share()
+
+    def _start_in(self, name: str, env: Mapping[str, str]) -> Start:
+        start = super()._start_in(name, env)
+        if self.level != "container":
+            return start
+        # That level writes the view at the root itself, where the user may have mounted their own files.
+        root = os.path.join(start.folder, "view")
+        return replace(start, root=root, import_paths=tuple(map(Redirection(start.root, root, ()), start.import_paths)))
+
+    def _view_of(self, start: Start) -> str:
+        return start.root if self.level == "container" else super()._view_of(start)
+
+    async def _share(self) -> None:
+        """Let evaluated code read all that has been prepared, and change none of it."""
+        if self.level == "container":
+            self._shared.path.chmod(0o755)
+            folders = [entry for entry in self._shared.path.iterdir() if entry.name not in ("in", "out", "hold")]
+            for command in (("chown", "-hR", "0:0"), ("chmod", "-R", "a+rX,go-w")):
+                await asyncio.to_thread(subprocess.check_call, [*command, *map(str, folders)])
+
 
 SILENCE_SECONDS = 60
 """After this long without a message, the driver is taken for dead."""
@@ -28,14 +79,14 @@ class Mailbox:
         self._folder = folder
         self._sent = self._received = self._removed = 0
 
-    def send(self, message: Message) -> None:
+    def send(self, message: RelayMessage) -> None:
         outbox = self._folder / "out"
         (outbox / "next").write_bytes(message.encode())
         (outbox / str(self._sent + 1)).touch()
         (outbox / "next").replace(outbox / str(self._sent))
         self._sent += 1
 
-    async def requests(self) -> AsyncIterator[Message]:
+    async def requests(self) -> AsyncIterator[RelayMessage]:
         while (message := await self._receive()).kind != "end":
             if message.kind == "read":
                 for number in range(self._removed, message.number):
@@ -44,16 +95,16 @@ class Mailbox:
             else:
                 yield message
 
-    async def _receive(self) -> Message:
+    async def _receive(self) -> RelayMessage:
         file, deadline = self._folder / "in" / str(self._received), time.monotonic() + SILENCE_SECONDS
         while time.monotonic() < deadline:
             with suppress(FileNotFoundError):
                 if (line := file.read_bytes()).endswith(b"\n"):
                     file.unlink()
                     self._received += 1
-                    return Message.decode(line)
+                    return RelayMessage.decode(line)
             await asyncio.sleep(_POLL_SECONDS)
-        return Message("end")
+        return RelayMessage("end")
 
 
 async def host(folder: Path) -> None:
@@ -61,12 +112,12 @@ async def host(folder: Path) -> None:
     mailbox = Mailbox(folder)
     requests = mailbox.requests()
     try:
-        order = Order.decode((await anext(requests)).text, lambda text: mailbox.send(Message("notice", text)))
+        order = RemoteRun.decode((await anext(requests)).text, lambda text: mailbox.send(RelayMessage("notice", text)))
         kind = ContainerGuest if order.options["disposable"] else Guest
-        await relay.serve(kind(order, _parts(folder), SharedScratch(folder)), requests, mailbox.send)
+        await protocol.serve(kind(order, _parts(folder), SharedScratch(folder)), requests, mailbox.send)
     except Exception as error:
         failure = error if isinstance(error, EvolveError) else SandboxError(f"The deployment failed: {error!r}")
-        mailbox.send(Message.of_error(failure))
+        mailbox.send(RelayMessage.of_error(failure))
         async for _ in requests:  # The folder must last until the driver has read that.
             pass
 

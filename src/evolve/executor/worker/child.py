@@ -1,29 +1,161 @@
-"""Scores one candidate in this process, reports the result, and ends."""
+"""Scores one candidate in this process, reports the result, and ends.
+
+Forked children would otherwise share one state, and hide their noise.
+"""
 
 import inspect
+import math
 import os
+import random
+import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from types import CoroutineType
+from importlib.machinery import ModuleSpec, PathFinder
+from types import AsyncGeneratorType, CoroutineType, GeneratorType, ModuleType
 from typing import Any, NoReturn
 
 from evolve.coordinator import EvolutionCoordinator
-from evolve.executor.worker import calls, libc, outcome, protocol
-from evolve.executor.worker.channel import Channel
-from evolve.executor.worker.conduct import Conduct
+from evolve.executor.worker import libc, outcome, protocol
+from evolve.executor.worker.cheat_checks import Conduct, Returns
 from evolve.executor.worker.imports import Redirection
-from evolve.executor.worker.protocol import Start
-from evolve.executor.worker.returns import Returns
+from evolve.executor.worker.protocol import Channel, Start
 from evolve.executor.worker.samples import Samples
 from evolve.executor.worker.script import Script
-from evolve.executor.worker.seeding import reseed
 from evolve.executor.worker.text import Redactor
 from evolve.executor.worker.watch import Watch
 from evolve.program import Evaluation, Job
+
+_SEED_FUNCTIONS = {"numpy.random": "seed", "torch": "manual_seed"}
+
+
+def reseed(seed: int) -> None:
+    random.seed(seed)
+    for name, function in _SEED_FUNCTIONS.items():
+        if name in sys.modules:
+            getattr(sys.modules[name], function)(seed)
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), _SeedOnImport(seed))
+
+
+class _SeedOnImport:
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target) if name in _SEED_FUNCTIONS else None
+        if spec is None or spec.loader is None:
+            return None
+        load = spec.loader.exec_module
+
+        def load_and_seed(module: ModuleType) -> None:
+            load(module)
+            if seed := getattr(module, _SEED_FUNCTIONS.get(module.__name__, ""), None):
+                seed(self._seed)
+
+        spec.loader.exec_module = load_and_seed  # type: ignore[method-assign]
+        return spec
+
+
+_COMMAND_OUTPUT = 3000
+
+
+def run_checks(
+    job: Job, redact: Redactor, arguments: tuple[Any, ...], keywords: Mapping[str, Any]
+) -> Evaluation | None:
+    """The failure of the first check that fails."""
+    checks = EvolutionCoordinator().checks
+    if missing := sorted(set(job.checks) - {getattr(check, "__name__", "") for check in checks}):
+        return Evaluation(error=f"The check {missing[0]}() is not defined by the time that the entry point is called.")
+    for check in checks:
+        heading = f"The check {getattr(check, '__name__', '')}() failed"
+        try:
+            with _same_random_state():
+                value = _called(check, arguments, keywords)
+        except BaseException as error:
+            return Evaluation(error=f"{heading}.\n{outcome.of_error(error, redact).error}")
+        if type(value).__name__ in ("bool", "bool_") and not value:  # NumPy has its own False.
+            return Evaluation(error=f"{heading}: it returned False.")
+    return None
+
+
+def run_holdout(redact: Redactor, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> Evaluation:
+    holdouts = EvolutionCoordinator().holdouts
+    if not holdouts:
+        return Evaluation(error="The @holdout function is not defined by the time that the entry point is called.")
+    try:
+        return outcome.of_value(_called(holdouts[-1], arguments, keywords), redact)
+    except BaseException as error:
+        return outcome.of_error(error, redact)
+
+
+def run_commands(commands: Sequence[str], folder: str, redact: Redactor) -> Evaluation:
+    for command in commands:
+        done = subprocess.run(command, shell=True, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        if done.returncode:
+            said = redact(done.stdout[-8 * _COMMAND_OUTPUT :].decode(errors="replace"), 8 * _COMMAND_OUTPUT)
+            return Evaluation(
+                error=f"The check `{command}` exited with {done.returncode}.\n{said[-_COMMAND_OUTPUT:]}".rstrip()
+            )
+    return Evaluation()
+
+
+class Cascade:
+    """Follows what a generator entry point yields."""
+
+    def __init__(self, job: Job, redact: Redactor) -> None:
+        self._job = job
+        self._redact = redact
+        self.scores: list[float] = []
+        """NaN for a stage without the primary metric."""
+
+    def pruned_after(self, value: object) -> Evaluation | None:
+        evaluation = outcome.of_value(value, self._redact)
+        score = evaluation.metrics.get(self._job.metric, evaluation.metrics.get("", math.nan))
+        number = len(self.scores)
+        self.scores += [score] * (number < outcome.MAX_VALUES)
+        if number >= len(self._job.cutoffs):
+            return None
+        gate = self._job.cutoffs[number]
+        if not (score < gate.lowest or score > gate.highest or score in gate.known):
+            return None
+        why = "as an earlier program did" if score in gate.known else "too far behind the best programs"
+        return replace(evaluation, pruned=True, error=f"Pruned after stage {number + 1}: it scored {score:.6g}, {why}.")
+
+
+def _called(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> object:
+    """A function that needs arguments gets those of the entry point."""
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        value = function(*arguments, **keywords)
+    else:
+        value = function()
+    if isinstance(value, CoroutineType | AsyncGeneratorType):
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as thread:  # The script may be inside an event loop.
+            return thread.submit(asyncio.run, _awaited(value)).result()
+    return [None, *value][-1] if isinstance(value, GeneratorType) else value
+
+
+async def _awaited(pending: Any) -> object:
+    return [None, *[item async for item in pending]][-1] if isinstance(pending, AsyncGeneratorType) else await pending
+
+
+@contextmanager
+def _same_random_state() -> Iterator[None]:
+    """A plain run has no checks, and the entry point must draw the same numbers as it does there."""
+    numpy, state = sys.modules.get("numpy.random"), random.getstate()
+    numpy_state = numpy.get_state() if numpy else None
+    yield
+    random.setstate(state)
+    if numpy:
+        numpy.set_state(numpy_state)
+
 
 _MOST_FINDINGS = 200
 
@@ -31,13 +163,13 @@ _MOST_FINDINGS = 200
 def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
     """Run the script up to the first result of its entry point, and write that to the descriptor `result`."""
     pid, reporting = os.getpid(), threading.RLock()
-    conduct, stages = Conduct(script.view), calls.Stages(job, redact)
+    conduct, stages = Conduct(script.view), Cascade(job, redact)
     watch = Watch(job.watch, script.view, min(2, job.timeout / 4))
     returns = Returns(job.inspect, script.view, job.timeout / 4)
     samples = Samples(job.sample, script.view, job.timeout / 2, lambda: finish(0, None))
 
     def report(evaluation: Evaluation) -> NoReturn:
-        evaluation = replace(evaluation, samples=samples.finish() or evaluation.samples)
+        evaluation = replace(evaluation, answer=samples.finish() or evaluation.answer)
         _flush()
         findings = tuple(sorted(conduct.findings() | returns.findings))[:_MOST_FINDINGS]
         seen = replace(evaluation, target_ran=watch.ran(), stages=tuple(stages.scores), findings=findings)
@@ -50,9 +182,9 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
         if job.audit:
             conduct.before_the_entry_point()
         if job.holdout:
-            report(calls.run_holdout(redact, arguments, keywords))
+            report(run_holdout(redact, arguments, keywords))
         with watch.looking_away():
-            failure = calls.run_checks(job, redact, arguments, keywords)
+            failure = run_checks(job, redact, arguments, keywords)
         if failure:
             report(failure)
         returns.start()
@@ -70,9 +202,10 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
 
     _reopen_standard_streams()
     if job.commands:
-        report(calls.run_commands(job.commands, script.view, redact))
+        report(run_commands(job.commands, script.view, redact))
     coordinator = EvolutionCoordinator()
     coordinator.on_call, coordinator.on_stage, coordinator.on_finish = begin, stage, finish
+    coordinator.request = job.request
     reseed(job.seed)
     watch.start()
     if job.audit:

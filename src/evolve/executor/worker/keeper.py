@@ -7,11 +7,10 @@ import traceback
 from contextlib import suppress
 
 from evolve.executor.worker import processes
-from evolve.executor.worker.channel import Channel
 from evolve.executor.worker.confinement import confinement_for
 from evolve.executor.worker.layout import make_layout
-from evolve.executor.worker.protocol import Start
-from evolve.executor.worker.server import Server
+from evolve.executor.worker.protocol import Channel, Start
+from evolve.executor.worker.server import WorkerServer
 
 _CHECK_MILLISECONDS = 500
 
@@ -34,7 +33,7 @@ def main() -> None:
             for descriptor in (ended, *inherited):
                 os.close(descriptor)
             with suppress(EOFError):
-                Server(start, confinement, channel, private=alive).serve()
+                WorkerServer(start, confinement, channel, private=alive).serve()
         except BaseException:
             traceback.print_exc()
         finally:

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from evolve.executor.worker.linux import landlock, mounts, privileges, seccomp
+from evolve.executor.worker.confinement import kernel, seccomp
 
 SANDBOX_EXEC = "/usr/bin/sandbox-exec"
 
@@ -37,23 +37,23 @@ def _works(attempt: Callable[[], None], problem: str) -> bool:
 
 
 def _namespaces() -> None:
-    mounts.enter_user_namespace()
+    kernel.enter_user_namespace()
     if pid := os.fork():
         os._exit(1 if os.waitpid(pid, 0)[1] else 0)
-    mounts.begin_root("/dev", network=False)  # Any folder does: nobody else sees the mount.
-    mounts.switch_root("/dev")
-    privileges.forbid_new_privileges()
+    kernel.begin_root("/dev", network=False)  # Any folder does: nobody else sees the mount.
+    kernel.switch_root("/dev")
+    kernel.forbid_new_privileges()
     seccomp.Filter([]).install()
 
 
 def _floor() -> None:
-    version = landlock.version()
-    privileges.forbid_new_privileges()
-    landlock.Ruleset(version).enforce()
+    version = kernel.version()
+    kernel.forbid_new_privileges()
+    kernel.Ruleset(version).enforce()
     seccomp.Filter([]).install(listen=True)
-    if version < landlock.TRUNCATION_SINCE:
+    if version < kernel.TRUNCATION_SINCE:
         print("This kernel is older than 6.2, so truncating a file by its name does not work either.", flush=True)
-    if version < landlock.MOVES_SINCE:
+    if version < kernel.MOVES_SINCE:
         print("Nor does renaming or linking a file into another folder, which needs 5.19.", flush=True)
 
 

@@ -1,4 +1,4 @@
-"""The messages between the coordinator and a worker: one JSON object a line, `{"type": ..., "fields": ...}`.
+"""The messages between the coordinator and a worker: one JSON object a line.
 
 `Start` is answered by `Ready`, then each `Job` or `Shell` by one `Evaluation`. `Cancel` has no answer of its own.
 Fields are written and checked by their annotations, so a new one needs no code here.
@@ -23,7 +23,7 @@ Level = Literal["namespaces", "floor", "seatbelt", "container", "none"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
+class ResourceLimits:
     """The limits of one evaluation that are not settings."""
 
     processes: int = 512
@@ -65,7 +65,7 @@ class Start:
     gpu: bool = False
     cores: tuple[int, ...] = ()
     memory_mb: int = 4096
-    limits: Limits = field(default_factory=Limits)
+    limits: ResourceLimits = field(default_factory=ResourceLimits)
 
     @property
     def tree_folder(self) -> str:
@@ -183,3 +183,52 @@ def _checked(value: Any, kind: Any) -> Any:
     if not isinstance(value, kind):
         raise TypeError(f"expected {kind}")
     return value
+
+
+class Channel:
+    """Raises `EOFError` once the other end has gone."""
+
+    def __init__(self, incoming: int, outgoing: int) -> None:
+        self.incoming = incoming
+        self.outgoing = outgoing
+        self._lines = Lines(MAX_REQUEST_BYTES)
+
+    @classmethod
+    def from_standard_streams(cls) -> "Channel":
+        """Take over standard input and output, so that nothing that a library prints or reads touches them."""
+        channel = cls(os.dup(0), os.dup(1))
+        empty = os.open(os.devnull, os.O_RDONLY)
+        os.dup2(empty, 0)
+        os.close(empty)
+        os.dup2(2, 1)
+        return channel
+
+    def send(self, message: Message) -> None:
+        rest = memoryview(encode(message))
+        try:
+            while rest:
+                rest = rest[os.write(self.outgoing, rest) :]
+        except ConnectionError as error:
+            raise EOFError from error
+
+    def receive(self) -> Message:
+        while (message := self.buffered()) is None:
+            self.fill()
+        return message
+
+    def buffered(self) -> Message | None:
+        line = self._lines.take()
+        return None if line is None else decode(line)
+
+    def fill(self) -> None:
+        try:
+            chunk = os.read(self.incoming, 1 << 16)
+        except ConnectionError as error:
+            raise EOFError from error
+        if not chunk:
+            raise EOFError
+        self._lines.add(chunk)
+
+    def close(self) -> None:
+        os.close(self.incoming)
+        os.close(self.outgoing)

@@ -9,18 +9,16 @@ import traceback
 import warnings
 from typing import NoReturn
 
-from evolve.executor.worker import MAIN, child, libraries, processes, protocol
-from evolve.executor.worker.bytecode import Bytecode
-from evolve.executor.worker.channel import Channel
+from evolve.executor.worker import MAIN, child, preload, processes, protocol
 from evolve.executor.worker.confinement import Confinement
 from evolve.executor.worker.files import within
 from evolve.executor.worker.imports import Redirection
-from evolve.executor.worker.limits import Meter, set_kernel_limits
-from evolve.executor.worker.monitor import Monitor
-from evolve.executor.worker.protocol import Cancel, Ready, Shell, Start
+from evolve.executor.worker.monitor import Meter, Monitor, set_kernel_limits
+from evolve.executor.worker.preload import Bytecode
+from evolve.executor.worker.protocol import Cancel, Channel, Ready, Shell, Start
 from evolve.executor.worker.script import Script
 from evolve.executor.worker.text import Output, Redactor
-from evolve.executor.worker.view import View
+from evolve.executor.worker.workspace import Workspace
 from evolve.program import Evaluation, Job
 
 _STANDARD_PATHS = (os.path.dirname(os.__file__), os.path.join(os.path.dirname(os.__file__), "lib-dynload"))
@@ -30,7 +28,7 @@ _UNWATCHED = (
 )
 
 
-class Server:
+class WorkerServer:
     """`private` is a descriptor that children must not inherit."""
 
     def __init__(self, start: Start, confinement: Confinement, channel: Channel, *, private: int) -> None:
@@ -43,7 +41,7 @@ class Server:
         if start.cores and sys.platform == "linux":
             os.sched_setaffinity(0, start.cores)
         self._layout = confinement.enter()
-        self._view = View(self._layout)
+        self._view = Workspace(self._layout)
         self._descendants = processes.Descendants()
         self._redact = Redactor(self._layout.view, start.secrets)
         self._redirect = Redirection(start.root, self._layout.view, self._layout.environments)
@@ -94,7 +92,7 @@ class Server:
         notices = []
         if self._forks and self._start.project and not self._view.project.watched:
             notices.append(_UNWATCHED)
-        if self._forks and (reason := libraries.preload(self._start.libraries, self._is_own)):
+        if self._forks and (reason := preload.preload(self._start.libraries, self._is_own)):
             self._forks = False
             notices.append(f"Each evaluation starts a fresh Python, which is slower: {reason}.")
         # From here on the view holds what candidates write, which the worker must never import.

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from evolve.errors import InvalidConfigError
-from evolve.integrations.github.comments import EVENTS, Comment, comment_in
-from evolve.integrations.github.orders import Outcome
+from evolve.integrations.github.commands import EVENTS, Comment, comment_in
+from evolve.integrations.github.queue import CommandOutcome
 
 
 def comment_of_job(variables: Mapping[str, str], command: str, issue: int | None) -> Comment | None:
@@ -34,7 +34,7 @@ def comment_of_job(variables: Mapping[str, str], command: str, issue: int | None
         raise InvalidConfigError(f"`evolve github` runs in a job of GitHub Actions, and found {error!r}.") from error
 
 
-def write_outputs(variables: Mapping[str, str], outcome: Outcome) -> None:
+def write_outputs(variables: Mapping[str, str], outcome: CommandOutcome) -> None:
     """None holds text of a comment's, so none can spill into another."""
     outputs = {"state": outcome.state, "pull_request_url": outcome.pull_request_url, "patch": outcome.patch}
     for name, text in {

@@ -8,13 +8,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from evolve.errors import InvalidConfigError
-from evolve.extras import needing
-from evolve.integrations.github.commands import command_in
-from evolve.integrations.github.comments import require_thread
-from evolve.integrations.github.orders import IGNORED, Outcome
-from evolve.layers import Layer
-from evolve.workflows.desk import Desk
+from evolve.config_sources import Layer
+from evolve.errors import InvalidConfigError, needing
+from evolve.integrations.github.commands import command_in, require_thread
+from evolve.integrations.github.queue import IGNORED, CommandOutcome
+from evolve.runner.tasks.service import TaskService
 
 if TYPE_CHECKING:
     from evolve.integrations.github.responder import Responder
@@ -28,12 +26,12 @@ class IssueHandler:
     def __init__(self, **settings: Any) -> None:
         self._settings = Layer("IssueHandler()", Path.cwd(), settings)
         self._turn = threading.Lock()
-        self._desk: Desk | None = None
+        self._task_service: TaskService | None = None
         self._calls = 0
 
     async def process_comment(
         self, repo: str, issue_number: int, comment_body: str, *, author: str | None = None
-    ) -> Outcome:
+    ) -> CommandOutcome:
         """Returns when all is done, a run and its pull request included.
 
         `author` needs write access. Without it, that is asked of whoever last wrote this text in the thread, and if
@@ -46,30 +44,30 @@ class IssueHandler:
         if command_in(comment_body) is None:  # Opening the desk would make folders, and wake every unfinished task.
             return IGNORED
 
-        def process(responder: "Responder") -> Outcome:
-            from evolve.integrations.github.calls import answer_call
+        def process(responder: "Responder") -> CommandOutcome:
+            from evolve.integrations.github.responder import answer_call
 
             return answer_call(responder, repo, issue_number, comment_body, author)
 
         return await self._with_responder(process)
 
-    async def resume(self) -> list[Outcome]:
+    async def resume(self) -> list[CommandOutcome]:
         """Finish what earlier calls in this project left, when they were cancelled or their process ended."""
         orders = await self._with_responder(lambda responder: responder.orders.open())
         return await asyncio.gather(*(self._carry_out(order.comment.key) for order in orders))
 
-    async def _carry_out(self, key: str) -> Outcome:
+    async def _carry_out(self, key: str) -> CommandOutcome:
         return await self._with_responder(lambda responder: responder.carry_out(key))
 
     async def _with_responder(self, work: Callable[["Responder"], _Answer]) -> _Answer:
         with needing("github", "`IssueHandler`"):
-            from evolve.integrations.github.patience import Patience
+            from evolve.integrations.github.client import RetryPolicy
             from evolve.integrations.github.responder import Responder
-        patience = Patience()
+        patience = RetryPolicy()
 
         def in_thread() -> _Answer:
-            with self._shared_desk() as desk:
-                return work(Responder(desk, patience, listens=True))
+            with self._shared_desk() as task_service:
+                return work(Responder(task_service, patience, listens=True))
 
         # A thread of its own: a run takes long, and the loop's few would soon leave none for `/evolve stop`.
         with ThreadPoolExecutor(1, "evolve-github") as pool:
@@ -82,15 +80,15 @@ class IssueHandler:
                     await done
 
     @contextmanager
-    def _shared_desk(self) -> Iterator[Desk]:
+    def _shared_desk(self) -> Iterator[TaskService]:
         with self._turn:
-            desk = self._desk = self._desk or Desk(self._settings.folder, self._settings)
+            task_service = self._task_service = self._task_service or TaskService(self._settings.folder, self._settings)
             self._calls += 1
         try:
-            yield desk
+            yield task_service
         finally:
             with self._turn:
                 self._calls -= 1
                 if not self._calls:
-                    self._desk = None
-                    desk.close()
+                    self._task_service = None
+                    task_service.close()

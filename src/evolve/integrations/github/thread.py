@@ -12,10 +12,9 @@ from githubkit import GitHub, Response
 from githubkit.utils import UNSET
 
 from evolve.errors import InvalidConfigError
-from evolve.integrations.github.account import Account, Request
-from evolve.integrations.github.comments import Comment, as_comment, is_bot, seconds_of
-from evolve.integrations.github.markdown import bounded
-from evolve.integrations.github.patience import GitHubError
+from evolve.integrations.github.client import GitHubClient, GitHubError, Request
+from evolve.integrations.github.commands import Comment, as_comment, is_bot, seconds_of
+from evolve.integrations.github.messages import bounded
 
 SILENT_WHEN_DEAD_SECONDS = 900
 MARK = re.compile(r"<!-- evolve ([\w-]+) (\w+) (live|done) -->\s*")
@@ -23,7 +22,7 @@ MARK = re.compile(r"<!-- evolve ([\w-]+) (\w+) (live|done) -->\s*")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reply:
+class ThreadReply:
     id: int
     url: str
     key: str
@@ -35,7 +34,7 @@ class Reply:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Base:
+class BaseBranch:
     """The code that a thread is about."""
 
     url: str
@@ -45,7 +44,7 @@ class Base:
 
 
 class Thread:
-    def __init__(self, account: Account, repo: str, number: int) -> None:
+    def __init__(self, account: GitHubClient, repo: str, number: int) -> None:
         self.account, self.repo, self.number = account, repo, number
         self._owner, self._name = repo.split("/")
         self._place = (self._owner, self._name, number)
@@ -74,7 +73,7 @@ class Thread:
     def is_pull(self) -> bool:
         return self._get(lambda hub: hub.rest.issues.get(*self._place)).get("pull_request") is not None
 
-    def base(self) -> Base:
+    def base(self) -> BaseBranch:
         repository = self._repository()
         url, branch = repository["clone_url"], repository["default_branch"]
         if self.is_pull:
@@ -82,9 +81,9 @@ class Thread:
             if pull["state"] != "open":
                 raise InvalidConfigError("This pull request is closed. Ask on an open one, or on an issue.")
             if (pull["head"]["repo"] or {}).get("id") != repository["id"]:
-                return Base(url=url, ref=f"refs/pull/{self.number}/head", branch="")
+                return BaseBranch(url=url, ref=f"refs/pull/{self.number}/head", branch="")
             branch = pull["head"]["ref"]
-        return Base(url=url, ref=f"refs/heads/{branch}", branch=branch)
+        return BaseBranch(url=url, ref=f"refs/heads/{branch}", branch=branch)
 
     def comments(self, since: float = 0) -> list[Comment]:
         """Of every kind, oldest first."""
@@ -103,14 +102,14 @@ class Thread:
         found = [as_comment(event, self.repo, self.number, item) for event in items for item in items[event]]
         return sorted((each for each in found if each and each.written >= since), key=lambda each: each.written)
 
-    def replies(self) -> list[Reply]:
+    def replies(self) -> list[ThreadReply]:
         """Evolve's, oldest first. Anyone can type a mark, so only a bot's or a writer's counts."""
         marked = [item for item in self._all(self._list_conversation) if item["user"] and MARK.match(item["body"])]
         people = {item["user"]["login"] for item in marked if not is_bot(item["user"])}
         strangers = {login for login in people if not self.may_write(login)}
         return [_reply(item, item["body"]) for item in marked if item["user"]["login"] not in strangers]
 
-    def reply(self, key: str, stamp: str, text: str, *, is_live: bool = False, over: int = 0) -> Reply:
+    def reply(self, key: str, stamp: str, text: str, *, is_live: bool = False, over: int = 0) -> ThreadReply:
         """Edits the comment `over`, or posts one if that is not there."""
         body = self._fit(f"<!-- evolve {key} {stamp} {'live' if is_live else 'done'} -->\n{text}")
         try:
@@ -191,11 +190,11 @@ def _next_of(page: Response[Any, Any]) -> Request:
     return lambda hub: hub.request("GET", url, headers={"X-GitHub-Api-Version": asked.headers["X-GitHub-Api-Version"]})
 
 
-def _reply(item: Any, body: str) -> Reply:
+def _reply(item: Any, body: str) -> ThreadReply:
     mark, edited = MARK.match(body), item.get("updated_at")
     assert mark
     is_fresh = not edited or time.time() - seconds_of(edited) < SILENT_WHEN_DEAD_SECONDS
-    return Reply(
+    return ThreadReply(
         id=item["id"],
         url=item.get("html_url", ""),
         key=mark[1],

@@ -9,26 +9,26 @@ from fnmatch import fnmatchcase
 from githubkit.webhooks import verify
 
 from evolve.errors import BusyError, EvolveError, InvalidConfigError
-from evolve.integrations.github.comments import comment_in
-from evolve.integrations.github.patience import Closing, Patience
+from evolve.integrations.github.client import Closing, RetryPolicy
+from evolve.integrations.github.commands import comment_in
 from evolve.integrations.github.responder import Admission, Responder
-from evolve.logs import LOGGER
-from evolve.workflows.desk import Desk
+from evolve.runner.monitoring.logs import LOGGER
+from evolve.runner.tasks.service import TaskService
 
 MOST_UNDER_WAY = 1000
 SWEEP_SECONDS = 300.0
 _LEAVING_SECONDS = 10
 
 
-class Webhook:
+class GitHubWebhook:
     """Anyone may install a public App, so it serves only `repositories`: patterns such as `acme/*`."""
 
-    def __init__(self, desk: Desk, repositories: Sequence[str]) -> None:
+    def __init__(self, task_service: TaskService, repositories: Sequence[str]) -> None:
         for pattern in (pattern for pattern in repositories if pattern.count("/") != 1):
             raise InvalidConfigError(f'--github cannot be "{pattern:.100}". Give owner/name, or owner/* for all.')
         self._patterns = [pattern.lower() for pattern in repositories]
-        self._patience = Patience()
-        self._responder = Responder(desk, self._patience, listens=False)
+        self._patience = RetryPolicy()
+        self._responder = Responder(task_service, self._patience, listens=False)
         self._secret = self._responder.account.variables.get("GITHUB_WEBHOOK_SECRET", "")
         if not self._secret.strip():
             raise InvalidConfigError("--github needs GITHUB_WEBHOOK_SECRET: the secret that the webhook has on GitHub.")

@@ -1,24 +1,63 @@
-"""Which agent is meant, how it is started, and which variables it may be given."""
+"""Finds a coding agent's program, and decides how it is started."""
 
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+import shutil
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from evolve.config import EvolveConfig
 from evolve.errors import InvalidConfigError, MissingAPIKeyError
 from evolve.program import Target
-from evolve.proposers.agent.installation import find_program
 from evolve.proposers.agent.presets import PRESETS, PROMPT_FILE, Preset, is_kept_out
+
+
+def find_program(name: str) -> Path | None:
+    """As in the sandbox, Evolve's own environment comes first."""
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
+    found = shutil.which(name, path=path)
+    return Path(os.path.abspath(found)) if found else None
+
+
+def installed_with(program: Path) -> set[Path]:
+    """The program, its interpreter, and their packages. Never a mere parent folder, which may hold anything."""
+    programs, pending = set[Path](), [program]
+    while pending:
+        if (each := pending.pop()) not in programs:
+            programs.add(each)
+            pending += [each.resolve(), *_interpreters(each)]
+    return programs | {folder for each in programs for folder in _packages(each)}
+
+
+def _interpreters(program: Path) -> Iterator[Path]:
+    if (program.parent.parent / "pyvenv.cfg").exists():
+        yield program.with_name("python")
+    with suppress(OSError), program.open("rb") as file:
+        if file.read(2) == b"#!":
+            yield from filter(None, map(find_program, os.fsdecode(file.readline(1000)).split()))
+
+
+def _packages(program: Path) -> Iterator[Path]:
+    prefix = program.parent.parent
+    if (prefix / "pyvenv.cfg").exists():
+        yield prefix
+    elif any(prefix.glob("lib/python3*/os.py")):
+        yield prefix / "lib"
+    elif prefix.name == "versions":  # Cursor's installer puts its whole bundle in versions/NUMBER/.
+        yield program.parent
+    yield from (folder for folder in program.parents if folder.name == "node_modules")
+
 
 _PLACEHOLDER = re.compile(r"\{prompt(_file)?\}")
 _CHOICES = f"{', '.join(PRESETS)}, or a command such as `my-agent --task {{prompt_file}}`"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Agent:
+class AgentCommand:
     name: str
     preset: Preset
     program: Path | None
@@ -44,7 +83,7 @@ class Agent:
         return words
 
 
-def find_agent(config: EvolveConfig, root: Path, targets: Sequence[Target] = ()) -> Agent:
+def find_agent(config: EvolveConfig, root: Path, targets: Sequence[Target] = ()) -> AgentCommand:
     """For the project at `root`. It raises all that can be known to be wrong before the agent is started."""
     first, *given = _words(config)
     for target in (target for target in targets if any(map(is_kept_out, target.path.split("/")))):
@@ -59,7 +98,7 @@ def find_agent(config: EvolveConfig, root: Path, targets: Sequence[Target] = ())
     files = {word: path for word in given if (path := _file(config, word))}
     # Inside the project, a file is the one in the agent's copy. Outside, no file of a submitted task can stand in.
     places = {word: path.relative_to(root) if path.is_relative_to(root) else path for word, path in files.items()}
-    return Agent(
+    return AgentCommand(
         name=name,
         preset=preset,
         program=None if first == "aider" else _program(config, preset.program if first in PRESETS else first),
@@ -82,12 +121,12 @@ def _words(config: EvolveConfig) -> list[str]:
 
 
 def _file(config: EvolveConfig, word: str) -> Path | None:
-    path = config._layers["agent"].folder / os.path.expanduser(word)
+    path = config.origins["agent"].folder / os.path.expanduser(word)
     return path.resolve() if os.path.isfile(path) else None
 
 
 def _program(config: EvolveConfig, word: str) -> Path:
-    path = str(config._layers["agent"].folder / os.path.expanduser(word)) if "/" in word else word
+    path = str(config.origins["agent"].folder / os.path.expanduser(word)) if "/" in word else word
     if found := find_program(path):
         return found
     raise InvalidConfigError(
@@ -97,7 +136,7 @@ def _program(config: EvolveConfig, word: str) -> Path:
 
 
 def _variables(config: EvolveConfig, name: str, preset: Preset) -> dict[str, str]:
-    names, variables = config.agent_env or ([preset.credential] if preset.credential else []), config._saved.variables
+    names, variables = config.agent_env or ([preset.credential] if preset.credential else []), config.saved.variables
     if not names and name in PRESETS:
         raise MissingAPIKeyError(f"Name the variable with {name}'s key in `agent_env`: --agent-env OPENAI_API_KEY")
     for each in names:

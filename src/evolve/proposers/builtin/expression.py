@@ -1,4 +1,4 @@
-"""Expressions as text, joined with no more brackets than they need."""
+"""Expressions as text, and edits that put them into a target."""
 
 import ast
 from dataclasses import dataclass
@@ -93,3 +93,27 @@ def binding_of(node: ast.expr) -> Binding:
         case ast.IfExp() | ast.Lambda() | ast.NamedExpr() | ast.Yield() | ast.YieldFrom():
             return Binding.ANY
     return Binding.ATOM
+
+
+_IDEA_LENGTH = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """Puts `new` in place of the characters from `start` up to `end`."""
+
+    start: int
+    end: int
+    new: str
+    idea: str
+
+    def apply(self, text: str) -> str:
+        return text[: self.start] + self.new + text[self.end :]
+
+    def overlaps(self, other: "Edit") -> bool:
+        return self.start < other.end and other.start < self.end
+
+
+def shorten(idea: str) -> str:
+    idea = " ".join(idea.split())
+    return idea if len(idea) <= _IDEA_LENGTH else idea[: _IDEA_LENGTH - 3] + "..."

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from evolve.errors import InvalidConfigError, RejectedError
 from evolve.program import Program
 from evolve.proposers.base import Proposal, ProposalRequest, Proposer
-from evolve.proposers.builtin.edit import Edit, shorten
-from evolve.proposers.builtin.python import Python
-from evolve.proposers.builtin.text import Text
+from evolve.proposers.builtin.expression import Edit, shorten
+from evolve.proposers.builtin.mutations import PythonMutator
+from evolve.proposers.builtin.numbers import TextMutator
 from evolve.proposers.builtin.yardstick import Yardstick
 
 if TYPE_CHECKING:
@@ -32,14 +32,16 @@ class BuiltinProposer(Proposer):
     rest is mutated blindly. It cannot invent an algorithm, and in a target that is not Python it changes numbers only.
     """
 
+    wants_samples = True
+
     def __init__(self) -> None:
-        self._surveyed: OrderedDict[tuple[str, str], Python | Text] = OrderedDict()
+        self._surveyed: OrderedDict[tuple[str, str], PythonMutator | TextMutator] = OrderedDict()
         self._surveyed_length = 0
         self._proposed: OrderedDict[int, None] = OrderedDict()
         self._breeder: Breeder | None = None
         self._yardstick = Yardstick()
 
-    def _study(self, samples: str) -> None:
+    def study(self, samples: str) -> None:
         if "columns" in samples:
             from evolve.proposers.builtin.formulas.breeder import Breeder
 
@@ -47,7 +49,7 @@ class BuiltinProposer(Proposer):
             self._surveyed.clear()
             self._surveyed_length = 0
 
-    def _doubts(self, original: Program, winner: Program) -> tuple[str, ...]:
+    def review_winner(self, original: Program, winner: Program) -> tuple[str, ...]:
         fields = {
             name: None
             for id, text in winner.targets.items()
@@ -90,7 +92,7 @@ class BuiltinProposer(Proposer):
         return proposal
 
     def _vary(
-        self, request: ProposalRequest, targets: Mapping[str, Python | Text]
+        self, request: ProposalRequest, targets: Mapping[str, PythonMutator | TextMutator]
     ) -> tuple[dict[str, str], str] | None:
         """The targets that a few edits changed, and the idea."""
         rng, parent = request.rng, request.parent.targets
@@ -106,25 +108,29 @@ class BuiltinProposer(Proposer):
         changed = {id: text for id, text in code.items() if text != parent[id]}
         return (changed, "; ".join(shorten(edit.idea) for _, edit in edits)) if changed else None
 
-    def _edit(self, id: str, target: Python | Text, request: ProposalRequest) -> Edit | None:
+    def _edit(self, id: str, target: PythonMutator | TextMutator, request: ProposalRequest) -> Edit | None:
         rng = request.rng
-        if isinstance(target, Python) and request.others and rng.random() < _BORROW:
+        if isinstance(target, PythonMutator) and request.others and rng.random() < _BORROW:
             return target.mutate(rng, self._read_python(id, rng.choice(request.others).targets[id]).parts)
         return target.mutate(rng)
 
-    def _read_python(self, id: str, text: str) -> Python:
+    def _read_python(self, id: str, text: str) -> PythonMutator:
         found = self._read(id, text, False)
-        assert isinstance(found, Python)
+        assert isinstance(found, PythonMutator)
         return found
 
-    def _read(self, id: str, text: str, as_text: bool) -> Python | Text:
+    def _read(self, id: str, text: str, as_text: bool) -> PythonMutator | TextMutator:
         """Survey a target, or recall it: a good program is a parent many times."""
         key = id, text
         if key in self._surveyed:
             self._surveyed.move_to_end(key)
             return self._surveyed[key]
         try:
-            found = Text(text) if as_text else Python(text, self._breeder.observed(id) if self._breeder else {})
+            found = (
+                TextMutator(text)
+                if as_text
+                else PythonMutator(text, self._breeder.observed(id) if self._breeder else {})
+            )
         except RecursionError:
             raise InvalidConfigError(
                 f"An expression in {id} is nested too deeply for the built-in proposer. Split it, or use a model."

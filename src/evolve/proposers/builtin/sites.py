@@ -8,7 +8,7 @@ from enum import Enum, auto
 from itertools import accumulate
 
 from evolve.proposers.builtin.expression import SYMBOLS, Binding, Expression, binding_of, operand_bindings
-from evolve.proposers.builtin.usage import Usage, is_maths, leaves_early, literal, names_in, steering
+from evolve.proposers.builtin.usage import ValueUsage, is_maths, leaves_early, literal, names_in, steering
 from evolve.source.names import Function
 from evolve.source.syntax import parse, split_lines
 
@@ -17,7 +17,7 @@ _LAMBDA = "<lambda>"
 _SEED = re.compile(r"seed|random_state|default_rng|RandomState")
 
 
-class Role(Enum):
+class SiteRole(Enum):
     """What may stand at a site."""
 
     REAL = auto()
@@ -54,7 +54,7 @@ class Site:
     """With `start`, its place in the text, any brackets of its own included."""
     needs: int
     """The binding that its place needs."""
-    role: Role
+    role: SiteRole
     scope: frozenset[str]
     """The names that are sure to have a value there."""
     function: str
@@ -91,7 +91,7 @@ def survey(text: str, observed: Mapping[str, Iterable[str]] | None = None) -> Su
 
 @dataclass(frozen=True, slots=True)
 class _Context:
-    usage: Usage | None = None
+    usage: ValueUsage | None = None
     """`None` outside any function, where only literals change."""
     scope: frozenset[str] = frozenset()
     steering: frozenset[str] | None = None
@@ -124,9 +124,11 @@ class _Surveyor:
             case ast.ClassDef():
                 self.block(node.body, _Context())
             case ast.Return(value=ast.expr() as value):
-                self._visit(value, Role.WHOLE if context.usage and context.usage.returns_whole else Role.REAL, context)
+                self._visit(
+                    value, SiteRole.WHOLE if context.usage and context.usage.returns_whole else SiteRole.REAL, context
+                )
             case ast.Expr():
-                self._visit(node.value, Role.REAL, context)
+                self._visit(node.value, SiteRole.REAL, context)
             case ast.Assign():
                 return self._assignment(node.targets, node.value, context)
             case ast.AnnAssign(value=ast.expr() as value) | ast.AugAssign(value=value):
@@ -135,12 +137,12 @@ class _Surveyor:
                 return replace(context, scope=context.scope - names_in(node.targets))
             case ast.If():
                 if context.steering is None or not leaves_early(node):
-                    self._visit(node.test, Role.REAL, context)
+                    self._visit(node.test, SiteRole.REAL, context)
                 return replace(
                     context, scope=self.block(node.body, context).scope & self.block(node.orelse, context).scope
                 )
             case ast.For() | ast.AsyncFor():
-                self._visit(node.iter, Role.SETTING, context)
+                self._visit(node.iter, SiteRole.SETTING, context)
                 self.block(node.body, context.knowing(_bound(node.target)))
                 self.block(node.orelse, context)
             case ast.While():
@@ -157,7 +159,7 @@ class _Surveyor:
         return context
 
     def _function(self, node: Function, context: _Context) -> None:
-        usage = Usage(node, [*self._observed.get(node.name, ()), *self._observed.get(_LAMBDA, ())])
+        usage = ValueUsage(node, [*self._observed.get(node.name, ()), *self._observed.get(_LAMBDA, ())])
         own = _bound(*node.body)
         read = names_in(node.body)
         parameters = _parameters(node.args)
@@ -173,79 +175,81 @@ class _Surveyor:
         if names & (context.steering or set()) or any(_SEED.search(name.lower()) for name in names):
             return context.knowing(_bound(*targets))
         if usage is None or names & usage.indices:
-            role = Role.SETTING
+            role = SiteRole.SETTING
         else:
-            role = _role_for_a_call(value) if names & usage.passed_on else Role.REAL
+            role = _role_for_a_call(value) if names & usage.passed_on else SiteRole.REAL
         self._visit(value, role, context)
         for target in targets:
             if isinstance(target, ast.Name) and usage and usage.is_number(target):
                 self.parts.setdefault(target.id, self._part(target))
         return context.knowing(_bound(*targets))
 
-    def _visit(self, node: ast.expr, role: Role, context: _Context, needs: int = Binding.ANY) -> list[Part]:
+    def _visit(self, node: ast.expr, role: SiteRole, context: _Context, needs: int = Binding.ANY) -> list[Part]:
         """Record the sites of an expression. Returns the numbers that could stand for it, itself included."""
         usage = context.usage
-        if usage is None and role in (Role.REAL, Role.WHOLE):
-            role = Role.SETTING
+        if usage is None and role in (SiteRole.REAL, SiteRole.WHOLE):
+            role = SiteRole.SETTING
         if literal(node) is not None:
             return [self._record(node, role, context, needs, [])]
         inner = self._descend(node, role, context)
-        if role in (Role.REAL, Role.WHOLE) and usage and usage.is_number(node):
+        if role in (SiteRole.REAL, SiteRole.WHOLE) and usage and usage.is_number(node):
             part = self._record(node, role, context, needs, inner)
             if part.names and _is_movable(part, node):
                 self.parts.setdefault(part.expression.text, part)
             return [part, *inner]
         if _is_condition(node):
-            self._record(node, Role.CONDITION, context, needs, [])
+            self._record(node, SiteRole.CONDITION, context, needs, [])
         return []
 
-    def _descend(self, node: ast.expr, role: Role, context: _Context) -> list[Part]:
+    def _descend(self, node: ast.expr, role: SiteRole, context: _Context) -> list[Part]:
         match node:
             case ast.BinOp(left=left, op=op, right=right):
                 if type(op) not in SYMBOLS or (context.usage and context.usage.is_other(node)):
-                    self._visit_all([left, right], Role.SETTING, context, Binding.SIGN)
+                    self._visit_all([left, right], SiteRole.SETTING, context, Binding.SIGN)
                     return []
                 on_left, on_right = operand_bindings(SYMBOLS[type(op)])
                 inner = self._visit(left, role, context, on_left)
                 if isinstance(op, ast.Pow):
-                    self._visit(right, Role.EXPONENT, context, on_right)
+                    self._visit(right, SiteRole.EXPONENT, context, on_right)
                     return inner
                 return inner + self._visit(right, role, context, on_right)
             case ast.UnaryOp(op=op):
                 needs = Binding.COMPARISON if isinstance(op, ast.Not) else Binding.SIGN
                 return self._visit(node.operand, role, context, needs)
             case ast.Compare():
-                self._visit_all([node.left, *node.comparators], Role.REAL, context, Binding.BITS)
+                self._visit_all([node.left, *node.comparators], SiteRole.REAL, context, Binding.BITS)
             case ast.BoolOp():
                 self._visit_all(node.values, role, context, Binding.COMPARISON)
             case ast.IfExp():
-                self._visit(node.test, Role.REAL, context, Binding.LOGIC)
+                self._visit(node.test, SiteRole.REAL, context, Binding.LOGIC)
                 return self._visit_all([node.body, node.orelse], role, context, Binding.LOGIC)
             case ast.Call():
                 return self._call(node, role, context)
             case ast.Tuple() | ast.List() | ast.Set():
                 self._visit_all(node.elts, role, context)
             case ast.Dict():
-                self._visit_all(node.values, Role.SETTING, context)
+                self._visit_all(node.values, SiteRole.SETTING, context)
             case ast.Subscript(slice=ast.Slice(lower=lower, upper=upper)):
-                self._visit_all(filter(None, (lower, upper)), Role.SETTING, context)
-                self._visit(node.value, Role.SETTING, context, Binding.ATOM)
+                self._visit_all(filter(None, (lower, upper)), SiteRole.SETTING, context)
+                self._visit(node.value, SiteRole.SETTING, context, Binding.ATOM)
             case ast.Attribute(value=value) | ast.Subscript(value=value) | ast.Await(value=value):
                 if not isinstance(value, ast.Name | ast.Attribute | ast.Subscript | ast.Constant):
                     self._descend(value, role, context)
             case ast.Yield(value=ast.expr() as value):
                 self._visit(value, role, context)
             case ast.Lambda():
-                self._visit(node.body, Role.REAL, replace(context.knowing(_parameters(node.args)), function=_LAMBDA))
+                self._visit(
+                    node.body, SiteRole.REAL, replace(context.knowing(_parameters(node.args)), function=_LAMBDA)
+                )
             case ast.ListComp() | ast.SetComp() | ast.GeneratorExp() | ast.DictComp():
                 for clause in node.generators:
-                    self._visit(clause.iter, Role.SETTING, context, Binding.LOGIC)
+                    self._visit(clause.iter, SiteRole.SETTING, context, Binding.LOGIC)
                     context = context.knowing(_bound(clause.target))
-                    self._visit_all(clause.ifs, Role.REAL, context, Binding.LOGIC)
+                    self._visit_all(clause.ifs, SiteRole.REAL, context, Binding.LOGIC)
                 self._visit(node.value if isinstance(node, ast.DictComp) else node.elt, role, context)
         return []
 
-    def _call(self, node: ast.Call, role: Role, context: _Context) -> list[Part]:
+    def _call(self, node: ast.Call, role: SiteRole, context: _Context) -> list[Part]:
         name = node.func.id if isinstance(node.func, ast.Name) else getattr(node.func, "attr", "")
         if name == "print" or _SEED.search(name):
             return []
@@ -257,16 +261,16 @@ class _Surveyor:
         if is_maths(node) or _is_extreme(node):
             return self._visit_all(node.args, role, context)
         for argument in node.args:
-            fixed = name == "range" or role not in (Role.REAL, Role.WHOLE)
-            self._visit(argument, Role.SETTING if fixed else _role_for_a_call(argument), context)
+            fixed = name == "range" or role not in (SiteRole.REAL, SiteRole.WHOLE)
+            self._visit(argument, SiteRole.SETTING if fixed else _role_for_a_call(argument), context)
         return []
 
     def _visit_all(
-        self, nodes: Iterable[ast.expr], role: Role, context: _Context, needs: int = Binding.ANY
+        self, nodes: Iterable[ast.expr], role: SiteRole, context: _Context, needs: int = Binding.ANY
     ) -> list[Part]:
         return [part for node in nodes for part in self._visit(node, role, context, needs)]
 
-    def _record(self, node: ast.expr, role: Role, context: _Context, needs: int, inner: list[Part]) -> Part:
+    def _record(self, node: ast.expr, role: SiteRole, context: _Context, needs: int, inner: list[Part]) -> Part:
         part = self._part(node)
         start, end = self._span(node)
         commented = "#" in self._text[start:end]
@@ -324,16 +328,16 @@ def _parameters(signature: ast.arguments) -> list[str]:
     return [parameter.arg for parameter in parameters if parameter]
 
 
-def _role_for_a_call(argument: ast.expr) -> Role:
+def _role_for_a_call(argument: ast.expr) -> SiteRole:
     """An unknown function may want a count, unless it is given a fraction already."""
     if literal(argument) is not None or isinstance(argument, ast.Tuple | ast.List | ast.Name):
-        return Role.SETTING
+        return SiteRole.SETTING
     if isinstance(argument, _COMPREHENSIONS):
-        return Role.REAL
+        return SiteRole.REAL
     for node in ast.walk(argument):
         if isinstance(node, ast.Div) or (isinstance(node, ast.Constant) and isinstance(node.value, float)):
-            return Role.REAL
-    return Role.WHOLE
+            return SiteRole.REAL
+    return SiteRole.WHOLE
 
 
 def _is_extreme(node: ast.expr) -> bool:

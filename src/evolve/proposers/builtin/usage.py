@@ -18,7 +18,7 @@ _COLLECTIONS = (ast.List, ast.Tuple, ast.Set, ast.Dict, ast.ListComp, ast.SetCom
 _COLLECTION_TYPES = {"list", "tuple", "set", "frozenset", "dict", "str", "bytes", "sorted", "Path"}
 
 
-class Usage:
+class ValueUsage:
     """Which of a function's values are numbers (or arrays of them), and which of its names need care."""
 
     def __init__(self, function: Function, observed: Iterable[str] = ()) -> None:

@@ -1,9 +1,8 @@
-"""The proposer that asks a model, and the judge."""
+"""The proposer that asks a model."""
 
-from evolve.proposers.model.judge import ModelJudge
+from evolve.proposers.llm.router import ModelRouter
 from evolve.proposers.model.lessons import Lessons
-from evolve.proposers.model.models import Models
 from evolve.proposers.model.prompt import Briefing
 from evolve.proposers.model.proposer import ModelProposer
 
-__all__ = ["Briefing", "Lessons", "ModelJudge", "ModelProposer", "Models"]
+__all__ = ["Briefing", "Lessons", "ModelProposer", "ModelRouter"]

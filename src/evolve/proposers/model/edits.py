@@ -1,19 +1,21 @@
-"""Decides which of a reply's blocks and fences are meant for which of the project's files."""
+"""Decides which of a reply's blocks and fences are meant for which files."""
 
+import ast
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from evolve.errors import RejectedError
-from evolve.model.reply import Block, Fenced, Reading
 from evolve.program import Program, Target
-from evolve.source.indent import reindent
-from evolve.source.marks import BLOCK_START
-from evolve.source.names import definitions
-from evolve.source.sources import Sources
+from evolve.proposers.llm.reply import Block, Fenced, Reading, read
+from evolve.source.decorators import BLOCK_START
+from evolve.source.names import bound_names, definitions, free_names
+from evolve.source.project import Sources
 from evolve.source.splice import describe
-from evolve.source.syntax import parse, split_lines
+from evolve.source.syntax import indentation, parse, reindent, require_tame, split_lines
 from evolve.source.target_file import TargetFile
 
 _LOOKS_LIKE_A_PATH = re.compile(r"[\w ./\\:~-]{0,200}\w\.[A-Za-z]\w{0,7}")
@@ -200,3 +202,53 @@ def _bare(target: Target) -> str:
 
 def _squeezed(text: str) -> str:
     return "".join(text.split())
+
+
+def script_in(reply: str, *marks: str) -> str:
+    """The piece of code that has the first of the patterns in `marks`, with the pieces that hold what it lacks.
+
+    Others are left out, since a reply may quote the target or show how to run it. The script may not parse.
+    """
+
+    def marks_in(text: str) -> set[str]:
+        return {mark for mark in marks if re.search(mark, text)}
+
+    def provided(text: str) -> set[str]:
+        return marks_in(text) | bound_names(_statements(text)) if _statements(text) else set()
+
+    def merit(text: str) -> tuple[bool, int, bool, int]:
+        return marks[0] in marks_in(text), len(marks_in(text)), bool(_statements(text)), len(text)
+
+    if not (pieces := _pieces(reply, marks[0])):
+        raise RejectedError("The reply holds no code.")
+    offers = {piece: provided(piece) for piece in reversed(pieces)}
+    chosen = [max(offers, key=merit)]
+    while statements := _statements(script := "\n\n".join(piece for piece in pieces if piece in chosen)):
+        lacking = {*marks, *free_names(statements)}.difference(*(offers[piece] for piece in chosen))
+        gains = {piece: len(lacking & names) for piece, names in offers.items() if lacking & names}
+        if not gains:
+            break
+        chosen.append(max(gains, key=gains.__getitem__))
+    return script
+
+
+def _pieces(reply: str, mark: str) -> list[str]:
+    """Its stretches of code, at the margin."""
+    reading = read(reply)
+    pieces = [each.text for each in reading.fenced]
+    with suppress(ValueError, AttributeError, RecursionError):
+        fields = json.loads(pieces[0] if pieces else reading.bare, strict=False).values()
+        if meant := [each for each in fields if isinstance(each, str) and re.search(mark, each)]:
+            return _pieces(meant[0], mark)
+    if not any(re.search(mark, each) for each in pieces):
+        pieces += bare_python(reading.bare)
+    flush = (reindent(each, "", "    ") if indentation(each) and _statements(each) else each for each in pieces)
+    return list(dict.fromkeys(flush))
+
+
+def _statements(text: str) -> list[ast.stmt]:
+    try:
+        require_tame(module := parse(text))
+    except SyntaxError:
+        return []
+    return module.body

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from evolve.errors import RejectedError
 from evolve.events import Learned
-from evolve.model.reply import read
 from evolve.program import Program
-from evolve.proposers.model.models import Models, Purpose
+from evolve.proposers.llm.reply import read
+from evolve.proposers.llm.router import ModelRouter, Purpose
 from evolve.proposers.model.prompt import outcome_of
 
 MOST_LESSONS, _LONGEST_LESSON = 6, 300
@@ -19,7 +19,7 @@ _BULLET = re.compile(r"^[ \t]*(?:[-*•]|\d{1,2}[.)])[ \t]+(\S.*)$", re.MULTILIN
 
 
 class Lessons:
-    def __init__(self, models: Models, *, interval: int, recalled: Sequence[str] = ()) -> None:
+    def __init__(self, models: ModelRouter, *, interval: int, recalled: Sequence[str] = ()) -> None:
         """New ones are drawn after every `interval` proposals, or never if that is 0."""
         self._models = models
         self._database = models.database
@@ -42,7 +42,7 @@ class Lessons:
         """Call it before a proposal, so that none are paid for at a run's end. `longest` bounds the prompt."""
         if not self._interval or self._noted < self._asked_after + self._interval:
             return
-        from evolve.dspy import lesson_messages
+        from evolve.proposers.llm.signatures import lesson_messages
 
         self._asked_after = after = self._noted
         attempts = "\n".join(outcome_of(*pair, self._database.ranking, 300) for pair in self._recent)

@@ -7,19 +7,19 @@ from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from evolve.model.reply import Message
 from evolve.program import Program
 from evolve.proposers.base import ProposalRequest
+from evolve.proposers.llm.reply import Message
 from evolve.proposers.model.steps import Step
 from evolve.ranking import Ranking
 from evolve.source.definition import without_marks
 from evolve.source.project import Excerpt, Project
 from evolve.source.syntax import indentation
 from evolve.source.target_file import TargetFile
-from evolve.wording import fenced, last_line, shortened
+from evolve.text import fenced, last_line, shortened
 
 if TYPE_CHECKING:
-    from evolve.dspy import Form
+    from evolve.proposers.llm.signatures import Form
 
 # Characters for each part that may be cut, at a scale of 1.
 _CONTEXT_FILES, _SCORING, _ONE_EXCERPT, _NOTES, _ONE_FAILURE, _OTHERS = 200_000, 12_000, 4_000, 4_000, 1_200, 4_000
@@ -41,7 +41,7 @@ class Briefing:
 
     @cached_property
     def _signatures(self) -> dict[str, Any]:
-        from evolve.dspy import signatures_with
+        from evolve.proposers.llm.signatures import signatures_with
 
         return signatures_with(self.prompts)
 
@@ -53,7 +53,7 @@ class Briefing:
         self, request: ProposalRequest, step: Step, form: "Form", lessons: Sequence[str], scale: float
     ) -> list[Message]:
         """As `scale` falls from 1 to 0, all but the goal and the code shrinks away."""
-        from evolve.dspy import step_messages
+        from evolve.proposers.llm.signatures import step_messages
 
         closing = _closing(request.project) if form == "whole" else ""
         return step_messages(self._signatures, step.kind, form, closing, **self.inputs(request, step, lessons, scale))

@@ -6,12 +6,10 @@ from contextlib import AsyncExitStack
 
 from evolve.program import UNPAID, Program, Usage
 from evolve.proposers.base import Proposal, ProposalRequest, Proposer
-from evolve.proposers.model.bandit import Bandit
-from evolve.proposers.model.conversation import Conversation, Habits
-from evolve.proposers.model.editor import Editor
+from evolve.proposers.llm.router import ModelRouter
+from evolve.proposers.model.conversation import Conversation, Editor, ReplyStyle
 from evolve.proposers.model.lessons import Lessons
-from evolve.proposers.model.models import Models
-from evolve.proposers.model.steps import Phase, Step, Steps, phase_at
+from evolve.proposers.model.steps import Bandit, Phase, Step, Steps, phase_at
 
 _WORTH_OF_BEATING_THE_PARENT = 0.3
 """Where a new best is worth 1."""
@@ -20,7 +18,7 @@ _WORTH_OF_BEATING_THE_PARENT = 0.3
 class ModelProposer(Proposer):
     def __init__(
         self,
-        models: Models,
+        models: ModelRouter,
         phases: Sequence[Phase],
         lessons: Lessons,
         *,
@@ -36,7 +34,7 @@ class ModelProposer(Proposer):
         self._aider_asks = aider_asks
         self._steps = Steps()
         self._model_bandit = Bandit()
-        self._habits: dict[str, Habits] = defaultdict(Habits)
+        self._habits: dict[str, ReplyStyle] = defaultdict(ReplyStyle)
         self._editor = Editor(self._database.notify)
 
     async def __aenter__(self) -> "ModelProposer":
@@ -62,7 +60,7 @@ class ModelProposer(Proposer):
 
         def choose(live: list[str]) -> str:
             is_bound = earlier and earlier[0].model in live
-            wanted = Models.among(live, phase.models)
+            wanted = ModelRouter.among(live, phase.models)
             return earlier[0].model if is_bound else self._model_bandit.choose(wanted, request.rng)
 
         async def converse(model: str) -> Proposal:
@@ -82,7 +80,7 @@ class ModelProposer(Proposer):
                 return await conversation.proposal()
 
         with self._steps.bandit.pulling(step.kind):
-            async with self._models.purse.proposing():
+            async with self._models.limiter.proposing():
                 if not earlier:
                     await self._lessons.refresh(self._briefing.goal(request.project), self._briefing.longest)
                 return await self._models.with_one(choose, converse)

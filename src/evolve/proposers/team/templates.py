@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
-from evolve import kinds, templated
+from evolve import config_types, toml_files
 from evolve.events import JUDGE
-from evolve.shelf import Shelf
+from evolve.toml_files import Registry
 
 Pattern = Literal["sequential", "supervisor", "fan_out", "handoff", "evaluator_optimizer"]
 DONE = "done"
@@ -32,13 +32,13 @@ def _tool_name(name: str) -> str:
     return name
 
 
-class Role(templated.Part):
+class Role(toml_files.TomlTable):
     name: Annotated[str, AfterValidator(_role_name)]
-    instructions: kinds.Text
+    instructions: config_types.Text
     gives: Literal["notes", "code", "score"] = "notes"
-    model: kinds.Text | None = None
+    model: config_types.Text | None = None
     tools: list[Annotated[str, AfterValidator(_tool_name)]] = Field(default_factory=list)
-    tool_rounds: Annotated[int, kinds.Number, Field(ge=1, le=50)] = 4
+    tool_rounds: Annotated[int, config_types.Number, Field(ge=1, le=50)] = 4
     """Replies with tool calls in one turn, before it must answer."""
     hands_to: list[str] = Field(default_factory=list)
     """The roles that it may name as the next, and `done` if it may end the work. Empty for all of those."""
@@ -47,20 +47,20 @@ class Role(templated.Part):
         return "mcp" in self.tools or f"mcp:{server}" in self.tools
 
 
-class Retry(templated.Part):
+class Retry(toml_files.TomlTable):
     """For a turn whose answer cannot be used. The model's client retries requests that go unanswered."""
 
-    attempts: Annotated[int, kinds.Number, Field(ge=1, le=10)] = 2
+    attempts: Annotated[int, config_types.Number, Field(ge=1, le=10)] = 2
     then: Literal["skip", "reject"] = "skip"
 
 
-class Template(templated.Part):
+class Template(toml_files.TomlTable):
     """It holds nothing that could widen a sandbox, start a program, or say where a key goes."""
 
     description: str = ""
     pattern: Pattern
-    max_turns: Annotated[int, kinds.Number, Field(ge=1, le=100)] = 8
-    threshold: Annotated[float, kinds.Number, Field(ge=0, le=10)] = 8
+    max_turns: Annotated[int, config_types.Number, Field(ge=1, le=100)] = 8
+    threshold: Annotated[float, config_types.Number, Field(ge=0, le=10)] = 8
     retry: Retry = Retry()
     roles: Annotated[list[Role], Field(min_length=1, max_length=20)]
 
@@ -91,4 +91,4 @@ class Template(templated.Part):
         return self
 
 
-SHELF = Shelf(noun="team template", command="template", model=Template, folder=Path(__file__).parent)
+REGISTRY = Registry(noun="team template", command="template", model=Template, folder=Path(__file__).parent)

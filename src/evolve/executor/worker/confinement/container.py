@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from evolve.executor.worker import libc, processes
+from evolve.executor.worker.confinement import kernel
 from evolve.executor.worker.confinement.base import Confinement, Supervisor
 from evolve.executor.worker.layout import Layout
-from evolve.executor.worker.linux import privileges
 
 _NOBODY = 65534
 _SET_DUMPABLE = 4
@@ -35,7 +35,7 @@ class Container(Confinement):
         os.makedirs(inside.view, exist_ok=True)
         for folder in inside.writable:  # Only a folder's owner can put its mode back.
             os.chown(folder, _NOBODY, _NOBODY)
-        privileges.forbid_new_privileges()
+        kernel.forbid_new_privileges()
         os.setgroups([])
         os.setresgid(_NOBODY, _NOBODY, _NOBODY)
         os.setresuid(0, _NOBODY, 0)

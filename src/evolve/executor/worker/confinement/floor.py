@@ -6,12 +6,11 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from evolve.executor.worker.confinement import grants, system
+from evolve.executor.worker.confinement import base, kernel, system
 from evolve.executor.worker.confinement.base import Confinement, Supervisor
+from evolve.executor.worker.confinement.seccomp import Argument, Filter, Rule, fail
 from evolve.executor.worker.confinement.supervisor import SUPERVISED_CALLS, CallSupervisor
 from evolve.executor.worker.layout import Layout
-from evolve.executor.worker.linux import landlock, privileges
-from evolve.executor.worker.linux.seccomp import Argument, Filter, Rule, fail
 
 _SIGNAL_OWNER_COMMANDS = (8, 15)  # F_SETOWN and F_SETOWN_EX have a file signal any process of the user.
 _SIGNAL_OWNER_REQUESTS = (0x8901, 0x8902)
@@ -42,14 +41,14 @@ class Floor(Confinement):
     """The worker stays outside Landlock, where a child can neither trace it nor read its memory."""
 
     def enter(self) -> Layout:
-        self._version = landlock.version()
+        self._version = kernel.version()
         self._ruleset = self._make_ruleset()
         self._supervised = Filter(SUPERVISED_CALLS)
         rules = [*system.DENIED_CALLS, *_DENIED_CALLS]
         rules += () if self.start.network else _NO_NETWORK
-        rules += () if self._version >= landlock.TRUNCATION_SINCE else _NO_TRUNCATION
-        privileges.forbid_new_privileges()
-        privileges.drop_capabilities()
+        rules += () if self._version >= kernel.TRUNCATION_SINCE else _NO_TRUNCATION
+        kernel.forbid_new_privileges()
+        kernel.drop_capabilities()
         Filter(rules).install()
         return self.layout
 
@@ -60,7 +59,7 @@ class Floor(Confinement):
         ruleset = self._ruleset
         if self.start.gpu:  # CUDA names its threads through this folder, and fails if it cannot.
             ruleset = self._make_ruleset()
-            ruleset.allow("/proc/self/task", landlock.USE)
+            ruleset.allow("/proc/self/task", kernel.USE)
         ruleset.enforce()
         listener = self._supervised.install(listen=True)
         with self._ours, self._theirs:
@@ -79,15 +78,15 @@ class Floor(Confinement):
         finally:
             os.close(listeners[0])
 
-    def _make_ruleset(self) -> landlock.Ruleset:
+    def _make_ruleset(self) -> kernel.Ruleset:
         start, layout = self.start, self.layout
-        ruleset = landlock.Ruleset(self._version)
+        ruleset = kernel.Ruleset(self._version)
         for paths, rights in (
-            (grants.readable_paths(start, layout, [*system.system_paths(start), "/proc"]), landlock.READ),
-            (grants.listable_paths(start, layout), landlock.LIST),
-            (system.devices(start), landlock.USE),
+            (base.readable_paths(start, layout, [*system.system_paths(start), "/proc"]), kernel.READ),
+            (base.listable_paths(start, layout), kernel.LIST),
+            (system.devices(start), kernel.USE),
             # Only the supervisor writes to the shared memory's folder, so it meets no links there.
-            ((layout.view, layout.home, layout.temporary), landlock.WRITE),
+            ((layout.view, layout.home, layout.temporary), kernel.WRITE),
         ):
             for path in paths:
                 ruleset.allow(path, rights)

@@ -10,12 +10,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from evolve.executor.worker.confinement import system
+from evolve.executor.worker.confinement import kernel, system
 from evolve.executor.worker.confinement.base import Confinement
+from evolve.executor.worker.confinement.seccomp import Argument, Filter, Rule, fail
 from evolve.executor.worker.files import within
 from evolve.executor.worker.layout import Layout
-from evolve.executor.worker.linux import mounts, privileges
-from evolve.executor.worker.linux.seccomp import Argument, Filter, Rule, fail
 
 _OWN = "/.sandbox"
 _SHARED_PARENTS = ("/", "/tmp", "/dev/shm")
@@ -29,7 +28,7 @@ _MOST_LINKS = 40
 
 class Namespaces(Confinement):
     def before_worker(self) -> None:
-        mounts.enter_user_namespace()
+        kernel.enter_user_namespace()
 
     def enter(self) -> Layout:
         start, outside = self.start, self.layout
@@ -67,13 +66,13 @@ class Namespaces(Confinement):
         if not start.network:
             with socket.socket() as any_socket:
                 fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
-        privileges.forbid_new_privileges()
+        kernel.forbid_new_privileges()
         spare_the_worker = Rule(system.CALLS_ON_A_PROCESS, fail(errno.EPERM), (Argument(0, (1,)),))
         Filter([*system.DENIED_CALLS, spare_the_worker]).install()
         return inside
 
     def confine(self) -> None:
-        privileges.drop_capabilities()  # The worker keeps its own, which also bars the child from tracing it.
+        kernel.drop_capabilities()  # The worker keeps its own, which also bars the child from tracing it.
 
 
 class _Root:
@@ -81,24 +80,24 @@ class _Root:
 
     def __init__(self, folder: str, *, network: bool) -> None:
         os.mkdir(folder)
-        mounts.begin_root(folder, network=network)
+        kernel.begin_root(folder, network=network)
         self._folder = folder
         self._writable: list[str] = []
         os.makedirs(f"{folder}/dev/pts")
         with suppress(OSError):  # Without it, only terminals are missing.
-            mounts.mount_new("devpts", f"{folder}/dev/pts", "newinstance,ptmxmode=666")
+            kernel.mount_new("devpts", f"{folder}/dev/pts", "newinstance,ptmxmode=666")
         for name, target in _DEVICE_LINKS.items():
             os.symlink(target, f"{folder}/dev/{name}")
         for path in _KERNEL_CONTROLS:
             if os.path.exists(folder + path):
-                mounts.bind(folder + path, folder + path)
+                kernel.bind(folder + path, folder + path)
 
     def bind(self, source: str, target: str, *, writable: bool = False) -> None:
         place = self._folder + target
         self._make_folder(target if os.path.isdir(source) else os.path.dirname(target))
         if not os.path.lexists(place):
             os.close(os.open(place, os.O_CREAT, 0o600))
-        mounts.bind(source, place)
+        kernel.bind(source, place)
         if writable:
             self._writable.append(target)
 
@@ -124,13 +123,13 @@ class _Root:
                 descriptor, blank = tempfile.mkstemp(dir=os.path.dirname(self._folder))
                 os.close(descriptor)
             os.chmod(blank, 0)
-            mounts.bind(blank, place)
+            kernel.bind(blank, place)
 
     def enter(self) -> None:
-        mounts.switch_root(self._folder)
-        for path in mounts.mount_points() - {"/proc", "/dev/pts", *self._writable}:
+        kernel.switch_root(self._folder)
+        for path in kernel.mount_points() - {"/proc", "/dev/pts", *self._writable}:
             try:
-                mounts.make_read_only(path)
+                kernel.make_read_only(path)
             except OSError as error:  # These mean that no path leads to the mount, as when a later one covers it.
                 if error.errno not in (errno.ENOENT, errno.EACCES, errno.EINVAL):
                     raise
@@ -140,7 +139,7 @@ class _Root:
             self._make_folder(os.path.dirname(path))
             os.mkdir(place)
             if os.path.dirname(path) in self._writable:  # As a mount, it can be neither written to nor moved.
-                mounts.mount_new("tmpfs", place, "mode=755")
+                kernel.mount_new("tmpfs", place, "mode=755")
 
 
 def _real_paths(paths: Iterable[str], links: dict[str, str]) -> Iterator[str]:

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 
-from evolve.executor.worker.confinement import grants
+from evolve.executor.worker.confinement import base
 from evolve.executor.worker.confinement.base import Confinement
 from evolve.executor.worker.layout import Layout
 from evolve.executor.worker.probe import SANDBOX_EXEC
@@ -50,8 +50,8 @@ class Seatbelt(Confinement):
 
     def profile(self) -> str:
         start, layout = self.start, self.layout
-        readable = _filters("subpath", grants.readable_paths(start, layout, _SYSTEM))
-        listable = _filters("literal", ["/", *grants.listable_paths(start, layout)])
+        readable = _filters("subpath", base.readable_paths(start, layout, _SYSTEM))
+        listable = _filters("literal", ["/", *base.listable_paths(start, layout)])
         writable = _filters("subpath", layout.writable)
         rules = [
             _ALWAYS,

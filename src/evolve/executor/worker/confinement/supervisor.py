@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from evolve.executor.worker import libc, processes
+from evolve.executor.worker.confinement.seccomp import NOTIFY, Argument, Rule, Syscall
 from evolve.executor.worker.confinement.system import CALLS_ON_A_PROCESS
 from evolve.executor.worker.files import within
 from evolve.executor.worker.layout import Layout
-from evolve.executor.worker.linux.seccomp import NOTIFY, Argument, Call, Rule
 
 _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 _PRIORITIES = {"setpriority": 0, "ioprio_set": 1}
@@ -53,8 +53,8 @@ class CallSupervisor:
         self.descriptor = descriptor
         self._layout = layout
         self._network = network
-        self._waiting: list[Call] = []
-        self._handlers: dict[str, Callable[[Call], None]] = {
+        self._waiting: list[Syscall] = []
+        self._handlers: dict[str, Callable[[Syscall], None]] = {
             **dict.fromkeys([*_SIGNALS.split(), *CALLS_ON_A_PROCESS.split(), *_PRIORITIES], _reach_process),
             **dict.fromkeys(_METADATA, self._change_metadata),
             **dict.fromkeys(_SHARED_MEMORY, self._share_memory),
@@ -63,7 +63,7 @@ class CallSupervisor:
 
     def answer(self) -> None:
         try:
-            call = Call(self.descriptor)
+            call = Syscall(self.descriptor)
         except (FileNotFoundError, InterruptedError):
             return
         self._handle(call)
@@ -73,7 +73,7 @@ class CallSupervisor:
         for call in waiting:
             self._handle(call)
 
-    def _handle(self, call: Call) -> None:
+    def _handle(self, call: Syscall) -> None:
         try:
             self._handlers[call.name](call)
         except OSError as error:
@@ -81,7 +81,7 @@ class CallSupervisor:
         except OverflowError:
             call.fail(errno.EINVAL)
 
-    def _change_metadata(self, call: Call) -> None:
+    def _change_metadata(self, call: Syscall) -> None:
         descriptor, path, flags = _METADATA[call.name]
         options = 0 if flags is None else call.integer(flags)
         name = call.path(path) if path is not None and call.arguments[path] else None
@@ -103,7 +103,7 @@ class CallSupervisor:
                     libc.call("utime" if call.name == "utime" else "utimes", file.encode(), times)
         call.succeed()
 
-    def _connect(self, call: Call) -> None:
+    def _connect(self, call: Syscall) -> None:
         """Put a connected socket in the place of the caller's: Docker forbids borrowing the caller's own."""
         address = call.read(1, max(0, min(call.integer(2), _ADDRESS_BYTES)))
         if int.from_bytes(address[:2], sys.byteorder) != socket.AF_UNIX and self._network:
@@ -126,7 +126,7 @@ class CallSupervisor:
             call.give(connected.fileno(), number=call.integer(0), inheritable=not flags & os.O_CLOEXEC)
         call.succeed()
 
-    def _share_memory(self, call: Call) -> None:
+    def _share_memory(self, call: Syscall) -> None:
         """Keep semaphores and shared memory in a private folder: `/dev/shm` also holds other programs'."""
         positions = _SHARED_MEMORY[call.name]
         try:
@@ -151,7 +151,7 @@ class CallSupervisor:
             call.succeed()
 
     @contextmanager
-    def _writable_file(self, call: Call, folder: int, name: str, *, follow: bool) -> Iterator[str]:
+    def _writable_file(self, call: Syscall, folder: int, name: str, *, follow: bool) -> Iterator[str]:
         """A path that stays on the file that the caller named, if the caller may write there."""
         process = f"/proc/{call.thread}"
         base = f"{process}/cwd" if folder == _CURRENT_FOLDER else f"{process}/fd/{folder}"
@@ -180,7 +180,7 @@ def _connected_to(path: str) -> socket.socket:
     raise OSError(problem, os.strerror(problem))
 
 
-def _reach_process(call: Call) -> None:
+def _reach_process(call: Syscall) -> None:
     """Landlock can do this itself only from Linux 6.12, and only for signals."""
     if call.name in _PRIORITIES and call.integer(0) != _PRIORITIES[call.name]:
         raise OSError(errno.EPERM, "a group or a user")

@@ -4,8 +4,8 @@ import errno
 import socket
 from glob import glob
 
-from evolve.executor.worker.linux.mounts import NEW_USERS
-from evolve.executor.worker.linux.seccomp import Argument, Rule, fail
+from evolve.executor.worker.confinement.kernel import NEW_USERS
+from evolve.executor.worker.confinement.seccomp import Argument, Rule, fail
 from evolve.executor.worker.protocol import Start
 
 _PROGRAMS = (

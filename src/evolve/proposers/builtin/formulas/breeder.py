@@ -11,16 +11,14 @@ import numpy as np
 
 from evolve.program import Program
 from evolve.proposers.base import Proposal, ProposalRequest
-from evolve.proposers.builtin.edit import shorten
-from evolve.proposers.builtin.formulas.choice import Choice, Variant
-from evolve.proposers.builtin.formulas.hazards import Hazards
+from evolve.proposers.builtin.expression import shorten
+from evolve.proposers.builtin.formulas.choice import Choice, Hazards, Variant
+from evolve.proposers.builtin.formulas.history import Record
 from evolve.proposers.builtin.formulas.notation import Notation, read
-from evolve.proposers.builtin.formulas.record import Record
-from evolve.proposers.builtin.formulas.stock import Stock
-from evolve.proposers.builtin.formulas.table import Table, read_tables
-from evolve.proposers.builtin.formulas.term import Term, UnsuitableError
-from evolve.proposers.builtin.python import Python
-from evolve.proposers.builtin.sites import Role, Site
+from evolve.proposers.builtin.formulas.samples import Stock, Table, read_tables
+from evolve.proposers.builtin.formulas.terms import Term, UnsuitableError
+from evolve.proposers.builtin.mutations import PythonMutator
+from evolve.proposers.builtin.sites import Site, SiteRole
 from evolve.proposers.builtin.yardstick import Yardstick
 
 _PROBES = (4, 12, 40, 100, 250, 600, 1500)
@@ -36,7 +34,7 @@ _Kept = TypeVar("_Kept")
 @dataclass(frozen=True, kw_only=True)
 class _Formula:
     target: str
-    source: Python
+    source: PythonMutator
     site: Site
     table: Table
     term: Term
@@ -55,7 +53,7 @@ class _Pending:
 class Breeder:
     """`source_of` surveys a target, given its id and its text."""
 
-    def __init__(self, samples: str, source_of: Callable[[str, str], Python], yardstick: Yardstick) -> None:
+    def __init__(self, samples: str, source_of: Callable[[str, str], PythonMutator], yardstick: Yardstick) -> None:
         self._tables = read_tables(samples)
         self._source_of = source_of
         self._yardstick = yardstick
@@ -148,7 +146,7 @@ class Breeder:
 def _is_open(site: Site, text: str) -> bool:
     """A lone number is a setting, unless it is what the function returns."""
     is_setting = isinstance(site.node, ast.Constant) and not text[: site.start].rstrip().endswith("return")
-    return site.role is Role.REAL and not site.commented and not is_setting and site.part.size <= _LONGEST
+    return site.role is SiteRole.REAL and not site.commented and not is_setting and site.part.size <= _LONGEST
 
 
 def _rest(formula: _Formula, targets: Mapping[str, str]) -> tuple[str, ...]:

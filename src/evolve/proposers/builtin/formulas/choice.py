@@ -1,6 +1,7 @@
-"""Makes a few variants of a formula, which costs little, and chooses the one that is worth a run."""
+"""Makes a few variants of a formula, and chooses the one to propose."""
 
 import random
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,16 +9,92 @@ from itertools import chain, islice
 
 import numpy as np
 
-from evolve.proposers.builtin.formulas.algebra import build, times
-from evolve.proposers.builtin.formulas.fit import Fit
-from evolve.proposers.builtin.formulas.hazards import Hazards
+from evolve.proposers.builtin.formulas.fit import Fit, refit
+from evolve.proposers.builtin.formulas.history import Aim, Record
 from evolve.proposers.builtin.formulas.moves import Moves
-from evolve.proposers.builtin.formulas.record import Record
-from evolve.proposers.builtin.formulas.refit import refit
-from evolve.proposers.builtin.formulas.stock import Stock
-from evolve.proposers.builtin.formulas.sweep import sweep
-from evolve.proposers.builtin.formulas.term import Term, UnsuitableError, constant
-from evolve.proposers.builtin.numerals import rounded
+from evolve.proposers.builtin.formulas.samples import Stock
+from evolve.proposers.builtin.formulas.terms import (
+    OPERATIONS,
+    Term,
+    UnsuitableError,
+    Values,
+    build,
+    carried_up,
+    constant,
+    graft,
+    times,
+)
+from evolve.proposers.builtin.numbers import rounded
+
+_PATIENCE = 3
+
+
+class Hazards:
+    def __init__(self) -> None:
+        self._failures: Counter[str] = Counter()
+        self._harmless: set[str] = set()
+
+    def learn(self, term: Term, *, failed: bool) -> None:
+        if failed:
+            self._failures.update(_traits(term) - self._harmless)
+        else:
+            for trait in _traits(term):
+                self._harmless.add(trait)
+                self._failures.pop(trait, None)
+
+    def allow(self, term: Term, rng: random.Random) -> bool:
+        """A trait that has only ever failed is tried less and less."""
+        if max(self._failures.values(), default=0) < _PATIENCE:
+            return True
+        failures = max(self._failures[trait] for trait in _traits(term))
+        return failures < _PATIENCE or rng.random() < failures**-2
+
+
+def _traits(term: Term) -> set[str]:
+    traits = {part.operation or part.name for _, part in term.walk()}
+    traits.add("an array" if term.array else "a scalar")
+    if term.values.min() < 0:
+        traits.add("below zero")
+    if (term.values % 1).any():
+        traits.add("a fraction")
+    return traits
+
+
+_WAYS = {"+": 3, "-": 3, "*": 2, "/": 2, "min": 0.7, "max": 0.7, "instead": 3}
+_BEST = 4
+
+
+def sweep(root: Term, room: int, stock: Stock, aim: Aim, daring: float, rng: random.Random) -> Iterator[Term]:
+    """The few that promise most, of those that add no more than `room` to its size."""
+    path, part = rng.choice([place for place in root.walk() if not place[1].truth] or [((), root)])
+    [way] = rng.choices(list(_WAYS), list(_WAYS.values())) if room > 1 else ["instead"]
+    terms, columns, spreads, sizes = stock.registry(rng)
+    factors = np.ones_like(spreads)
+    if path and way in "*/" and rng.random() < 0.6:  # The part keeps its weight against the rest of the formula.
+        factors = 1 / np.abs(columns).mean(axis=0)
+        columns = columns * factors
+    elif way not in "*/" and rng.random() < 0.5:
+        factors = part.spread() * 10 ** rng.uniform(-1, 0.3) / spreads
+        columns, sizes = columns * factors, sizes + 2
+    if way != "instead":
+        columns, sizes = OPERATIONS[way](_column(part), columns), sizes + part.size + 1
+    promise = aim.promise(carried_up(root, path, columns, _column), root.values, daring)
+    promise[(sizes - part.size > room) | ~np.isfinite(promise)] = -np.inf
+    for place in np.lexsort((sizes, -promise))[:_BEST]:
+        if promise[place] == -np.inf or not factors[place]:
+            return
+        with suppress(UnsuitableError):
+            term, factor = terms[place], float(factors[place])
+            if way in "*/":
+                yield graft(root, path, times(rounded(factor if way == "*" else 1 / factor, 2), build(way, part, term)))
+            else:
+                term = times(rounded(factor, 2), term)
+                yield graft(root, path, term if way == "instead" else build(way, part, term))
+
+
+def _column(term: Term) -> Values:
+    return term.values.astype(np.float32).reshape(-1, 1)
+
 
 _ATTEMPTS = 30
 _LONG = 24

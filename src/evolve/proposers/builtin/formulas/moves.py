@@ -3,10 +3,19 @@
 import random
 from collections.abc import Callable, Sequence
 
-from evolve.proposers.builtin.formulas.algebra import ONE, build, graft, times
-from evolve.proposers.builtin.formulas.stock import Stock
-from evolve.proposers.builtin.formulas.term import COMPARISONS, Path, Term, UnsuitableError, constant
-from evolve.proposers.builtin.numerals import nudge, rounded
+from evolve.proposers.builtin.formulas.samples import Stock
+from evolve.proposers.builtin.formulas.terms import (
+    COMPARISONS,
+    ONE,
+    Path,
+    Term,
+    UnsuitableError,
+    build,
+    constant,
+    graft,
+    times,
+)
+from evolve.proposers.builtin.numbers import nudge, rounded
 
 _JOINS = ("+", "-", "*", "/", "min", "max")
 _OPPOSITES = {"<": ">", "<=": ">", ">": "<", ">=": "<"}

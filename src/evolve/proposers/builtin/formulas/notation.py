@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from evolve.proposers.builtin.expression import SYMBOLS, Binding, Expression, join, negate
-from evolve.proposers.builtin.formulas.term import OF_ONE, Term, UnsuitableError, constant, operate
+from evolve.proposers.builtin.formulas.terms import OF_ONE, Term, UnsuitableError, constant, operate
 from evolve.proposers.builtin.usage import is_maths, literal
 
 _FOR_ARRAYS = {"min": "minimum", "max": "maximum"}

@@ -1,0 +1,92 @@
+"""`evolve eval`."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from evolve.cli.flags import settings_among, with_setting_flags
+from evolve.cli.history import AsJson
+from evolve.cli.run import interruptible
+from evolve.cli.summary import describe_usage
+from evolve.cli.terminal import EXIT_FAILED, EXIT_NO_GAIN, confirm, console, number, reporting, text
+from evolve.runner.evaluate import LATEST, SETTINGS, EvalReport, evaluate
+from evolve.runner.standalone import StandaloneEvaluator
+from evolve.serialization import to_json
+
+Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Show Evolve's own tracebacks.")]
+
+
+def terminal_bench(*, quiet: bool) -> StandaloneEvaluator:
+    return StandaloneEvaluator(confirm, lambda line: None if quiet else console(sys.stderr).print(text(line, "dim")))
+
+
+@with_setting_flags(SETTINGS)
+def eval_(
+    what: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[SCRIPT | RUN]",
+            help="A script, to score the working tree; RUN for its winner, else its original; or RUN.N. "
+            "The default is the working tree, scored as the run was.",
+        ),
+    ] = None,
+    arguments: Annotated[list[str] | None, typer.Argument(help="The script's own arguments, after --.")] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="RUN", help=f"What to compare with: RUN, RUN.N or {LATEST}.")
+    ] = None,
+    as_json: AsJson = False,
+    quiet: Quiet = False,
+    verbose: Verbose = False,
+    **flags: Any,
+) -> None:
+    """Score the working tree or a stored program again.
+
+    It exits with 1 if that fails. With --against, 3 means a regression: a real loss, a failing check or a crash.
+    """
+    with reporting(verbose=verbose), interruptible():
+        report = evaluate(what, against, tuple(arguments or ()), settings_among(flags), terminal_bench(quiet=quiet))
+    if as_json:
+        print(to_json(report), flush=True)
+    else:
+        _print_report(console(sys.stdout), report)
+    raise SystemExit(EXIT_NO_GAIN if report.regression else EXIT_FAILED if report.scored.error else 0)
+
+
+def _print_report(output: Console, report: EvalReport) -> None:
+    scored = report.scored
+    if report.against:
+        heading = Text("Regression. ", "bold red") if report.regression else Text("No regression. ", "bold green")
+        output.print(Text.assemble(heading, text(report.verdict)))
+    elif scored.error:
+        output.print(text(report.verdict, "bold red"))
+    else:
+        scorer = report.script or f"the blueprint {report.blueprint}"
+        output.print(text(f"{scored.name}, scored once by {scorer}."))
+    if scored.error:
+        output.print(text(scored.error))
+    if scored.metrics:
+        output.print()
+        output.print(_table(report), soft_wrap=False)
+    if scored.notes and not report.against:
+        output.print(text("\n" + "\n".join(f"{name}: {note}" for name, note in scored.notes.items())))
+    if report.usage.requests or report.usage.cost_usd:
+        output.print(text(f"\n{describe_usage(report.usage)}", "dim"))
+    for warning in report.warnings:
+        output.print(Text.assemble(Text("Warning: ", "yellow"), text(warning)))
+
+
+def _table(report: EvalReport) -> Table:
+    sides = [side for side in (report.against, report.scored) if side and side.metrics]
+    table = Table("Metric", box=None, pad_edge=False, header_style="dim")
+    for side in sides:
+        table.add_column(side.program or "Working tree", justify="right")
+    for suffix, columns in (("", [side.metrics for side in sides]), (" (holdout)", [s.holdout or {} for s in sides])):
+        names = dict.fromkeys(name for column in columns for name in column)
+        for name in sorted(names, key=lambda name: name != report.primary_metric):
+            table.add_row(text(name + suffix), *(number(each[name]) if name in each else "" for each in columns))
+    return table

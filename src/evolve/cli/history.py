@@ -1,0 +1,216 @@
+"""The commands that read stored runs: `runs`, `show`, `diff`, `apply`, `export` and `trace`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import datetime
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from evolve.cli.summary import describe_cost, print_diff, print_summary
+from evolve.cli.terminal import console, number, reporting, text
+from evolve.database.programs import ProgramIndex
+from evolve.database.timing import TimeSpan, timeline
+from evolve.errors import EvolveError
+from evolve.events import JUDGE
+from evolve.program import Program
+from evolve.runner.history import History, StoredRun
+from evolve.serialization import to_json
+from evolve.source import patch
+
+RunName = Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's id. The default is the latest run.")]
+RunOrProgram = Annotated[
+    str | None,
+    typer.Argument(metavar="[RUN]", help="A run's id, or RUN.N for its program N. The default is the latest run."),
+]
+Database = Annotated[str | None, typer.Option(help="The database to read, if not the one that the latest run used.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@contextmanager
+def opened_history(database: str | None, *, create: bool = False) -> Iterator[History]:
+    with reporting(), closing(History(database, create=create)) as history:
+        yield history
+
+
+def runs(database: Database = None, as_json: AsJson = False) -> None:
+    """List the runs, oldest first."""
+    with opened_history(database) as history:
+        summaries = [run.summary for run in history.runs()]
+    if as_json:
+        for summary in summaries:
+            print(to_json(summary.result))
+        return
+    table = Table("Run", "Started", "Script", "Status", "Tried", "Original", "Winner", "Cost", box=None, pad_edge=False)
+    for summary in summaries:
+        result, metric = summary.result, summary.result.primary_metric
+        table.add_row(
+            result.run,
+            datetime.fromtimestamp(summary.started.time).strftime("%Y-%m-%d %H:%M"),
+            text(summary.started.script),
+            result.status,
+            str(result.counts.proposed),
+            number(result.baseline.metrics[metric]) if result.baseline.metrics else "-",
+            number(result.best.metrics[metric]) if result.improved else "-",
+            describe_cost(result.usage),
+        )
+    output = console(sys.stdout)
+    output.width = max(output.width, 200)  # An id that is cut short is of no use.
+    output.print(table, soft_wrap=False)
+
+
+def show(name: RunOrProgram = None, database: Database = None, as_json: AsJson = False) -> None:
+    """Show a run, or one program with its prompt, reply and output."""
+    output = console(sys.stdout)
+    with opened_history(database) as history:
+        run = history.run(name)
+        if name and "." in name:
+            if as_json:
+                print(to_json(_exported(run, run.catalogue(), run.program(name))))
+            else:
+                _show_program(output, run, run.program(name))
+        elif as_json:
+            print(to_json(run.summary.result))
+        else:
+            result = run.summary.result
+            print_summary(output, result, patch.patch(run.sources, winner) if (winner := run.winner()) else b"")
+            if result.error:
+                output.print(Text("\nError: ", "bold red") + text(result.error, "not bold default"))
+            output.print(text(f"\nTo see one program: evolve show {result.best.id}", "dim"))
+
+
+def diff(name: RunOrProgram = None, database: Database = None) -> None:
+    """Print the winning patch."""
+    with opened_history(database) as history:
+        run = history.run(name)
+        program = _chosen(run, name)
+        if program is None:
+            console(sys.stderr).print(text(run.why_no_winner()))
+        elif sys.stdout.isatty():
+            print_diff(console(sys.stdout), patch.patch(run.sources, program))
+        else:
+            sys.stdout.buffer.write(patch.patch(run.sources, program, run.root))
+
+
+def apply(name: RunOrProgram = None, database: Database = None) -> None:
+    """Write the winner into your files, keeping your other edits."""
+    with opened_history(database) as history:
+        run = history.run(name)
+        program = _chosen(run, name)
+        if program is None:
+            raise EvolveError(run.why_no_winner())
+        if program.status != "ok":
+            raise EvolveError(
+                f"Program {program.id} has the status `{program.status}`. Only one that is `ok` is applied."
+            )
+        changed = patch.apply(run.sources, program, run.root)
+    said = f"Applied {program.id} to {', '.join(changed)}." if changed else f"Your files already hold {program.id}."
+    console(sys.stdout).print(text(said))
+
+
+def export(name: RunName = None, database: Database = None) -> None:
+    """Print a run's programs as JSON Lines, the original first."""
+    with opened_history(database) as history:
+        run = history.run(name)
+        for stage, each in [(None, run), *history.stages_of(run)]:
+            catalogue = each.catalogue()
+            for program in catalogue:
+                print(to_json({**_exported(each, catalogue, program), "stage": stage}))
+
+
+def _chosen(run: StoredRun, name: str | None) -> Program | None:
+    return run.program(name) if name and "." in name else run.winner()
+
+
+def _exported(run: StoredRun, catalogue: ProgramIndex, program: Program) -> dict[str, object]:
+    exchanges = [each for each in catalogue.exchanges(program.id) if each.kind != JUDGE]
+    answers, files = catalogue.answers(program.id), run.sources.files
+    changed = run.sources.texts(program)
+    unchanged = {path: file.document.decode(file.document.content) for path, file in files.items()}
+    return {
+        "id": program.id,
+        "parents": program.parents,
+        "status": program.status,
+        "metrics": program.metrics,
+        "notes": program.notes,
+        "error": program.error,
+        "idea": program.idea,
+        "files": {**unchanged, **changed} if program.targets else {},
+        "reply": exchanges[-1].reply if exchanges else None,
+        "applied_by": program.applied_by,
+        "step": answers[-1].kind if answers else None,
+        "model": answers[-1].model if answers else None,
+        "front": any(version.id == program.id for version in run.summary.result.front),
+    }
+
+
+def _show_program(output: Console, run: StoredRun, program: Program) -> None:
+    def section(title: str, body: str | None) -> None:
+        if body and body.strip():
+            output.print(Text(f"\n{title}", "bold"))
+            output.print(text(body.rstrip()))
+
+    descent = f", a child of {' and '.join(program.parents)}" if program.parents else ", the original"
+    output.print(text(f"Program {program.id}{descent}: {program.status}", "bold"))
+    section("Idea", program.idea)
+    section("Metrics", "\n".join(f"{name}: {value}" for name, value in {**program.metrics, **program.notes}.items()))
+    section("Error", program.error)
+    for exchange in run.catalogue().exchanges(program.id):
+        section(f"Prompt ({exchange.kind})", exchange.prompt)
+        section("Reply", exchange.reply)
+    for evaluated in [each for each in run.catalogue().evaluations(program.id) if not each.draft][:1]:
+        section(f"Output (seed {evaluated.seed}, {evaluated.evaluation.seconds:.3f} s)", evaluated.evaluation.output)
+    if change := patch.patch(run.sources, program):
+        output.print(Text("\nChange from the original", "bold"))
+        print_diff(output, change)
+    elif not program.parents:
+        section("Code", program.code)
+
+
+_WIDTH = 24
+
+
+def trace(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[RUN.N]", help="N alone is of the latest run. The default is the best.")
+    ] = None,
+    database: Database = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the timeline of the step that made a program, and of its later runs."""
+    with opened_history(database) as history:
+        is_number = bool(name and name.isdecimal())
+        run = history.run(None if is_number else name)
+        program = run.program(name if name and (is_number or "." in name) else run.summary.result.best.id)
+        spans = timeline(run.catalogue().events(program.id))
+    if as_json:
+        print(to_json({"program": program.id, "spans": spans}))
+        return
+    output = console(sys.stdout)
+    output.print(text(f"Program {program.id}: {program.status}", "bold"))
+    table = Table("Part", box=None, pad_edge=False, header_style="dim")
+    for title in ("After", "Took", "", ""):
+        table.add_column(title, justify="right" if title else "left", no_wrap=len(table.columns) < 4)
+    ended = next((span.end for span in spans if span.facts.get("context") == "search"), spans[-1].end if spans else 0)
+    for span in spans:
+        began = spans[0].start
+        facts = ", ".join(
+            str(span.facts[name]) for name in ("kind", "model", "context", "status") if name in span.facts
+        )
+        bar = _bar(span, began, ended, "#" if output.options.ascii_only else "█")
+        table.add_row(
+            span.name, f"{span.start - began:,.3f} s", f"{span.end - span.start:,.3f} s", bar, text(facts, "dim")
+        )
+    output.print(table if spans else "It has not been run yet.", soft_wrap=False)
+
+
+def _bar(span: TimeSpan, began: float, ended: float, block: str) -> Text:
+    """The bars span the step itself, since later runs may come hours after it."""
+    start, end = (round(_WIDTH * (moment - began) / (ended - began or 1)) for moment in (span.start, span.end))
+    return Text(
+        " " * start + block * max(1, end - start) if span.end <= ended else "", "red" if span.failed else "green"
+    )

@@ -1,0 +1,89 @@
+"""`evolve init`."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evolve.cli.terminal import reporting, say
+from evolve.errors import EvolveError, InvalidConfigError, lacking
+from evolve.source.patch import write_all
+
+_SCRIPT = """\
+import math
+
+from evolve import evolve, main_entrypoint
+
+
+@evolve(goal="Approximate the sine from 0 to pi/2 with plain arithmetic")
+def approximate(x):
+    return 0.5 * x
+
+
+@main_entrypoint
+def main():
+    points = [i * math.pi / 100 for i in range(51)]
+    error, where = max((abs(approximate(x) - math.sin(x)), x) for x in points)
+    return {"fitness": -error, "feedback": f"The largest error is at x = {where:.2f}."}
+
+
+if __name__ == "__main__":
+    print(main())
+"""
+_SETTINGS = """\
+{
+  "primary_metric": "fitness",
+  "direction": "maximize",
+  "timeout": 60
+}
+"""
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path(),
+    agent: Annotated[
+        str | None,
+        typer.Option(help="Write the MCP entry and a guide for claude, codex, cursor or antigravity instead."),
+    ] = None,
+) -> None:
+    """Write a starter script and an evolve.json. Files that exist are kept."""
+    with reporting():
+        if agent is not None:
+            _introduce(agent, folder)
+            return
+        _create(folder / "main.py", _SCRIPT)
+        _create(folder / "evolve.json", _SETTINGS)
+    say(f"Next: python {folder / 'main.py'} --evolve")
+    say("To use a model, put OPENROUTER_API_KEY in .env, or set `api_base` to a local server.", "dim")
+
+
+def _introduce(name: str, folder: Path) -> None:
+    from evolve.integrations.agent_setup import AGENTS, guide_for, with_entry
+
+    if (agent := AGENTS.get(name.strip().lower())) is None:
+        raise InvalidConfigError(f'--agent cannot be "{name}". It is one of {", ".join(AGENTS)}.')
+    file, servers = folder / agent.servers, with_entry(agent, folder)
+    if servers is None:
+        say(f"Kept {file}, which has an entry for Evolve.")
+    elif file.exists():
+        write_all({file.resolve(): servers.encode()})
+        say(f"Added Evolve to {file}.")
+    else:
+        _create(file, servers)
+    _create(folder / agent.guide, guide_for(agent))
+    say(f"The entry holds this machine's paths, so each user runs this command. {agent.note}".strip(), "dim")
+    if not find_spec("mcp"):
+        say(lacking("mcp", "The server"), "yellow")
+
+
+def _create(file: Path, content: str) -> None:
+    if file.exists() or file.is_symlink():
+        say(f"Kept {file}, which exists.")
+        return
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(content, encoding="utf-8")
+    except OSError as error:
+        raise EvolveError(f"Cannot write {file}: {error.strerror}.") from error
+    say(f"Wrote {file}.")

@@ -1,0 +1,153 @@
+"""`evolve run` and `evolve optimize`: a run at the terminal, with its signals and its exit code."""
+
+import os
+import shlex
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from enum import Enum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.text import Text
+
+from evolve.cli.flags import settings_among, with_run_flags
+from evolve.cli.progress import showing_progress
+from evolve.cli.summary import print_summary
+from evolve.cli.terminal import EXIT_INTERRUPTED, EXIT_NO_GAIN, confirm, console, report, reporting, text
+from evolve.config_sources import Layer
+from evolve.errors import EvolveError, InvalidConfigError
+from evolve.program import AIMS, OptimizeRequest
+from evolve.runner.execute import FinishedRun, evolve_script
+from evolve.runner.request import RunRequest, request_for
+from evolve.runner.state_folder import StateFolder
+from evolve.serialization import to_json
+
+
+def run_at_terminal(request: Callable[[Layer], RunRequest], cwd: Path, flags: Mapping[str, Any]) -> int:
+    def notify(words: str) -> None:
+        if not flags["quiet"]:
+            console(sys.stderr).print(text(words, "dim"))
+
+    with (
+        reporting(verbose=flags["verbose"]),
+        interruptible(),
+        showing_progress(quiet=flags["quiet"], verbose=flags["verbose"]) as watch,
+    ):
+        asked = replace(request(replace(settings_among(flags), folder=cwd)), resume=flags["run"] or flags["resume"])
+        outcome = evolve_script(_with_its_plan(asked, flags), watch, confirm, notify)
+    errors, applied = [outcome.error] if outcome.error else [], []
+    try:
+        applied = outcome.apply() if flags["apply"] else []
+    except EvolveError as error:
+        errors.append(error)
+    if flags["json"]:
+        print(to_json(outcome.result), flush=True)
+    elif outcome.result.baseline.metrics:
+        _summarise(outcome, applied, spaced=not flags["quiet"])
+    if errors:
+        return max(report(error, verbose=flags["verbose"]) for error in errors)
+    if outcome.result.status == "interrupted":
+        return EXIT_INTERRUPTED
+    return EXIT_NO_GAIN if flags["require_improvement"] and not outcome.result.improved else 0
+
+
+def _with_its_plan(request: RunRequest, flags: Mapping[str, Any]) -> RunRequest:
+    if not flags["plan"] and not flags["var"]:
+        return request
+    if not flags["plan"] or request.optimize_request:
+        raise InvalidConfigError("--plan is for a script, and --var for a --plan. A blueprint has its own stages.")
+    from evolve.runner.plans.planner import read_plan
+
+    return replace(request, plan=read_plan((request.cwd / flags["plan"]).resolve(), flags["var"] or ()))
+
+
+def _summarise(outcome: FinishedRun, applied: list[str], *, spaced: bool) -> None:
+    result, output = outcome.result, console(sys.stdout)
+    if spaced and sys.stderr.isatty():
+        console(sys.stderr).print()
+    print_summary(output, result, Path(result.patch).read_bytes() if result.patch else b"")
+    if result.status != "completed" and result.counts.proposed:
+        output.print(text("\nTo go on with this run, add: --resume"))
+    if applied:
+        output.print(text(f"\nApplied to {', '.join(applied)}."))
+    elif result.improved:
+        is_here = StateFolder.above(Path.cwd()) == StateFolder(outcome.root)
+        move = "" if is_here else f"cd {shlex.quote(os.path.relpath(outcome.root))} && "
+        output.print(
+            Text("\nYour files are unchanged. To apply this: ") + text(f"{move}evolve apply {result.run}", "bold")
+        )
+    elif result.counts.failed + result.counts.rejected + result.counts.timeout and result.proposer != "builtin":
+        output.print(text(f"\nTo see a candidate's prompt, reply and output: evolve show {result.run}.1"))
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """SIGTERM acts as Ctrl-C does, and both raise, whatever the script or its event loop had set."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = {kind: signal.signal(kind, signal.default_int_handler) for kind in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for kind, handler in before.items():
+            signal.signal(kind, signal.SIG_DFL if handler is None else handler)
+
+
+Aim = Enum("Aim", {name: name for name in AIMS})  # type: ignore[misc]
+
+
+@with_run_flags
+def optimize(
+    code: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FILE::FUNCTION]...", help="Functions, or files or folders to find the hot ones in."),
+    ] = None,
+    aim: Annotated[
+        Aim | None, typer.Option("--for", case_sensitive=False, help="What to improve.", show_default="speed")
+    ] = None,
+    blueprint: Annotated[
+        str | None, typer.Option(metavar="NAME", help="How to score: a name from `evolve blueprint list`, or a file.")
+    ] = None,
+    workload: Annotated[
+        str, typer.Option(metavar="COMMAND", help="Record the calls of this command, in place of the tests'.")
+    ] = "",
+    tests: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Run only the tests there. May be repeated.")
+    ] = None,
+    examples: Annotated[str, typer.Option(metavar="FILE", help="The examples for the blueprint `prompt`.")] = "",
+    draft_inputs: Annotated[
+        bool | None,
+        typer.Option(
+            "--draft-inputs/--no-draft-inputs",
+            help="Where no test or annotation gives inputs, have the model draft them.",
+            show_default="on with --blueprint",
+        ),
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Improve functions that have no scorer, keeping their behaviour and their tests."""
+
+    def request(overrides: Layer) -> RunRequest:
+        if aim and blueprint:
+            raise InvalidConfigError("--for chooses a blueprint, so it cannot go with --blueprint. Keep one.")
+        if not (code or workload or flags["resume"] or flags["run"]):
+            raise InvalidConfigError("Name what to improve, as in: evolve optimize pkg/text.py::slugify")
+        if not (code or workload) and (aim or blueprint or tests or examples or draft_inputs is not None):
+            raise InvalidConfigError("Without FILE::FUNCTION, --resume repeats the run's own choices. Give none.")
+        optimize_request = OptimizeRequest(
+            blueprint=blueprint or AIMS[aim.value if aim else "speed"],
+            targets=tuple(code or ()),
+            workload=workload,
+            tests=tuple(tests or ()),
+            examples=examples,
+            drafts=bool(blueprint) if draft_inputs is None else draft_inputs,
+        )
+        return request_for(optimize_request, overrides, Path.cwd())
+
+    raise SystemExit(run_at_terminal(request, Path.cwd(), flags))

@@ -1,0 +1,186 @@
+"""`evolve serve`, `report`, `mcp` and `token`."""
+
+import ipaddress
+import logging
+import os
+import sys
+import threading
+import webbrowser
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from datetime import datetime
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evolve.cli.history import Database, RunName, opened_history
+from evolve.cli.run import interruptible
+from evolve.cli.terminal import TextHandler, reporting, say, user_name
+from evolve.config import EvolveConfig
+from evolve.config_sources import Layer
+from evolve.errors import EvolveError, InvalidConfigError, needing
+from evolve.integrations.server.auth import Access
+from evolve.runner.history import History
+from evolve.runner.monitoring.logs import LOGGER, json_handler
+from evolve.runner.state_folder import StateFolder
+from evolve.runner.tasks.service import TASKS_AT_ONCE, TaskService
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Create, list or revoke the service's tokens.")
+Name = Annotated[str, typer.Argument(help="Whose it is, as the audit log will say.")]
+
+
+class _Role(str, Enum):
+    viewer = "viewer"
+    operator = "operator"
+    admin = "admin"
+
+
+@app.command()
+def create(
+    name: Name,
+    role: Annotated[_Role, typer.Option(help="A viewer reads, an operator also starts and steers.")] = _Role.viewer,
+) -> None:
+    """Print a new token. Only its hash is kept."""
+    with _access() as access:
+        token = access.create(name, role.value)
+        access.note(user_name(), "terminal", f"token create {name} {role.value}", 201)
+    print(token)
+
+
+@app.command("list")
+def list_tokens() -> None:
+    """List the tokens' names and roles."""
+    with _access() as access:
+        rows = [
+            f"{datetime.fromtimestamp(each['created']):%Y-%m-%d}  {each['role']:<9}{each['name']}"
+            for each in access.tokens()
+        ]
+    say("\n".join(rows) or "There are none. Make one with: evolve token create NAME")
+
+
+@app.command()
+def revoke(name: Name) -> None:
+    """Refuse a token from now on."""
+    with _access() as access:
+        access.revoke(name)
+        access.note(user_name(), "terminal", f"token revoke {name}", 204)
+    say(f"Revoked {name}.")
+
+
+@contextmanager
+def _access() -> Iterator[Access]:
+    with reporting():
+        state = StateFolder.of(Path.cwd())
+        state.create()
+        with closing(Access(state.service_file)) as access:
+            yield access
+
+
+MaxTasks = Annotated[int, typer.Option(min=1, help="Tasks under way at once. Others wait in a queue.")]
+
+
+def serve(
+    name: RunName = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="By default 8765, or any that is free.")] = None,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(help="A name that clients reach it by. May be repeated.")
+    ] = None,
+    tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate, for HTTPS.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
+    rate: Annotated[int, typer.Option(min=1, help="Requests a minute for each token.")] = 1200,
+    max_tasks: MaxTasks = TASKS_AT_ONCE,
+    github: Annotated[
+        list[str] | None, typer.Option(help="Obey comments in this repository: owner/name or owner/*. May be repeated.")
+    ] = None,
+    browser: Annotated[bool, typer.Option(help="On a terminal, open the page.")] = True,
+    database: Database = None,
+) -> None:
+    """Serve the page and the REST API, for this project's runs and for submitted tasks."""
+    with reporting(), interruptible(), suppress(KeyboardInterrupt):
+        with needing("serve", "`evolve serve`"):
+            from evolve.integrations.server.app import bound, server_for
+            from evolve.integrations.server.middleware import Rules
+            from evolve.integrations.server.routes.github import github_routes
+        if tls_key and not tls_cert:
+            raise InvalidConfigError("--tls-key needs --tls-cert.")
+        with (
+            bound(host, port) as listener,
+            _opened_desk(database, max_tasks) as task_service,
+            closing(Access(task_service.state.service_file)) as access,
+            github_routes(task_service, github or ()) as deliveries,
+        ):
+            address, port = listener.getsockname()[:2]
+            names = [each.strip().lower().strip("[]") for given in allow_host or () for each in given.split(",")]
+            is_open, is_local = ipaddress.ip_address(address).is_unspecified, ipaddress.ip_address(address).is_loopback
+            rules = Rules(hosts=(*names, *[host.lower()] * (not is_open)), rate=rate)
+            server = server_for(task_service, access, rules, tls_cert, tls_key, deliveries)
+            shown = "localhost" if is_open else f"[{host}]" if ":" in host else host
+            url = f"http{'s' * bool(tls_cert)}://{shown}:{port}/"
+            if is_local:
+                _invite(access, url, f"&run={task_service.history.run_id(name)}" if name else "", browser=browser)
+            else:
+                LOGGER.info("Serving on %s. Each client needs a token from `evolve token create`.", url)
+                if not tls_cert:
+                    LOGGER.warning("Tokens cross the network in the clear. Give --tls-cert, or use a proxy with TLS.")
+            server.run([listener])
+
+
+def report(
+    name: RunName = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="By default evolve-RUN.html.")] = None,
+    database: Database = None,
+) -> None:
+    """Write a run's page as one file, which works offline."""
+    from evolve.integrations.server.dashboard.document import report as packed
+
+    with opened_history(database) as history:
+        run = history.run(name)
+        output, page = output or Path(f"evolve-{run.log.run}.html"), packed(run).encode()
+        try:
+            output.parent.mkdir(parents=True, exist_ok=True)
+            output.write_bytes(page)
+        except OSError as error:
+            raise EvolveError(f"Cannot write {output}: {error.strerror}. Name another file in --output.") from error
+    say(f"Wrote {output} ({len(page) / 1e6:.1f} MB).")
+
+
+def mcp(
+    project: Annotated[Path, typer.Option(exists=True, file_okay=False, help="The project's folder.")] = Path(),
+    max_tasks: MaxTasks = TASKS_AT_ONCE,
+    database: Database = None,
+) -> None:
+    """Serve this project's runs to a coding agent, by MCP on standard input and output."""
+    with reporting(), interruptible(), suppress(KeyboardInterrupt):
+        with needing("mcp", "`evolve mcp`"):
+            from evolve.integrations.mcp import mcp_server
+        os.chdir(project)
+        with _opened_desk(database, max_tasks) as task_service:
+            mcp_server(task_service).run()
+
+
+@contextmanager
+def _opened_desk(database: str | None, max_tasks: int) -> Iterator[TaskService]:
+    config = EvolveConfig()
+    logging.getLogger().addHandler(json_handler() if config.log_format == "json" else TextHandler())
+    LOGGER.setLevel(logging.INFO)
+    if database is None and "database" not in config.model_fields_set:
+        with suppress(EvolveError), closing(History()) as history:  # The latest run may have been given another.
+            database = None if history.has_tasks() else history.location
+    with closing(
+        TaskService(Path.cwd(), Layer("flags", Path.cwd(), {"database": database}), max_tasks)
+    ) as task_service:
+        yield task_service
+
+
+def _invite(access: Access, url: str, more: str, *, browser: bool) -> None:
+    """The owner's token goes to standard output, and never to the log."""
+    print(f"The page is at {url}#token={access.for_the_owner()}{more}", flush=True)
+    print(f"That link makes you admin until Ctrl-C ends the server. The API is described at {url}docs", flush=True)
+    has_screen = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
+    if browser and has_screen and sys.stdout.isatty():
+        threading.Thread(
+            target=webbrowser.open, args=[f"{url}#code={access.for_the_owner()}{more}"], daemon=True
+        ).start()

@@ -1,1 +1,0 @@
-"""Thin bindings to the kernel features that the levels of the sandbox are made of."""

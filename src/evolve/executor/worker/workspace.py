@@ -1,0 +1,268 @@
+"""A worker's writable copy of the project, which is put back as it was after each evaluation."""
+
+import os
+import shutil
+import stat
+import struct
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+
+from evolve.executor.worker import libc
+from evolve.executor.worker.files import remove, statuses, within
+from evolve.executor.worker.layout import Layout
+
+_MODIFY, _ATTRIB, _CLOSE_WRITE, _MOVED, _CREATE, _DELETE, _SELF_GONE = 0x2, 0x4, 0x8, 0xC0, 0x100, 0x200, 0xC00
+_OVERFLOW, _IGNORED, _IS_FOLDER = 0x4000, 0x8000, 0x40000000
+_WATCHED = _MODIFY | _ATTRIB | _CLOSE_WRITE | _MOVED | _CREATE | _DELETE | _SELF_GONE
+_EVENT = struct.Struct("iIII")
+
+
+class Changes:
+    """An inotify queue. Making one and `watch` raise `OSError` past the user's quota."""
+
+    def __init__(self) -> None:
+        self.descriptor = libc.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+        self._folders: dict[int, str] = {}
+        self.paths: set[str] = set()
+        """What was written, made, moved or removed."""
+        self.folders: set[str] = set()
+        """Folders whose mode may have changed."""
+        self.complete = True
+
+    def watch(self, folder: str) -> None:
+        self._folders[libc.call("inotify_add_watch", self.descriptor, os.fsencode(folder), _WATCHED)] = folder
+
+    def read(self) -> None:
+        while True:
+            try:
+                events = os.read(self.descriptor, 1 << 16)
+            except BlockingIOError:
+                return
+            offset = 0
+            while offset < len(events):
+                watch, mask, _, length = _EVENT.unpack_from(events, offset)
+                offset += _EVENT.size + length
+                self._note(watch, mask, os.fsdecode(events[offset - length : offset].rstrip(b"\0")))
+
+    def forget(self) -> None:
+        self.read()
+        self.paths.clear()
+        self.folders.clear()
+        self.complete = True
+
+    def _note(self, watch: int, mask: int, name: str) -> None:
+        if mask & _OVERFLOW:
+            self.complete = False
+        elif mask & _IGNORED:
+            self._folders.pop(watch, None)
+        elif folder := self._folders.get(watch):
+            changed = self.folders if mask == _ATTRIB | _IS_FOLDER else self.paths
+            changed.add(os.path.join(folder, name) if name else folder)
+
+
+_LINK_ABOVE_BYTES = 4 << 20
+_FOLDER_MODE = 0o755
+
+
+class Mirror:
+    """Fills `folder` from `source`. `links` gives paths, relative to it, that are to be links instead.
+
+    What `folder` holds to begin with is left alone.
+    """
+
+    def __init__(self, folder: str, source: str | None = None, links: Mapping[str, str] | None = None) -> None:
+        self.folder = folder
+        self._source = source
+        self._links = {os.path.join(folder, path): target for path, target in (links or {}).items()}
+        self._foreign = {os.path.join(folder, name) for name in os.listdir(folder)}
+        self._stamps: dict[str, tuple[int, ...]] = {}
+        self._entries: dict[str, set[str]] = {folder: set()}
+        """The paths that each folder should hold."""
+        self._changes: Changes | None = None
+        if source is not None and sys.platform == "linux":
+            with suppress(OSError):
+                self._changes = Changes()
+        self._list()
+        self._fill(folder)
+        if self._changes:
+            self._changes.forget()
+
+    @property
+    def watched(self) -> bool:
+        """Whether `restore` knows what changed. If not, it looks at every file."""
+        return self._changes is not None
+
+    def restore(self) -> None:
+        """Undo every change. Nothing else may be writing."""
+        changed = self._reported()
+        if self._changes is None or changed is None or self._has_hard_links(changed):
+            changed = self._scan(repair=True)
+        else:
+            for folder in sorted(self._changes.folders):
+                if folder in self._entries and not self._under_any(folder, self._changes.paths):
+                    os.chmod(folder, _FOLDER_MODE)
+        for path in changed:
+            remove(path)
+        for path in changed:
+            if path == self.folder or path in self._entries[os.path.dirname(path)]:
+                self._fill(path)
+        if self._changes:
+            self._changes.forget()
+
+    def written(self) -> list[str]:
+        """The paths at or under which something has been written."""
+        changed = self._reported()
+        return self._scan(repair=False) if changed is None else changed
+
+    def close(self) -> None:
+        if self._changes:
+            os.close(self._changes.descriptor)
+            self._changes = None
+
+    def _list(self) -> None:
+        pending = [self.folder] if self._source else []
+        while pending:
+            folder = pending.pop()
+            self._entries[folder] = set()
+            for entry in os.scandir(self._source_of(folder)):
+                path = os.path.join(folder, entry.name)
+                self._entries[folder].add(path)
+                if entry.is_dir(follow_symlinks=False) and path not in self._links:
+                    pending.append(path)
+        for path in self._links:
+            while path != self.folder:
+                self._entries.setdefault(os.path.dirname(path), set()).add(path)
+                path = os.path.dirname(path)
+
+    def _source_of(self, path: str) -> str:
+        return f"{self._source}{path[len(self.folder) :]}"
+
+    def _fill(self, path: str) -> None:
+        source = self._source_of(path)
+        if path in self._links:
+            os.symlink(self._links[path], path)
+        elif path in self._entries:
+            os.makedirs(path, _FOLDER_MODE, exist_ok=True)
+            self._watch(path)
+            for entry in self._entries[path]:
+                self._fill(entry)
+            return
+        elif stat.S_ISLNK((status := os.lstat(source)).st_mode):
+            os.symlink(os.readlink(source), path)
+        elif not stat.S_ISREG(status.st_mode) or (status.st_size > _LINK_ABOVE_BYTES and not path.endswith(".py")):
+            os.symlink(source, path)
+        else:
+            shutil.copyfile(source, path)
+            os.chmod(path, status.st_mode & 0o777)
+            os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+        self._stamps[path] = _stamp(os.lstat(path))
+
+    def _watch(self, folder: str) -> None:
+        try:
+            if self._changes:
+                self._changes.watch(folder)
+        except OSError:
+            self.close()
+
+    def _reported(self) -> list[str] | None:
+        """The topmost changed paths, if the kernel has told of them all."""
+        if self._changes is None:
+            return None
+        self._changes.read()
+        paths = self._changes.paths
+        if not self._changes.complete:
+            return None
+        return [path for path in paths if not self._under_any(os.path.dirname(path), paths)]
+
+    def _under_any(self, path: str, paths: set[str]) -> bool:
+        while len(path) >= len(self.folder):
+            if path in paths:
+                return True
+            path = os.path.dirname(path)
+        return False
+
+    def _has_hard_links(self, paths: list[str]) -> bool:
+        """A write through a hard link is reported under the link's name only."""
+        return any(stat.S_ISREG(status.st_mode) and status.st_nlink > 1 for status in statuses(paths))
+
+    def _scan(self, *, repair: bool) -> list[str]:
+        return list(self._differing(self.folder, repair))
+
+    def _differing(self, path: str, repair: bool) -> Iterator[str]:
+        try:
+            status = os.lstat(path)
+            if path not in self._entries or not stat.S_ISDIR(status.st_mode):
+                if _stamp(status) != self._stamps.get(path):
+                    yield path
+                return
+            if repair:
+                if stat.S_IMODE(status.st_mode) != _FOLDER_MODE:
+                    os.chmod(path, _FOLDER_MODE)
+                self._watch(path)  # It may be a new folder under the old name.
+            present = {os.path.join(path, name) for name in os.listdir(path)}
+        except OSError:
+            yield path
+            return
+        for entry in (present | self._entries[path]) - self._foreign:
+            yield from self._differing(entry, repair)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return (status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+_SMALLEST_FILE_BYTES = 4096  # An empty file takes an inode, and time to remove.
+
+
+class Workspace:
+    def __init__(self, layout: Layout) -> None:
+        links = {path: os.path.join(layout.origin, path) for path in layout.borrowed}
+        self.project = Mirror(layout.view, layout.project, links)
+        home = Mirror(layout.home, layout.first_home)
+        self._mirrors = (self.project, home, *map(Mirror, (layout.temporary, layout.shared_memory, *layout.extra)))
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """Put a candidate's files in. Raises `ValueError` for a path that leaves the view."""
+        for relative, content in files.items():
+            folder, name = os.path.split(os.path.normpath(os.path.join(self.project.folder, relative)))
+            if not within(os.path.realpath(folder), self.project.folder):
+                raise ValueError(f"The candidate's file {relative} lies outside the project.")
+            os.makedirs(folder, exist_ok=True)
+            path = os.path.join(folder, name)
+            if within(real := os.path.realpath(path), self.project.folder):
+                path = real
+            mode = os.stat(path).st_mode & 0o777 if os.path.exists(path) else 0o644
+            remove(path)
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+                file.write(content)
+            _drop_bytecode(path)
+
+    def restore(self) -> None:
+        for mirror in self._mirrors:
+            mirror.restore()
+
+    def wrote_more_than(self, limit: int, unnamed: Iterable[os.stat_result]) -> bool:
+        """Whether what was written takes over `limit` bytes, with the open files that no folder lists."""
+        used = 0
+        for found in (unnamed, *(statuses(mirror.written()) for mirror in self._mirrors)):
+            for status in found:
+                used += max(status.st_blocks * 512, _SMALLEST_FILE_BYTES)
+                if used > limit:
+                    return True
+        return False
+
+    def close(self) -> None:
+        for mirror in self._mirrors:
+            mirror.close()
+
+
+def _drop_bytecode(path: str) -> None:
+    """Python trusts bytecode whose source has the same size and second, and `setup` may have left some."""
+    folder, name = os.path.split(path)
+    cache = os.path.join(folder, "__pycache__")
+    if name.endswith(".py") and not os.path.islink(cache):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for entry in os.listdir(cache):
+                if entry.startswith(name.removesuffix("py")):
+                    remove(os.path.join(cache, entry))

@@ -1,0 +1,142 @@
+"""Builds the web application, and serves it on a socket."""
+
+import asyncio
+import socket
+import ssl
+from importlib.metadata import version
+from pathlib import Path
+
+import uvicorn
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from evolve import errors
+from evolve.errors import EvolveError, InvalidConfigError
+from evolve.integrations.server.auth import Access
+from evolve.integrations.server.dashboard.document import document
+from evolve.integrations.server.middleware import RequestGuard, Rules, Viewer
+from evolve.integrations.server.routes.admin import admin_routes
+from evolve.integrations.server.routes.monitoring import Health, PrometheusMetrics
+from evolve.integrations.server.routes.runs import run_routes
+from evolve.integrations.server.routes.tasks import task_routes
+from evolve.integrations.server.schemas import Problem
+from evolve.integrations.server.streams import Streams
+from evolve.runner.tasks.service import TaskService
+from evolve.serialization import to_json
+
+_STATUSES: dict[type[Exception], int] = {
+    errors.UnknownNameError: 404,
+    errors.NoRunError: 404,
+    errors.MissingAPIKeyError: 409,
+    errors.ConfigurationError: 422,
+    errors.BusyError: 429,
+    errors.IntegrationError: 502,
+    errors.DatabaseError: 503,
+    errors.EvolveError: 409,
+}
+
+
+class _AsciiResponse(JSONResponse):
+    """Text from a candidate may hold what UTF-8 cannot."""
+
+    def render(self, content: object) -> bytes:
+        return to_json(content).encode()
+
+
+def build_app(task_service: TaskService, access: Access, streams: Streams, rules: Rules, *more: APIRouter) -> FastAPI:
+    app = FastAPIOffline(
+        title="Evolve",
+        version=version("evolve-sdk"),
+        redoc_url=None,
+        default_response_class=_AsciiResponse,
+        responses={"4XX": {"model": Problem, "description": "A refusal, with its cause"}},
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    health, metrics = Health(task_service), PrometheusMetrics(task_service, streams)
+    app.add_middleware(RequestGuard, access=access, rules=rules, count=metrics.count)
+    for router in (task_routes(task_service), run_routes(task_service, streams), admin_routes(access), *more):
+        app.include_router(router)
+
+    @app.exception_handler(errors.EvolveError)
+    async def explain(request: Request, error: errors.EvolveError) -> Response:
+        status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+        return _AsciiResponse({"detail": str(error)}, status)
+
+    @app.exception_handler(RequestValidationError)
+    async def name_the_field(request: Request, error: RequestValidationError) -> Response:
+        """Without quoting the input, which may be long or secret."""
+        faults = (f"`{'.'.join(map(str, each['loc'])):.100}`: {each['msg']}." for each in error.errors()[:10])
+        return _AsciiResponse({"detail": "\n".join(faults)}, 422)
+
+    @app.get("/", include_in_schema=False)
+    def get_page() -> HTMLResponse:
+        return HTMLResponse(document())
+
+    @app.get("/health", tags=["operations"])
+    async def get_health(response: Response) -> dict[str, bool]:
+        """Each check. It is 503 only if the engine itself is stuck, which is what a restart would mend."""
+        checks, is_alive = await asyncio.gather(health.checks(), asyncio.to_thread(task_service.is_responsive))
+        response.status_code = 200 if is_alive else 503
+        return {**checks, "engine": is_alive}
+
+    @app.get("/ready", tags=["operations"])
+    async def get_readiness(response: Response) -> dict[str, bool]:
+        """503 unless the database, the executor and the disk all work. The log says what is wrong."""
+        checks = await health.checks()
+        response.status_code = 200 if all(checks.values()) else 503
+        return checks
+
+    @app.get("/metrics", tags=["operations"], response_class=Response)
+    async def get_metrics(_: Viewer) -> Response:
+        """For Prometheus."""
+        for name, passes in (await health.checks()).items():
+            metrics.checks.labels(name).set(passes)
+        return Response(await asyncio.to_thread(generate_latest, metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return app
+
+
+PORT = 8765
+
+
+def bound(host: str, port: int | None) -> socket.socket:
+    """Without a port, the usual one, or any if that is taken."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, PORT if port is None else port), family=family, backlog=2048)
+    except (OSError, UnicodeError, TypeError) as error:
+        if port is None:
+            return bound(host, 0)
+        raise EvolveError(
+            f"Cannot listen on {host}, port {port}: {error}.\nChoose another --host or --port."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def server_for(
+    task_service: TaskService, access: Access, rules: Rules, cert: Path | None, key: Path | None, *more: APIRouter
+) -> uvicorn.Server:
+    streams = Streams(task_service, access)
+    config = uvicorn.Config(
+        build_app(task_service, access, streams, rules, *more),
+        ssl_certfile=cert,
+        ssl_keyfile=key,
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        ws="none",
+        timeout_graceful_shutdown=3,
+    )
+    try:
+        config.load()
+    except (OSError, ssl.SSLError) as error:
+        raise InvalidConfigError(f"--tls-cert and --tls-key must be a matching pair of PEM files: {error}.") from error
+    server = uvicorn.Server(config)
+    streams.is_closing = lambda: server.should_exit
+    return server

@@ -1,0 +1,116 @@
+"""A run and its programs as plain data, for the page and the REST API.
+
+The page makes text nodes of them, so code never becomes markup.
+"""
+
+from functools import lru_cache
+from pathlib import PurePosixPath
+from typing import Any
+
+from pygments.lexer import Lexer
+from pygments.lexers import TextLexer, get_lexer_for_filename
+from pygments.token import Token, is_token_subtype
+from pygments.util import ClassNotFound
+
+from evolve.database.log import CONVERSATION, read_notes
+from evolve.database.timing import timeline
+from evolve.program import Program, number_of
+from evolve.runner.history import StoredRun
+from evolve.serialization import plain
+
+_LONGEST = 100_000
+_CLASSES = {
+    "comment": [Token.Comment],
+    "string": [Token.String],
+    "number": [Token.Number],
+    "keyword": [Token.Keyword, Token.Operator.Word],
+    "name": [Token.Name.Function, Token.Name.Class, Token.Name.Decorator, Token.Name.Builtin],
+}
+
+
+def highlighted(path: str, text: str) -> list[list[list[str]]]:
+    lines: list[list[list[str]]] = [[]]
+    lexer = _lexer(PurePosixPath(path).name if len(text) <= _LONGEST else "")
+    for _, token, piece in lexer.get_tokens_unprocessed(text.removesuffix("\n") + "\n"):
+        kind = next(
+            (name for name, tokens in _CLASSES.items() if any(is_token_subtype(token, each) for each in tokens)), ""
+        )
+        for place, part in enumerate(piece.split("\n")):
+            lines += [[]] if place else []
+            if lines[-1] and lines[-1][-1][0] == kind:
+                lines[-1][-1][1] += part
+            elif part:
+                lines[-1].append([kind, part])
+    return lines[:-1]
+
+
+@lru_cache(maxsize=64)
+def _lexer(name: str) -> Lexer:
+    try:
+        return get_lexer_for_filename(name)
+    except ClassNotFound:
+        plain: Lexer = TextLexer()
+        return plain
+
+
+def run_row(run: StoredRun) -> dict[str, Any]:
+    started, result = run.summary.started, run.summary.result
+    return {
+        "run": result.run,
+        "stage": run.stage,
+        "progress": run.progress,
+        "started": started.time,
+        "script": started.script,
+        "goal": " ".join(dict.fromkeys(target.goal for target in started.targets)).strip(),
+        "improved": result.improved,
+    }
+
+
+def run_view(run: StoredRun) -> dict[str, Any]:
+    """Its size is bounded, and making it replays nothing."""
+    started, result = run.summary.started, plain(run.summary.result)
+    for version in (result["best"], *result["front"]):
+        del version["files"]
+    return {
+        **run_row(run),
+        "targets": [target.id for target in started.targets],
+        "models": started.settings.get("models") or [],
+        "strategy": started.settings.get("strategy"),
+        "part_of": started.part_of,
+        "result": result,
+        "overview": run.overview(),
+        "conversation": read_notes(run.log, CONVERSATION),
+    }
+
+
+def program_row(program: Program) -> dict[str, Any]:
+    return {
+        "id": program.id,
+        "number": number_of(program.id),
+        "parents": [number_of(id) for id in program.parents],
+        "status": program.status,
+        "metrics": plain(program.metrics),
+        "idea": program.idea,
+    }
+
+
+def program_view(run: StoredRun, program: Program) -> dict[str, Any]:
+    catalogue = run.catalogue()
+    answers, evaluations = catalogue.answers(program.id), catalogue.evaluations(program.id)
+    helpers = {f"{path} (added)": "".join(texts) for path, texts in program.helpers.items() if texts}
+    code = {**helpers, **program.targets}
+    return {
+        **program_row(program),
+        "notes": dict(program.notes),
+        "error": program.error,
+        "step": answers[-1].kind if answers else None,
+        "model": answers[-1].model if answers else None,
+        "code": code,
+        "highlighted": {
+            name: highlighted(name.removesuffix(" (added)").partition("::")[0], text) for name, text in code.items()
+        },
+        "output": next((each.evaluation.output for each in reversed(evaluations) if each.context == "search"), ""),
+        "exchanges": plain(catalogue.exchanges(program.id)),
+        "images": catalogue.images(program.id),
+        "timeline": plain(timeline(catalogue.events(program.id))[:40]),
+    }

@@ -1,0 +1,34 @@
+"""The route that GitHub delivers events to. A signature stands in for a token."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+
+from fastapi import APIRouter, HTTPException, Request
+
+from evolve.errors import needing
+from evolve.runner.tasks.service import TaskService
+
+
+@contextmanager
+def github_routes(task_service: TaskService, repositories: Sequence[str]) -> Iterator[APIRouter]:
+    """With no repositories there is no route. Commands are carried out until this is left."""
+    router = APIRouter(tags=["github"])
+    if not repositories:
+        yield router
+        return
+    with needing("github", "`--github`"):
+        from evolve.integrations.github.webhook import GitHubWebhook
+    webhook = GitHubWebhook(task_service, repositories)
+
+    @router.post("/github/webhook", status_code=202)
+    async def take_delivery(request: Request) -> dict[str, str]:
+        """Its `state` is `accepted`, `repeated` or `ignored`. The work goes on after the answer."""
+        body = await request.body()
+        if not webhook.is_signed(body, request.headers.get("x-hub-signature-256", "")):
+            raise HTTPException(401, "`X-Hub-Signature-256` does not match. Give both sides the same webhook secret.")
+        request.state.subject = request.headers.get("x-github-delivery", "")
+        return {"state": await asyncio.to_thread(webhook.take, request.headers.get("x-github-event", ""), body)}
+
+    with closing(webhook):
+        yield router

@@ -1,0 +1,98 @@
+"""Server-sent events. However many clients watch a run, its view is read once a second."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from fastapi import HTTPException, Request
+from fastapi.responses import StreamingResponse
+from fastapi.sse import EventSourceResponse, format_sse_event
+
+from evolve.errors import EvolveError
+from evolve.integrations.server.auth import Access
+from evolve.integrations.server.dashboard.view import run_view
+from evolve.integrations.server.middleware import token_of
+from evolve.runner.tasks.service import TaskService
+
+MOST_STREAMS = 500
+_TICK_SECONDS, _PING_SECONDS = 1, 15
+_RECORDS = 500
+
+
+@dataclass
+class _Shared:
+    watchers: int = 0
+    read: float = 0.0
+    event: bytes = b""
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Streams:
+    def __init__(self, task_service: TaskService, access: Access) -> None:
+        self.open = 0
+        self.is_closing: Callable[[], bool] = bool
+        self._task_service = task_service
+        self._access = access
+        self._views: dict[str, _Shared] = {}
+
+    def views(self, request: Request, run: str) -> StreamingResponse:
+        return self._response(request, self._watch(run))
+
+    def events(self, request: Request, run: str, start: int) -> StreamingResponse:
+        return self._response(request, self._follow(run, start))
+
+    def _response(self, request: Request, source: AsyncIterator[bytes]) -> StreamingResponse:
+        """The source gives empty bytes when it has nothing new."""
+        if self.open >= MOST_STREAMS:
+            raise HTTPException(429, f"{MOST_STREAMS} streams are open already.", {"Retry-After": "10"})
+
+        async def stream() -> AsyncIterator[bytes]:
+            self.open, spoke = self.open + 1, 0.0
+            try:
+                with suppress(EvolveError):  # The client hears why when it connects again.
+                    async for events in source:
+                        if self.is_closing() or not self._access.holder(token_of(request)):
+                            return
+                        if events or time.monotonic() - spoke > _PING_SECONDS:
+                            spoke = time.monotonic()
+                            yield events or format_sse_event(comment="still here")
+            finally:
+                self.open -= 1
+
+        return EventSourceResponse(stream(), headers={"X-Accel-Buffering": "no"})
+
+    async def _watch(self, run: str) -> AsyncIterator[bytes]:
+        shared, sent = self._views.setdefault(run, _Shared()), b""
+        shared.watchers += 1
+        try:
+            while True:
+                async with shared.turn:
+                    if time.monotonic() - shared.read >= _TICK_SECONDS:
+                        await asyncio.to_thread(self._read_view, run, shared)
+                is_new, sent = shared.event != sent, shared.event
+                yield sent if is_new else b""
+                await asyncio.sleep(_TICK_SECONDS)
+        finally:
+            shared.watchers -= 1
+            if not shared.watchers:
+                del self._views[run]
+
+    def _read_view(self, id: str, shared: _Shared) -> None:
+        if run := self._task_service.history.read(id):
+            shared.event = format_sse_event(data_str=json.dumps(run_view(run)))
+        shared.read = time.monotonic()
+
+    async def _follow(self, run: str, start: int) -> AsyncIterator[bytes]:
+        storage, has_ended = self._task_service.history.storage, False
+        while True:
+            records = await asyncio.to_thread(storage.read, run, start, _RECORDS)
+            if has_ended and not records:
+                return
+            yield b"".join(format_sse_event(data_str=each, id=str(at)) for at, each in enumerate(records, start))
+            start += len(records)
+            if len(records) < _RECORDS:
+                await asyncio.sleep(_TICK_SECONDS)
+            has_ended = not records and await asyncio.to_thread(self._task_service.has_ended, run)

@@ -1,0 +1,1 @@
+"""Turns settings into the parts of a run."""

@@ -1,0 +1,196 @@
+"""Chooses and builds a run's executor, and the settings of its sandbox."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from evolve import plugins
+from evolve.config import EvolveConfig
+from evolve.errors import InvalidConfigError, SandboxError
+from evolve.executor import Executor, Job, SandboxSettings
+from evolve.proposers.llm.endpoint import has_model
+from evolve.runner.request import RunRequest, scratch_folder
+from evolve.runner.state_folder import StateFolder
+from evolve.source.project import Command, Project
+from evolve.source.snapshot import take_snapshot
+
+Confirm = Callable[[str], bool]
+"""Shows the user a question, and returns their answer; yes, where nobody is there to ask."""
+
+_CLASSES = {
+    "local": "LocalExecutor",
+    "unsandboxed": "UnsandboxedExecutor",
+    "modal": "ModalExecutor",
+    "ray": "RayExecutor",
+    "swerex": "SWEReXExecutor",
+}
+_MODAL_WORKERS = 4
+_OWN_SETTINGS = {"modal": {"modal_gpu": "gpu", "modal_image": "image"}, "ray": {"ray_address": "address"}}
+
+
+def executor_name(config: EvolveConfig, project: Project, *, builtin: bool, confirm: Confirm) -> str:
+    if not isinstance(config.executor, str):
+        return next((name for name, kind in _CLASSES.items() if kind == type(config.executor).__name__), "custom")
+    if config.executor != "auto":
+        return config.executor
+    if not _suits_modal(config, builtin=builtin):
+        return "local"
+    from evolve.executor.modal import has_credentials, upload_bytes
+
+    state = StateFolder(project.snapshot.root)
+    if has_credentials() and not state.may_upload():
+        granted = tuple(config.resolve_path("read_paths", written) for written in config.read_paths)
+        more = SandboxSettings(
+            read_paths=granted, setup=tuple(config.setup), extra_packages=tuple(config.extra_packages)
+        )
+        size = f"{upload_bytes(project, more) / 1e6:,.2f} MB" + " with `read_paths`" * bool(granted)
+        if not confirm(f"Modal credentials were found, so {state.root} ({size}, less its secrets) goes up to Modal."):
+            return "local"
+        state.allow_upload()
+    return "modal"
+
+
+def is_on_modal(config: EvolveConfig) -> bool:
+    """Whether runs with these settings go there, where nobody is asked."""
+    if config.executor != "auto":
+        return bool(config.executor == "modal")
+    return _suits_modal(config, builtin=not has_model(config))
+
+
+def _suits_modal(config: EvolveConfig, *, builtin: bool) -> bool:
+    """The built-in proposer's many quick evaluations gain nothing from the cloud, so `auto` keeps them here."""
+    if config.modal_gpu or builtin or config.gpus:
+        return bool(config.modal_gpu)
+    from evolve.executor.modal import has_credentials
+
+    return has_credentials()
+
+
+def build_executor(config: EvolveConfig, name: str, folders: Sequence[Path]) -> Executor:
+    if not isinstance(config.executor, str):
+        given = config.executor
+        return given if isinstance(given, Executor) else plugins.build("executor", given, **config.executor_config)
+    if name in _CLASSES:
+        kind = getattr(import_module(f"evolve.executor.{name}"), _CLASSES[name])
+    else:
+        kind = plugins.load_class("executor", name, Executor, folders)
+    options: dict[str, Any] = {
+        option: getattr(config, key) for key, option in _OWN_SETTINGS.get(name, {}).items() if getattr(config, key)
+    }
+    executor: Executor = plugins.build("executor", kind, **{**options, **config.executor_config})
+    return executor
+
+
+def unused_settings(config: EvolveConfig, name: str) -> list[str]:
+    unused = [
+        f"`{key}` has no effect, since the executor is {name}, not {owner}."
+        for owner, keys in _OWN_SETTINGS.items()
+        for key in keys
+        if getattr(config, key) and (owner != name or not isinstance(config.executor, str))
+    ]
+    if name == "modal" and config.gpus:
+        unused.append("`gpus` has no effect, since the executor is modal, whose GPU is `modal_gpu`.")
+    return unused
+
+
+def workers_for(config: EvolveConfig, executor: object) -> int:
+    if executor == "modal":
+        return config.workers or (1 if config.modal_gpu else _MODAL_WORKERS)
+    if executor == "ray" and config.ray_address and config.workers:
+        return config.workers
+    if config.gpus:
+        return min(config.workers or len(config.gpus), len(config.gpus))
+    return config.workers or max(1, _usable_cores() // (config.cpus or 1))
+
+
+def _usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota = Path("/sys/fs/cgroup/cpu.max")  # A container sees all of the machine's cores, and may use only its share.
+    allowed, period = quota.read_text().split() if os.access(quota, os.R_OK) else ("max", "")
+    return cores if allowed == "max" else max(1, min(cores, int(allowed) // int(period)))
+
+
+def executor_for(
+    request: RunRequest, config: EvolveConfig, project: Project, confirm: Confirm, notify: Callable[[str], None]
+) -> Executor:
+    """The one that a run would have, for jobs outside any run."""
+    name = executor_name(config, project, builtin=not has_model(config), confirm=confirm)
+    executor = named_executor(name, request, config, project, notify)
+    for text in (*config.warnings, *sandbox_warnings(config, name)):
+        notify(text)
+    return executor
+
+
+def named_executor(
+    name: str, request: RunRequest, config: EvolveConfig, project: Project, notify: Callable[[str], None]
+) -> Executor:
+    read_paths = tuple(config.resolve_path("read_paths", written) for written in config.read_paths)
+    for path in read_paths:
+        if not path.exists():
+            raise InvalidConfigError(f"`read_paths` names {path}, which does not exist.")
+    settings = SandboxSettings(
+        workers=workers_for(config, name),
+        memory_mb=config.memory_mb,
+        cpus=config.cpus,
+        gpus=tuple(config.gpus),
+        network=config.network,
+        env=passed_variables(config),
+        read_paths=read_paths,
+        setup=tuple(config.setup),
+        extra_packages=tuple(config.extra_packages),
+        _packages_folder=request.operator.folder if request.operator else None,
+        notify=notify,
+    )
+    return build_executor(config, name, request.plugin_folders(project)).over(project, settings)
+
+
+def passed_variables(config: EvolveConfig) -> dict[str, str]:
+    for name in config.pass_env:
+        if "=" in name:
+            raise InvalidConfigError(f"`pass_env` takes names only. Put the value of {name.partition('=')[0]} in .env.")
+        if name.upper() == "EVOLVE_API_KEY":
+            raise InvalidConfigError("`pass_env` may not name EVOLVE_API_KEY. Give evaluated code a key of its own.")
+    variables = config.saved.variables
+    return {name: variables[name] for name in config.pass_env if name in variables}
+
+
+def sandbox_warnings(config: EvolveConfig, executor: str) -> list[str]:
+    passed = passed_variables(config)
+    warnings = [
+        f"`pass_env` names {name}, which is set neither in the environment nor in .env."
+        for name in config.pass_env
+        if name not in passed
+    ]
+    if executor == "unsandboxed":
+        warnings.append("Candidates run with no sandbox: they can read, change and send whatever you can.")
+    return warnings + unused_settings(config, executor)
+
+
+_SCRIPT = "from evolve import main_entrypoint\nmain_entrypoint(lambda: 1)()\n"
+
+
+def try_executor(config: EvolveConfig, folder: Path) -> None:
+    """Raises if it fails. Modal is only asked whether it knows the user, since a sandbox there is billed."""
+    name = config.executor if isinstance(config.executor, str) else "custom"
+    if is_on_modal(config):
+        from evolve.executor.modal.fleet import greet
+
+        greet()
+        return
+    with scratch_folder() as scratch:
+        (scratch / "trial").mkdir()
+        (scratch / "trial" / "main.py").write_text(_SCRIPT)
+        project = Project(
+            snapshot=take_snapshot(scratch / "trial", scratch / "copy"), command=Command(script="main.py")
+        )
+
+        async def score() -> None:
+            executor = build_executor(config, "local" if name == "auto" else name, [folder])
+            async with executor.over(project, SandboxSettings()) as entered:
+                if error := (await entered.run(Job())).error:
+                    raise SandboxError(error)
+
+        asyncio.run(score())

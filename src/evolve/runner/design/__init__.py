@@ -1,0 +1,1 @@
+"""`evolve design`: a model drafts a scoring script, and the sandbox validates it."""

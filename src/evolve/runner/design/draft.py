@@ -1,0 +1,251 @@
+"""Has the model draft a scoring script, until one passes validation."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from evolve.config import EvolveConfig
+from evolve.config_sources import Layer, default_project, read_saved
+from evolve.errors import EvolveError, ExecutionError, InvalidConfigError, MissingAPIKeyError, RejectedError
+from evolve.program import Usage
+from evolve.proposers.llm.endpoint import find_endpoints, how_to_get_a_model
+from evolve.proposers.llm.reply import Message, RefusedError, Reply
+from evolve.proposers.llm.router import ModelRouter, Purpose
+from evolve.proposers.model.edits import script_in
+from evolve.runner.builders.masks import drafts_mask
+from evolve.runner.builders.run import ranking_of
+from evolve.runner.design.script_file import UNFINISHED, DesignSubject, Draft, DraftAttempt, DraftFile
+from evolve.runner.design.validate import Proof, Prover
+from evolve.runner.request import RunRequest, load, project_path, scratch_folder
+from evolve.runner.standalone import StandaloneEvaluator, why_failed
+from evolve.runner.tasks.policy import is_sandboxed
+from evolve.source.capture import require_visible
+from evolve.source.document import Document, is_python
+from evolve.source.project import Project
+from evolve.text import CHARACTERS_IN_A_TOKEN, fenced, shortened
+
+_FILES_LISTED = 60
+
+
+def briefing_for(goal: str, subject: DesignSubject, config: EvolveConfig, project: Project) -> dict[str, str]:
+    snapshot = project.snapshot
+    path = subject.file.relative_to(snapshot.root).as_posix()
+    paths = [project_path(config, "context_files", written, snapshot.root) for written in config.context_files]
+    for each in paths:
+        require_visible(snapshot, each, "The context file")
+    code, *context = (fenced(each, Document(each, snapshot.read(each)).text()) for each in (path, *paths))
+    names, room = ", ".join(subject.names), config.max_prompt_tokens * CHARACTERS_IN_A_TOKEN // 2
+    if subject.is_open:
+        targets = f'Choose the fewest that the goal is about from {names}, as @main_entrypoint(targets=["name"]).'
+    else:
+        targets = f"The target is {names or f'the text of {path}'}."
+    if len(code) > room and not subject.is_open:
+        code = f"{shortened(code, room // 2)}\n{fenced('', project.sources.original('').code)}"
+    files = sorted({*snapshot.hashes, *snapshot.linked} - {project.command.script}, key=lambda p: (p.count("/"), p))
+    facts = [
+        targets,
+        f"Import it from the module `{subject.module}`." * bool(subject.module),
+        f"The search will {ranking_of(config).describe()}.",
+        f"One evaluation is stopped after {config.timeout:g} s{'' if config.network else ', and has no network'}.",
+        f"The script is {project.command.script}. The project has: {', '.join(files[:_FILES_LISTED])}.",
+        config.instructions,
+    ]
+    return {
+        "goal": goal,
+        "facts": "\n".join(filter(None, facts)),
+        "code": shortened(code, room),
+        "context": shortened("\n".join(context), room // 2),
+    }
+
+
+_MARKS = [rf"@(\w+\.)?{kind}\b" for kind in ("main_entrypoint", "check", "holdout")]
+
+
+@dataclass(kw_only=True)
+class Design:
+    """`--json` prints these fields."""
+
+    script: str | None = None
+    """Where the draft is, if there is one."""
+    proved: bool = False
+    targets: list[str] = field(default_factory=list)
+    proof: Proof = field(default_factory=Proof)
+    reason: str = ""
+    """Why the draft is not proved."""
+    attempts: int = 0
+    stopped: str = ""
+    """Why there was no further attempt."""
+    interrupted: bool = False
+    usage: Usage = field(default_factory=Usage)
+
+
+def design(
+    goal: str, subject: DesignSubject, script: Path, attempts: int, flags: Layer, bench: StandaloneEvaluator
+) -> Design:
+    """Raises only before the model is asked. What ends it later is in the result, beside the draft."""
+    designer = _Designer(goal, subject, script, flags, bench)
+    try:
+        script.touch(exist_ok=False)
+    except FileExistsError:
+        raise InvalidConfigError(f"{script} exists, and is kept. Name another file with `--output`.") from None
+    except OSError as error:
+        raise InvalidConfigError(f"Cannot write {script}: {error.strerror}. Choose another `--output`.") from error
+    try:
+        asyncio.run(designer.run(attempts))
+    except KeyboardInterrupt:
+        designer.stopped, designer.interrupted = "It was interrupted.", True
+    except EvolveError as error:
+        if not bench.database.tally.usage.requests:
+            raise
+        designer.stopped = str(error)
+    finally:
+        result = designer.finish()
+    return result
+
+
+class _Designer:
+    def __init__(
+        self, goal: str, subject: DesignSubject, script: Path, flags: Layer, bench: StandaloneEvaluator
+    ) -> None:
+        if not goal.strip():
+            raise InvalidConfigError('The goal is empty. Say what a better version is, such as "Make it faster".')
+        if not is_python(script.name) or script.stem == "evolve":
+            raise InvalidConfigError(f"`--output` cannot be {script.name}. It is a .py file, not named evolve.py.")
+        self._goal, self._subject, self._script, self._bench = goal.strip(), subject, script, bench
+        self._request = RunRequest(script=script, overrides=flags, cwd=flags.folder)
+        self._config = config = _without_judge(EvolveConfig(read_saved(script.parent), [flags]))
+        _require_sandbox(config)
+        root = (
+            config.resolve_path("mount_dir", config.mount_dir) if config.mount_dir else default_project(script.parent)
+        )
+        if not subject.file.is_relative_to(root):
+            raise InvalidConfigError(
+                f"{subject.file} is outside the script's project, {root}.\n"
+                "Choose an `--output` beside it, or name a folder that holds both in `--mount-dir`."
+            )
+        if not find_endpoints(config, required=False, or_builtin=False):
+            raise MissingAPIKeyError(
+                "`evolve design` needs a model, and none is set up. Nothing was spent.\n" + how_to_get_a_model(config)
+            )
+        self._mask = drafts_mask(config)
+        self._file = DraftFile(script, self._goal, subject, config, flags)
+        self._attempts: list[DraftAttempt] = []
+        self.stopped, self.interrupted = "", False
+
+    async def run(self, attempts: int) -> None:
+        briefing, models = await self._probe(), self._bench.models(self._config)
+        async with models:
+            from evolve.proposers.llm.signatures import design_messages
+
+            earlier = problem = ""
+            for number in range(1, attempts + 1):
+                await models.limiter.check()
+                self._bench.notify(f"Asking {models.live[0]} for draft {number} of at most {attempts}.")
+                reply = await _ask(models, design_messages(**briefing, draft=earlier, problem=problem))
+                try:
+                    await self._prove(self._take(reply), reply)
+                    return
+                except RejectedError as error:
+                    problem = self._mask(str(error))
+                self._bench.notify(f"Draft {number} is not proved. {problem}")
+                if self._attempts:
+                    last = self._attempts[-1]
+                    last.reason = problem if last.reason == UNFINISHED else last.reason
+                    earlier, problem = fenced("", last.code), last.reason
+        self.stopped = "No `--attempts` are left." if self._attempts else f"No reply held a script. {problem}"
+
+    def finish(self) -> Design:
+        """Leave the draft that got furthest, and no file if there is none."""
+        tally = self._bench.database.tally
+        result = Design(
+            attempts=tally.charges.answers, stopped=self.stopped, interrupted=self.interrupted, usage=tally.usage
+        )
+        if not self._attempts:
+            self._script.unlink(missing_ok=True)
+            return result
+        best = max(reversed(self._attempts), key=lambda each: (not each.reason, each.steps + each.proof.steps))
+        self._file.save(best)
+        return replace(
+            result,
+            script=str(self._script),
+            proved=not best.reason,
+            targets=best.targets,
+            proof=best.proof,
+            reason=best.reason,
+        )
+
+    async def _probe(self) -> dict[str, str]:
+        """Find what would fail any draft before one is paid for. Returns what the model is told."""
+        self._file.save_probe()
+        with scratch_folder() as scratch:
+            config, project = self._load(scratch)
+            async with self._bench.open(self._request, config, project) as scorer:
+                evaluation = await scorer.score(project.sources.original("probe.0"), "search")
+            if evaluation.error:
+                or_checks = ", or `checks` fail" * bool(config.checks)
+                raise ExecutionError(
+                    f"{self._subject.file.name} cannot be imported in the sandbox{or_checks}, so no draft could run. "
+                    f"Nothing was spent.\n{why_failed(evaluation, config.timeout)}"
+                )
+            return briefing_for(self._goal, self._subject, config, project)
+
+    def _take(self, reply: Reply) -> DraftAttempt:
+        """It is saved before anything else is done with it."""
+        code = self._mask(script_in(reply.text, *_MARKS))
+        self._attempts.append(attempt := DraftAttempt(code=code, text=code))
+        self._file.save(attempt)
+        return attempt
+
+    async def _prove(self, attempt: DraftAttempt, reply: Reply) -> None:
+        subject = self._subject
+        try:
+            draft = Draft(attempt.code)
+        except RejectedError as error:
+            cut = "\nThe reply was cut off, so the script must be shorter, or `max_tokens` higher." * reply.cut_off
+            raise RejectedError(f"{error}{cut}") from error
+        names = list(dict.fromkeys(draft.named_targets())) if subject.is_open else list(subject.names)
+        known = [name for name in names if name.partition(".")[0] in subject.names or not subject.is_open]
+        attempt.text, attempt.targets = self._file.fitted(draft, known), subject.listed(known, self._script)
+        attempt.steps = 1
+        self._file.save(attempt)
+        if not names or known != names:
+            raise RejectedError(f"Its `targets` keyword must list names from: {', '.join(subject.names)}.")
+        draft.require_complete(names)
+        attempt.steps = 2
+        self._bench.notify("Proving it in the sandbox.")
+        with scratch_folder() as scratch:
+            try:
+                config, project = self._load(scratch)
+            except InvalidConfigError as error:
+                raise RejectedError(str(error)) from error
+            path = subject.file.relative_to(project.snapshot.root).as_posix()
+            targets = [
+                t for t in project.targets if t.path == path and (t.kind == "text" or t.name.partition("#")[0] in names)
+            ]
+            async with self._bench.open(self._request, config, project) as scorer:
+                await Prover(scorer, project, ranking_of(config), config.timeout, attempt.proof).prove(targets)
+        attempt.reason = ""
+
+    def _load(self, scratch: Path) -> tuple[EvolveConfig, Project]:
+        config, project = load(self._request, scratch / "project")
+        _require_sandbox(config)  # A decorator in one of the user's modules can set it too.
+        return _without_judge(config), project
+
+
+async def _ask(models: ModelRouter, messages: list[Message]) -> Reply:
+    try:
+        return await models.ask_first(messages, Purpose(kind="design", program="draft.0"))
+    except RefusedError as error:
+        raise EvolveError(f"{error}\nName one target as FILE::NAME, or lower `max_prompt_tokens`.") from error
+
+
+def _require_sandbox(config: EvolveConfig) -> None:
+    if not is_sandboxed(config):
+        raise InvalidConfigError("A model's draft runs only in a sandbox. Choose another `executor`.")
+
+
+def _without_judge(config: EvolveConfig) -> EvolveConfig:
+    """The proof is of the script's own metrics."""
+    objectives = {metric: way for metric, way in config.objectives.items() if metric not in config.judge}
+    primary = "fitness" if config.primary_metric in config.judge else config.primary_metric
+    return config.model_copy(update={"judge": {}, "objectives": objectives, "primary_metric": primary})

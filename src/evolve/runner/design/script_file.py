@@ -1,0 +1,253 @@
+"""Turns a model's draft into the script that `evolve design` writes."""
+
+import ast
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evolve.config import EvolveConfig
+from evolve.config_sources import Layer
+from evolve.errors import InvalidConfigError, RejectedError
+from evolve.runner.builders.masks import drafts_mask
+from evolve.runner.builders.run import ranking_of
+from evolve.runner.design.validate import Proof
+from evolve.runner.standalone import SCORING_SETTINGS
+from evolve.source.decorators import Mark, marks
+from evolve.source.document import Document, Span
+from evolve.source.names import Definition, free_names
+from evolve.source.patch import write_all
+from evolve.source.splice import describe
+from evolve.source.syntax import decorator_span, parse, require_tame, span_of, split_lines
+from evolve.source.target_file import find_definition, numbered_definitions, parse_document
+from evolve.text import shortened
+
+_WIDTH = 100
+_OURS = ("goal", "targets")
+
+
+class Draft:
+    """The settings on its entry point are Evolve's to write: the model's own could widen the sandbox."""
+
+    def __init__(self, code: str) -> None:
+        """Raises `RejectedError` unless it is Python with an entry point."""
+        self._lines = split_lines(code.rstrip() + "\n")
+        try:
+            self._module = parse("".join(self._lines))
+            require_tame(self._module)
+        except SyntaxError as error:
+            raise RejectedError(f"Line {error.lineno or 1}: {describe(error)}") from error
+        self._marks = list(marks(self._module))
+        entry_points = self._marked("main_entrypoint")
+        if len(entry_points) != 1 or entry_points[0].node not in self._module.body or entry_points[0].node.col_offset:
+            raise RejectedError(
+                "It needs exactly one top-level function with @main_entrypoint, "
+                "after `from evolve import check, holdout, main_entrypoint`."
+            )
+        self._entry_point = entry_points[0]
+        self._keywords = {each.arg or "**": each.value for each in getattr(entry_points[0].decorator, "keywords", ())}
+
+    def named_targets(self) -> list[str]:
+        """The names in its `targets` keyword, less their paths."""
+        value = self._keywords.get("targets")
+        items = value.elts if isinstance(value, ast.List | ast.Tuple) else [value]
+        return [str(item.value).rpartition("::")[2] for item in items if isinstance(item, ast.Constant)]
+
+    def require_complete(self, names: Sequence[str]) -> None:
+        """`names` are the targets'."""
+        if others := [keyword for keyword in self._keywords if keyword not in _OURS]:
+            raise RejectedError(f"@main_entrypoint may not set `{others[0]}`. Settings are the user's.")
+        if self._marked("evolve"):
+            raise RejectedError("It may not use @evolve. The targets stay in their own file, and it imports them.")
+        defined = {node.name for node in self._module.body if isinstance(node, Definition)}
+        if copied := sorted(defined & {name.partition(".")[0] for name in names}):
+            raise RejectedError(f"It defines its own {copied[0]}. It must import the target, and call that.")
+        for kind in ("check", "holdout"):
+            if not self._marked(kind):
+                raise RejectedError(f"It has no function with @{kind}.")
+
+    def script(self, settings: Mapping[str, object], import_folder: str) -> str:
+        """`import_folder` leads from the script's folder to the one that the targets are imported from."""
+        edits = [(decorator_span(self._entry_point.decorator, self._lines), self._decorator(settings))]
+        edits += [(decorator_span(mark.decorator, self._lines), "") for mark in self._marked("evolve")]
+        if import_folder != ".":
+            start = self._end_of_preamble()
+            folder = f"str(Path(__file__).resolve().parent / {_literal(import_folder)})"
+            preamble = f"import sys\nfrom pathlib import Path\n\nsys.path.insert(0, {folder})\n\n"
+            edits.append((Span(start, start), preamble))
+        lines = list(self._lines)
+        for span, text in sorted(edits, reverse=True):
+            lines[span.start : span.end] = [text]
+        return "".join(lines) + self._missing_call()
+
+    def _marked(self, kind: str) -> list[Mark]:
+        return [mark for mark in self._marks if mark.kind == kind]
+
+    def _decorator(self, settings: Mapping[str, object]) -> str:
+        written = self._entry_point.decorator
+        name = ast.unparse(written.func if isinstance(written, ast.Call) else written)
+        keywords = [f"{key}={_literal(value)}" for key, value in settings.items()]
+        line = f"@{name}({', '.join(keywords)})\n"
+        return line if len(line) <= _WIDTH else f"@{name}(\n" + "".join(f"    {each},\n" for each in keywords) + ")\n"
+
+    def _end_of_preamble(self) -> int:
+        """A docstring and `__future__` imports must come first."""
+        body = self._module.body[ast.get_docstring(self._module) is not None :]
+        first = next(node for node in body if getattr(node, "module", None) != "__future__")
+        return span_of(first, self._lines).start
+
+    def _missing_call(self) -> str:
+        """`python script.py --evolve` starts at the call of the entry point."""
+        node = self._entry_point.node
+        if node.name in free_names(each for each in self._module.body if not isinstance(each, Definition)):
+            return ""
+        call = f"print({node.name}())"
+        if isinstance(node, ast.AsyncFunctionDef):
+            call = f"import asyncio\n\n    print(asyncio.run({node.name}()))"
+        return f'\n\nif __name__ == "__main__":\n    {call}\n'
+
+
+def commented(text: str) -> str:
+    """Text that cannot run, whatever it holds."""
+    lines = ("".join(each if each.isprintable() else " " for each in line) for line in text.splitlines())
+    return "".join(f"# {line}".rstrip() + "\n" for line in lines)
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) and value.isprintable() else repr(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DesignSubject:
+    file: Path
+    names: tuple[str, ...]
+    """Of the targets, or of what may be chosen as one. A text file has the empty name."""
+    is_open: bool = False
+    """Whether the model is to choose among them."""
+
+    @property
+    def import_folder(self) -> Path:
+        return next(folder for folder in self.file.parents if not (folder / "__init__.py").is_file())
+
+    @property
+    def module(self) -> str:
+        """Its name in an import, or empty for a text file."""
+        parts = self.file.relative_to(self.import_folder).with_suffix("").parts
+        return ".".join(parts).removesuffix(".__init__") if any(self.names) else ""
+
+    @property
+    def default_script(self) -> Path:
+        """Where it can import the file, and outside the folder that gets installed."""
+        folder = self.import_folder.parent if self.import_folder.name == "src" else self.import_folder
+        name = self.file.parent.name if self.file.stem == "__init__" else self.file.stem
+        return folder / f"evolve_{name}.py"
+
+    def listed(self, names: list[str], script: Path) -> list[str]:
+        """The `targets` keyword of that script."""
+        return [relative_to(script, self.file) + f"::{name}" * bool(name) for name in names]
+
+
+def relative_to(script: Path, path: Path) -> str:
+    return Path(os.path.relpath(path, script.parent)).as_posix()
+
+
+def subject_of(written: str, cwd: Path) -> DesignSubject:
+    """From `FILE` or `FILE::NAME`."""
+    path, _, name = written.partition("::")
+    file, name = (cwd / path).resolve(), name.replace("::", ".")
+    try:
+        document = Document(path, file.read_bytes())
+    except OSError as error:
+        raise InvalidConfigError(f"Cannot read {path}: {error.strerror}. Name a file, or FILE::NAME.") from error
+    if not document.is_python:
+        if name:
+            raise InvalidConfigError(f"{path} is not Python, so it has no {name}. Name the file alone.")
+        return DesignSubject(file=file, names=("",))
+    module = parse_document(document)
+    marked = list(marks(module))
+    if any(mark.kind in ("main_entrypoint", "holdout") for mark in marked):
+        raise InvalidConfigError(f"{path} has its own scoring already. To improve it: evolve run {path}")
+    if name:
+        find_definition(path, numbered_definitions(module), name)
+    if chosen := ([name] if name else [mark.name for mark in marked if mark.kind == "evolve"]):
+        return DesignSubject(file=file, names=tuple(chosen))
+    names = tuple(dict.fromkeys(node.name for node in module.body if isinstance(node, Definition)))
+    if not names:
+        raise InvalidConfigError(f"{path} defines no function or class. Name a constant, as in {path}::NAME.")
+    return DesignSubject(file=file, names=names, is_open=len(names) > 1)
+
+
+_PROVED = "Drafted by a model for `evolve design`, and proved in the sandbox. Read it before you run it."
+_UNPROVED = "UNPROVED. Drafted by a model for `evolve design`. Read it and mend it before you run it."
+UNFINISHED = "Its proof was not finished."
+_PROBE = """\
+# `evolve design` is about to put a draft here. If it is no longer running, delete this file.
+import importlib
+
+from evolve import holdout, main_entrypoint
+
+
+@main_entrypoint
+def main():
+    {statement}
+    return dict.fromkeys({metrics!r}, 0)
+
+
+@holdout
+def unseen():
+    return 0
+"""
+
+
+@dataclass(kw_only=True)
+class DraftAttempt:
+    code: str
+    """As the model wrote it."""
+    text: str
+    """As it is saved."""
+    steps: int = 0
+    """How many it got through before its proof."""
+    targets: list[str] = field(default_factory=list)
+    proof: Proof = field(default_factory=Proof)
+    reason: str = UNFINISHED
+
+
+class DraftFile:
+    def __init__(self, script: Path, goal: str, subject: DesignSubject, config: EvolveConfig, flags: Layer) -> None:
+        self._script, self._goal, self._subject, self._config, self._flags = script, goal, subject, config, flags
+        self._mask = drafts_mask(config)
+
+    def save_probe(self) -> None:
+        """A stand-in that only imports the subject."""
+        subject = self._subject
+        statement = f"importlib.import_module({subject.module!r})" if subject.module else "pass"
+        metrics = [each.metric for each in ranking_of(self._config).objectives]
+        self._write(self.fitted(Draft(_PROBE.format(statement=statement, metrics=metrics)), [subject.names[0]]))
+
+    def fitted(self, draft: Draft, names: list[str]) -> str:
+        """With the flags that scoring needs as keywords, so that it works as it stands."""
+        config, script = self._config, self._script
+        settings: dict[str, object] = {"goal": self._goal, "targets": self._subject.listed(names, script)}
+        for key in (key for key in SCORING_SETTINGS if key in self._flags.values):
+            settings[key] = getattr(config, key)
+        if "mount_dir" in settings and config.mount_dir:
+            settings["mount_dir"] = relative_to(script, config.resolve_path("mount_dir", config.mount_dir))
+        if "read_paths" in settings:
+            settings["read_paths"] = [str(config.resolve_path("read_paths", written)) for written in config.read_paths]
+        return draft.script(settings, relative_to(script, self._subject.import_folder) if self._subject.module else ".")
+
+    def save(self, attempt: DraftAttempt) -> None:
+        # The second line is ours too: Python would take one that says "coding:" for the file's encoding.
+        heading = f"{_UNPROVED}\n\n{shortened(attempt.reason, 1000)}" if attempt.reason else _PROVED
+        if not attempt.targets:
+            listed = self._subject.listed(
+                ["NAME"] if self._subject.is_open else list(self._subject.names), self._script
+            )
+            heading += f"\nIts entry point must list what it scores: @main_entrypoint(targets={listed})"
+        self._write(f"{commented(heading)}\n{attempt.text}")
+
+    def _write(self, text: str) -> None:
+        write_all({self._script: self._mask(text).encode(errors="backslashreplace")})

@@ -1,0 +1,413 @@
+"""`evolve eval`: scores the working tree or a stored program again, alone or beside another.
+
+Such a change reaches both sides of a comparison.
+"""
+
+import ast
+import asyncio
+import math
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from evolve.config import EvolveConfig
+from evolve.config_sources import Layer, default_project, read_saved
+from evolve.database.summary import BASELINE, hashes_of
+from evolve.errors import ExecutionError, InvalidConfigError, NoRunError
+from evolve.events import Context, RunStarted
+from evolve.masking import HIDDEN
+from evolve.program import OptimizeRequest, Program, Usage
+from evolve.ranking import Metrics, mean_metrics
+from evolve.runner.history import History, StoredRun
+from evolve.runner.request import RunRequest, load, request_for, scratch_folder
+from evolve.runner.standalone import MODEL_SETTINGS, PLACE_SETTINGS, SCORING_SETTINGS, StandaloneEvaluator, why_failed
+from evolve.runner.state_folder import StateFolder
+from evolve.scorers.optimize_spec import OptimizeSpec
+from evolve.search import statistics as evidence
+from evolve.search.comparison import FailedRunError, Loss, PairedComparison
+from evolve.search.evaluator import Evaluator
+from evolve.source.document import Document, is_python
+from evolve.source.patch import transplanted
+from evolve.source.project import Project
+from evolve.source.target_file import numbered_definitions, parse_document
+
+
+def changed_files(run: StoredRun, project: Project) -> list[str]:
+    """Among those that hold no target."""
+    hashes, files = hashes_of(project), project.sources.files
+    return [path for path, then in run.log.get("hashes").items() if path not in files and hashes.get(path) != then]
+
+
+def changed_around(run: StoredRun, then: Program, project: Project, now: Program) -> list[str]:
+    """The files that hold a target and differ, though `now` is the program `then` as it fits the project."""
+    rendered, files = project.sources.render(now), project.sources.files
+    return [
+        path
+        for path, file in run.sources.files.items()
+        if file.render(then) != rendered.get(path, files[path].document.content)
+    ]
+
+
+def scores_alike(run: StoredRun, project: Project) -> bool:
+    """Whether the command and the entry point are the run's own, so that its scores can be set beside new ones."""
+    started, command = run.summary.started, project.command
+    if (started.script, started.arguments, started.entry_point) != (
+        command.script,
+        command.arguments,
+        project.entry_point,
+    ):
+        return False
+    if command.script not in run.sources.files or command.script not in project.sources.files:
+        return bool(run.log.get("hashes").get(command.script) == hashes_of(project).get(command.script))
+    then, now = (_code(each.sources.files[command.script].document, project.entry_point) for each in (run, project))
+    return then == now
+
+
+def _code(document: Document, name: str) -> str:
+    return ast.dump(numbered_definitions(parse_document(document)).get(name) or ast.Pass())
+
+
+SETTINGS = (
+    *SCORING_SETTINGS,
+    "targets",
+    "holdout_paths",
+    "judge",
+    "seed",
+    "database",
+    *PLACE_SETTINGS,
+    *MODEL_SETTINGS,
+)
+"""Those that bear on scoring again."""
+
+
+def history_for(flags: Layer, script: Path | None) -> History:
+    folder = script.parent if script else flags.folder
+    config = EvolveConfig(read_saved(folder), [flags])
+    is_named = "database" in flags.values or ("database" in config.model_fields_set and not StateFolder.above(folder))
+    return History(config.resolve_database() if is_named else None, folder)
+
+
+def launch_of(
+    run: StoredRun, database: str, flags: Layer, script: Path | None, arguments: tuple[str, ...]
+) -> RunRequest:
+    """`script` and `arguments` stand in for the run's own, where they are given."""
+    started = run.summary.started
+    if started.optimize_request:
+        if script or arguments:
+            extra = script.name if script else "the arguments"
+            raise InvalidConfigError(f"Run {run.log.run} is scored by a blueprint, not by a script. Leave {extra} out.")
+        return _commissioned(run, started.optimize_request, database, flags)
+    if script and script.as_posix().endswith(f"/{started.script}"):
+        root = script.parents[started.script.count("/")]
+    else:
+        root = default_project(script.parent) if script else _working_tree(run, flags.folder)
+    then = Path(started.flags_folder or started.root)
+    cwd = root / then.relative_to(started.root) if then.is_relative_to(started.root) else root
+    script = script or root / started.script
+    if not arguments and script == root / started.script:
+        arguments = started.arguments
+        if any(HIDDEN in argument for argument in arguments):
+            raise InvalidConfigError(
+                f"The arguments of run {run.log.run} held a secret, which was not stored.\n"
+                f"Give them again: evolve eval {started.script} -- ARGUMENTS"
+            )
+    # The run's paths outside the project are still where they were, unless the project has moved.
+    folder = then if root == Path(started.root) else cwd
+    earlier = Layer(f"the flags of run {run.log.run}", folder, {**_settings(started), "database": database})
+    request = RunRequest(script=script, overrides=flags, earlier=earlier, cwd=cwd, arguments=arguments)
+    is_the_same = script == root / started.script
+    return replace(request, module=started.module, entry_point=started.entry_point or None) if is_the_same else request
+
+
+def _commissioned(run: StoredRun, optimize_request: OptimizeRequest, database: str, flags: Layer) -> RunRequest:
+    started = run.summary.started
+    root = _working_tree(run, flags.folder)
+    kept = {key: value for key, value in started.flags.items() if key in SETTINGS}
+    earlier = Layer(f"the flags of run {run.log.run}", root, {**kept, "database": database})
+    optimize_request = replace(optimize_request, targets=tuple(target.id for target in started.targets))
+    return replace(request_for(optimize_request, flags, root), earlier=earlier)
+
+
+def _working_tree(run: StoredRun, here: Path) -> Path:
+    """The run may come from a checkout at another path, as in CI."""
+    started, state = run.summary.started, StateFolder.above(here)
+    script = started.targets[0].path if started.optimize_request else started.script
+    if Path(run.summary.started.root).parent.name == run.log.run:
+        raise InvalidConfigError(f"Run {run.log.run} is a submitted task, which has no working tree to be scored in.")
+    roots = [run.root] if run.is_ours else [here, default_project(here), *([state.root] if state else [])]
+    for root in roots:
+        if (root / script).is_file():
+            return root
+    rename = f", or name the script as it is now: evolve eval SCRIPT --against {run.log.run}"
+    raise InvalidConfigError(
+        f"Run {run.log.run} was started from {script}, which is not in {roots[0]}.\n"
+        f"Go to its project{', or put that file back.' if started.optimize_request else rename}"
+    )
+
+
+def _settings(started: RunStarted) -> dict[str, object]:
+    """A setting that only steers the search is blanked, so that a decorator may compute its value."""
+    ranking = started.ranking
+    return {
+        **dict.fromkeys(EvolveConfig.model_fields.keys() - {*SETTINGS, "models", "api_key"}),
+        **started.flags,
+        "primary_metric": ranking.metric,
+        "direction": ranking.direction,
+        "objectives": {each.metric: each.direction for each in ranking.objectives if ranking.then},
+    }
+
+
+LATEST = "latest"
+_TREE = "tree.0"
+
+
+@dataclass(kw_only=True)
+class Scores:
+    """What one side scored."""
+
+    program: str | None
+    """Its id, or `None` for the working tree."""
+    metrics: Metrics = field(default_factory=dict)
+    holdout: Metrics | None = None
+    notes: dict[str, str] = field(default_factory=dict)
+    runs: int = 0
+    """How many evaluations `metrics` is the mean of."""
+    error: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"Program {self.program}" if self.program else "The working tree"
+
+
+@dataclass(kw_only=True)
+class EvalReport:
+    """`--json` prints these fields."""
+
+    script: str | None
+    blueprint: str | None = None
+    """What scores in place of a script."""
+    primary_metric: str
+    direction: str
+    scored: Scores
+    against: Scores | None = None
+    regression: bool = False
+    loss: Loss | None = None
+    on_holdout: bool = False
+    """Whether that is where the loss is."""
+    verdict: str = ""
+    usage: Usage = field(default_factory=Usage)
+    warnings: list[str] = field(default_factory=list)
+
+
+def evaluate(
+    what: str | None, against: str | None, arguments: tuple[str, ...], flags: Layer, bench: StandaloneEvaluator
+) -> EvalReport:
+    """`what` is a script, a run or a program. `against` is a run or a program."""
+    if against == "":  # As from a variable that CI has not set, which must not pass for "no regression".
+        raise InvalidConfigError(f"--against is empty. Give it a run's id, RUN.N or `{LATEST}`.")
+    script = (flags.folder / what).resolve() if what and (is_python(what) or Path(what).is_file()) else None
+    stored = None if script else what
+    if script and against is None:
+        return _evaluate(RunRequest(script=script, overrides=flags, cwd=flags.folder, arguments=arguments), bench)
+    try:
+        history = history_for(flags, script)
+    except NoRunError as error:
+        hint = "Name the run's database in `--database`." if against else "To score a script: evolve eval main.py"
+        raise NoRunError(f"{error}\n{hint}") from error
+    with closing(history):
+        run = _run(history, against or stored)
+        return _evaluate(
+            launch_of(run, history.location, flags, script, arguments),
+            bench,
+            run,
+            _chosen(history, stored) if stored else None,
+            _chosen(history, against) if against else None,
+        )
+
+
+_Stored = tuple[StoredRun, Program]
+
+
+def _run(history: History, name: str | None) -> StoredRun:
+    return history.run(None if name == LATEST else name)
+
+
+def _chosen(history: History, name: str) -> _Stored:
+    run = _run(history, name)
+    program = run.program(name) if "." in name else run.winner() or run.program("0")
+    if not program.targets:
+        raise InvalidConfigError(f"Program {program.id} has no code, since it was `{program.status}`. Name another.")
+    return run, program
+
+
+def _evaluate(
+    request: RunRequest,
+    bench: StandaloneEvaluator,
+    run: StoredRun | None = None,
+    stored: _Stored | None = None,
+    against: _Stored | None = None,
+) -> EvalReport:
+    with scratch_folder() as scratch:
+        if run and request.optimize_request:
+            config, project, spec = _as_commissioned(request, scratch / "project", run, bench)
+        else:
+            (config, project), spec = load(request, scratch / "project"), None
+        program = _fitted(stored, project) if stored else project.sources.original(_TREE)
+        reference = _fitted(against, project) if against else None
+
+        async def measure() -> EvalReport:
+            async with bench.open(request, config, project, spec) as evaluator:
+                measuring = _Measuring(evaluator, bench, project, config.timeout)
+                report = await measuring.report(program, reference)
+                if against and not report.regression:
+                    await measuring.hold_to_its_record(against, program, report)
+                return report
+
+        report = asyncio.run(measure())
+    if request.optimize_request:  # Its script is generated, and in no folder that the user has.
+        report = replace(report, script=None, blueprint=request.optimize_request.blueprint)
+    return replace(report, usage=bench.database.tally.usage)
+
+
+def _as_commissioned(
+    request: RunRequest, copy: Path, run: StoredRun, bench: StandaloneEvaluator
+) -> tuple[EvolveConfig, Project, OptimizeSpec]:
+    """The run's own inputs are used, and its original is what the working tree must still behave like."""
+    from evolve.runner.optimize import load_optimize
+    from evolve.scorers.function.targets import is_test_file
+
+    config, project, terms = load_optimize(request, copy)
+    if terms.blueprint.scores_a_prompt:
+        return config, project, terms
+    if (baseline := run.log.get(BASELINE)) is None:
+        raise InvalidConfigError(f"Run {run.log.run} ended before it had inputs to score with. Name another.")
+    bench.database.log.put(BASELINE, baseline)
+    then = project.sources.render(_fitted((run, run.program("0")), project))
+    originals = {**terms.order.originals, **{path: content.decode("latin-1") for path, content in then.items()}}
+    terms = replace(terms, order=replace(terms.order, originals=originals, tests_may_go=True))
+    if edited := [path for path in changed_files(run, project) if is_test_file(path)]:
+        bench.notify(f"The tests in {', '.join(edited[:5])} have changed. New or renamed ones do not count.")
+    return config, project, terms
+
+
+def _fitted(stored: _Stored, project: Project) -> Program:
+    run, program = stored
+    try:
+        return transplanted(program, run.sources, project.sources)
+    except InvalidConfigError as error:
+        raise InvalidConfigError(
+            f"Program {program.id} no longer fits the working tree. {error}\n"
+            "Undo that change, or use a newer run: `--iterations 0` stores the working tree as one."
+        ) from error
+
+
+class _Measuring:
+    def __init__(self, evaluator: Evaluator, bench: StandaloneEvaluator, project: Project, timeout: float) -> None:
+        self._evaluator, self._project, self._timeout = evaluator, project, timeout
+        self._ranking, self._notify = bench.database.ranking, bench.notify
+        self._context: Context = "search"
+
+    async def report(self, program: Program, reference: Program | None) -> EvalReport:
+        report = EvalReport(
+            script=self._project.command.script,
+            primary_metric=self._ranking.metric,
+            direction=self._ranking.direction,
+            scored=Scores(program=None if program.id == _TREE else program.id),
+            against=Scores(program=reference.id) if reference else None,
+        )
+        try:
+            await self._score(program, report.scored, report.warnings)
+            if reference and report.against:
+                await self._compare(program, reference, report, report.against)
+        except FailedRunError as failed:
+            why = why_failed(failed.evaluation, self._timeout)
+            if failed.program is not program:
+                raise ExecutionError(
+                    f"Program {failed.program.id} fails in the working tree, so there is nothing to compare with.\n"
+                    f"{why}\nIf the code around it has moved on, use a newer run: `--iterations 0` stores one."
+                ) from None
+            report.scored.error, report.regression = why, reference is not None
+            report.verdict = f"{report.scored.name} fails{' on the holdout' * (self._context == 'holdout')}."
+        return report
+
+    async def hold_to_its_record(self, stored: _Stored, program: Program, report: EvalReport) -> None:
+        """A loss that both sides share shows only against the stored score. It counts if it cannot be noise."""
+        (run, then), project, aim = stored, self._project, self._ranking.objectives[0]
+        fresh = report.against.metrics if report.against else {}
+        if not all(aim.metric in each for each in (then.metrics, fresh)) or not aim.beats(then.metrics, fresh):
+            return
+        changed = changed_files(run, project) + changed_around(run, then, project, _fitted(stored, project))
+        if not changed:
+            return
+        was, now, files = then.metrics[aim.metric], report.scored.metrics[aim.metric], ", ".join(sorted(changed)[:5])
+        is_code = not run.summary.started.optimize_request and any(map(is_python, changed))
+        is_lost = aim.beats(then.metrics, report.scored.metrics) and not math.isclose(was, now)
+        if is_lost and is_code and scores_alike(run, project) and await self._is_steady(program, now):
+            size = abs(was - now)
+            report.regression, report.loss = True, Loss(metric=aim.metric, size=size, low=size, high=size)
+            report.verdict = (
+                f"{report.scored.name} scores {now:.6g} every time, and {then.id} scored {was:.6g} in its run. The "
+                f"cause is outside the targets: see {files}. If that is meant, store a new run with `--iterations 0`."
+            )
+        else:
+            report.warnings.append(
+                f"{then.id} scored {was:.6g} in its run, and {fresh[aim.metric]:.6g} now. That may be noise, or a "
+                f"change outside the targets, which both sides share: see {files}."
+            )
+
+    async def _is_steady(self, program: Program, score: float) -> bool:
+        for _ in range(min(evidence.LOOKS)):
+            if (await self._evaluator.score(program, "verdict")).metrics.get(self._ranking.metric) != score:
+                return False
+        return True
+
+    async def _score(self, program: Program, scores: Scores, warnings: list[str]) -> None:
+        """Once, with every check."""
+        contexts: list[Context] = ["search", "holdout"] if self._project.holdout else ["search"]
+        for context in contexts:
+            self._context = context
+            evaluation = await self._evaluator.score(program, context)
+            if evaluation.error:
+                raise FailedRunError(program, evaluation)
+            if context == "holdout":
+                scores.holdout = evaluation.metrics
+            else:
+                scores.metrics, scores.notes, scores.runs = evaluation.metrics, dict(evaluation.notes), 1
+            if evaluation.target_ran is False:
+                warnings.append(f"{scores.name} was scored, but none of its targets ran.")
+
+    async def _compare(self, program: Program, reference: Program, report: EvalReport, against: Scores) -> None:
+        scored, render = report.scored, self._project.sources.render
+        if render(program) == render(reference):
+            report.against = replace(scored, program=reference.id)
+            report.verdict = f"{scored.name} has the same targets as {reference.id}."
+            return
+        await self._score(reference, against, report.warnings)
+        self._notify(f"Measuring {scored.program or 'the working tree'} and {reference.id} side by side.")
+        fresh = await self._loss("verdict", program, reference, report)
+        # A judge scores the metrics that are no objective only once.
+        scored.metrics = {**scored.metrics, **mean_metrics(fresh.runs)}
+        against.metrics = {**against.metrics, **mean_metrics(fresh.reference_runs)}
+        scored.runs = against.runs = len(fresh.runs)
+        if self._project.holdout and not report.loss:
+            fresh = await self._loss("holdout", program, reference, report)
+            scored.holdout, against.holdout = mean_metrics(fresh.runs), mean_metrics(fresh.reference_runs)
+        if loss := report.loss:
+            report.regression, report.on_holdout = True, self._context == "holdout"
+            interval = f" (95% interval {loss.low:.4g} to {loss.high:.4g})" * (loss.low != loss.high)
+            report.verdict = (
+                f'{scored.name} is worse than {reference.id} in "{loss.metric}"{" on the holdout" * report.on_holdout} '
+                f"by {loss.size:.4g}{interval}, over {len(fresh.runs)} fresh runs of each."
+            )
+        else:
+            report.verdict = (
+                f"{scored.name} is not shown to be worse than {reference.id}, in {scored.runs} fresh runs of each."
+            )
+
+    async def _loss(
+        self, context: Context, program: Program, reference: Program, report: EvalReport
+    ) -> PairedComparison:
+        self._context = context
+        comparison = PairedComparison(self._evaluator, context, program, reference)
+        report.loss = await comparison.loss(self._ranking)
+        return comparison

@@ -1,0 +1,212 @@
+"""Finding the runs that a project has stored."""
+
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+from evolve.config import EvolveConfig
+from evolve.config_sources import read_saved
+from evolve.database import Program, ProgramDatabase, Storage
+from evolve.database.lease import LEASE_SECONDS, leased
+from evolve.database.location import open_storage
+from evolve.database.log import Log
+from evolve.database.overview import OVERVIEW, OverviewBuilder
+from evolve.database.programs import ProgramIndex, is_stage_run, listed_runs
+from evolve.database.storage import restrict_to_owner
+from evolve.database.summary import Summary, stage_runs, stored_sources, stored_summary
+from evolve.errors import EvolveError, InvalidConfigError, NoRunError, UnknownNameError
+from evolve.masking import HIDDEN, without_password
+from evolve.plugins import is_file
+from evolve.program import number_of
+from evolve.runner.state_folder import StateFolder
+from evolve.serialization import plain
+from evolve.source.project import Sources
+
+Stage = Literal["idle", "initializing", "running", "paused", "completed", "failed"]
+_CATALOGUES, _LATEST_RUNS = 8, 50
+
+
+@dataclass
+class StoredRun:
+    log: Log
+    summary: Summary
+    root: Path
+    is_ours: bool
+    """Whether it is this project's, and not another's that shares the database."""
+    catalogues: "Callable[[str], ProgramIndex]"
+
+    def catalogue(self) -> ProgramIndex:
+        return self.catalogues(self.log.run).caught_up()
+
+    def overview(self) -> dict[str, Any]:
+        """An `Overview`, as plain data."""
+        if (stored := self.log.get(OVERVIEW)) is None:
+            overview_builder = OverviewBuilder.of(event for _, event in self.log.read())
+            stored = plain(overview_builder.overview(number_of(self.summary.result.best.id)))
+        return dict(stored)
+
+    @cached_property
+    def database(self) -> ProgramDatabase:
+        """Reading it replays the log."""
+        return ProgramDatabase(self.log.storage, self.log.run)
+
+    @cached_property
+    def sources(self) -> Sources:
+        return stored_sources(self.log, self.summary.started)
+
+    def program(self, name: str) -> Program:
+        """By its id, or by the number after the dot."""
+        program = self.catalogue().get(f"{self.log.run}.{name.rpartition('.')[2]}")
+        if program is None:
+            last = len(self.catalogue()) - 1
+            raise UnknownNameError(f"Run {self.log.run} has no program {name}. Its numbers go from 0 to {last}.")
+        return program
+
+    def winner(self) -> Program | None:
+        result = self.summary.result
+        return self.program(result.best.id) if result.improved else None
+
+    def why_no_winner(self) -> str:
+        result = self.summary.result
+        unchecked = f"\nIts best so far is {result.best.id}: name that to use it unchecked."
+        why = result.verdict or "It has not reached its verdict."
+        return f"Run {result.run} has no winner. {why}{unchecked * (result.best.id != result.baseline.id)}"
+
+    @property
+    def stage(self) -> Stage:
+        summary, status = self.summary, self.summary.result.status
+        if summary.result.awaits_review:
+            return "paused"
+        if status == "running":
+            return "paused" if summary.paused else "running" if summary.result.baseline.metrics else "initializing"
+        return "idle" if status == "interrupted" else status
+
+    @property
+    def progress(self) -> float:
+        return 100 if self.stage in ("completed", "failed") else min(99, round(100 * self.summary.progress, 1))
+
+
+class History:
+    """The database that `location` names, or else the one that the project's latest run used."""
+
+    def __init__(self, location: str | None = None, folder: Path | None = None, *, create: bool = False) -> None:
+        """`folder` is where to look for the project from. With `create`, the database need not exist."""
+        folder = folder or Path.cwd()
+        self._state = StateFolder.above(folder)
+        if create and not location and not self._state:
+            self._state = StateFolder.of(folder)
+            self._state.create()
+        if self._state:
+            restrict_to_owner(self._state.path)
+        latest = self._state.latest() if self._state else None
+        self._latest = latest.run if latest else None
+        location = location or (latest.database if latest else self._state.default_database if self._state else None)
+        if location is None:
+            raise NoRunError(
+                "There is no run here: no .evolve folder is at or above this one.\n"
+                "Go to the project, or start a run with: python main.py --evolve"
+            )
+        if location == "memory":
+            raise EvolveError(
+                "The latest run used the `memory` database, which ended with it, so it cannot be shown or resumed.\n"
+                "Its patch, if it made one, is under .evolve. For earlier runs, give `--database .evolve/evolve.db`."
+            )
+        if HIDDEN in location and latest:
+            location = _with_password(location, latest.script_folder)
+        if is_file(location) and not Path(location).is_file() and not create:
+            raise NoRunError(f"There is no database {location}.")
+        folders = [
+            *([latest.script_folder] if latest else []),
+            *([self._state.root] if self._state else []),
+            folder,
+        ]
+        self._is_local = bool(self._state and Path(location).resolve().is_relative_to(self._state.root))
+        self.location = location
+        self.storage: Storage = open_storage(location, folders)
+        self._catalogues = lru_cache(_CATALOGUES)(lambda run: ProgramIndex(self.storage, run))
+
+    def close(self) -> None:
+        self.storage.close()
+
+    def runs(self) -> list[StoredRun]:
+        return [run for name in listed_runs(self.storage) if (run := self.read(name))]
+
+    def run(self, name: str | None = None, *, or_older: bool = True) -> StoredRun:
+        """The default is the project's latest; `or_older` allows another, if the database lacks that one."""
+        known = listed_runs(self.storage)
+        latest = [run for run in known if run == self._latest] or (known[-1:] if or_older or not self._latest else [])
+        for id in [self.run_id(name)] if name else latest:
+            if run := self.read(id):
+                return run
+        raise NoRunError("The database holds no run yet.")
+
+    def stages_of(self, run: StoredRun) -> list[tuple[str, StoredRun]]:
+        """The runs of a plan's stages, each with its stage's name."""
+        return [(stage, each) for id, stage in stage_runs(run.log).items() if (each := self.read(id))]
+
+    def has_tasks(self) -> bool:
+        return bool(self._state and any(self._state.tasks_folder.glob("*/task.json")))
+
+    def delete(self, run: str) -> None:
+        """With its task or its stages, if it has any."""
+        if is_stage_run(run) and (stage := self.read(run)) and self.read(plan := stage.summary.started.part_of):
+            raise InvalidConfigError(f"Run {run} is a stage of run {plan}. Delete that, and its stages go with it.")
+        with leased(self.storage, run):
+            for id in (*stage_runs(Log(self.storage, run)), run):
+                self.storage.delete_run(id)
+        if self._state and run.isalnum():
+            shutil.rmtree(self._state.tasks_folder / run, ignore_errors=True)
+            self._state.checkpoints_file(run).unlink(missing_ok=True)
+
+    def live_run(self) -> StoredRun:
+        """The project's latest run or, if that has ended, its one other that is live."""
+        latest = self.run()
+        if latest.summary.result.status == "running":
+            return latest
+        recent = (run for id in listed_runs(self.storage)[-_LATEST_RUNS:] if (run := self.read(id)) and run.is_ours)
+        live = [run for run in recent if run.summary.result.status == "running"]
+        if len(live) > 1:
+            raise InvalidConfigError(f"Several runs are live. Name one: {', '.join(run.log.run for run in live)}.")
+        return live[0] if live else latest
+
+    def run_id(self, name: str) -> str:
+        """From an id, the start of one, or a program's id."""
+        matches = [run for run in self.storage.runs() if run.startswith(name.partition(".")[0])]
+        if len(matches) != 1:
+            problem = "Several runs start with" if matches else "There is no run"
+            raise UnknownNameError(f'{problem} "{name}". `evolve runs` lists them.')
+        return matches[0]
+
+    def read(self, name: str) -> StoredRun | None:
+        log = Log(self.storage, name)
+        summary = stored_summary(log)
+        if summary is None:
+            return None
+        if summary.result.status == "running" and time.time() - summary.updated > LEASE_SECONDS:
+            result = replace(summary.result, status="interrupted", verdict="The run was killed before its verdict.")
+            summary = replace(summary, result=result)
+        root = self._root(name, Path(summary.started.root))
+        is_ours = bool(self._state and root in (self._state.root, self._state.tasks_folder / name / root.name))
+        return StoredRun(log, summary, root, is_ours, self._catalogues)
+
+    def _root(self, run: str, stored: Path) -> Path:
+        """A project may have been moved or copied since the run. A shared database may hold another project's run."""
+        if self._state and stored.parent.name == run:
+            return self._state.tasks_folder / run / stored.name
+        is_ours = self._state and (run == self._latest or self._state.patch_file(run).exists() or not stored.is_dir())
+        return self._state.root if self._state and (is_ours or self._is_local) else stored
+
+
+def _with_password(masked: str, folder: Path) -> str:
+    """No password is stored, so it has to come from the settings again."""
+    location = EvolveConfig(read_saved(folder)).database
+    if without_password(location) != masked:
+        raise InvalidConfigError(
+            f"The latest run used {masked}, whose password Evolve does not keep.\n"
+            "Give the whole address in `--database`, or as EVOLVE_DATABASE in .env."
+        )
+    return location

@@ -1,0 +1,1 @@
+"""Follows a run's events for those who operate it: logs, alerts and traces."""

@@ -1,0 +1,79 @@
+"""Sends each step as an OpenTelemetry trace. Spans are made from a step's events once it has ended."""
+
+import logging
+import threading
+
+from evolve.database.timing import timeline
+from evolve.errors import needing
+from evolve.events import Answered, Evaluated, Event, Proposed
+from evolve.runner.monitoring.logs import LOGGER
+
+with needing("otel", "`otlp_endpoint`"):
+    from opentelemetry.context import Context
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    from opentelemetry.trace import StatusCode, set_span_in_context
+
+_PARTING_SECONDS = 1
+
+
+class _SaidOnce(logging.Handler):
+    """The exporter complains of every batch."""
+
+    has_spoken = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not self.has_spoken:
+            self.has_spoken = True
+            LOGGER.warning("Traces are being lost: `otlp_endpoint` does not take them, or not fast enough.")
+
+
+logging.getLogger("opentelemetry").addHandler(_SaidOnce(logging.WARNING))
+
+
+class Traces:
+    def __init__(self, endpoint: str, run: str) -> None:
+        resource = Resource.create({"service.name": "evolve"}).merge(OTELResourceDetector().detect())
+        self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        exporter = OTLPSpanExporter(endpoint.removesuffix("/v1/traces") + "/v1/traces")
+        self._provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=1000))
+        self._tracer = self._provider.get_tracer("evolve")
+        self._run = run
+        self._steps: dict[str, list[Event]] = {}
+
+    def hear(self, event: Event) -> None:
+        if isinstance(event, Answered):
+            id, ends = event.program, event.kind == "lessons"
+        elif isinstance(event, Proposed):
+            id, ends = event.program.id, event.program.status != "pending"
+        elif isinstance(event, Evaluated):
+            id, ends = event.program, not event.draft
+        else:
+            return
+        self._steps.setdefault(id, []).append(event)
+        if ends:
+            self._send(id, self._steps.pop(id))
+
+    def close(self) -> None:
+        flushing = threading.Thread(target=self._provider.shutdown, daemon=True)
+        flushing.start()
+        flushing.join(_PARTING_SECONDS)
+
+    def _send(self, id: str, events: list[Event]) -> None:
+        spans, about = timeline(events), {"evolve.run": self._run, "evolve.program": id}
+        step = self._tracer.start_span("step", Context(), attributes=about, start_time=_nanoseconds(spans[0].start))
+        for span in spans:
+            facts = {f"evolve.{name}": value for name, value in span.facts.items()}
+            part = self._tracer.start_span(
+                span.name, set_span_in_context(step), attributes=facts, start_time=_nanoseconds(span.start)
+            )
+            for each in (part, step) if span.failed else ():
+                each.set_status(StatusCode.ERROR)
+            part.end(_nanoseconds(span.end))
+        step.end(_nanoseconds(max(span.end for span in spans)))
+
+
+def _nanoseconds(seconds: float) -> int:
+    return round(seconds * 1e9)

@@ -1,0 +1,148 @@
+"""From a launch that has a plan to the plan's own run, which directs the stages and gives the verdict."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+
+from evolve.config import EvolveConfig, setting_named
+from evolve.config_sources import Layer
+from evolve.database.location import open_storage
+from evolve.database.log import Log
+from evolve.database.programs import listed_runs, stage_run_id
+from evolve.database.summary import stored_summary
+from evolve.errors import InvalidConfigError, needing
+from evolve.executor import Executor
+from evolve.program import Evaluation, Job, Program
+from evolve.proposers.llm.endpoint import has_model
+from evolve.runner.builders.executor import Confirm
+from evolve.runner.builders.limits import BUILTIN_SECONDS
+from evolve.runner.builders.run import StageContext, assemble, location_of, require_usable
+from evolve.runner.plans.budget import BUDGETS, Amounts, amounts_in
+from evolve.runner.plans.execute import PlanExecution, config_for
+from evolve.runner.plans.focus import as_proposal
+from evolve.runner.plans.runs import PlanRun, StageRun
+from evolve.runner.plans.stages import Ground, Plan, Stage, fingerprint, require_sound
+from evolve.runner.request import RunRequest
+from evolve.runner.state_folder import StateFolder
+from evolve.search.run import Run
+from evolve.source.project import Project
+
+_RUNS_SEARCHED = 200
+
+
+class _Borrowed(Executor):
+    """The plan's executor, which stays warm from stage to stage."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor, self.project, self.settings = executor, executor.project, executor.settings
+
+    async def run(self, job: Job) -> Evaluation:
+        return await self._executor.run(job)
+
+
+def build_plan(
+    request: RunRequest, config: EvolveConfig, project: Project, resources: ExitStack, confirm: Confirm
+) -> Run:
+    plan = request.plan
+    assert plan
+    with needing("plans", "A plan"):
+        if not find_spec("langgraph.checkpoint.sqlite"):  # Importing it takes a second, which the original can use.
+            raise ImportError
+    if plan.review_frequency and location_of(config, project) == "memory":
+        raise InvalidConfigError(
+            "A review is answered from another process, which cannot reach the `memory` database.\n"
+            "Leave `database` out or name a file, or leave out `with_human_guidance`."
+        )
+    request = replace(request, keys=plan.keys(config))
+    given = {
+        setting_named(key)
+        for layer in (*plan.settings, *request.flags)
+        for key, value in layer.values.items()
+        if value is not None
+    }
+    amounts = amounts_in(config)
+    # Saved `iterations` are meant for a plain run, and are no reason to refuse or cut short a plan.
+    caps = {key: amount for key, amount in amounts.items() if key != "iterations" or key in given}
+    stages = plan.stages(Ground(targets=project.targets, budget=caps))
+    require_sound(stages, {key: amount for key, amount in caps.items() if key in given})
+    for stage in {repr(stage.settings): stage for stage in stages}.values():
+        require_usable(request, config_for(stage, config, request, {}, 0), project)
+    mark = fingerprint(stages, plan.review_frequency)
+    request = _going_on(request, config, project, mark) if plan.goes_on and not request.resume else request
+    idle = Layer("the plan", request.cwd, {"iterations": 0, "alert_stall": 0})
+    own = config.with_layer(idle, without=[*BUDGETS, "patience", "tune_constants"])
+    try:
+        run = assemble(PlanRun, request, own, project, resources, confirm, plan=mark)
+    except InvalidConfigError as error:
+        hint = "\nTo start this plan afresh, use run()." * (plan.goes_on and "cannot be resumed" in str(error))
+        raise type(error)(f"{error}{hint}") from error
+    run.execution = _build_execution(request, plan, config, run, stages, amounts, caps)
+    return run
+
+
+def _build_execution(
+    request: RunRequest,
+    plan: Plan,
+    config: EvolveConfig,
+    run: PlanRun,
+    stages: Sequence[Stage],
+    amounts: Amounts,
+    caps: Amounts,
+) -> PlanExecution:
+    executor, project = _Borrowed(run.executor), run.executor.project
+
+    def build(stage: Stage, leg: int, budget: Amounts, starts: Sequence[Program], resources: ExitStack) -> Run:
+        own = config_for(stage, config, request, budget, run.started.seed + leg)
+        id = stage_run_id(run.database.run, stage.name, leg)
+        part = StageContext(
+            of=run,
+            executor=executor,
+            starters=[as_proposal(each, project.sources, f"From {each.id}") for each in starts if each.parents],
+        )
+        keeps_the_original = not starts or any(not each.parents for each in starts)
+        make_run = partial(StageRun, keeps_the_original=keeps_the_original, focus=stage.focus)
+        return assemble(
+            make_run, replace(request, resume=id), own, project, resources, lambda question: True, part=part
+        )
+
+    paid: dict[str, bool] = {}
+
+    def is_paid(stage: Stage) -> bool:
+        if (key := repr(stage.settings)) not in paid:
+            paid[key] = has_model(config_for(stage, config, request, {}, 0))
+        return paid[key]
+
+    shares = sum(stage.share for stage in stages if not stage.pool)
+    is_stored = plan.keeps_checkpoints and location_of(config, project) != "memory"
+    return PlanExecution(
+        run,
+        stages,
+        build,
+        pool=_pool(config, amounts, caps, shares, is_paid=any(is_paid(stage) for stage in stages if not stage.pool)),
+        is_paid=is_paid,
+        caps=caps,
+        review_frequency=plan.review_frequency,
+        checkpoints=StateFolder(project.snapshot.root).checkpoints_file(run.database.run) if is_stored else None,
+    )
+
+
+def _pool(config: EvolveConfig, amounts: Amounts, caps: Amounts, shares: float, *, is_paid: bool) -> Amounts:
+    """For the stages without a budget. If the plan has none either, a share of 1 gets what a plain run would."""
+    if "iterations" in caps or (caps and "iterations" not in amounts):
+        return caps
+    if "iterations" in amounts or is_paid:
+        return {**caps, "iterations": round(config.iterations * shares)}
+    return {"max_time": BUILTIN_SECONDS * shares}
+
+
+def _going_on(request: RunRequest, config: EvolveConfig, project: Project, mark: str) -> RunRequest:
+    """With the id of the latest run of this plan, if that did not reach its end."""
+    with closing(open_storage(location_of(config, project), request.plugin_folders(project))) as storage:
+        for id in listed_runs(storage)[::-1][:_RUNS_SEARCHED]:
+            summary = stored_summary(Log(storage, id))
+            started = summary and (summary.started.plan, summary.started.script, summary.started.root)
+            if summary and started == (mark, project.command.script, str(project.snapshot.root)):
+                return request if summary.result.status == "completed" else replace(request, resume=id)
+    return request

@@ -1,0 +1,229 @@
+"""A request for a run, and loading its settings and its project.
+
+Each depends on the other, since decorators carry settings.
+"""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock
+
+from evolve.config import OTHER_SPELLINGS, EvolveConfig, setting_named
+from evolve.config_sources import Layer, Saved, default_project, read_saved
+from evolve.errors import InvalidConfigError
+from evolve.masking import SHORTEST_KEY, Mask
+from evolve.program import OptimizeRequest
+from evolve.runner.builders.masks import own_keys
+from evolve.runner.tasks.policy import Operator
+from evolve.source.capture import capture, entry_point_among, modules_of, require_visible
+from evolve.source.imports import Modules
+from evolve.source.keywords import Decoration, decorations
+from evolve.source.project import Command, Project
+from evolve.source.snapshot import Snapshot, take_snapshot
+
+if TYPE_CHECKING:
+    from evolve.runner.plans.stages import Plan
+
+_SCRATCH_PREFIX = "evolve-snapshot-"
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder. One that a killed run left behind is known by its free lock, and removed."""
+    for old in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*"):
+        with suppress(OSError):
+            if not old.is_symlink() and time.time() - old.stat().st_mtime > 60:
+                with FileLock(old / "lock", blocking=False):
+                    shutil.rmtree(old)
+    with (
+        tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, ignore_cleanup_errors=True) as name,
+        FileLock(Path(name) / "lock", thread_local=False),
+    ):
+        yield Path(name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRequest:
+    """How a run was asked for."""
+
+    script: Path
+    """For a commission, a file in the folder whose settings apply."""
+    overrides: Layer
+    """The flags, or the keywords of `run()`."""
+    cwd: Path
+    module: str | None = None
+    arguments: tuple[str, ...] = ()
+    seen: Mapping[tuple[str, int], Mapping[str, Any]] = field(default_factory=dict)
+    """What the decorators that have run were given, by file and line."""
+    entry_point: str | None = None
+    """The name of the entry point that the script called."""
+    resume: str | bool = False
+    """A run's id, or true for the latest."""
+    earlier: Layer | None = None
+    """The flags that started that run."""
+    operator: Operator | None = None
+    """Set for a submitted task, whose own settings files are then never read."""
+    optimize_request: OptimizeRequest | None = None
+    """Set for code that has no scorer."""
+    plan: "Plan | None" = None
+    keys: tuple[str, ...] = field(default=(), repr=False)
+    """Those of a plan and of all its stages, which each of its runs masks."""
+
+    @property
+    def flags(self) -> list[Layer]:
+        return [self.earlier, self.overrides] if self.earlier else [self.overrides]
+
+    @property
+    def folder(self) -> Path:
+        """The folder that Python imports the script from."""
+        return self.script.parents[self.module.count(".") if self.module else 0]
+
+    def script_folder(self, project: Project) -> Path:
+        root = project.snapshot.root
+        return root if self.optimize_request else (root / project.command.script).parent
+
+    def plugin_folders(self, project: Project) -> list[Path]:
+        """Where a class that a setting names is imported from. A submitted project's own code is never."""
+        return [self.operator.folder] if self.operator else [self.script_folder(project), project.snapshot.root]
+
+
+def request_for(optimize_request: OptimizeRequest, overrides: Layer, cwd: Path) -> RunRequest:
+    first = cwd / os.path.expanduser("".join(optimize_request.targets[:1]).partition("::")[0].replace("\\", "/"))
+    file = first.resolve() if os.path.isfile(first) else (first if os.path.isdir(first) else cwd).resolve() / "main.py"
+    return RunRequest(script=file, overrides=overrides, cwd=cwd, optimize_request=optimize_request)
+
+
+def load(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Project]:
+    """Settle the settings, and take the project's snapshot in `copy`."""
+    if not request.script.is_file() or request.script.suffix not in (".py", ".pyw"):
+        raise InvalidConfigError(f"There is no Python script {request.script}. Name the .py file with the entry point.")
+    saved = request.operator.saved if request.operator else read_saved(request.script.parent)
+    name = request.script.name
+    found = _decorations(request, request.script.parent, Modules(request.script.parent, [name], []), name)
+    config, taken = _settings(request, saved, found), None
+    for _ in range(2):  # A decorator in another module may change what the project is.
+        root = project_root(request, config)
+        keys = request.plan.keys(config) if request.plan else ()
+        wanted = root, config.exclude, config.read_paths, [*keys, *own_keys(config)], _held_paths(config, root)
+        if wanted != taken:
+            shutil.rmtree(copy, ignore_errors=True)
+            command = _command(request, root)
+            snapshot = snapshot_for(config, root, copy, keys=keys)
+            require_visible(snapshot, command.script, "The script")
+            found = _decorations(request, root, modules_of(root, root, snapshot.hashes, command), command.script)
+            entry_point = entry_point_among(found, command.script, request.entry_point)
+            found = [other for other in found if other.mark.kind != "main_entrypoint" or other is entry_point]
+            config, taken = _settings(request, saved, found), wanted
+    listed = []
+    for spec in config.targets:
+        path, joint, qualified = spec.partition("::")
+        listed.append(project_path(config, "targets", path, snapshot.root) + joint + qualified)
+    return config, capture(snapshot, command, found, entry_point, listed=listed, goal=config.goal)
+
+
+def snapshot_for(
+    config: EvolveConfig, root: Path, copy: Path, *, also: Sequence[str] = (), keys: Sequence[str] = ()
+) -> Snapshot:
+    """`also` holds more patterns to leave out, and `keys` more values to mask."""
+    hidden = ["/.*"] * (root == Path(os.path.expanduser("~")).resolve()) + _own_files(config, root)
+    return take_snapshot(
+        root,
+        copy,
+        exclude=[*hidden, *config.exclude, *also],
+        keys=Mask([*own_keys(config), *keys], shortest=SHORTEST_KEY),
+        grant=[config.resolve_path("read_paths", written) for written in config.read_paths],
+        hold=_held_paths(config, root),
+    )
+
+
+def project_path(config: EvolveConfig, key: str, written: str, root: Path) -> str:
+    """A file that a setting names, relative to the project. If it is not where it was written, the project is tried."""
+    path = config.resolve_path(key, written.replace("\\", "/"))
+    if not os.path.exists(path) and (root / written).exists():
+        path = (root / written).resolve()
+    if not path.is_relative_to(root):
+        raise InvalidConfigError(f"`{key}` names {written}, which is outside the project, {root}. Widen `mount_dir`.")
+    return path.relative_to(root).as_posix()
+
+
+def _decorations(request: RunRequest, root: Path, modules: Modules, script: str) -> list[Decoration]:
+    real = {(Path(file).resolve(), line): given for (file, line), given in request.seen.items()}
+    seen = {
+        (f.relative_to(root).as_posix(), line): given for (f, line), given in real.items() if f.is_relative_to(root)
+    }
+    keys = {setting_named(written) for layer in request.flags for written in layer.values}
+    overridden = [name for name in (*EvolveConfig.model_fields, *OTHER_SPELLINGS) if setting_named(name) in keys]
+    found = decorations(modules.reachable(script, [path for path, _ in seen]), seen, overridden=overridden)
+    return [d for d in found if d.mark.kind != "main_entrypoint" or request.entry_point in (None, d.mark.node.name)]
+
+
+def _settings(request: RunRequest, saved: Saved, found: Sequence[Decoration]) -> EvolveConfig:
+    layers = []
+    first: dict[str, tuple[str, Any]] = {}
+    several = sum(decoration.mark.kind == "main_entrypoint" for decoration in found) > 1
+    for decoration in found:
+        keywords = dict(decoration.keywords)
+        if decoration.mark.kind == "evolve" and not isinstance(keywords.pop("goal", None), str | None):
+            raise InvalidConfigError(f"{decoration.place}: the goal should be text.")
+        if decoration.mark.kind == "main_entrypoint" and several:
+            continue
+        for written, value in keywords.items():
+            place, earlier = first.setdefault(setting_named(written) or written, (decoration.place, value))
+            if earlier != value:
+                raise InvalidConfigError(
+                    f'{place} and {decoration.place} disagree on "{written}". Set it in one place.'
+                )
+        layers.append(Layer(decoration.place, request.script.parent, keywords))
+    layers += [*(request.plan.settings if request.plan else ()), *request.flags]
+    return request.operator.settings_for(layers) if request.operator else EvolveConfig(saved, layers)
+
+
+def project_root(request: RunRequest, config: EvolveConfig) -> Path:
+    if config.mount_dir is None:
+        marked = default_project(request.script.parent)
+        return marked if request.folder.is_relative_to(marked) else request.folder
+    root = config.resolve_path("mount_dir", config.mount_dir)
+    if not root.is_dir() or not request.script.is_relative_to(root):
+        raise InvalidConfigError(
+            f"`mount_dir` is {root}, which is not a folder that holds the script, {request.script}."
+        )
+    return root
+
+
+def _held_paths(config: EvolveConfig, root: Path) -> list[Path]:
+    held = [root / project_path(config, "holdout_paths", written, root) for written in config.holdout_paths]
+    granted = [config.resolve_path("read_paths", written) for written in config.read_paths]
+    for path in held:
+        if not path.exists():
+            raise InvalidConfigError(f"`holdout_paths` names {path}, which does not exist.")
+        if any(
+            path.is_relative_to(other) or other.is_relative_to(path) for other in granted if other.is_relative_to(root)
+        ):
+            raise InvalidConfigError(f"{path} is in `holdout_paths`, but `read_paths` would let the search read it.")
+    return held
+
+
+def _own_files(config: EvolveConfig, root: Path) -> list[str]:
+    """A database that is kept in the project is not for evaluated code to read."""
+    file = config.resolve_path("database", config.database) if "database" in config.model_fields_set else root.parent
+    inside = file.is_relative_to(root) and file != root
+    return [f"/{file.relative_to(root).as_posix()}{ending}" for ending in ("", "-wal", "-shm")] if inside else []
+
+
+def _command(request: RunRequest, root: Path) -> Command:
+    cwd = request.cwd.resolve()
+    paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
+    return Command(
+        script=request.script.relative_to(root).as_posix(),
+        module=request.module,
+        arguments=request.arguments,
+        cwd=(cwd if cwd.is_relative_to(root) else max(request.folder, root)).relative_to(root).as_posix(),
+        import_paths=tuple(str((cwd / path).resolve()) for path in paths),
+    )

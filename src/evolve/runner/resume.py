@@ -1,0 +1,135 @@
+"""Going on from earlier work: `--resume` and `start_from`."""
+
+from collections.abc import Collection
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from evolve.config import EvolveConfig
+from evolve.config_sources import Layer, read_saved
+from evolve.database import ProgramDatabase, Storage
+from evolve.database.summary import hashes_of, stored_sources
+from evolve.errors import EvolveError, InvalidConfigError, NoRunError
+from evolve.events import RunStarted
+from evolve.program import STARTER
+from evolve.proposers import Proposal
+from evolve.runner.history import History
+from evolve.runner.request import RunRequest, request_for
+from evolve.scorers.function.sandboxed.messages import SCRIPT
+from evolve.source.capture import modules_of
+from evolve.source.document import Document
+from evolve.source.project import Project
+from evolve.source.splice import splice
+
+_NOT_READ_BY_SCORERS = (".log", ".out", ".err", ".md", ".rst", ".patch", ".swp", ".ipynb", ".DS_Store")
+
+
+def resuming(request: RunRequest) -> RunRequest:
+    """The launch, with the id of the run to resume and the flags that started it; with no id if there is no run."""
+    config = EvolveConfig(read_saved(request.script.parent), [request.overrides])
+    location = config.resolve_database() if "database" in config.model_fields_set else None
+    name = request.resume if isinstance(request.resume, str) else None
+    try:
+        with closing(History(location, request.script.parent)) as history:
+            run = history.run(name, or_older=False)
+    except NoRunError:
+        if name or (
+            request.optimize_request and not (request.optimize_request.targets or request.optimize_request.workload)
+        ):
+            raise
+        return request
+    started = run.summary.started
+    earlier = Layer(f"the flags of run {run.log.run}", Path(started.flags_folder or request.cwd), started.flags)
+    if location is None:
+        earlier = replace(earlier, values={**started.flags, "database": history.location})
+    if (
+        request.optimize_request
+        and started.optimize_request
+        and not (request.optimize_request.targets or request.optimize_request.workload)
+    ):
+        request = request_for(started.optimize_request, request.overrides, run.root)
+    return replace(request, resume=run.log.run, earlier=earlier)
+
+
+def require_same(
+    database: ProgramDatabase, project: Project, now: RunStarted, plan_files: Collection[Path] = ()
+) -> None:
+    """Scores from one project, scorer or rule must never be ranked against another's."""
+    then = database.started
+    if then is None:
+        return
+    hashes, paths = hashes_of(project), {target.path for target in then.targets}
+    changed = [
+        path
+        for path, stored in database.log.get("hashes").items()
+        if path != SCRIPT  # `evolve optimize` generates this file, and each release may write it differently.
+        if hashes.get(path) != stored and (path in paths or _may_be_scored(path, project, plan_files))
+        if not project.snapshot.hides(path)
+    ]
+    differences = {
+        "its plan had other stages": bool(then.plan and now.plan) and then.plan != now.plan,
+        "it had a plan, which the same --plan or run_with_checkpoints() goes on with"
+        if then.plan
+        else "it had no plan": then.plan != now.plan,
+        "`evolve optimize` was asked for something else": bool(now.optimize_request)
+        and then.optimize_request != now.optimize_request,
+        "it was started by `evolve optimize`": bool(then.optimize_request and not now.optimize_request),
+        f"{', '.join(changed[:5])}{' and more' * (len(changed) > 5)} changed": bool(changed),
+        f"it was started from {then.script}": then.script != now.script,
+        f"the script's arguments were {list(then.arguments)}": then.arguments != now.arguments,
+        "its targets were others": [target.id for target in then.targets] != [target.id for target in now.targets],
+        f"it was to {then.ranking.describe()}": then.ranking != now.ranking,
+        "its `scorer` was another": then.settings.get("scorer", "script") != now.settings["scorer"],
+        "its `judge` was another": then.settings.get("judge", {}) != now.settings["judge"],
+        "its `checks` were others": then.settings.get("checks", []) != now.settings["checks"],
+    }
+    for difference in (text for text, differs in differences.items() if differs):
+        raise InvalidConfigError(
+            f"Run {database.run} cannot be resumed, because {difference}.\n"
+            f"To go on from its best program, scored afresh, use `start_from`: --start-from {database.run}"
+        )
+
+
+def _may_be_scored(path: str, project: Project, plan_files: Collection[Path]) -> bool:
+    """A file that describes a plan is scored only if the script, or a target, imports it."""
+    snapshot, command = project.snapshot, project.command
+    if snapshot.root / path not in plan_files:
+        return not path.endswith(_NOT_READ_BY_SCORERS)
+    modules = modules_of(snapshot.root, snapshot.folder, snapshot.hashes, command)
+    return any(module.path == path for module in modules.reachable(command.script, project.sources.files))
+
+
+def starters(config: EvolveConfig, project: Project, storage: Storage) -> list[Proposal]:
+    found = []
+    for written in config.start_from:
+        file = config.resolve_path("start_from", written)
+        code = _from_file(file, project) if file.is_file() else _from_run(written, storage)
+        try:
+            splice(project.sources, project.sources.original(""), code)
+        except EvolveError as error:
+            raise InvalidConfigError(f"`start_from` cannot use {written}. {error}") from error
+        found.append(Proposal(code=code, idea=f"From {written}", applied_by=STARTER))
+    return found
+
+
+def _from_file(file: Path, project: Project) -> dict[str, str]:
+    paths = [PurePosixPath(path) for path in project.sources.files]
+    alike = [path for path in paths if path.name == file.name] or [path for path in paths if path.suffix == file.suffix]
+    return {str(alike[0]) if len(alike) == 1 else "": Document(file.name, file.read_bytes()).text()}
+
+
+def _from_run(written: str, storage: Storage) -> dict[str, str]:
+    run, dot, number = written.partition(".")
+    matches = [known for known in storage.runs() if run and known.startswith(run)]
+    if len(matches) != 1:
+        raise InvalidConfigError(
+            f"`start_from` names {written}, which is neither a file nor one run. See `evolve runs`."
+        )
+    database = ProgramDatabase(storage, matches[0])
+    winner = database.result.best.id if database.result and database.result.improved else None
+    chosen = f"{database.run}.{number}" if dot else winner
+    program = database.get(chosen) if chosen else database.best()
+    if program is None or not program.targets or database.started is None:
+        raise InvalidConfigError(f"`start_from` names {written}, which has no program to start from.")
+    sources = stored_sources(database.log, database.started)
+    return {path: file.document.decode(file.render(program)) for path, file in sources.files.items()}

@@ -1,0 +1,100 @@
+"""The `.evolve` folder of a project: its patches, and which database its latest run used. It is private."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from evolve.config_sources import default_project
+from evolve.database.storage import restrict_to_owner
+from evolve.errors import DatabaseError
+from evolve.masking import without_password
+from evolve.plugins import is_file
+
+
+@dataclass(frozen=True)
+class Latest:
+    run: str
+    database: str
+    script_folder: Path
+
+
+@dataclass(frozen=True)
+class StateFolder:
+    root: Path
+    """The project."""
+
+    @classmethod
+    def above(cls, folder: Path) -> "StateFolder | None":
+        return next((cls(above) for above in (folder, *folder.parents) if (above / ".evolve").is_dir()), None)
+
+    @classmethod
+    def of(cls, folder: Path) -> "StateFolder":
+        """The one at or above the folder, or else the one that its project would get."""
+        return cls.above(folder) or cls(default_project(folder))
+
+    @property
+    def path(self) -> Path:
+        return self.root / ".evolve"
+
+    @property
+    def default_database(self) -> str:
+        return str(self.path / "evolve.db")
+
+    @property
+    def tasks_folder(self) -> Path:
+        return self.path / "tasks"
+
+    @property
+    def service_file(self) -> Path:
+        return self.path / "service.db"
+
+    def checkpoints_file(self, run: str) -> Path:
+        return self.path / run / "plan.db"
+
+    def patch_file(self, run: str) -> Path:
+        return self.path / run / "best.patch"
+
+    def remember(self, latest: Latest) -> None:
+        """Paths within the project are kept relative, so that it can be moved."""
+        database = (
+            self._relative(Path(latest.database)) if is_file(latest.database) else without_password(latest.database)
+        )
+        record = {"run": latest.run, "database": database, "script_folder": self._relative(latest.script_folder)}
+        self._write("latest.json", json.dumps(record))
+
+    def create(self) -> None:
+        self._write(".gitignore", "*\n")
+
+    def may_upload(self) -> bool:
+        return (self.path / "may-upload").exists()
+
+    def allow_upload(self) -> None:
+        self._write("may-upload", "This project may go up to Modal. Delete this file to be asked again.\n")
+
+    def _write(self, name: str, text: str) -> None:
+        try:
+            self.path.mkdir(mode=0o700, exist_ok=True)
+            restrict_to_owner(self.path)
+            (self.path / ".gitignore").write_text("*\n")
+            draft = self.path / f"{name}.{os.urandom(4).hex()}"
+            draft.touch(mode=0o600)
+            draft.write_text(text)
+            draft.replace(self.path / name)
+        except OSError as error:
+            raise DatabaseError(
+                f"Cannot write to {self.path}: {error.strerror}. Evolve keeps its patches there."
+            ) from error
+
+    def latest(self) -> Latest | None:
+        try:
+            record = json.loads((self.path / "latest.json").read_bytes())
+            database = str(self.root / record["database"]) if is_file(record["database"]) else record["database"]
+            return Latest(record["run"], database, self.root / record["script_folder"])
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise DatabaseError(f"{self.path / 'latest.json'} is damaged ({error}). It is safe to delete.") from error
+
+    def _relative(self, path: Path) -> str:
+        return f"./{path.relative_to(self.root).as_posix()}" if path.is_relative_to(self.root) else str(path)

@@ -1,0 +1,135 @@
+"""What a submitted task may choose. Its sandbox, keys, endpoints, plugins, paths and spending are the operator's."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from evolve import config_types, plugins
+from evolve.config import EvolveConfig, setting_named
+from evolve.config_sources import Layer, Saved
+from evolve.errors import InvalidConfigError, NotOursError
+from evolve.events import Limits
+from evolve.program import PAID, OptimizeRequest
+from evolve.proposers.llm.endpoint import has_model
+from evolve.runner.builders.limits import CONCURRENCY
+from evolve.scorers import blueprints
+
+FREE = (
+    *("goal", "targets", "primary_metric", "direction", "objectives", "strategy_config", "seed", "checks"),
+    *("holdout_paths", "context_files", "steps", "instructions", "target_score", "patience", "min_gain"),
+)
+CAPPED = (
+    *("iterations", "max_cost", "max_total_tokens", "max_evaluations", "max_time"),
+    *("timeout", "memory_mb", "concurrency", "workers"),
+)
+MOST_PROPOSALS, MOST_SECONDS = 100, 3600
+"""For a task whose operator has set no budget that its proposer is sure to use up."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operator:
+    saved: Saved
+    folder: Path
+    """Where plugins are looked for, which must never be among a task's files."""
+    keeps_runs: bool = True
+
+    def settings_for(self, asked: Sequence[Layer]) -> EvolveConfig:
+        """The operator's settings, with as much of what the task asks for as it may have. It is told of the rest."""
+        own, allowed, told = EvolveConfig(self.saved), [], []
+        for layer in asked:
+            refused = [written for written, value in layer.values.items() if not may_ask(written, value, own)]
+            told += [f"{layer.origin}: `{key}` is the operator's to set, and was ignored." for key in refused]
+            allowed.append(layer.without(refused.__contains__))
+        wanted, ceilings = EvolveConfig(self.saved, allowed), dict[str, Any]()
+        if wanted.checks != own.checks:
+            ceilings["checks"] = list(dict.fromkeys([*own.checks, *wanted.checks]))
+        if own.holdout_paths and wanted.holdout_paths != own.holdout_paths:
+            ceilings["holdout_paths"] = [*_paths(own, "holdout_paths"), *_paths(wanted, "holdout_paths")]
+        for key in CAPPED:
+            ceiling, value = _ceiling(own, key), getattr(wanted, key)
+            is_lifted = value is None and (key != "concurrency" or own.concurrency is not None)
+            if ceiling is not None and (is_lifted or (value or 0) > ceiling):
+                ceilings[key] = ceiling
+                told.append(f"`{key}` is held to the operator's {ceiling:,g}.")
+        config = EvolveConfig(self.saved, [*allowed, Layer("the operator's settings", self.folder, ceilings)])
+        config.warnings.extend(told)
+        return config
+
+    def bounded(self, limits: Limits, proposer: str) -> Limits:
+        own = EvolveConfig(self.saved)
+        if "iterations" in own.model_fields_set or own.max_evaluations or own.max_time:
+            return limits
+        if proposer == "builtin":
+            return replace(limits, seconds=min(limits.seconds or MOST_SECONDS, MOST_SECONDS))
+        if proposer in PAID and (own.max_cost or own.max_total_tokens):
+            return limits
+        asked = MOST_PROPOSALS if limits.iterations is None else limits.iterations
+        return replace(limits, iterations=min(asked, MOST_PROPOSALS))
+
+
+def on_bare_code(blueprint: str, settings: dict[str, Any], folder: Path | None = None) -> OptimizeRequest:
+    """It takes `targets` out of the settings. Without a `folder` to find files from, only named blueprints count."""
+    file = blueprints.REGISTRY.find(blueprint, folder)
+    try:
+        named = TypeAdapter(config_types.Names).validate_python(settings.pop("targets", None) or [])
+    except ValidationError:
+        raise InvalidConfigError('`targets` should be a list, such as ["main.py::rank"].') from None
+    return OptimizeRequest(blueprint=blueprints.REGISTRY.name_of(file), targets=tuple(named), drafts=True)
+
+
+def may_ask(written: str, value: Any, own: EvolveConfig) -> bool:
+    """An unknown name passes, to be refused with a suggestion like any other."""
+    key = setting_named(written)
+    if key == "strategy":
+        return isinstance(value, str) and not (
+            plugins.is_reference(value) or plugins.named(key, value, config_types.STRATEGIES)
+        )
+    if key == "proposer":
+        if value in PAID and value == own.proposer:
+            return True
+        return value == "builtin" or (value in ("auto", "model") and own.proposer in ("auto", "model"))
+    if key == "tune_constants":
+        return value is False or own.tune_constants
+    return key is None or key in FREE or key in CAPPED
+
+
+def is_sandboxed(config: EvolveConfig) -> bool:
+    return bool(config.executor != "unsandboxed" and type(config.executor).__name__ != "UnsandboxedExecutor")
+
+
+def grant_of(own: EvolveConfig) -> dict[str, Any]:
+    """What an operator allows, as it is stored with a task. It holds no secret."""
+    grant = {key: _ceiling(own, key) for key in CAPPED if key not in ("concurrency", "workers")}
+    return {
+        "ceilings": {key: ceiling for key, ceiling in grant.items() if ceiling is not None},
+        "network": own.network,
+        "pass_env": own.pass_env,
+        "read_paths": _paths(own, "read_paths"),
+        "sandboxed": is_sandboxed(own),
+        "has_model": has_model(own),
+    }
+
+
+def held_to(grant: Mapping[str, Any], own: EvolveConfig) -> dict[str, Any]:
+    """The settings by which a later operator gives a task no more than the one that took it in."""
+    now = grant_of(own)
+    if grant["sandboxed"] and not now["sandboxed"]:
+        raise NotOursError("The task was taken in to run in a sandbox, and this engine has none.")
+    settings = {key: min(ceiling, now["ceilings"].get(key, ceiling)) for key, ceiling in grant["ceilings"].items()}
+    settings |= {key: [each for each in now[key] if each in grant[key]] for key in ("pass_env", "read_paths")}
+    settings["network"] = grant["network"] and now["network"]
+    return settings | ({"proposer": "model"} if grant["has_model"] and own.proposer == "auto" else {})
+
+
+def _paths(config: EvolveConfig, key: str) -> list[str]:
+    return [str(config.resolve_path(key, written)) for written in getattr(config, key)]
+
+
+def _ceiling(own: EvolveConfig, key: str) -> float | None:
+    if key == "iterations" and key not in own.model_fields_set:
+        return None
+    ceiling: float | None = getattr(own, key)
+    return ceiling or CONCURRENCY if key == "concurrency" else ceiling

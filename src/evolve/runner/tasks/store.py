@@ -1,0 +1,104 @@
+"""The tasks of an engine, each in a folder of its own, so that they outlive the process."""
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from evolve import serialization
+from evolve.errors import DatabaseError, InvalidConfigError, NoRunError
+from evolve.program import OptimizeRequest
+from evolve.runner.monitoring.logs import LOGGER
+from evolve.source.snapshot import shareable
+
+SCRIPT = "main.py"
+MAX_FILES = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    id: str
+    """Its run has the same."""
+    script: str = ""
+    """A script in the engine's own project. Without one, the task has its own files."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    grant: Mapping[str, Any] = field(default_factory=dict)
+    """What its operator allowed when it was taken in."""
+    database: str = ""
+    created: float = field(default_factory=time.time)
+    ended: bool = False
+    error: str | None = None
+    optimize_request: OptimizeRequest | None = field(default=None, metadata={"stored_as": "commission"})
+
+
+@dataclass(frozen=True)
+class TaskStore:
+    folder: Path
+
+    def project(self, id: str) -> Path:
+        return self.folder / id / "project"
+
+    def write_project(self, id: str, files: Mapping[str, str]) -> None:
+        if len(files) > MAX_FILES:
+            raise InvalidConfigError(f"`files` is past the limit of {MAX_FILES:,}.")
+        with serialization.writing_to(self.folder, "Tasks"):
+            self.project(id).mkdir(parents=True)
+        for name, text in files.items():
+            path = PurePosixPath(name)
+            if path.is_absolute() or {"..", ".evolve"} & set(path.parts) or "\\" in name:
+                raise InvalidConfigError(f'`files` names "{name:.100}". Give a path within the project, with / in it.')
+            try:
+                (file := self.project(id) / path).parent.mkdir(parents=True, exist_ok=True)
+                with file.open("xb") as new:
+                    new.write(text.encode())
+            except (OSError, ValueError) as error:
+                why = getattr(error, "strerror", None) or "its name or its content is not valid text"
+                raise InvalidConfigError(f'"{name:.100}" of `files` cannot be written: {why}.') from error
+
+    def copy_project(self, id: str, folder: Path) -> None:
+        """Without its secrets, and without links that lead out of it."""
+        with serialization.writing_to(self.folder, "Tasks"):
+            self.project(id).mkdir(parents=True)
+            for path, entry in shareable(folder := folder.resolve()):
+                if not entry.is_symlink():
+                    (self.project(id) / path).mkdir() if entry.is_dir() else shutil.copy(entry, self.project(id) / path)
+                elif (real := Path(os.path.realpath(entry))).is_relative_to(folder):
+                    (self.project(id) / path).symlink_to(os.path.relpath(real, Path(entry).parent))
+
+    def save(self, task: Task) -> None:
+        with serialization.writing_to(self.folder, "Tasks"):
+            serialization.write_record(self.folder / task.id / "task.json", task)
+
+    def discard(self, id: str) -> None:
+        shutil.rmtree(self.folder / id, ignore_errors=True)
+
+    def get(self, id: str) -> Task:
+        file, remedy = self.folder / id / "task.json", "It was left as it is."
+        if re.fullmatch(r"\w{1,40}", id) and (task := serialization.read_record(file, Task, remedy=remedy)):
+            return task
+        raise NoRunError(f'There is no task "{id:.100}".')
+
+    def all(self) -> list[Task]:
+        """Oldest first. One that cannot be read holds up no other."""
+        found = []
+        for file in self.folder.glob("*/task.json"):
+            try:
+                found.append(self.get(file.parent.name))
+            except (DatabaseError, NoRunError) as error:
+                LOGGER.warning("%s", error)
+        return sorted(found, key=lambda task: task.created)
+
+    def claim(self, id: str) -> FileLock | None:
+        """The held lock of the engine that carries the task out, or `None` if another has it."""
+        lock = FileLock(self.folder / id / "lock", blocking=False, thread_local=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            return None
+        return lock

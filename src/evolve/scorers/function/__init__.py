@@ -1,0 +1,1 @@
+"""Scores functions that have no scorer, by comparing them with the original."""

@@ -1,0 +1,63 @@
+"""Has the model draft inputs for code that has neither tests nor annotations."""
+
+import ast
+from collections.abc import Awaitable, Callable
+
+from evolve.database import ProgramDatabase
+from evolve.errors import RejectedError, SpentError
+from evolve.proposers.llm.router import Purpose
+from evolve.proposers.model.edits import script_in
+from evolve.proposers.model.prompt import shown_code
+from evolve.scorers.base import Ask
+from evolve.scorers.function.sandboxed.messages import Baseline
+from evolve.source.project import Project
+from evolve.source.splice import describe
+from evolve.source.syntax import parse
+from evolve.text import fenced, shortened
+
+_KIND, _TRIES = "inputs", 2
+
+
+async def drafted_inputs(
+    ask: Ask, database: ProgramDatabase, project: Project, prove: Callable[[str], Awaitable[Baseline]]
+) -> Baseline | None:
+    """`prove` tries a generator on the original. A reply from before a resume is not paid for again."""
+    from evolve.proposers.llm.signatures import inputs_messages
+
+    feedback = ""
+    original = project.sources.original(f"{database.run}.0")
+    paid_for = [each.reply for each in database.exchanges(original.id) if each.kind == _KIND]
+    context = "".join(fenced(each.path, each.text) for each in project.scoring)
+    names = ", ".join(repr(target.name) for target in project.targets)
+    for attempt in range(_TRIES):
+        messages = inputs_messages(
+            context=shortened(context, 8000), code=shown_code(project, original), names=names, feedback=feedback
+        )
+        purpose = Purpose(kind=_KIND, program=original.id)
+        try:
+            reply = paid_for[attempt] if attempt < len(paid_for) else (await ask(messages, purpose)).text
+        except (RejectedError, SpentError) as error:
+            database.notify(f"The model drafted no inputs. {error}".strip())
+            return None
+        generator = ""
+        try:
+            _require_inputs(generator := script_in(reply, r"def inputs\b"))
+        except RejectedError as error:
+            problem = str(error)
+        else:
+            baseline = await prove(generator)
+            if any(case.origin == "drafted" for case in baseline.cases):
+                return baseline
+            problem = baseline.lack
+        feedback = f"{generator and fenced('', generator)}That failed. {problem}"
+        database.notify(f"The drafted inputs do not work. {problem}".strip())
+    return None
+
+
+def _require_inputs(generator: str) -> None:
+    try:
+        statements = parse(generator).body
+    except SyntaxError as error:
+        raise RejectedError(f"Line {error.lineno or 1}: {describe(error)}") from error
+    if not any(isinstance(node, ast.FunctionDef) and node.name == "inputs" for node in statements):
+        raise RejectedError("The reply defines no `inputs(rng)`.")

@@ -1,0 +1,1 @@
+"""Makes and selects the inputs on which a candidate is compared with the original."""

@@ -1,0 +1,18 @@
+"""What `evolve optimize` was asked for, as it applies to one project. The function and prompt scorers read it."""
+
+from dataclasses import dataclass
+
+from evolve.program import OptimizeRequest
+from evolve.scorers.blueprints import Blueprint
+from evolve.scorers.function.sandboxed.messages import ScoringRequest
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizeSpec:
+    """An `OptimizeRequest` with its blueprint read and its targets found."""
+
+    optimize_request: OptimizeRequest
+    """Its paths are relative to the project's folder."""
+    blueprint: Blueprint
+    order: ScoringRequest
+    """What every job's request starts from."""

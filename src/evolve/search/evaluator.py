@@ -1,0 +1,279 @@
+"""Scores programs through the scorer and the executor, and records each evaluation."""
+
+import asyncio
+import time
+import zlib
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
+
+from evolve import errors
+from evolve.database import ProgramDatabase
+from evolve.errors import SandboxError
+from evolve.events import Context, Evaluated
+from evolve.executor import Executor
+from evolve.program import Cutoff, Evaluation, Job, Program, number_of
+from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerSetup
+from evolve.source.cheat_checks import unearned
+from evolve.source.project import Project
+from evolve.source.secret_files import list_some
+from evolve.source.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from evolve.proposers.llm.reply import Message, Reply
+    from evolve.proposers.llm.router import ModelRouter, Purpose
+
+
+class Slots:
+    """A free slot goes to the run that holds the fewest, and of those to the one that was served longest ago."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._held: Counter[str] = Counter()
+        self._waiting: dict[str, deque[tuple[asyncio.Future[None], int]]] = {}
+
+    @asynccontextmanager
+    async def taken(self, run: str, *, alone: bool = False) -> AsyncIterator[None]:
+        """`alone` takes them all, so that nothing disturbs a timing."""
+        turn, count = asyncio.get_running_loop().create_future(), self.size if alone else 1
+        self._waiting.setdefault(run, deque()).append((turn, count))
+        self._admit()
+        try:
+            await turn
+            yield
+        finally:
+            if not turn.cancelled():
+                self._held -= Counter({run: count})
+            self._admit()
+
+    def _admit(self) -> None:
+        while self._waiting:
+            run = min(self._waiting, key=self._held.__getitem__)
+            turn, count = self._waiting[run][0]
+            if not turn.cancelled():
+                if self._held.total() + count > self.size:
+                    return
+                self._held[run] += count
+                turn.set_result(None)
+            queue = self._waiting.pop(run)
+            queue.popleft()
+            if queue:
+                self._waiting[run] = queue
+
+
+_OUTPUT_SHOWN = 1500
+
+
+def require_sound(evaluation: Evaluation, project: Project, timeout: float, *, holdout: bool = False) -> None:
+    who = f"The original's holdout, {project.holdout}()," if holdout else "The original"
+    if evaluation.timed_out:
+        raise errors.TimeoutError(
+            f"{who} did not finish within the `timeout` of {timeout:g} s.\nRaise that setting, or make it faster."
+        )
+    if evaluation.error:
+        lines = [f"{who} fails, so nothing was evolved.", evaluation.error.rstrip()]
+        held = next((path for path in project.snapshot.held if PurePosixPath(path).name in evaluation.error), None)
+        if held and not holdout:
+            lines.append(f"{held} is in `holdout_paths`: only {project.holdout}() itself may read it.")
+        lines += _hidden_secrets(evaluation, project.snapshot)
+        if evaluation.output.strip():
+            lines += ["Its last output:", evaluation.output[-_OUTPUT_SHOWN:].rstrip()]
+        raise errors.ExecutionError("\n".join(lines))
+    if evaluation.target_ran is False:
+        names = ", ".join(target.id for target in project.targets)
+        raise errors.ExecutionError(
+            f"No target ran while {project.entry_point}() scored the original, so no change to {names} "
+            "could move the score.\nCall the target from the entry point, or mark the code that it does call."
+        )
+
+
+def _hidden_secrets(evaluation: Evaluation, snapshot: Snapshot) -> list[str]:
+    """Name the files that the failure mentions, or else all: code that finds none may fail in any way later on."""
+    error = evaluation.error or ""
+    if "`read_paths`" in error or not (hidden := snapshot.denied):
+        return []
+    named = [path for path in hidden if PurePosixPath(path).name in error + evaluation.output]
+    return [f"Hidden from it as secrets: {list_some(named or hidden)}. If it needs one, add that to `read_paths`."]
+
+
+_ATTEMPTS = 3
+_LOST_JOBS_IN_A_ROW = 3
+
+
+@dataclass
+class _JobTotals:
+    """What the jobs of one evaluation took together."""
+
+    began: float = 0.0
+    waited: float = 0.0
+    took: float = 0.0
+    cost_usd: float = 0.0
+
+
+class Evaluator:
+    """Has a scorer score programs on an executor, with what all scorers share: slots, checks, retries and records.
+
+    Enter it with `async with`, and call `prepare` before `score`.
+    """
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        executor: Executor,
+        database: ProgramDatabase,
+        *,
+        seed: int,
+        timeout: float,
+        commands: Sequence[str] = (),
+        models: "ModelRouter | None" = None,
+        slots: Slots | None = None,
+    ) -> None:
+        """`commands` are the `checks` setting. The scorer may ask the `models`."""
+        self._scorer = scorer
+        self._executor = executor
+        self._database = database
+        self._seed = seed
+        self._timeout = timeout
+        self._commands = tuple(commands)
+        self._models = models
+        self._slots = slots or Slots(executor.settings.workers)
+        self._lost = 0
+        self._opened = AsyncExitStack()
+        self._has_opened_models = False
+        self.tolerated: frozenset[str] = frozenset()
+        """The original's own findings, which do not count against a candidate."""
+        scorer.setup = ScorerSetup(project=executor.project, database=database)
+        if models:
+            scorer.setup = replace(scorer.setup, ask=self._ask, exceeded_by=models.limiter.exceeded_by)
+
+    async def __aenter__(self) -> "Evaluator":
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._opened.aclose()
+
+    async def prepare(self) -> None:
+        """Let the scorer learn what it needs about the original."""
+        await self._scorer.prepare(partial(self._run_in_slot, _JobTotals()))
+
+    async def sample(self, original: Program, seconds: float) -> str:
+        """Record some of the numbers that the targets work on, in about `seconds` at most, and return them as JSON."""
+        return (await self.score(original, "sampling", timeout=min(self._timeout, 2 * seconds))).answer
+
+    async def score(
+        self,
+        program: Program,
+        context: Context,
+        cutoffs: Callable[[], tuple[Cutoff, ...]] = tuple,
+        *,
+        alone: bool = False,
+        timeout: float | None = None,
+        draft: str = "",
+    ) -> Evaluation:
+        """Score a program, and record the evaluation.
+
+        Args:
+            program: The program to score.
+            context: Why it is scored.
+            cutoffs: Gives the scores that the program must reach to go on. It is called when a worker is free.
+            alone: Whether to keep all other jobs off the machine meanwhile, as a timing needs.
+            timeout: Seconds, in place of the run's own limit.
+            draft: The program's fingerprint, if the evaluation is to be recorded as that of a draft.
+
+        Raises:
+            SandboxError: If the executor keeps failing.
+        """
+        totals, job = _JobTotals(), self._build_job(program, context, timeout or self._timeout)
+        run_job = partial(self._run_in_slot, totals, cutoffs=cutoffs, alone=alone)
+        evaluation = Evaluation()
+        if self._commands and context == "search":  # A job of its own, so what they write is gone again.
+            checks = Job(files=job.files, seed=job.seed, timeout=job.timeout, commands=self._commands)
+            evaluation = await run_job(checks)
+        if evaluation.status == "ok":
+            request = ScoreRequest(program=program, context=context, job=job)
+            evaluation = await self._scorer.score(request, partial(self._run_audited, run_job, program))
+        evaluation = replace(evaluation, cost_usd=max(evaluation.cost_usd, totals.cost_usd))
+        ranking = self._database.ranking
+        if context == "sampling":  # It ends as soon as it has seen enough, so it has no score.
+            evaluation = replace(evaluation, metrics={}, notes={})
+        else:
+            evaluation = (ranking.over(evaluation.metrics) if context == "holdout" else ranking).checked(evaluation)
+        self._database.record(
+            Evaluated(
+                program=program.id,
+                context="draft" if draft else context,
+                seed=job.seed,
+                evaluation=replace(evaluation, answer=""),
+                draft=draft,
+                began=totals.began or time.time(),
+                waited=round(totals.waited, 6),
+                took=round(totals.took, 6),
+            )
+        )
+        return evaluation
+
+    def _build_job(self, program: Program, context: Context, timeout: float) -> Job:
+        project, number = self._executor.project, number_of(program.id)
+        files = project.sources.render(program)
+        return Job(
+            files={**project.snapshot.held, **files} if context == "holdout" else files,
+            # A new one for each run of each program, which depends on the run's seed and never on timing.
+            seed=zlib.crc32(f"{self._seed} {number} {self._database.records_of(program.id)}".encode()),
+            timeout=timeout,
+            checks=project.checks,
+            holdout=context == "holdout",
+            metric=self._database.ranking.metric,
+            audit=context in ("search", "repeat"),
+        )
+
+    async def _ask(self, messages: Sequence["Message"], purpose: "Purpose") -> "Reply":
+        """Ask the model. Its client is opened at the first request, since most scorers never make one."""
+        assert self._models
+        if not self._has_opened_models:
+            await self._opened.enter_async_context(self._models)
+            self._has_opened_models = True
+        return await self._models.ask_first(messages, purpose)
+
+    async def _run_audited(self, run_job: RunJob, program: Program, job: Job) -> Evaluation:
+        """Run a job, and fail it if the program patches or pries into something that the original does not."""
+        evaluation = await run_job(job)
+        if job.audit and not program.parents:
+            self.tolerated = self.tolerated.union(evaluation.findings)
+        elif job.audit and (found := sorted(set(evaluation.findings) - self.tolerated)):
+            return replace(evaluation, pruned=False, error=unearned(found[0]))
+        return evaluation
+
+    async def _run_in_slot(
+        self, totals: _JobTotals, job: Job, *, cutoffs: Callable[[], tuple[Cutoff, ...]] = tuple, alone: bool = False
+    ) -> Evaluation:
+        """Wait for a slot, run a job in it, and add what that took to `totals`."""
+        asked = time.time()
+        async with self._slots.taken(self._database.run, alone=alone):
+            began = time.time()
+            evaluation = await self._run(replace(job, cutoffs=cutoffs()))
+        totals.began = totals.began or began
+        totals.waited += began - asked
+        totals.took += time.time() - began
+        totals.cost_usd += evaluation.cost_usd
+        return evaluation
+
+    async def _run(self, job: Job) -> Evaluation:
+        try:
+            evaluation = await self._run_with_retries(job)
+        except SandboxError as error:
+            self._lost += 1
+            if not job.files or self._lost >= _LOST_JOBS_IN_A_ROW:
+                raise
+            return Evaluation(error=f"The sandbox failed {_ATTEMPTS} times on this candidate. {error}")
+        self._lost = 0
+        return evaluation
+
+    @retry(retry=retry_if_exception_type(SandboxError), stop=stop_after_attempt(_ATTEMPTS), reraise=True)
+    async def _run_with_retries(self, job: Job) -> Evaluation:
+        return await self._executor.run(job)

@@ -1,0 +1,53 @@
+"""The Pareto front: the programs that no other equals or beats on every objective."""
+
+import math
+from collections.abc import Iterable
+
+from evolve.program import Program
+from evolve.ranking import Key, Ranking
+
+MOST_ON_THE_FRONT = 100
+
+
+class ParetoFront:
+    def __init__(self, ranking: Ranking, programs: Iterable[Program] = ()) -> None:
+        self._ranking = ranking
+        self._members: dict[Key, Program] = {}
+        for program in programs:
+            self.add(program)
+
+    def programs(self) -> list[Program]:
+        """In rank order. With one objective there is no front."""
+        return [self._members[key] for key in sorted(self._members)]
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def prefer(self, program: Program) -> None:
+        """Have the program stand for its scores, in place of an equal that came first."""
+        if (key := self._ranking.key(program.metrics)) in self._members:
+            self._members[key] = program
+
+    def add(self, program: Program) -> None:
+        key = self._ranking.key(program.metrics)
+        if len(key) == 1 or any(_covers(other, key) for other in self._members):
+            return
+        self._members = {other: member for other, member in self._members.items() if not _covers(key, other)}
+        self._members[key] = program
+        if len(self._members) > MOST_ON_THE_FRONT:
+            del self._members[_most_crowded(list(self._members))]
+
+
+def _covers(one: Key, other: Key) -> bool:
+    return all(mine <= theirs for mine, theirs in zip(one, other, strict=True))
+
+
+def _most_crowded(keys: list[Key]) -> Key:
+    """By the crowding distance of NSGA-II, which spares each objective's extremes."""
+    room = dict.fromkeys(keys, 0.0)
+    for axis in range(len(keys[0])):
+        line = sorted(keys, key=lambda key: (key[axis], key))
+        room[line[0]] = room[line[-1]] = math.inf
+        for before, key, after in zip(line, line[1:], line[2:], strict=False):
+            room[key] += (after[axis] - before[axis]) / (line[-1][axis] - line[0][axis] or 1)
+    return min(keys, key=room.__getitem__)

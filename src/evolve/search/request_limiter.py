@@ -1,0 +1,67 @@
+"""Lets model requests out, as many at once as the budget is sure to cover."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from evolve.database.charges import SETTINGS, Charge, Unit
+from evolve.errors import SpentError
+from evolve.search.budget import Budget
+from evolve.search.spending import WaitingLine
+
+_Answer = TypeVar("_Answer")
+
+
+class RequestLimiter:
+    def __init__(self, budget: Budget, concurrency: int) -> None:
+        self._budget = budget
+        self.untried = budget.untried
+        self._gate = WaitingLine(budget.covers, concurrency)
+
+    @asynccontextmanager
+    async def proposing(self) -> AsyncIterator[None]:
+        """Hold this over all the requests of one proposal, so that the last money finishes it and starts no other."""
+        async with self._gate.proposals.passed(), self._budget.shared.proposals.passed():
+            yield
+
+    async def spend(
+        self, request: Callable[[], Awaitable[_Answer]], least: Charge | None = None, *, owed: bool = False
+    ) -> _Answer:
+        """Make one try of a request when its turn comes. It takes at `least` so much.
+
+        Raises `SpentError` if the search ends first, or its time does. One that is `owed` scores a program that is
+        already paid for, so only the cap can refuse it.
+        """
+        async with self._gate.requests.passed(), self._budget.shared.requests.passed():
+            await self.check(least, owed=owed)
+            try:
+                return await asyncio.wait_for(request(), None if owed else self._budget.seconds_left())
+            except asyncio.TimeoutError:
+                self._budget.stop("time")
+                raise SpentError("The time is up.") from None
+
+    async def check(self, least: Charge | None = None, *, owed: bool = False) -> None:
+        """Wait out a pause, and raise `SpentError` if a request may not go now."""
+        budget, cap = self._budget, self._budget.cap
+        if not owed:
+            await budget.steering.go_ahead()
+        # Before the first reply, tokens are only guessed from the text, but a listed price is sure enough to act on.
+        needed = Charge(least.cost if least else 0)
+        if unit := cap.exceeded_by(needed.at_least(cap.charges.largest_scoring_request) if owed else needed):
+            budget.stop(unit)
+            raise SpentError(f"`{SETTINGS[unit]}` leaves no room for another request.")
+        if not owed and budget.is_over():
+            reason = budget.stop_reason
+            if reason in ("cost", "tokens") and cap.is_set:
+                raise SpentError(f"`{SETTINGS[reason]}` leaves no room for another request.")
+            raise SpentError(str(budget.error or "The search has ended."))
+
+    def dollars_left(self, *, owed: bool = False) -> float:
+        """Return the most that one more request may cost."""
+        cap = self._budget.cap
+        kept = cap.in_flight() + (Charge() if owed else cap.reserved(self._budget.steps))
+        return cap.left().cost - kept.cost
+
+    def exceeded_by(self, needed: Charge) -> Unit | None:
+        return self._budget.cap.exceeded_by(needed)

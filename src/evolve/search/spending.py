@@ -1,0 +1,124 @@
+"""Enforces a run's limit on dollars and tokens.
+
+Every request, of every kind, passes its one check.
+"""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from evolve.database.charges import Charge, Charges, Unit
+
+QUIET_VERDICT_RUNS, NOISY_VERDICT_RUNS, HOLDOUT_RUNS = 6, 16, 3
+"""The fewest evaluations with which a verdict can confirm a gain."""
+_ROUNDING = 1e-9
+
+
+class Cap:
+    def __init__(self, charges: Charges, cost: float | None = None, tokens: int | None = None) -> None:
+        self.charges = charges
+        self.cost, self.tokens = cost, tokens
+        self.spent_elsewhere: Callable[[], Charge] = Charge
+        """What other runs have taken from the same limit, as the stages of a plan do."""
+        self.verdict_share: float | None = None
+        """The share of an evaluation's requests that the verdict makes again. `None` where no verdict is to come."""
+        self.is_noisy: Callable[[], bool] = bool
+
+    @property
+    def is_set(self) -> bool:
+        return self.cost is not None or self.tokens is not None
+
+    @property
+    def evaluation(self) -> Charge:
+        """What it takes to score one program."""
+        return self.charges.largest_evaluation + self.charges.largest_scoring["search"]
+
+    def left(self) -> Charge:
+        spent = self.charges.total + self.spent_elsewhere()
+        return Charge(
+            math.inf if self.cost is None else self.cost - spent.cost,
+            math.inf if self.tokens is None else self.tokens - spent.tokens,
+        )
+
+    def exceeded_by(self, needed: Charge) -> Unit | None:
+        """Return the limit that has no room for `needed`, if there is one. A used-up limit has room for nothing."""
+        left = self.left()
+        if left.cost <= _ROUNDING or needed.cost > left.cost + _ROUNDING:
+            return "cost"
+        return "tokens" if left.tokens <= 0 or needed.tokens > left.tokens else None
+
+    def for_the_verdict(self) -> Charge:
+        """Return what the search must leave. Noise needs more runs, so room is kept for them unless it is scarce."""
+        if self.verdict_share is None:
+            return Charge()
+        charges, own = self.charges, self.charges.largest_evaluation
+        run = own + charges.largest_scoring["search"] * self.verdict_share
+        with_noise = run * NOISY_VERDICT_RUNS
+        is_scarce = 2 * with_noise.cost > (self.cost or math.inf) or 2 * with_noise.tokens > (self.tokens or math.inf)
+        runs = run * QUIET_VERDICT_RUNS if is_scarce and not self.is_noisy() else with_noise
+        holdout = own + charges.largest_scoring["holdout"] if charges.has_holdout else Charge()
+        return runs + holdout * HOLDOUT_RUNS + own  # The last is for the look at what the targets return.
+
+    def reserved(self, steps: int) -> Charge:
+        """Return what is kept for the verdict, and for scoring the programs of so many steps."""
+        return self.evaluation * steps + self.for_the_verdict()
+
+    def in_flight(self) -> Charge:
+        """Return the estimates of the requests that have been sent and not answered."""
+        return sum((Charge.of(request.estimate) for request in self.charges.in_flight.values()), Charge())
+
+    def covers(self, requests: int, answers: int, steps: int = 0) -> bool:
+        """Whether so many requests may be in flight. The largest of a few `answers` says little of the next."""
+        if requests > answers + 1:
+            return False
+        largest = self.charges.largest_request.at_least(self.charges.largest_scoring_request)
+        return not self.exceeded_by(largest * (requests * (1.25 + 8 / answers)) + self.reserved(steps))
+
+    def why_uncountable(self, *, ends_anyway: bool) -> str | None:
+        """Say why `max_cost` cannot be enforced, if it cannot. One request that was lost is not yet a reason."""
+        charges = self.charges
+        has_no_price = any(count > 1 or model in charges.largest_reply for model, count in charges.unpriced.items())
+        is_free = charges.answers and not charges.total.cost and not ends_anyway and self.tokens is None
+        if self.cost is not None and (has_no_price or is_free):
+            return (
+                "`max_cost` cannot be enforced, because no price is known or reported for its requests.\n"
+                "Use `max_total_tokens` or `iterations` in its place; `--resume --max-cost none` goes on with this run."
+            )
+        if self.tokens is not None and charges.answers and not charges.total.tokens:
+            return "`max_total_tokens` cannot be enforced, because no tokens are reported. Use `iterations`."
+        return None
+
+
+class WaitingLine:
+    def __init__(self, covers: Callable[[int], bool] = lambda count: True, concurrency: float = math.inf) -> None:
+        """`covers` says whether that many requests may be in flight."""
+        self.proposals = _Turnstile(covers)
+        self.requests = _Turnstile(lambda count: count <= concurrency and covers(count))
+
+
+class _Turnstile:
+    """Lets in one always, and in order as many more as `has_room` allows."""
+
+    def __init__(self, has_room: Callable[[int], bool]) -> None:
+        self._has_room = has_room
+        self._inside = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+
+    @asynccontextmanager
+    async def passed(self) -> AsyncIterator[None]:
+        self._waiting.append(turn := asyncio.get_running_loop().create_future())
+        self._admit()
+        try:
+            await turn
+            yield
+        finally:
+            self._inside -= not turn.cancelled()
+            self._admit()
+
+    def _admit(self) -> None:
+        while self._waiting and (not self._inside or self._has_room(self._inside + 1)):
+            if not (turn := self._waiting.popleft()).cancelled():
+                self._inside += 1
+                turn.set_result(None)

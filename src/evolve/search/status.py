@@ -1,0 +1,69 @@
+"""What a run stores of itself for other processes: its result so far, and its overview."""
+
+from dataclasses import dataclass, replace
+
+from evolve.database import ProgramDatabase
+from evolve.database.charges import Charge
+from evolve.database.overview import OVERVIEW, OverviewBuilder
+from evolve.database.summary import Summary, store_summary
+from evolve.database.timing import advice
+from evolve.events import RunStarted
+from evolve.executor import Executor
+from evolve.program import Program, number_of
+from evolve.result import Result, Version
+from evolve.search.budget import Budget
+from evolve.search.population import Population
+
+
+@dataclass
+class StatusWriter:
+    started: RunStarted
+    database: ProgramDatabase
+    overview_builder: OverviewBuilder
+    population: Population
+    budget: Budget
+    executor: Executor
+    _published: int = -1
+    """The log's length when the overview was last stored."""
+
+    def publish(self, result: Result, progress: float) -> None:
+        database, tally, cap = self.database, self.database.tally, self.budget.cap
+        if database.length != self._published or result.status != "running":
+            self._published = database.length
+            overview = self.overview_builder.overview(number_of(result.best.id), self.population.niches())
+            database.store(database.log.put, OVERVIEW, overview)
+        summary = Summary(
+            started=replace(self.started, limits=replace(self.started.limits, cost=cap.cost, tokens=cap.tokens)),
+            result=result,
+            reserved=cap.in_flight() + cap.reserved(self.budget.steps) if result.status == "running" else Charge(),
+            questions=tally.charges.questions,
+            progress=progress,
+            paused=tally.is_paused,
+            steered=self.budget.steering.latest,
+        )
+        database.so_far = result, summary.progress
+        database.store(store_summary, database.log, summary)
+
+    def so_far(self, original: Program) -> Result:
+        leader, tally = (self.population.standings or [original])[0], self.database.tally
+        return Result(
+            run=self.database.run,
+            status="running",
+            proposer=self.started.proposer,
+            executor=self.started.executor,
+            seed=self.started.seed,
+            seconds=round(tally.seconds(), 3),
+            primary_metric=self.started.ranking.metric,
+            direction=self.started.ranking.direction,
+            objectives={each.metric: each.direction for each in self.started.ranking.objectives},
+            baseline=Version(id=original.id, metrics=original.metrics),
+            best=Version(id=leader.id, metrics=leader.metrics),
+            front=[Version(id=each.id, metrics=each.metrics) for each in self.population.front.programs()],
+            lessons=list(self.database.learned.lessons),
+            counts=tally.counts,
+            usage=tally.usage,
+            sandbox_seconds=getattr(self.executor, "sandbox_seconds", None),
+            time_spent=tally.time_spent,
+            advice=advice(tally.time_spent, is_held_back=self.budget.holds_back) if tally.finished else "",
+            warnings=list(self.database.warnings),
+        )

@@ -1,0 +1,127 @@
+"""Which statements of a file need which others."""
+
+import ast
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from evolve.source.document import Span
+from evolve.source.names import (
+    Definition,
+    Function,
+    bound_by,
+    bound_names,
+    changed_names,
+    dotted_name,
+    free_names,
+    in_scope,
+    is_main_guard,
+    local_names,
+)
+from evolve.source.syntax import indentation, parse, span_of, stands_alone
+
+_Clause = ast.ExceptHandler | ast.match_case
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dependents:
+    lines: Sequence[str]
+    elsewhere: Collection[str]
+    """Names that are gone from any module, and so cannot be imported."""
+    entry_point: str
+
+    def among(self, block: Sequence[ast.stmt], gone: set[str]) -> Iterator[tuple[Span, str]]:
+        """Each with what takes its place. What they bind joins `gone`."""
+        for node in block:
+            children = list(ast.iter_child_nodes(node))
+            below = (each for child in children for each in (child.body if isinstance(child, _Clause) else [child]))
+            inner = [each for each in below if isinstance(each, ast.stmt)]
+            head = [child for child in children if not isinstance(child, ast.stmt | _Clause)]
+            if isinstance(node, ast.ImportFrom) and (lost := [a for a in node.names if a.name in self.elsewhere]):
+                gone.update(map(bound_by, lost))
+                kept = [alias for alias in node.names if alias not in lost]
+                yield self._cut(node, ast.unparse(ast.ImportFrom(node.module, kept, node.level)) if kept else "")
+            elif inner and not self._use(head, gone) and all(stands_alone(each, self.lines) for each in inner):
+                if isinstance(node, Definition):
+                    yield from self.among(inner, gone - local_names(node))
+                else:
+                    yield from self.among(inner, set(gone) if is_main_guard(node) else gone)
+            elif self._use([node], gone) and stands_alone(node, self.lines):
+                yield self._cut(node, "" if isinstance(node, Definition) else self._scoring_in(node, gone))
+                gone |= bound_names([node])
+            else:
+                gone -= bound_names([node])
+
+    def _use(self, nodes: Sequence[ast.AST], gone: set[str]) -> bool:
+        attributes = (each.attr for node in nodes for each in ast.walk(node) if isinstance(each, ast.Attribute))
+        return not gone.isdisjoint(free_names(nodes)) or any(name in self.elsewhere for name in attributes)
+
+    def _scoring_in(self, node: ast.stmt, gone: set[str]) -> str:
+        """Of `print(main(), unseen())`, the script still needs the first call."""
+        for call in (each for each in ast.walk(node) if isinstance(each, ast.Call)):
+            if dotted_name(call.func) == self.entry_point and not self._use([call], gone):
+                return f"print({ast.unparse(call)})"
+        return ""
+
+    def _cut(self, node: ast.stmt, code: str) -> tuple[Span, str]:
+        span = span_of(node, self.lines)
+        indent = indentation(self.lines[span.start])
+        return span, f"{indent}{code or 'pass'}\n" if code or indent else ""
+
+
+def is_import(helper: str) -> bool:
+    return helper.startswith(("import ", "from "))
+
+
+def needed(helpers: Sequence[str], names: Iterable[str]) -> list[str]:
+    """The helpers that define or fill `names`, and those that they need in turn, in their order."""
+    trees = [parse(helper).body[0] for helper in helpers]
+    uses = {tree.name: free_names([tree]) for tree in trees if isinstance(tree, Definition)}
+    data = bound_names(tree for tree in trees if not isinstance(tree, Definition | ast.Import | ast.ImportFrom))
+    providers: dict[str, list[int]] = {}
+    for index, tree in enumerate(trees):
+        provided = bound_names([tree]) | (changed_names(tree) & (data | uses.keys()))
+        if isinstance(tree, ast.Expr | ast.For | ast.While):  # A call may fill any table that it can reach.
+            mentioned = free_names([tree])
+            provided |= mentioned.union(*(uses.get(name, ()) for name in mentioned)) & data
+        for name in provided:
+            providers.setdefault(name, []).append(index)
+    chosen: set[int] = set()
+    pending = list(names)
+    while pending:
+        for index in set(providers.pop(pending.pop(), ())) - chosen:
+            chosen.add(index)
+            pending += free_names([trees[index]])
+    return [helpers[index] for index in sorted(chosen)]
+
+
+def in_running_order(helpers: Sequence[str]) -> list[str]:
+    """The same order, but with each name defined before a statement reads it."""
+    trees = [parse(helper).body[0] for helper in helpers]
+    first = {name: index for index, tree in reversed(list(enumerate(trees))) for name in bound_names([tree])}
+    visited: set[int] = set()
+    ordered = []
+
+    def place(index: int) -> None:
+        if index not in visited:
+            visited.add(index)
+            for earlier in sorted(first[name] for name in read_at_once(trees[index]) if name in first):
+                place(earlier)
+            ordered.append(helpers[index])
+
+    for index in range(len(helpers)):
+        place(index)
+    return ordered
+
+
+def read_at_once(statement: ast.AST) -> set[str]:
+    """The names that a statement reads when it runs, leaving out those in the bodies of its functions."""
+    names = set()
+    for node in in_scope([statement]):
+        if isinstance(node, Function | ast.Lambda):
+            defaults = filter(None, (*node.args.defaults, *node.args.kw_defaults))
+            names |= free_names([*getattr(node, "decorator_list", ()), *defaults])
+        elif isinstance(node, ast.ClassDef):
+            names = names.union(*map(read_at_once, ast.iter_child_nodes(node))) - bound_names(node.body)
+        elif isinstance(node, ast.Name | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
+            names |= free_names([node])
+    return names

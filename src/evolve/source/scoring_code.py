@@ -1,0 +1,220 @@
+"""The code that a reader needs to see how the targets are scored."""
+
+import ast
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from evolve.source.document import Span
+from evolve.source.imports import Module, Modules, imported_modules
+from evolve.source.keywords import Decoration
+from evolve.source.names import (
+    bound_names,
+    changed_names,
+    dotted_name,
+    free_names,
+    imported_names,
+    in_scope,
+    is_main_guard,
+)
+from evolve.source.project import Excerpt, Sources
+from evolve.source.syntax import decorator_span, indentation, parse, span_of
+
+_MAX_EXCERPTS, _MAX_FOLLOWED = 200, 5000
+
+_Statement = tuple[str, ast.stmt]
+_Providers = dict[str, dict[str, list[ast.stmt]]]
+"""By path and name, the top-level statements that bind or change it."""
+
+
+@dataclass(frozen=True)
+class Scoring:
+    shown: tuple[Excerpt, ...]
+    """The entry point and the checks, then the top-level statements that they and the targets use, nearest first.
+
+    One that starts on the line of a hidden one is the part of that line which the scoring needs.
+    """
+    hidden: tuple[Excerpt, ...]
+    """The holdout, and what defines a name that only it uses."""
+    hidden_names: Mapping[str, frozenset[str]]
+    """Those names, by path."""
+    data: Mapping[str, frozenset[str]]
+    """The variables that the scoring uses and the targets do not, by path."""
+
+
+def scoring_code(modules: Modules, sources: Sources, found: Sequence[Decoration]) -> Scoring:
+    def places(*kinds: str) -> list[tuple[str, int]]:
+        return [(each.path, each.mark.node.lineno) for kind in kinds for each in found if each.mark.kind == kind]
+
+    files = [file for file in sources.files.values() if file.document.is_python]
+    targets = [(file.path, span.end) for file in files for span in file.spans.values()]
+    providers: _Providers = {}
+    search, holdout, own = (_Trace(modules, providers) for _ in range(3))
+    used = search.follow(places("main_entrypoint", "check") + targets)
+    held = holdout.follow(places("holdout"))
+    own.follow(targets)
+    data: dict[str, frozenset[str]] = {}
+    for node, path in used.items():
+        if isinstance(node, ast.Assign | ast.AnnAssign):
+            data[path] = data.get(path, frozenset()) | {n for n in bound_names([node]) if (path, n) not in own.names}
+    names: dict[str, frozenset[str]] = {}
+    for path, name in holdout.names - search.names:
+        names[path] = names.get(path, frozenset()) | {name}
+    for each in found:
+        if each.mark.kind == "holdout":
+            names[each.path] = names.get(each.path, frozenset()) | {each.mark.name}
+    hidden = {
+        node: path
+        for node, path in held.items()
+        if bound_names([node]) & names.get(path, frozenset()) or (node not in used and changed_names(node))
+    }
+    # A holdout may stand inside a function or a class that is shown.
+    hidden |= {each.mark.node: each.path for each in found if each.mark.kind == "holdout"}
+    shared = {(path, node.lineno) for node, path in hidden.items()}
+    excerpts = (
+        _needed_part(path, node, names.get(path, ()), is_mixed=node in hidden)
+        if (path, node.lineno) in shared
+        else _excerpt(modules.read(path), node, sources)
+        for node, path in list(used.items())[:_MAX_EXCERPTS]
+    )
+    spans = (
+        (modules.read(path).document, span_of(node, modules.read(path).document.lines)) for node, path in hidden.items()
+    )
+    return Scoring(
+        shown=(*dict.fromkeys(filter(None, excerpts)), *_around_blocks(sources)),
+        hidden=tuple(Excerpt(document.path, span.start, document.text(span)) for document, span in spans),
+        hidden_names={path: kept - modules.read(path).imported for path, kept in names.items()},
+        data=data,
+    )
+
+
+def _around_blocks(sources: Sources) -> Iterator[Excerpt]:
+    for file in sources.files.values():
+        if not file.document.is_python and file.targets[0].name:
+            shown = dict(enumerate(file.document.lines))
+            for target, span in file.spans.items():
+                _blank(shown, Span(span.start - 1, span.end + 1), f"... {target.name} stands here ...\n")
+            yield Excerpt(file.path, 0, "".join(shown.values()))
+
+
+class _Trace:
+    def __init__(self, modules: Modules, providers: _Providers) -> None:
+        """Traces that share `providers` find the very same statements."""
+        self._modules, self._providers = modules, providers
+        self.names: set[tuple[str, str]] = set()
+        """The top-level names that have been looked up, each with its file."""
+
+    def follow(self, places: Sequence[tuple[str, int]]) -> dict[ast.stmt, str]:
+        """The top-level statements at these lines, and all that they use, each with its file."""
+        pending = deque(
+            (path, node)
+            for path, line in places
+            for node in self._modules.read(path).tree.body
+            if node.lineno <= line <= (node.end_lineno or 0)
+        )
+        seen: dict[ast.stmt, str] = {}
+        while pending and len(seen) < _MAX_FOLLOWED:
+            path, node = pending.popleft()
+            if node not in seen:
+                seen[node] = path
+                pending += self._used_by(path, node)
+        return seen
+
+    def _used_by(self, path: str, node: ast.stmt) -> Iterator[_Statement]:
+        # A decorator's keywords are settings, which a prompt has no use for.
+        marks = [mark.decorator for mark in self._modules.read(path).marks]
+        parts = [child for child in ast.iter_child_nodes(node) if child not in marks]
+        names = free_names([node]) & {
+            inner.id for part in parts for inner in ast.walk(part) if isinstance(inner, ast.Name)
+        }
+        local_imports = imported_names(ast.walk(node))
+        for inner in (inner for part in parts for inner in ast.walk(part)):
+            head, dot, rest = dotted_name(inner).partition(".")
+            if head in local_imports:
+                yield from self._elsewhere(path, local_imports[head] + dot + rest, set())
+            elif head in names:
+                yield from self._named(path, head, dot + rest, set())
+
+    def _named(self, path: str, name: str, rest: str, visited: set[tuple[str, str]]) -> Iterator[_Statement]:
+        if (path, name) in visited:
+            return
+        visited.add((path, name))
+        providers = self._providers_in(path)
+        for node in providers.get(name, ()):
+            self.names.add((path, name))
+            yield path, node
+            if full := imported_names(in_scope([node])).get(name):
+                yield from self._elsewhere(path, full + rest, visited)
+        for node in providers.get("*", ()) if name not in providers else ():
+            if isinstance(node, ast.ImportFrom):
+                yield from self._elsewhere(path, f"{imported_modules(node)[0]}.{name}{rest}", visited)
+
+    def _elsewhere(self, importer: str, full: str, visited: set[tuple[str, str]]) -> Iterator[_Statement]:
+        module, dot, name = full.rpartition(".")
+        path = self._modules.resolve(module if module.strip(".") else module + dot, importer) if dot else None
+        if path and self._modules.readable(path):
+            yield from self._named(path, name, "", visited)
+
+    def _providers_in(self, path: str) -> dict[str, list[ast.stmt]]:
+        if path not in self._providers:
+            providers = self._providers.setdefault(path, {})
+            for node in (part for whole in self._modules.read(path).tree.body for part in _assignments(whole)):
+                if not is_main_guard(node):
+                    for name in bound_names([node]) | changed_names(node):
+                        providers.setdefault(name, []).append(node)
+        return self._providers[path]
+
+
+def _assignments(node: ast.stmt) -> list[ast.stmt]:
+    """`a, b = 1, 2` and `a = b = 1` as two statements on the same lines, since the holdout may own just one."""
+    if not isinstance(node, ast.Assign):
+        return [node]
+    pairs = [pair for target in node.targets for pair in _pairs(target, node.value)]
+    return [ast.copy_location(ast.Assign([name], value), node) for name, value in pairs] if pairs[1:] else [node]
+
+
+def _pairs(target: ast.expr, value: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
+    if isinstance(target, ast.Tuple | ast.List) and isinstance(value, ast.Tuple | ast.List):
+        is_starred = any(isinstance(each, ast.Starred) for each in (*target.elts, *value.elts))
+        if len(target.elts) == len(value.elts) and not is_starred:
+            return [pair for both in zip(target.elts, value.elts, strict=True) for pair in _pairs(*both)]
+    return [(target, value)]
+
+
+def _needed_part(path: str, node: ast.stmt, hidden: Collection[str], *, is_mixed: bool) -> Excerpt | None:
+    """Of `TRAIN, TEST = split(ALL)` it is `TRAIN, _ = split(ALL)`. There is none where data may be written out."""
+    if is_mixed and not (isinstance(node, ast.Assign) and not any(map(_is_data, ast.walk(node.value)))):
+        return None
+    part = parse(ast.unparse(node))
+    for name in ast.walk(part) if is_mixed else ():
+        if isinstance(name, ast.Name) and name.id in hidden:
+            name.id = "_"
+    return Excerpt(path, node.lineno - 1, f"{ast.unparse(part)}\n")
+
+
+def _is_data(node: ast.AST) -> bool:
+    is_text = isinstance(node, ast.Constant) and isinstance(node.value, str | bytes)
+    return is_text or isinstance(node, ast.List | ast.Tuple | ast.Set | ast.Dict)
+
+
+def _excerpt(module: Module, node: ast.stmt, sources: Sources) -> Excerpt | None:
+    """The statement without Evolve's decorators, and with a remark in place of each target."""
+    lines, span = module.document.lines, span_of(node, module.document.lines)
+    shown = dict(enumerate(lines[span.start : span.end], span.start))
+    file = sources.files.get(module.path)
+    for target, hole in file.spans.items() if file else ():
+        if hole.start <= span.start and span.end <= hole.end:
+            return None
+        if span.start <= hole.start and hole.end <= span.end:
+            _blank(shown, hole, f"{indentation(module.document.text(hole))}...  # {target.name} stands here\n")
+    for mark in module.marks:
+        if mark.kind == "holdout" and span.start < mark.node.lineno <= span.end:
+            _blank(shown, span_of(mark.node, lines), "")
+        if mark.node is node:
+            _blank(shown, decorator_span(mark.decorator, lines), "")
+    return Excerpt(module.path, span.start, "".join(shown.values()))
+
+
+def _blank(shown: dict[int, str], span: Span, remark: str) -> None:
+    shown.update(dict.fromkeys(range(span.start, span.end), ""))
+    shown[span.start] = remark

@@ -1,1 +1,0 @@
-"""Builds an ordinary project, with a generated scorer, around code that has none."""

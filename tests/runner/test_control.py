@@ -1,0 +1,105 @@
+"""Steering a run from another process."""
+
+import json
+import threading
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+from people import KEY, eventually
+from redis_server import RedisServer
+from scripted import answer
+
+from evolve.database import ProgramDatabase
+from evolve.database.tally import Tally
+from evolve.events import RunEnded, RunStarted, Steered
+from evolve.runner.control import post, steer
+from evolve.runner.history import History
+from evolve.search.budget import Steering
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def database(request, tmp_path, monkeypatch):
+    if request.param == "sqlite":
+        yield
+        return
+    with RedisServer(tmp_path) as server:
+        monkeypatch.setenv("EVOLVE_DATABASE", server.url)
+        yield
+
+
+def result_of(process):
+    return json.loads(process.communicate(timeout=300)[0].splitlines()[-1])
+
+
+def tell(action, text=""):
+    with closing(History()) as history:
+        return steer(history.run(), action, text)
+
+
+def test_a_run_is_paused_guided_continued_and_stopped(user, model, database):
+    model.script(lambda number, request: answer(7 + number / 1e6 if "Try seven" in str(request) else 100 + number))
+    with user.running("--iterations", 100_000, "--concurrency", 2, "--lesson-interval", 0) as run:
+        eventually(lambda: len(model.requests) > 3)
+        assert "is paused" in user.types("evolve", "pause").stdout
+        eventually(lambda: (now := user.summary().result).counts.ok == now.usage.requests == len(model.requests))
+        asked, seconds = len(model.requests), user.summary().result.seconds
+        user.types("evolve", "guide", f"Try seven <b>{KEY}</b>")
+        assert (len(model.requests), user.summary().result.seconds) == (asked, seconds)
+        tell("continue")
+        eventually(lambda: len(model.requests) > asked)
+        user.types("evolve", "stop")
+        result = result_of(run)
+    assert all("Try seven <b>[hidden]</b>" in prompt for prompt in model.prompts[asked:])
+    assert (result["status"], result["improved"], run.returncode) == ("completed", True, 0)
+    assert result["stop_reason"] == "stopped"
+    assert "not live" in user.types("evolve", "continue", exits=1).stderr
+
+
+def test_a_stop_waits_for_a_paid_reply_and_a_second_does_not(user, model):
+    release = threading.Event()
+    model.script(lambda *asked: release.wait() and answer(7), lambda *asked: threading.Event().wait(600))
+    with user.running("--iterations", 9, "--concurrency", 2) as run:
+        eventually(lambda: len(model.requests) == 2)
+        tell("stop")
+        release.set()
+        eventually(lambda: user.summary().result.counts.ok == 1)
+        tell("stop")
+        result = result_of(run)
+    assert (result["stop_reason"], result["improved"], run.returncode, len(model.requests)) == ("stopped", True, 0, 2)
+
+
+def test_a_resumed_run_keeps_its_guidance_and_forgets_its_pause(user, model):
+    model.script(lambda number, request: answer(100 + number))
+    first = user.run(1)
+    with closing(History()) as history:
+        post(history.run().log, "guide", "Go lower")
+        post(history.run().log, "pause")
+    assert user.run(2, resume=True).counts.proposed == 2 and "Go lower" in model.prompts[-1]
+    assert user.run(3, resume=True).run == first.run and model.prompts[-1].count("Go lower") == 1
+
+
+def test_the_builtin_proposer_says_that_it_reads_no_guidance(user):
+    with user.running("--max-time", "1h", "--workers", 1):
+        assert "reads no guidance" in tell("guide", "Try harder")
+        assert "4,000" in user.types("evolve", "guide", "x" * 4001, exits=2).stderr
+
+
+def test_a_pause_is_not_counted_as_time():
+    tally = Tally()
+    started = {"root": "", "script": "", "targets": (), "ranking": ProgramDatabase().ranking, "seed": 0}
+    tally.add(RunStarted(time=0, proposer="", executor="", **started))
+    for time, action in [(10, "pause"), (20, "pause"), (100, "continue"), (103, "continue")]:
+        tally.add(Steered(time=time, id="", action=action))
+    assert tally.seconds(at=105) == 15
+
+
+def test_a_stop_stands_at_a_later_start_only_until_it_has_been_obeyed(user):
+    ended, stored = user.run(0), ProgramDatabase()
+    post(stored.log, "stop")
+    stops = []
+    for reason in ("interrupted", "stopped", "iterations"):
+        (steering := Steering(stored)).begin(keeps_holds=True)
+        stops.append(steering.stops)
+        stored.record(RunEnded(result=replace(ended, stop_reason=reason)))
+    assert stops == [1, 1, 0]
