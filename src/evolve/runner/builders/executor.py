@@ -74,7 +74,8 @@ def build_executor(config: EvolveConfig, name: str, folders: Sequence[Path]) -> 
         given = config.executor
         return given if isinstance(given, Executor) else plugins.build("executor", given, **config.executor_config)
     if name in _CLASSES:
-        kind = getattr(import_module(f"evolve.executor.{name}"), _CLASSES[name])
+        module = "local" if name == "unsandboxed" else name
+        kind = getattr(import_module(f"evolve.executor.{module}"), _CLASSES[name])
     else:
         kind = plugins.load_class("executor", name, Executor, folders)
     options: dict[str, Any] = {
