@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from people import KEY, SCRIPT
 
-from evolve.config import EvolveConfig
+from evolve.config import SETTING_GROUPS, EvolveConfig
 from evolve.config_sources import Layer, Saved
 from evolve.errors import InvalidConfigError
 from evolve.ranking import Ranking
@@ -135,3 +135,7 @@ def test_a_bad_variable_is_named_and_a_bad_key_is_not_shown(user, monkeypatch):
 def test_the_example_file_is_valid(user):
     user.write((Path(__file__).parents[1] / "evolve.json.example").read_bytes(), "evolve.json")
     assert EvolveConfig().iterations > 0
+
+
+def test_every_setting_is_in_exactly_one_group():
+    assert sorted(name for group in SETTING_GROUPS.values() for name in group) == sorted(EvolveConfig.model_fields)

@@ -1,4 +1,7 @@
-"""Every setting, declared and documented once. `--help` and the settings reference are made from these fields."""
+"""Every setting, declared and documented once. `--help` and the settings reference are made from these fields.
+
+`--help` shows only the first paragraph of a description, and the reference shows all of it.
+"""
 
 import difflib
 import os
@@ -24,8 +27,61 @@ DEFAULT_MODEL = "openrouter/openai/gpt-6.2-sol"
 DEFAULT_TEAM = "reviewer_retry"
 OTHER_SPELLINGS = {"default_iterations": "iterations"}
 
+SETTING_GROUPS: Mapping[str, tuple[str, ...]] = {
+    "Common settings": (
+        "goal",
+        "iterations",
+        "max_cost",
+        "max_time",
+        "model",
+        "api_base",
+        "primary_metric",
+        "direction",
+        "timeout",
+    ),
+    "Targets and scoring": ("targets", "objectives", "judge", "checks", "holdout_paths", "min_gain", "scorer"),
+    "Other budgets and stopping rules": ("max_total_tokens", "max_evaluations", "target_score", "patience"),
+    "Search": ("proposer", "strategy", "strategy_config", "tune_constants", "seed", "start_from"),
+    "Models": ("api_key", "models", "temperature", "model_options", "request_timeout", "concurrency"),
+    "Prompts": (
+        "instructions",
+        "context_files",
+        "steps",
+        "prompts",
+        "lesson_interval",
+        "max_prompt_tokens",
+        "edit_mode",
+    ),
+    "Teams and coding agents": ("team", "mcp_servers", "agent", "agent_env", "agent_timeout"),
+    "Sandbox": (
+        "extra_packages",
+        "setup",
+        "network",
+        "pass_env",
+        "read_paths",
+        "exclude",
+        "mount_dir",
+        "memory_mb",
+        "cpus",
+        "gpus",
+    ),
+    "Executors": ("executor", "executor_config", "workers", "modal_gpu", "modal_image", "ray_address"),
+    "Storage and monitoring": (
+        "database",
+        "log_format",
+        "otlp_endpoint",
+        "alert_webhook",
+        "alert_stall",
+        "alert_failure_rate",
+        "alert_budget",
+        "alert_memory_mb",
+        "alert_disk_mb",
+    ),
+}
+"""The settings under each heading, in the order of `--help` and the reference. The common group comes first."""
+
 SECRETS = ("api_key", "alert_webhook")
-"""These have no flag, and are never stored."""
+"""The settings that have no flag and are never stored."""
 
 _NEVER_QUOTED = (
     *SECRETS,
@@ -37,12 +93,22 @@ _NEVER_QUOTED = (
     "database",
     "mcp_servers",
 )
+"""The settings whose values may hold a secret, so that an error message must not repeat them."""
 
 
 class EvolveConfig(BaseSettings):
-    """Later wins: defaults, `evolve.json`, `.env`, the environment, keywords, flags.
+    """The settings of a run, read from all their sources and checked.
 
+    A later source overrides an earlier one: the defaults, `evolve.json`, `.env`, the environment, keywords and flags.
     `EvolveConfig(**keywords)` looks for the two files from the current folder.
+
+    Args:
+        saved: The files and variables to use, if they have been read already.
+        later: Layers of settings that override the keywords, such as the flags.
+        **keywords: Settings, by name.
+
+    Raises:
+        InvalidConfigError: A file cannot be read, or a setting is unknown or invalid. The message says where it is.
     """
 
     model_config = SettingsConfigDict(
@@ -50,169 +116,236 @@ class EvolveConfig(BaseSettings):
     )
 
     goal: str = ""
-    """What a better version is, for targets that have no goal of their own."""
+    """Say what a better version is, for targets with no goal of their own."""
     targets: config_types.Names = []
-    """Targets without a decorator: `pkg/a.py::rank`, `a.py::PROMPT`, or a text file such as `src/lib.rs`."""
+    """Evolve these targets with no decorator: `pkg/a.py::rank`, `a.py::PROMPT`, or a text file like `src/lib.rs`."""
     primary_metric: Annotated[str, Field(min_length=1)] = "fitness"
-    """The metric that ranks programs."""
+    """Rank programs by this metric."""
     direction: config_types.Direction = "maximize"
-    """Whether to `maximize` or `minimize` it."""
+    """Either `maximize` or `minimize` that metric."""
     objectives: config_types.Objectives = {}
-    """Several metrics in place of those two, as in `{"accuracy": "maximize", "calls": "minimize"}`."""
-    judge: config_types.Rubrics = {}
-    """Metrics that a model scores from 0 to 10, each with its rubric, as in `{"clarity": "Is it easy to read?"}`."""
-    iterations: Annotated[int, config_types.Number, Field(ge=0)] = 3
-    """Candidates to propose; 0 scores the original only. The default gives way to any `max_` budget.
+    """Rank programs by several metrics, as in `{"accuracy": "maximize", "calls": "minimize"}`.
 
-    With neither set, the built-in proposer runs for 30 s.
+    This replaces `primary_metric` and `direction`.
+    """
+    judge: config_types.Rubrics = {}
+    """Have a model score these metrics from 0 to 10, each by its rubric, as in `{"clarity": "Is it easy to read?"}`."""
+    iterations: Annotated[int, config_types.Number, Field(ge=0)] = 3
+    """Propose this many candidates. With 0, only the original is scored.
+
+    The default does not apply if any `max_` budget is set. If neither this nor a budget is set, the built-in proposer
+    runs for 30 seconds.
     """
     proposer: Annotated[str, config_types.one_of(*config_types.PROPOSERS)] = "auto"
-    """`model`, `team`, `agent`, `builtin` or `module:Class`.
+    """Choose what proposes candidates: `model`, `team`, `agent`, `builtin` or `module:Class`.
 
-    `auto` is `model` given a key or `api_base`, else `builtin`. Of `proposer`, `team` and `agent`, the one that is
-    set in the latest place decides.
+    `auto` means `model` if there is a key or an `api_base`, and `builtin` otherwise. If several of `proposer`, `team`
+    and `agent` are set, the one from the latest source decides.
     """
     scorer: Annotated[str, config_types.one_of(*config_types.SCORERS)] = "script"
-    """How programs are scored: `script` runs the entry point. It may also be `module:Class`."""
+    """Choose how programs are scored: `script`, which runs the entry point, or `module:Class`."""
     strategy: Annotated[Any, config_types.one_of(*config_types.STRATEGIES, or_object="sample")] = "weighted"
-    """How parents are sampled: `weighted`, `linear`, `random`, `best`, `tournament`, `map_elites` or `islands`.
+    """Choose how parents are sampled: `weighted`, `linear`, `random`, `best`, `tournament`, `map_elites`, `islands` or
+    `module:Class`.
 
-    It may also be `module:Class`, or an instance.
+    In Python, it may also be an instance.
     """
     strategy_config: config_types.Options = {}
-    """Keywords for the strategy, such as `{"islands": 10}`."""
+    """Pass these keywords to the strategy, as in `{"islands": 10}`."""
     tune_constants: bool = False
-    """Tune the numbers of each new best program, with up to 200 evaluations and no model."""
+    """Tune the numbers in each new best program. This takes up to 200 evaluations and no model."""
     seed: Annotated[int, config_types.Number] | None = None
-    """Random unless set. With the built-in proposer and one worker, the same seed gives the same run."""
+    """Use this random seed in place of a new one.
+
+    With the built-in proposer and one worker, the same seed gives the same run.
+    """
     start_from: config_types.Names = []
-    """Runs whose best programs, or files whose versions of the targets, start this run. They are scored afresh."""
+    """Start from the best programs of these runs, or from the versions of the targets in these files.
+
+    They are scored again.
+    """
     checks: config_types.Lines = []
-    """Commands that must exit with 0 in the sandbox, such as `python -m pytest -q`."""
+    """Require these commands to exit with 0 in the sandbox, as in `python -m pytest -q`."""
     holdout_paths: config_types.Names = []
-    """Files or folders of the project that only `@holdout` may read."""
+    """Let only `@holdout` read these files or folders of the project."""
     max_cost: config_types.Dollars | None = None
-    """Dollars for the whole run, verdict included: all requests and each evaluation's `cost_usd`, but not Modal."""
+    """Spend at most this many dollars on the whole run.
+
+    This counts all model requests and each evaluation's `cost_usd`, including those of the verdict. It does not count
+    Modal's charges.
+    """
     max_total_tokens: Annotated[int, config_types.Number, Field(gt=0)] | None = None
-    """Tokens for the whole run, in and out."""
+    """Use at most this many input and output tokens in the whole run."""
     max_evaluations: Annotated[int, config_types.Number, Field(gt=0)] | None = None
-    """Executions in the search, the original's included. The verdict's come on top."""
+    """Run at most this many evaluations in the search.
+
+    The original's evaluation counts, and the verdict's evaluations do not.
+    """
     max_time: config_types.Duration | None = None
-    """Time for the search: seconds, or as in `30min` and `1h30m`."""
+    """Search for at most this long, as in `90` (seconds), `30min` or `1h30m`."""
     target_score: Annotated[float, config_types.Number, Field(allow_inf_nan=False)] | None = None
-    """Stop at this value of the primary metric."""
+    """Stop when the primary metric reaches this value."""
     patience: Annotated[int, config_types.Number, Field(gt=0)] | None = None
     """Stop after this many candidates in a row without a gain."""
     min_gain: config_types.Share = 0
-    """The verdict accepts only a gain of at least this share of the original's score, such as 0.05."""
+    """Accept a winner only if it gains at least this share of the original's score, such as 0.05."""
     database: Annotated[
         config_types.Location, AfterValidator(lambda value: "memory" if value == ":memory:" else value)
     ] = ".evolve/evolve.db"
-    """A SQLite file (by default in the project), a `redis://` address, `memory` or `module:Class`."""
+    """Store runs in this SQLite file, or in a `redis://` address, `memory` or `module:Class`.
+
+    The default file is in the project.
+    """
 
     model: config_types.Model = DEFAULT_MODEL
-    """The model, as DSPy names it. A key of OpenAI, Anthropic or Gemini in `.env` changes the default to theirs.
+    """Ask this model.
 
-    As a keyword, it may also be a DSPy LM.
+    Write the name as DSPy does. A key of OpenAI, Anthropic or Gemini in `.env` changes the default to a model of that
+    provider. In Python, it may also be a DSPy LM.
     """
     api_key: config_types.Key | None = None
-    """The model's key. It is also read from the provider's usual variable, such as `OPENROUTER_API_KEY`."""
-    api_base: config_types.Address = None
-    """An OpenAI-compatible chat endpoint (Ollama, vLLM, llama.cpp). It needs no key, and takes bare model names."""
-    models: config_types.Models = []
-    """Several models in place of one. Each is a name, or an object with `model` and what else differs for it.
+    """Send this key to the model's provider.
 
-    That can be `api_base`, `api_key_env` (a variable's name), `temperature` and `model_options`.
+    It is also read from the provider's usual variable, such as `OPENROUTER_API_KEY`.
+    """
+    api_base: config_types.Address = None
+    """Use the OpenAI-compatible server at this address, such as Ollama.
+
+    vLLM and llama.cpp also work. Such a server needs no key, and its model names need no provider in front.
+    """
+    models: config_types.Models = []
+    """Use several models in place of one. Each is a name, or an object with the key `model`.
+
+    An object may also set `api_base`, `api_key_env` (the name of a variable), `temperature` and `model_options` for
+    that model.
     """
     steps: config_types.Kinds = list(STEP_KINDS)
-    """The kinds of step that a model may be asked for."""
+    """Ask the model for only these kinds of step."""
     prompts: config_types.Prompts = {}
-    """Your own prompt for a kind of step: its instructions, or a DSPy signature (in a file, as `module:Class`)."""
+    """Use your own prompt for a kind of step. Give its instructions, or a DSPy signature as `module:Class`.
+
+    In Python, you can give the signature itself.
+    """
     lesson_interval: Annotated[int, config_types.Number, Field(ge=0)] | None = None
-    """Proposals between two requests for lessons: 20, or four times `concurrency` if that is more. 0 turns them off."""
+    """Ask the model for lessons each time it has made this many proposals. With 0, it is never asked.
+
+    The default is 20, or four times `concurrency` if that is more.
+    """
     max_prompt_tokens: Annotated[int, config_types.Number, Field(ge=100)] = 64_000
-    """All but the goal and the code is cut to keep a prompt within this, at four characters a token."""
+    """Shorten each prompt to this many tokens.
+
+    The goal and the code are never cut. Four characters count as one token.
+    """
     instructions: str = ""
-    """Words for every prompt."""
+    """Add this text to every prompt."""
     context_files: config_types.Names = []
-    """Project files that the model may read but not change."""
+    """Show the model these project files, which it cannot change."""
     temperature: config_types.Temperature = None
-    """It is sent only if it is set, and left out if the provider refuses it."""
+    """Sample from the model at this temperature.
+
+    It is sent only if you set it, and it is left out if the provider refuses it.
+    """
     model_options: config_types.ModelOptions = {}
-    """Sent to the provider as they are: `max_tokens`, `reasoning_effort`, `extra_headers` and so on."""
+    """Send these options to the provider unchanged, such as `max_tokens`, `reasoning_effort` or `extra_headers`."""
     request_timeout: config_types.Seconds = 600
-    """Seconds that a model request may go on with nothing arriving."""
+    """End a model request when nothing has arrived for this many seconds."""
     edit_mode: Annotated[Literal["auto", "aider"], config_types.Word] = "auto"
-    """`auto`: one request brings the idea and the edits. `aider`: it brings the idea, and Aider asks for the edits."""
+    """Choose how edits are requested: `auto` asks for them with the idea, and `aider` has Aider ask afterwards."""
     concurrency: config_types.Count | None = None
-    """Model requests in flight: 4, or less where that leaves under three generations. With 1, steps go one by one."""
+    """Send at most this many model requests at once.
+
+    The default is 4, or fewer if 4 would leave the run with under three generations. With 1, the steps run one after
+    another.
+    """
 
     team: config_types.Location = DEFAULT_TEAM
-    """A team to propose: a name from `evolve template list`, or a file. Setting it makes `proposer` `team`."""
+    """Have this team propose candidates. Give a name from `evolve template list`, or a file.
+
+    Setting it changes `proposer` to `team`. The default applies only when `proposer` is `team`.
+    """
     mcp_servers: config_types.McpServers = {}
-    """MCP servers for a team's roles, by name, as in `{"docs": {"command": "docs-server", "args": []}}`."""
+    """Offer these MCP servers to a team's roles, as in `{"docs": {"command": "docs-server", "args": []}}`."""
     agent: str | None = None
-    """A coding agent to propose: `claude`, `codex`, `cursor` or `aider`, with any flags of your own, or a command."""
+    """Have this coding agent propose candidates: `claude`, `codex`, `cursor` or `aider`, with any flags of your own, or
+    another command.
+    """
     agent_env: config_types.Names = []
-    """The variables that the agent is given, from `.env` too, in place of its usual key. They are kept secret."""
+    """Give the agent these environment variables in place of its usual key.
+
+    They may come from `.env`, and their values are kept secret.
+    """
     agent_timeout: config_types.Seconds = 900
-    """Seconds for the agent to make one proposal."""
+    """Allow the agent this many seconds for one proposal."""
 
     executor: Annotated[Any, config_types.one_of(*config_types.EXECUTORS, or_object="over")] = "auto"
-    """Where candidates run: `local`, `modal`, `ray`, `swerex`, `module:Class`, an instance, or `unsandboxed`.
+    """Choose where candidates run: `local`, `modal`, `ray`, `swerex`, `unsandboxed` or `module:Class`.
 
-    `auto` is `modal` where Modal credentials are found and a model or `modal_gpu` is used, else `local`.
+    `auto` means `modal` if Modal credentials are found and the run uses a model or `modal_gpu`, and `local` otherwise.
+    In Python, it may also be an instance.
     """
     executor_config: config_types.Options = {}
-    """Keywords for the executor's class; for `swerex`, the deployment."""
+    """Pass these keywords to the executor. For `swerex`, they describe the deployment."""
     workers: config_types.Count | None = None
-    """Evaluations at once: by default, one for each usable core; on Modal 4, or 1 with a GPU."""
+    """Run at most this many evaluations at once.
+
+    The default is one for each usable core. On Modal it is 4, or 1 with a GPU.
+    """
     timeout: config_types.Seconds = 60
-    """Seconds for one evaluation."""
+    """Allow one evaluation this many seconds."""
     memory_mb: Annotated[int, config_types.Number, Field(ge=16)] = 4096
-    """Memory in use, not address space, for one evaluation."""
+    """Allow one evaluation this many megabytes of memory.
+
+    The limit is on memory in use, not on address space.
+    """
     cpus: config_types.Count | None = None
-    """Cores for one evaluation."""
+    """Give one evaluation this many cores."""
     gpus: config_types.Names = []
-    """Local devices to use, such as `0`, with one evaluation on each."""
+    """Use these local GPUs, such as `0`, with one evaluation on each."""
     network: bool = False
-    """Lets evaluated code use the network."""
+    """Let evaluated code use the network."""
     pass_env: config_types.Names = []
-    """Environment variables that evaluated code may see, from `.env` too. Their values are masked in what is stored."""
+    """Let evaluated code see these environment variables.
+
+    They may come from `.env`. Their values are masked in everything that is stored.
+    """
     read_paths: config_types.Names = []
-    """What else evaluated code may read: paths outside the project, or a secret file in it."""
+    """Let evaluated code also read these paths, which are outside the project or are secret files in it."""
     mount_dir: config_types.Location | None = None
-    """The project: by default the nearest folder at or above the script with a `pyproject.toml` or `.git`."""
+    """Use this folder as the project.
+
+    The default is the nearest folder at or above the script that has a `pyproject.toml` or `.git`.
+    """
     exclude: config_types.Lines = []
-    """What evaluated code may not see of the project, as patterns in the style of `.gitignore`."""
+    """Hide the project files that match these `.gitignore` patterns from evaluated code."""
     setup: config_types.Lines = []
-    """Commands run once, in the sandbox with the network on. Every evaluation inherits their files."""
+    """Run these commands once in the sandbox, with the network on. Every evaluation gets the files that they make."""
     extra_packages: config_types.Lines = []
-    """Packages installed for evaluated code, never into your environment."""
+    """Install these packages for evaluated code. Your own environment is not changed."""
 
     modal_gpu: str | None = None
-    """The GPU of each Modal sandbox, such as `A10G`."""
+    """Give each Modal sandbox this GPU, such as `A10G`."""
     modal_image: str | None = None
-    """A registry image for Modal sandboxes to start from."""
+    """Start Modal sandboxes from this registry image."""
     ray_address: str | None = None
-    """The Ray cluster to join. Without it, `ray` starts a local one."""
+    """Join this Ray cluster. Without it, `ray` starts a local cluster."""
 
     log_format: Annotated[Literal["text", "json"], config_types.Word] = "text"
-    """`json` makes standard error one object a line, in place of the progress."""
+    """With `json`, write one JSON object a line to standard error in place of the progress."""
     otlp_endpoint: config_types.Address = None
-    """An OpenTelemetry collector's HTTP address, such as `http://localhost:4318`, which gets a trace of each step."""
+    """Send a trace of each step to the OpenTelemetry collector at this HTTP address, such as `http://localhost:4318`.
+    """
     alert_webhook: config_types.SecretAddress | None = None
-    """An address that each alert is posted to as JSON. It is kept secret, as a key is."""
+    """Post each alert to this address as JSON. The address is kept secret, like a key."""
     alert_stall: config_types.Span = 900
-    """Alert when no candidate has finished for this long. For each `alert_` threshold, 0 turns it off."""
+    """Alert when no candidate has finished for this many seconds. A value of 0 turns off this or any other alert."""
     alert_failure_rate: config_types.Share = 0.8
     """Alert when this share of the last 50 candidates has failed."""
     alert_budget: config_types.Share = 0.9
     """Alert when this share of a `max_` budget is spent."""
     alert_memory_mb: config_types.Megabytes = 256
-    """Alert when less memory than this is left."""
+    """Alert when fewer megabytes of memory than this are free."""
     alert_disk_mb: config_types.Megabytes = 512
-    """Alert when less disk than this is left, for the database or for temporary files."""
+    """Alert when fewer megabytes of disk than this are free for the database or for temporary files."""
 
     _warnings: list[str] = PrivateAttr()
     _saved: Saved = PrivateAttr()

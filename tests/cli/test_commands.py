@@ -82,7 +82,7 @@ def test_a_failing_original_shows_its_own_traceback_only(user):
 
 def test_help_comes_from_the_settings_and_runs_no_more_of_the_script(user):
     user.write(SCRIPT.replace("\n\n\n", "\n1 / 0\n", 1))
-    assert "Seconds for one evaluation" in user.types(*EVOLVE, "--help").stdout
+    assert "Allow one evaluation this many seconds" in user.types(*EVOLVE, "--help").stdout
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])

@@ -1,25 +1,27 @@
 """The `evolve` command."""
 
+from collections.abc import Callable
 from importlib.metadata import version as installed_version
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from evolve.cli import control as steering
-from evolve.cli import db, history, serve, templates
+from evolve.cli import control, db, history, serve, templates
 from evolve.cli.design import design
 from evolve.cli.doctor import doctor
 from evolve.cli.eval import eval_
 from evolve.cli.flags import with_run_flags
 from evolve.cli.github import github
-from evolve.cli.history import trace
+from evolve.cli.help import HELP_STYLE, GroupedCommands, GroupedFlags
 from evolve.cli.init import init
 from evolve.cli.run import optimize, run_at_terminal
 from evolve.config_sources import Layer
 from evolve.runner.request import RunRequest
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=GroupedCommands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, **HELP_STYLE
+)
 
 
 def _print_version(asked: bool) -> None:
@@ -35,14 +37,13 @@ def _evolve(
     """Mark a function, score it, and get a patch that is measurably better."""
 
 
-@app.command()
 @with_run_flags
 def run(
     script: Annotated[Path, typer.Argument(help="The script with the entry point.")],
     arguments: Annotated[list[str] | None, typer.Argument(help="The script's own arguments, after --.")] = None,
     **flags: Any,
 ) -> None:
-    """Evolve a script, running it only in the sandbox."""
+    """Evolve the targets of a script, which runs only in the sandbox."""
 
     def request(overrides: Layer) -> RunRequest:
         return RunRequest(
@@ -52,19 +53,30 @@ def run(
     raise SystemExit(run_at_terminal(request, Path.cwd(), flags))
 
 
-app.command()(optimize)
-app.command()(design)
-app.command("eval")(eval_)
-for command in (init, doctor, history.runs, history.show, history.diff, history.apply, history.export, trace):
-    app.command()(command)
-for control in (steering.guide, steering.pause, steering.continue_, steering.stop):
-    app.command(control.__name__.rstrip("_"))(control)
-for front in (serve.serve, serve.report, serve.mcp, github):
-    app.command()(front)
-templates.add_to(app)
-app.add_typer(serve.app, name="token")
-app.add_typer(db.app, name="db")
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Improve code": [init, run, optimize, design, eval_, doctor],
+    "Use the results": [
+        history.runs,
+        history.show,
+        history.diff,
+        history.apply,
+        history.export,
+        history.trace,
+        serve.report,
+    ],
+    "Steer a live run": [control.guide, control.pause, control.continue_, control.stop],
+    "Connect to other tools": [serve.serve, serve.mcp, github],
+}
+for heading, commands in _COMMANDS.items():
+    for command in commands:
+        has_settings = command in (run, optimize, design, eval_)
+        app.command(command.__name__.rstrip("_"), cls=GroupedFlags if has_settings else None, rich_help_panel=heading)(
+            command
+        )
+for name, group in {**templates.build_groups(), "token": serve.app, "db": db.app}.items():
+    app.add_typer(group, name=name, rich_help_panel="Manage")
 
 
 def main() -> None:
+    """Run the `evolve` command with the arguments of this process."""
     app(prog_name="evolve")

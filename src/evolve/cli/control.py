@@ -10,21 +10,23 @@ from evolve.errors import EvolveError
 from evolve.events import Action
 from evolve.runner.control import SILENT, steer
 
-RunFlag = Annotated[str | None, typer.Option("--run", metavar="RUN", help="The same as RUN.")]
+RunFlag = Annotated[
+    str | None, typer.Option("--run", metavar="RUN", help="Name the run with a flag in place of the argument.")
+]
 
 
 def guide(
-    words: Annotated[str, typer.Argument(metavar="TEXT", help="In quotes.")],
+    words: Annotated[str, typer.Argument(metavar="TEXT", help="The guidance, in quotes.")],
     name: RunName = None,
     run: RunFlag = None,
     database: Database = None,
 ) -> None:
-    """Add guidance to a live run's prompts, from the next one on."""
+    """Add guidance to all later prompts of a live run."""
     _steer("guide", name or run, database, "Run {} has the guidance, from its next prompt on.", words)
 
 
 def pause(name: RunName = None, run: RunFlag = None, database: Database = None) -> None:
-    """Hold a live run. What is in flight is finished."""
+    """Pause a live run. Work that has started is finished first."""
     _steer("pause", name or run, database, "Run {} is paused. `evolve continue` lets it go on.")
 
 
@@ -34,15 +36,17 @@ def continue_(
     database: Database = None,
     parents: Annotated[
         list[str] | None,
-        typer.Option("--parent", metavar="N", help="At a review, a program to go on from. May be repeated."),
+        typer.Option(
+            "--parent", metavar="N", help="At a review, continue from this program. You can repeat this flag."
+        ),
     ] = None,
 ) -> None:
-    """Let a paused run go on, or approve a plan's review."""
+    """Continue a paused run, or approve a plan's review."""
     _steer("continue", name or run, database, "Run {} goes on.", " ".join(parents or ()))
 
 
 def stop(name: RunName = None, run: RunFlag = None, database: Database = None) -> None:
-    """End a live run's search, and have it give its verdict."""
+    """End the search of a live run. The run still gives its verdict."""
     said = "Run {} is scoring what is in flight, and then gives its verdict. A second stop does not wait for that."
     _steer("stop", name or run, database, said)
 

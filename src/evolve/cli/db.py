@@ -22,7 +22,7 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Back up, re
 
 @app.command()
 def backup(file: Annotated[Path, typer.Argument(help="A new SQLite file.")], database: Database = None) -> None:
-    """Copy every run, live ones too, into one file."""
+    """Copy every run, including live ones, into one file."""
     with opened_history(database) as history:
         if file.exists():
             raise InvalidConfigError(f"{file} exists. Name a new file.")
@@ -40,7 +40,10 @@ def backup(file: Annotated[Path, typer.Argument(help="A new SQLite file.")], dat
 
 @app.command()
 def restore(file: Annotated[Path, typer.Argument(help="A backup.")], database: Database = None) -> None:
-    """Add what a backup holds and the database lacks. Nothing is overwritten."""
+    """Add what a backup holds and the database lacks.
+
+    Nothing is overwritten.
+    """
     with opened_history(database, create=True) as history:
         if not file.is_file():
             raise InvalidConfigError(f"There is no backup {file}.")
@@ -56,7 +59,10 @@ def restore(file: Annotated[Path, typer.Argument(help="A backup.")], database: D
 
 @app.command()
 def prune(name: RunName = None, database: Database = None) -> None:
-    """Drop a run's prompts, replies and output, except along the winner's line of descent."""
+    """Remove a run's prompts, replies and output to save space.
+
+    Those of the winner and its ancestors are kept, and so are all programs and scores.
+    """
     with opened_history(database) as history:
         if name and "." in name:
             raise InvalidConfigError(f'"{name}" is not a run. Only whole runs can be pruned.')
@@ -69,7 +75,10 @@ def prune(name: RunName = None, database: Database = None) -> None:
 
 @app.command()
 def delete(name: Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")], database: Database = None) -> None:
-    """Delete a run for good. A task goes with it; the patch file of any other run stays."""
+    """Delete a run permanently.
+
+    If the run is a submitted task, the task is deleted too. Otherwise its patch file is kept.
+    """
     with opened_history(database) as history:
         if "." in name or not name:
             raise InvalidConfigError(f'"{name}" is not a run. Only whole runs can be deleted.')

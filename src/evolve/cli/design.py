@@ -35,17 +35,17 @@ def design(
     goal: Annotated[str, typer.Argument(help="What a better version is.")],
     target: Annotated[str, typer.Argument(metavar="FILE[::NAME]", help="The code to improve. It is not changed.")],
     output: Annotated[
-        Path | None, typer.Option(help="The script to write, which must not exist. The default is evolve_FILE.py.")
+        Path | None, typer.Option(help="Write the script to this new file. The default is evolve_FILE.py.")
     ] = None,
-    attempts: Annotated[int, typer.Option(min=1, max=20, help="Drafts to ask for, at most.")] = 3,
+    attempts: Annotated[int, typer.Option(min=1, max=20, help="Ask for at most this many drafts.")] = 3,
     as_json: AsJson = False,
     quiet: Quiet = False,
     verbose: Verbose = False,
     **flags: Any,
 ) -> None:
-    """Have the model draft a scoring script, and prove it in the sandbox.
+    """Have the model draft a scoring script, and test it in the sandbox.
 
-    It exits with 1 if no draft is proved. The best is saved all the same.
+    The exit code is 1 if no draft passes. The best draft is saved even then.
     """
     from evolve.runner.design import draft as designing  # Every other command would start more slowly.
 

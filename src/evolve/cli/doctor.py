@@ -81,7 +81,10 @@ _OK, _SKIPPED, _FAILED = Text("ok     ", "green"), Text("skip   ", "yellow"), Te
 
 
 def doctor() -> None:
-    """Check the settings, the model (with one tiny request), the sandbox, Aider and the plugins."""
+    """Check the settings, the model, the sandbox, Aider and the plugins.
+
+    The check of the model sends one very small request.
+    """
     output, codes = console(sys.stdout), [0]
 
     def show(mark: Text, name: str, found: str) -> None:

@@ -31,22 +31,23 @@ def eval_(
         str | None,
         typer.Argument(
             metavar="[SCRIPT | RUN]",
-            help="A script, to score the working tree; RUN for its winner, else its original; or RUN.N. "
-            "The default is the working tree, scored as the run was.",
+            help="Give a script to score your current files, RUN for that run's winner (or else its original), "
+            "or RUN.N for its program N. By default, your current files are scored as the run scored them.",
         ),
     ] = None,
     arguments: Annotated[list[str] | None, typer.Argument(help="The script's own arguments, after --.")] = None,
     against: Annotated[
-        str | None, typer.Option(metavar="RUN", help=f"What to compare with: RUN, RUN.N or {LATEST}.")
+        str | None, typer.Option(metavar="RUN", help=f"Compare with this program: RUN, RUN.N or {LATEST}.")
     ] = None,
     as_json: AsJson = False,
     quiet: Quiet = False,
     verbose: Verbose = False,
     **flags: Any,
 ) -> None:
-    """Score the working tree or a stored program again.
+    """Score your current files, or score a stored program again.
 
-    It exits with 1 if that fails. With --against, 3 means a regression: a real loss, a failing check or a crash.
+    The exit code is 1 if scoring fails. With --against, it is 3 for a regression, which is a real loss, a failing check
+    or a crash.
     """
     with reporting(verbose=verbose), interruptible():
         report = evaluate(what, against, tuple(arguments or ()), settings_among(flags), terminal_bench(quiet=quiet))

@@ -1,43 +1,52 @@
 """The flags of a run, made from the settings."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 
-from evolve.config import OTHER_SPELLINGS, SECRETS, EvolveConfig, is_list, setting_named
+from evolve.config import OTHER_SPELLINGS, SECRETS, SETTING_GROUPS, EvolveConfig, is_list, setting_named
 from evolve.config_sources import Layer
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
-_SWITCHES = {
-    "json": "End standard output with the result as one line of JSON.",
-    "apply": "Write the winner into your files.",
-    "require_improvement": "Exit with 3 if there is no gain.",
-    "resume": "Go on with the latest run, or with the one that --run names.",
-    "quiet": "Show no progress.",
-    "verbose": "Show every candidate, and Evolve's own tracebacks.",
-}
+_COMMON_HEADING = next(iter(SETTING_GROUPS))
+_OUTPUT, _PLANS = "Output and exit code", "Earlier runs and plans"
+
+_RUN_SWITCHES = (
+    ("apply", None, "Write the winner into your files."),
+    ("resume", None, "Resume the latest run, or the one that --run names."),
+    ("json", None, "End standard output with the result as one line of JSON."),
+    ("quiet", _OUTPUT, "Show no progress."),
+    ("verbose", _OUTPUT, "Show every candidate, and Evolve's own tracebacks."),
+    ("require_improvement", _OUTPUT, "Exit with code 3 if the run finds no gain."),
+)
+"""The name, heading and help of each switch of a run that is not a setting. A common one has no heading."""
+
+_RUN_OPTIONS = (
+    ("run", str | None, "RUN", "Resume the run with this id."),
+    ("plan", Path | None, "FILE", "Search in the stages of this plan."),
+    ("var", list[str] | None, "NAME=VALUE", "Set a variable of the plan. You can repeat this flag."),
+)
 
 
 def with_run_flags(command: _Command) -> _Command:
-    """Give a command the flags of a run in place of its `**flags`. A setting that is not given comes as `None`."""
-    switches = [_parameter(name, bool, typer.Option(_flag(name), help=text), False) for name, text in _SWITCHES.items()]
-    switches.append(
-        _parameter("run", str | None, typer.Option("--run", metavar="RUN", help="The run to resume."), None)
-    )
-    plan = typer.Option("--plan", metavar="FILE", help="Search in the stages of this plan.")
-    variable = typer.Option("--var", metavar="NAME=VALUE", help="Set a variable of the plan. May be repeated.")
-    switches += [_parameter("plan", Path | None, plan, None), _parameter("var", list[str] | None, variable, None)]
-    settings = [_setting(key) for key in EvolveConfig.model_fields if key not in SECRETS]
-    return _with_parameters(command, [*switches, *settings])
+    """Give a command all the flags of a run in place of its `**flags`. A setting that is not given is `None`."""
+    parameters = _build_setting_parameters(EvolveConfig.model_fields.keys() - set(SECRETS))
+    for name, heading, description in _RUN_SWITCHES:
+        option = typer.Option(_flag(name), help=description, rich_help_panel=heading)
+        parameters.append(_parameter(name, bool, option, False))
+    for name, kind, metavar, description in _RUN_OPTIONS:
+        option = typer.Option(_flag(name), metavar=metavar, help=description, rich_help_panel=_PLANS)
+        parameters.append(_parameter(name, kind, option, None))
+    return _with_parameters(command, parameters)
 
 
-def with_setting_flags(keys: Iterable[str]) -> Callable[[_Command], _Command]:
+def with_setting_flags(keys: Collection[str]) -> Callable[[_Command], _Command]:
     """The same for a command that is no run, and takes only these settings."""
-    return lambda command: _with_parameters(command, [_setting(key) for key in keys])
+    return lambda command: _with_parameters(command, _build_setting_parameters(keys))
 
 
 def settings_among(flags: Mapping[str, Any]) -> Layer:
@@ -55,24 +64,49 @@ def _with_parameters(command: _Command, added: list[inspect.Parameter]) -> _Comm
 
 
 def shown_default(key: str) -> str:
+    """Return a setting's default as a user would type it, or an empty string if it has none."""
     default = EvolveConfig.model_fields[key].default
-    default = ", ".join(default) if isinstance(default, list) else default
-    return "" if default in (None, "", [], {}) else str(default).lower() if isinstance(default, bool) else str(default)
+    if default in (None, "", [], {}):
+        return ""
+    if isinstance(default, list):
+        return ", ".join(default)
+    return str(default).lower() if isinstance(default, bool) else str(default)
 
 
-def _setting(key: str) -> inspect.Parameter:
-    """Values stay text here, so that they are checked as they are in any other place."""
+def _build_setting_parameters(keys: Collection[str]) -> list[inspect.Parameter]:
+    """Build the flags of these settings, in the order of `SETTING_GROUPS`."""
+    return [
+        _build_setting_parameter(key, heading)
+        for heading, group in SETTING_GROUPS.items()
+        for key in group
+        if key in keys
+    ]
+
+
+def _build_setting_parameter(key: str, heading: str) -> inspect.Parameter:
+    """Build the flag of one setting. Its help is the first paragraph of the setting's description.
+
+    The value stays text here, so that it is checked in the same way as a value from any other source.
+    """
     field = EvolveConfig.model_fields[key]
+    description = (field.description or "").partition("\n\n")[0].replace("`", "")
     is_switch = field.annotation is bool
-    names = [f"{_flag(key)}/{_flag(f'no_{key}')}" if is_switch else _flag(key)]
-    names += [_flag(other) for other, meant in OTHER_SPELLINGS.items() if meant == key]
+    names = [_flag(key), *(_flag(other) for other, meant in OTHER_SPELLINGS.items() if meant == key)]
+    kind: Any = str | None
+    if is_switch:
+        kind = bool | None
+        names[0] += "/" + _flag(f"no_{key}")
+    elif is_list(key):
+        kind = list[str] | None
+        description += " You can repeat this flag."
     option = typer.Option(
         *names,
-        help=(field.description or "").replace("`", "") + " May be repeated." * is_list(key),
+        help=description,
         show_default=shown_default(key) or False,
         metavar=None if is_switch else "VALUE",
+        rich_help_panel=None if heading == _COMMON_HEADING else heading,
     )
-    return _parameter(key, bool | None if is_switch else list[str] | None if is_list(key) else str | None, option, None)
+    return _parameter(key, kind, option, None)
 
 
 def _parameter(name: str, kind: Any, option: Any, default: object) -> inspect.Parameter:

@@ -19,11 +19,11 @@ from evolve.runner.tasks.service import TaskService
 
 
 def github(
-    command: Annotated[str, typer.Option(help="What follows /evolve, for an event that has no comment.")] = "",
-    issue: Annotated[int | None, typer.Option(min=1, help="Where to answer it, if not in the event's own.")] = None,
-    settings: Annotated[str, typer.Option(help="Settings, as the text of an evolve.json.")] = "",
+    command: Annotated[str, typer.Option(help="If the event has no comment, use this as the text after /evolve.")] = "",
+    issue: Annotated[int | None, typer.Option(min=1, help="Answer in this issue in place of the event's own.")] = None,
+    settings: Annotated[str, typer.Option(help="Use these settings, written like an evolve.json.")] = "",
 ) -> None:
-    """In a job of GitHub Actions, carry out the comment that began it."""
+    """Carry out the /evolve comment that started this GitHub Actions job."""
     with reporting(), interruptible():
         with needing("github", "`evolve github`"):
             from evolve.integrations.github.action import comment_of_job, write_outputs

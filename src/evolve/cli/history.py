@@ -27,7 +27,7 @@ RunOrProgram = Annotated[
     str | None,
     typer.Argument(metavar="[RUN]", help="A run's id, or RUN.N for its program N. The default is the latest run."),
 ]
-Database = Annotated[str | None, typer.Option(help="The database to read, if not the one that the latest run used.")]
+Database = Annotated[str | None, typer.Option(help="Use this database in place of the one that the latest run used.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -97,7 +97,7 @@ def diff(name: RunOrProgram = None, database: Database = None) -> None:
 
 
 def apply(name: RunOrProgram = None, database: Database = None) -> None:
-    """Write the winner into your files, keeping your other edits."""
+    """Write the winner into your files, and keep your other edits."""
     with opened_history(database) as history:
         run = history.run(name)
         program = _chosen(run, name)
@@ -176,12 +176,15 @@ _WIDTH = 24
 
 def trace(
     name: Annotated[
-        str | None, typer.Argument(metavar="[RUN.N]", help="N alone is of the latest run. The default is the best.")
+        str | None,
+        typer.Argument(
+            metavar="[RUN.N]", help="A program's id, or only N for the latest run. The default is the best program."
+        ),
     ] = None,
     database: Database = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the timeline of the step that made a program, and of its later runs."""
+    """Show the timeline of the step that made a program, and of its later evaluations."""
     with opened_history(database) as history:
         is_number = bool(name and name.isdecimal())
         run = history.run(None if is_number else name)

@@ -41,13 +41,13 @@ _SETTINGS = """\
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path(),
+    folder: Annotated[Path, typer.Argument(help="The folder to write them in.")] = Path(),
     agent: Annotated[
         str | None,
-        typer.Option(help="Write the MCP entry and a guide for claude, codex, cursor or antigravity instead."),
+        typer.Option(help="Instead, write an MCP entry and a guide for claude, codex, cursor or antigravity."),
     ] = None,
 ) -> None:
-    """Write a starter script and an evolve.json. Files that exist are kept."""
+    """Write a starter script and an evolve.json. Existing files are kept."""
     with reporting():
         if agent is not None:
             _introduce(agent, folder)

@@ -106,32 +106,43 @@ Aim = Enum("Aim", {name: name for name in AIMS})  # type: ignore[misc]
 def optimize(
     code: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[FILE::FUNCTION]...", help="Functions, or files or folders to find the hot ones in."),
+        typer.Argument(
+            metavar="[FILE::FUNCTION]...", help="The functions, or files or folders in which to find the slowest."
+        ),
     ] = None,
     aim: Annotated[
-        Aim | None, typer.Option("--for", case_sensitive=False, help="What to improve.", show_default="speed")
+        Aim | None, typer.Option("--for", case_sensitive=False, help="Choose what to improve.", show_default="speed")
     ] = None,
     blueprint: Annotated[
-        str | None, typer.Option(metavar="NAME", help="How to score: a name from `evolve blueprint list`, or a file.")
+        str | None,
+        typer.Option(metavar="NAME", help="Score by this blueprint: a name from evolve blueprint list, or a file."),
     ] = None,
     workload: Annotated[
-        str, typer.Option(metavar="COMMAND", help="Record the calls of this command, in place of the tests'.")
+        str,
+        typer.Option(metavar="COMMAND", help="Record the calls that this command makes, in place of the tests' calls."),
     ] = "",
     tests: Annotated[
-        list[str] | None, typer.Option(metavar="PATH", help="Run only the tests there. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="PATH", help="Run only the tests at this path. You can repeat this flag."),
     ] = None,
-    examples: Annotated[str, typer.Option(metavar="FILE", help="The examples for the blueprint `prompt`.")] = "",
+    examples: Annotated[
+        str,
+        typer.Option(
+            metavar="FILE", help="Read the examples for the prompt blueprint from this file.", rich_help_panel="Inputs"
+        ),
+    ] = "",
     draft_inputs: Annotated[
         bool | None,
         typer.Option(
             "--draft-inputs/--no-draft-inputs",
-            help="Where no test or annotation gives inputs, have the model draft them.",
+            help="Have the model draft inputs if no test or annotation gives any.",
+            rich_help_panel="Inputs",
             show_default="on with --blueprint",
         ),
     ] = None,
     **flags: Any,
 ) -> None:
-    """Improve functions that have no scorer, keeping their behaviour and their tests."""
+    """Improve functions without a scoring script, and keep their behaviour and tests."""
 
     def request(overrides: Layer) -> RunRequest:
         if aim and blueprint:

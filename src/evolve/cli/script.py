@@ -10,6 +10,7 @@ from typing import Any
 import typer
 
 from evolve.cli.flags import with_run_flags
+from evolve.cli.help import HELP_STYLE, GroupedFlags
 from evolve.cli.run import run_at_terminal
 from evolve.config_sources import Layer, default_project
 from evolve.errors import InvalidConfigError
@@ -108,7 +109,7 @@ def evolve_this_script(
 
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
-    @app.command()
+    @app.command(cls=GroupedFlags, context_settings=HELP_STYLE["context_settings"])
     @with_run_flags
     def evolve(**given: Any) -> None:
         """Evolve the targets of this script. Its own arguments go before --evolve."""

@@ -28,7 +28,7 @@ from evolve.runner.state_folder import StateFolder
 from evolve.runner.tasks.service import TASKS_AT_ONCE, TaskService
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Create, list or revoke the service's tokens.")
-Name = Annotated[str, typer.Argument(help="Whose it is, as the audit log will say.")]
+Name = Annotated[str, typer.Argument(help="The name of the token's holder, as the audit log shows it.")]
 
 
 class _Role(str, Enum):
@@ -40,9 +40,14 @@ class _Role(str, Enum):
 @app.command()
 def create(
     name: Name,
-    role: Annotated[_Role, typer.Option(help="A viewer reads, an operator also starts and steers.")] = _Role.viewer,
+    role: Annotated[
+        _Role,
+        typer.Option(
+            help="A viewer reads runs, an operator also starts and steers them, and an admin also manages tokens."
+        ),
+    ] = _Role.viewer,
 ) -> None:
-    """Print a new token. Only its hash is kept."""
+    """Create a token and print it. Only its hash is stored."""
     with _access() as access:
         token = access.create(name, role.value)
         access.note(user_name(), "terminal", f"token create {name} {role.value}", 201)
@@ -62,7 +67,7 @@ def list_tokens() -> None:
 
 @app.command()
 def revoke(name: Name) -> None:
-    """Refuse a token from now on."""
+    """Revoke a token, so that it is refused from now on."""
     with _access() as access:
         access.revoke(name)
         access.note(user_name(), "terminal", f"token revoke {name}", 204)
@@ -78,27 +83,30 @@ def _access() -> Iterator[Access]:
             yield access
 
 
-MaxTasks = Annotated[int, typer.Option(min=1, help="Tasks under way at once. Others wait in a queue.")]
+MaxTasks = Annotated[int, typer.Option(min=1, help="Run at most this many tasks at once. Others wait in a queue.")]
 
 
 def serve(
     name: RunName = None,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int | None, typer.Option(min=0, max=65535, help="By default 8765, or any that is free.")] = None,
-    allow_host: Annotated[
-        list[str] | None, typer.Option(help="A name that clients reach it by. May be repeated.")
+    host: Annotated[str, typer.Option(help="Listen on this address.")] = "127.0.0.1",
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Listen on this port. The default is 8765, or any free port.")
     ] = None,
-    tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate, for HTTPS.")] = None,
-    tls_key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
-    rate: Annotated[int, typer.Option(min=1, help="Requests a minute for each token.")] = 1200,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(help="Accept requests for this host name. You can repeat this flag.")
+    ] = None,
+    tls_cert: Annotated[Path | None, typer.Option(help="Serve HTTPS with this PEM certificate.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="Read the certificate's private key from this file.")] = None,
+    rate: Annotated[int, typer.Option(min=1, help="Allow each token this many requests a minute.")] = 1200,
     max_tasks: MaxTasks = TASKS_AT_ONCE,
     github: Annotated[
-        list[str] | None, typer.Option(help="Obey comments in this repository: owner/name or owner/*. May be repeated.")
+        list[str] | None,
+        typer.Option(help="Answer comments in this repository: owner/name or owner/*. You can repeat this flag."),
     ] = None,
-    browser: Annotated[bool, typer.Option(help="On a terminal, open the page.")] = True,
+    browser: Annotated[bool, typer.Option(help="Open the page in a browser, if this is a terminal.")] = True,
     database: Database = None,
 ) -> None:
-    """Serve the page and the REST API, for this project's runs and for submitted tasks."""
+    """Serve the page and the REST API for this project's runs and for submitted tasks."""
     with reporting(), interruptible(), suppress(KeyboardInterrupt):
         with needing("serve", "`evolve serve`"):
             from evolve.integrations.server.app import bound, server_for
@@ -130,10 +138,12 @@ def serve(
 
 def report(
     name: RunName = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="By default evolve-RUN.html.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write to this file. The default is evolve-RUN.html.")
+    ] = None,
     database: Database = None,
 ) -> None:
-    """Write a run's page as one file, which works offline."""
+    """Write a run's page as one HTML file that works offline."""
     from evolve.integrations.server.dashboard.document import report as packed
 
     with opened_history(database) as history:
@@ -148,11 +158,13 @@ def report(
 
 
 def mcp(
-    project: Annotated[Path, typer.Option(exists=True, file_okay=False, help="The project's folder.")] = Path(),
+    project: Annotated[
+        Path, typer.Option(exists=True, file_okay=False, help="Serve the project in this folder.")
+    ] = Path(),
     max_tasks: MaxTasks = TASKS_AT_ONCE,
     database: Database = None,
 ) -> None:
-    """Serve this project's runs to a coding agent, by MCP on standard input and output."""
+    """Serve this project's runs to a coding agent, over MCP on standard input and output."""
     with reporting(), interruptible(), suppress(KeyboardInterrupt):
         with needing("mcp", "`evolve mcp`"):
             from evolve.integrations.mcp import mcp_server

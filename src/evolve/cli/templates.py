@@ -18,28 +18,27 @@ from evolve.scorers import blueprints
 from evolve.toml_files import Registry
 
 
-def add_to(app: typer.Typer) -> None:
-    _add(
-        app,
+def build_groups() -> dict[str, typer.Typer]:
+    """Build the command groups `blueprint` and `template`, and return them by name."""
+    blueprint_group = _build_group(
         blueprints.REGISTRY,
-        about="How kinds of task are scored and searched.",
+        about="List, show or copy blueprints, which say how a kind of task is scored and searched.",
         columns={"Scored by": lambda each: ", ".join(each.evaluators), "Finds": lambda each: each.description},
         first="algorithm_optimization",
         use="evolve optimize FILE::FUNCTION --blueprint",
         check=_require_a_strategy,
     )
-    _add(
-        app,
+    template_group = _build_group(
         templates.REGISTRY,
-        about="Teams of roles that propose together.",
+        about="List, show or copy team templates, whose roles propose candidates together.",
         columns={"Pattern": lambda each: each.pattern, "Team": lambda each: each.description},
         first=DEFAULT_TEAM,
         use="evolve run SCRIPT --team",
     )
+    return {blueprints.REGISTRY.command: blueprint_group, templates.REGISTRY.command: template_group}
 
 
-def _add(
-    app: typer.Typer,
+def _build_group(
     registry: Registry[Any],
     *,
     about: str,
@@ -47,15 +46,15 @@ def _add(
     first: str,
     use: str,
     check: Callable[[Any, Path], None] = lambda read, file: None,
-) -> None:
-    """`first` is the one that `new` copies by default, and `use` the command that takes the copy.
+) -> typer.Typer:
+    """Build the commands `list`, `show` and `new` for one registry.
 
-    `check` raises what a run would, of a file that reads well.
+    `first` is the name that `new` copies by default, and `use` is the command that accepts the copy. `check` raises the
+    errors that a run would find in a file that parses.
     """
     commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help=about)
-    app.add_typer(commands, name=registry.command)
 
-    @commands.command("list", help=f"List the {registry.noun}s that ship, and those of plugins.")
+    @commands.command("list", help=f"List the built-in {registry.noun}s and those of plugins.")
     def list_() -> None:
         table = Table("Name", *columns, box=None, pad_edge=False, header_style="dim")
         found, problems = registry.listed()
@@ -73,10 +72,10 @@ def _add(
                 warn(warning)
             say(read_settings_text(file).rstrip())
 
-    @commands.command(help=f"Write a {registry.noun} of your own, to edit.")
+    @commands.command(help=f"Copy a {registry.noun} to a file that you can edit.")
     def new(
         name: Annotated[Path, typer.Argument(help="The file to write. It gets the ending .toml.")],
-        start: Annotated[str, typer.Option("--from", metavar="NAME", help="The one to copy.")] = first,
+        start: Annotated[str, typer.Option("--from", metavar="NAME", help="Copy the one with this name.")] = first,
     ) -> None:
         with reporting():
             check(registry.read(source := registry.find(start, Path.cwd())), source)
@@ -87,6 +86,8 @@ def _add(
                 )
             file = _write_copy(source, name)
             say(f"Wrote {file}. To use it: {use} {file}")
+
+    return commands
 
 
 def _require_a_strategy(blueprint: blueprints.Blueprint, file: Path) -> None:
