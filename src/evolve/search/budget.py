@@ -21,8 +21,13 @@ from evolve.result import StopReason
 from evolve.search.spending import Cap, WaitingLine
 from evolve.serialization import from_plain
 
+UNUSABLE_LIMIT, BUILTIN_UNUSABLE_LIMIT = 25, 20_000
+"""A search ends after this many proposals in a row that were rejected or duplicates."""
+
 
 class Steering:
+    """Reads the guidance, pauses and stops that other processes post for a run, and records them in its log."""
+
     def __init__(self, database: ProgramDatabase) -> None:
         self.stops = 0
         self.latest = ""
@@ -33,9 +38,9 @@ class Steering:
         self._released.set()
 
     def begin(self, *, keeps_holds: bool) -> None:
-        """With `keeps_holds`, a pause or stop from before this start still stands, unless it was obeyed then.
+        """Start to follow the notes. Guidance from before this start always stands.
 
-        Guidance always stands.
+        With `keeps_holds`, an earlier pause or stop stands too, unless the run obeyed it then.
         """
         database = self._database
         database.store(add_notes, database.log, STEERING)
@@ -45,6 +50,7 @@ class Steering:
         self.look()
 
     def look(self) -> None:
+        """Read and record any new notes, and pause or continue the run as they say."""
         database = self._database
         stored = database.store(database.storage.get, database.run, STEERING)
         if stored != self._stored:
@@ -61,7 +67,7 @@ class Steering:
             self._released.set()
 
     async def go_ahead(self) -> None:
-        """Wait out a pause. Whoever runs the search must `look` meanwhile."""
+        """Wait until the run is not paused. Another task must call `look` meanwhile."""
         self.look()
         await self._released.wait()
 
@@ -69,33 +75,35 @@ class Steering:
         return [from_plain(Steered, note) for note in read_notes(self._database.log, STEERING)]
 
 
-BARREN_LIMIT, BUILTIN_BARREN_LIMIT = 25, 20_000
-
-
 class Budget:
+    """Holds a search to its limits, and knows why it stopped."""
+
     def __init__(self, limits: Limits, database: ProgramDatabase, *, builtin: bool = False) -> None:
         self.limits = limits
         self.cap = Cap(database.tally.charges, limits.cost, limits.tokens)
         self.stop_reason: StopReason | None = None
         self.error: Exception | None = None
         self.steps = 0
-        """Those in flight that may yet run a program."""
+        """The number of steps in flight that may still run a program."""
         self.taken = 0
-        """Iterations used, and in use."""
+        """The number of iterations that are used or in use."""
         self.untried: set[str] = set()
         """Models that are about to be tried. Until each has answered, the price of a request is not known."""
         self.shared = WaitingLine()
-        """What its requests pass after its own gate, if it draws on one purse with other runs."""
+        """A second line that its requests wait in, if it shares its limits with other runs."""
         self.steering = Steering(database)
         self._database = database
         self._tally = database.tally
-        self._barren_limit = BUILTIN_BARREN_LIMIT if builtin else BARREN_LIMIT
-        self._barren: Counter[str | None] = Counter()
+        self._unusable_limit = BUILTIN_UNUSABLE_LIMIT if builtin else UNUSABLE_LIMIT
+        self._unusable: Counter[str | None] = Counter()
         self._since_gain = 0
-        self._fitted: Counter[bool] = Counter()
+        self._requests_that_fit: Counter[bool] = Counter()
 
-    def take(self) -> bool:
-        """Whether a lane may propose another candidate. Near a limit, the last lane left goes on alone."""
+    def take_iteration(self) -> bool:
+        """Use one iteration, and return whether another candidate may be proposed.
+
+        Near a limit this refuses some callers, so the last steps are taken one at a time.
+        """
         if self._tally.search_began is None:
             self._tally.search_began = self._tally.seconds()
         if self.is_over() or (self.limits.iterations is not None and self.taken >= self.limits.iterations):
@@ -107,6 +115,7 @@ class Budget:
 
     @contextmanager
     def step(self) -> Iterator[None]:
+        """Count a step as in flight, so that room is kept for its evaluation."""
         self.steps += 1
         try:
             yield
@@ -114,7 +123,7 @@ class Budget:
             self.steps -= 1
 
     def allows_evaluation(self) -> bool:
-        """Whether there is room for one beyond those of the steps in flight."""
+        """Tell whether there is room for one more evaluation, beyond those of the steps in flight."""
         limits, tally = self.limits, self._tally
         if limits.evaluations is not None and tally.evaluations + self.steps >= limits.evaluations:
             return False
@@ -124,17 +133,18 @@ class Budget:
         return not cap.exceeded_by(cap.charges.largest_request * self.steps + cap.reserved(self.steps + 1))
 
     def allows_verdict_run(self) -> bool:
-        """Whether the cap has room for one more evaluation of the verdict."""
+        """Tell whether the cap has room for one more evaluation in the verdict."""
         cost = self.cap.charges.largest_evaluation
         return not cost.cost or self.cap.exceeded_by(cost) != "cost"
 
     def allows_tuning(self) -> bool:
-        """It needs no model, so it goes on after the model's budgets are spent."""
+        """Tell whether constants may still be tuned. Tuning needs no model, so it outlasts the model's budgets."""
         self.is_over()
         is_ended = self.stop_reason in ("error", "target", "interrupted") or self.seconds_left() == 0
         return not is_ended and not self.steering.stops and self.allows_evaluation()
 
     def is_over(self) -> bool:
+        """Check every limit, set `stop_reason` if one is reached, and tell whether the search has ended."""
         limits, tally = self.limits, self._tally
         if self._database.failure:
             self.fail(self._database.failure)
@@ -149,10 +159,10 @@ class Budget:
         return self.stop_reason is not None
 
     def _stop_at_the_cap(self) -> None:
-        """The search ends when there is no room for one more proposal, its score and the verdict."""
+        """End the search if there is no room for one more proposal, its score and the verdict."""
         limits, cap = self.limits, self.cap
         ends_anyway = any(limit is not None for limit in (limits.iterations, limits.evaluations, limits.seconds))
-        if not self.error and (problem := cap.why_uncountable(ends_anyway=ends_anyway)):
+        if not self.error and (problem := cap.explain_unenforceable(ends_anyway=ends_anyway)):
             self.fail(EvolutionError(problem))
         if self.stop_reason or not (unit := cap.exceeded_by(cap.charges.largest_request + cap.reserved(1))):
             return
@@ -160,30 +170,31 @@ class Budget:
         if not self.taken and cap.evaluation and cap.verdict_share is not None and not cap.spent_elsewhere():
             self._database.notify(
                 f"`{SETTINGS[unit]}` leaves no room for a candidate. Scoring one takes about "
-                f"{describe(cap.evaluation, unit)}, and {describe(cap.for_the_verdict(), unit)} is kept for the "
+                f"{describe(cap.evaluation, unit)}, and {describe(cap.verdict_reserve(), unit)} is kept for the "
                 "verdict. Raise it, and add `--resume`.",
                 warning=True,
             )
 
     def covers(self, requests: int) -> bool:
-        """Whether that many requests in flight are sure to fit. The first to each model goes alone."""
+        """Tell whether this many requests in flight are sure to fit. The first request to each model goes alone."""
         cap, charges = self.cap, self.cap.charges
         is_priced = self.untried <= charges.largest_reply.keys()
         fits = not cap.is_set or (is_priced and cap.covers(requests, charges.answers, self.steps))
-        self._fitted[fits] += 1
+        self._requests_that_fit[fits] += 1
         return fits
 
     @property
     def holds_back(self) -> bool:
-        """Whether it has kept requests waiting more often than it has let them out."""
-        return self._fitted[False] > self._fitted[True]
+        """Whether the cap has kept requests waiting more often than it has let them go."""
+        return self._requests_that_fit[False] > self._requests_that_fit[True]
 
     def progress(self) -> float:
-        """From 0 to 1, as it stands for the step that was taken last."""
+        """Return the share of the search that was done when the latest step began, from 0 to 1."""
         iterations = self.limits.iterations
         return max(self._tally.progress(self.limits), (self.taken - 1) / iterations if iterations else 0)
 
     def seconds_left(self) -> float | None:
+        """Return the time that the search has left, or `None` if it has no time limit."""
         limits, tally = self.limits, self._tally
         left = [] if limits.seconds is None else [limits.seconds - tally.seconds()]
         if limits.search_seconds is not None and not (limits.cost and self.cap.evaluation.cost):
@@ -191,36 +202,42 @@ class Budget:
         return max(0.0, min(left)) if left else None
 
     def stop(self, reason: StopReason) -> None:
+        """End the search. The first reason that is given stands."""
         self.stop_reason = self.stop_reason or reason
 
     def fail(self, error: Exception) -> None:
+        """End the search with an error. The first error stands."""
         self.stop_reason, self.error = "error", self.error or error
 
     def note_best(self, best: Metrics) -> None:
+        """End the search if the best program has reached `target_score`."""
         ranking, target = self._database.ranking, self.limits.target_score
         if target is not None and ranking.key(best)[0] <= ranking.loss(target):
             self.stop("target")
 
-    def note(self, program: Program, *, gained: bool) -> None:
-        """Count a finished candidate against `patience`, and against proposals that bring nothing to run."""
-        self._since_gain = 0 if gained else self._since_gain + (program.applied_by not in UNPAID)
+    def count_candidate(self, program: Program, *, gained: bool) -> None:
+        """Count a finished candidate, and end the search after too many without a gain or with nothing to run."""
+        if gained:
+            self._since_gain = 0
         if program.applied_by in UNPAID:
             return
+        if not gained:
+            self._since_gain += 1
         if self.limits.patience is not None and self._since_gain >= self.limits.patience:
             self.stop("patience")
         if program.status not in ("rejected", "duplicate"):
-            self._barren.clear()
+            self._unusable.clear()
             return
-        self._barren[program.error if program.status == "rejected" else None] += 1
-        if self._barren.total() < self._barren_limit:
+        self._unusable[program.error if program.status == "rejected" else None] += 1
+        if self._unusable.total() < self._unusable_limit:
             return
-        if self._barren[None] > self._barren_limit / 2:
+        if self._unusable[None] > self._unusable_limit / 2:
             self.stop("converged")
             return
-        cause, count = next(item for item in self._barren.most_common() if item[0])
+        cause, count = next(item for item in self._unusable.most_common() if item[0])
         self.fail(
             EvolutionError(
-                f"{self._barren_limit} proposals in a row brought nothing to run. {count} had this cause: {cause}\n"
+                f"{self._unusable_limit} proposals in a row brought nothing to run. {count} had this cause: {cause}\n"
                 "Read one with `evolve show`, then try a stronger model or add `instructions`."
             )
         )

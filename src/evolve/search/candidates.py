@@ -24,30 +24,33 @@ from evolve.source.splice import splice
 
 MOST_RUNS = 4
 _CONTENDERS = 12
+_LONGEST_IDEA = 2000
 _CHANCE = re.compile(r"random|rng|urandom|uuid|time\(|perf_counter", re.IGNORECASE)
 
 
 class Repeats:
+    """Chooses programs to measure again, so that one lucky run does not rule the population."""
+
     def __init__(self, ranking: Ranking) -> None:
         self._ranking = ranking
         self._runs: dict[str, list[Metrics]] = {}
-        """Of the programs that have been measured again."""
+        """All runs of the programs that have been measured again."""
         self.busy: set[str] = set()
         self.noisy: set[str] = set()
         """The objectives on which one program has scored two ways."""
 
     def add(self, program: Program, metrics: Metrics) -> list[Metrics]:
-        """Note one more run, and return all of the program's."""
+        """Record one more run of a program, and return all of its runs."""
         runs = self._runs.setdefault(program.id, [program.metrics])
         runs.append(metrics)
         self.noisy |= {each.metric for each in self._ranking.objectives if metrics[each.metric] != runs[0][each.metric]}
         return runs
 
-    def next(self, standings: Sequence[Program], original: Program) -> Program | None:
-        """`standings` holds the population's best programs, best first."""
+    def choose_next(self, standings: Sequence[Program], original: Program) -> Program | None:
+        """Return a program to measure again, if any. `standings` holds the best programs, best first."""
         leader = standings[0]
         if not self.noisy:
-            return self._probe(leader, original)
+            return self._choose_probe(leader, original)
         losses = [self._ranking.key(run)[0] for run in self._runs.get(leader.id, ())]
         if len(losses) < MOST_RUNS:
             return None if leader.id in self.busy else leader
@@ -59,8 +62,11 @@ class Repeats:
                 return program
         return None
 
-    def _probe(self, leader: Program, original: Program) -> Program | None:
-        """Until there is a sign of noise, only the original, the first leader and leaders that bring chance in."""
+    def _choose_probe(self, leader: Program, original: Program) -> Program | None:
+        """Return a program whose repeat may show that scores are noisy, while none has shown it yet.
+
+        Those are the original, the first leader, and any leader that starts to use chance or a clock.
+        """
         if not leader.parents:
             return None
         brings_chance = bool(_CHANCE.search(leader.code)) and not _CHANCE.search(original.code)
@@ -68,10 +74,9 @@ class Repeats:
         return next((each for each in doubtful if each.id not in self._runs and each.id not in self.busy), None)
 
 
-_LONGEST_IDEA = 2000
-
-
 class Candidates:
+    """Turns proposals into programs, scores them, and adds them to the population."""
+
     original: Program
 
     def __init__(
@@ -88,37 +93,46 @@ class Candidates:
         self.population = population
         self.repeats = Repeats(database.ranking)
         self.number = 0
-        """Of the latest program."""
+        """The number of the latest program."""
         self._proposer = proposer
         self._evaluator = evaluator
         self._database = database
         self._budget = budget
-        self._stages = Pruner(database.ranking)
+        self._pruner = Pruner(database.ranking)
         self._known: dict[str, str] = {}
 
     def next_id(self) -> str:
+        """Return the id for a new program."""
         self.number += 1
         return f"{self._database.run}.{self.number}"
 
     def make(self, parent: Program, id: str, proposal: Proposal, began: float | None = None) -> Program:
-        """The recorded child: `pending`, `rejected` or a `duplicate`. Its step `began` at that second of the run."""
-        return self._recorded(self._child(parent, id, proposal), began)
+        """Splice and screen a proposal, and record the child: `pending`, `rejected` or a `duplicate`.
+
+        `began` is the second of the run at which its step began.
+        """
+        return self._record(self._build_child(parent, id, proposal), began)
 
     def reject(self, parent: Program, id: str, error: RejectedError, began: float) -> Program:
-        return self._recorded(Program(id=id, parents=(parent.id,), status="rejected", error=str(error)), began)
+        """Record a child that has no code, because the proposer brought none."""
+        return self._record(Program(id=id, parents=(parent.id,), status="rejected", error=str(error)), began)
 
     async def score(self, child: Program) -> Evaluation | None:
+        """Score a child if it is pending, and add it to the population. Return its evaluation, if it had one."""
         evaluation = None
         if child.status == "pending":
             evaluation = await self._evaluator.score(
-                child, "search", lambda: self._stages.cutoffs(self.population.standings, number_of(child.id))
+                child, "search", lambda: self._pruner.cutoffs(self.population.standings, number_of(child.id))
             )
         gained = self._admit(child, evaluation)
-        self._budget.note(child, gained=gained)
+        self._budget.count_candidate(child, gained=gained)
         return evaluation
 
     async def try_draft(self, draft: Program) -> Program | None:
-        """Score code that may yet become the program of its id, once even across a resume. `None` past the budget."""
+        """Score a draft without adding it to the population. Return `None` if the budget has no room.
+
+        The same draft is scored only once, even across a resume.
+        """
         key = fingerprint(draft)
         if earlier := [event for event in self._database.evaluations(draft.id) if event.draft == key]:
             return scored(draft, earlier[0].evaluation)
@@ -128,14 +142,15 @@ class Candidates:
             return scored(draft, await self._evaluator.score(draft, "search", draft=key))
 
     async def measure_leaders_again(self) -> None:
+        """Repeat the evaluations of the best programs for as long as noise could change their order."""
         while not self._budget.is_over() and self._budget.allows_evaluation():
-            program = self.repeats.next(self.population.standings, self.original)
+            program = self.repeats.choose_next(self.population.standings, self.original)
             if program is None:
                 break
             self.repeats.busy.add(program.id)
             try:
                 with self._budget.step():
-                    self._remeasured(program, await self._evaluator.score(program, "repeat"))
+                    self._add_repeat(program, await self._evaluator.score(program, "repeat"))
             finally:
                 self.repeats.busy.discard(program.id)
             if self.repeats.noisy:
@@ -144,8 +159,8 @@ class Candidates:
         if self.population.standings[0].id not in self.repeats.busy:
             self._budget.note_best(self.population.standings[0].metrics)
 
-    def recall(self, program: Program, evaluations: Sequence[Evaluation]) -> bool:
-        """Take up a stored program. Returns whether it was the best so far."""
+    def restore(self, program: Program, evaluations: Sequence[Evaluation]) -> bool:
+        """Add a stored program to the population, and return whether it was the best so far."""
         self.number = max(self.number, number_of(program.id))
         if program.status not in ("rejected", "duplicate"):
             self._known.setdefault(fingerprint(program), program.id)
@@ -153,15 +168,15 @@ class Candidates:
             return False
         gained = self._admit(program, evaluations[0] if evaluations else None)
         for evaluation in evaluations[1:]:
-            self._remeasured(scored(program, evaluations[0]), evaluation)
+            self._add_repeat(scored(program, evaluations[0]), evaluation)
         return gained
 
-    def _recorded(self, child: Program, began: float | None) -> Program:
+    def _record(self, child: Program, began: float | None) -> Program:
         seconds = 0.0 if began is None else round(self._database.tally.seconds() - began, 6)
         self._database.record(Proposed(program=child, seconds=seconds))
         return child
 
-    def _child(self, parent: Program, id: str, proposal: Proposal) -> Program:
+    def _build_child(self, parent: Program, id: str, proposal: Proposal) -> Program:
         child = Program(id=id, parents=(parent.id, *proposal.other_parents), idea=proposal.idea[:_LONGEST_IDEA])
         try:
             code = splice(self.project.sources, parent, proposal.code)
@@ -175,11 +190,11 @@ class Candidates:
         return child if first == id else replace(child, status="duplicate", error=f"The same code as {first}.")
 
     def _admit(self, program: Program, evaluation: Evaluation | None) -> bool:
-        """Returns whether the program is the best so far."""
+        """Add a program to the population, tell the proposer, and return whether it is the best so far."""
         best_before = self.population.best_key
         if evaluation:
             program = scored(program, evaluation)
-            self._stages.learn(program.id, evaluation)
+            self._pruner.learn(program.id, evaluation)
         if not program.parents:
             self.original = program
         parent = self.population.get(program.parents[0]) if program.parents else None
@@ -189,7 +204,8 @@ class Candidates:
             self._proposer.learn(program, parent, best=is_best)
         return is_best
 
-    def _remeasured(self, program: Program, evaluation: Evaluation) -> None:
+    def _add_repeat(self, program: Program, evaluation: Evaluation) -> None:
+        """Update a program with one more run. A candidate that fails it leaves the population."""
         runs = self.repeats.add(program, evaluation.metrics or program.metrics)
         if evaluation.error and program.parents:
             self.population.update(scored(program, evaluation))

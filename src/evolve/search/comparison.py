@@ -1,19 +1,27 @@
-"""Whether one program scores worse than another, beyond noise."""
+"""Compares two programs by running them in pairs. The verdict, `evolve eval` and `evolve design` all use this."""
 
 import math
 import random
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
+from typing import Protocol
 
 from evolve.events import Context
 from evolve.program import Evaluation, Program
 from evolve.ranking import Metrics, Ranking
-from evolve.search import statistics as evidence
-from evolve.search.evaluator import Evaluator
-from evolve.search.verdict import SAME_RUNS
+from evolve.search import statistics
 
+SAME_RUNS = 3
+"""A scorer that gives each program one value this many times is taken to be deterministic."""
 _ROUNDING = 1e-12
+
+
+class ScoresPrograms(Protocol):
+    """What a comparison needs of an `Evaluator`."""
+
+    async def score(self, program: Program, context: Context) -> Evaluation:
+        """Score a program once."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,53 +35,71 @@ class Loss:
 
 
 class FailedRunError(Exception):
+    """One of the two programs failed, so they cannot be compared."""
+
     def __init__(self, program: Program, evaluation: Evaluation) -> None:
         self.program = program
         self.evaluation = evaluation
 
 
 class PairedComparison:
-    """Runs both programs in pairs, each pair in a random order, until the evidence decides."""
+    """Runs a program and a reference in pairs. Each pair is in a random order, so that drift favours neither."""
 
-    def __init__(self, evaluator: Evaluator, context: Context, program: Program, reference: Program) -> None:
+    def __init__(
+        self,
+        evaluator: ScoresPrograms,
+        context: Context,
+        program: Program,
+        reference: Program,
+        rng: random.Random | None = None,
+    ) -> None:
         self._evaluator, self._context = evaluator, context
         self.runs: list[Metrics] = []
         self.reference_runs: list[Metrics] = []
-        self._sides = [(program, self.runs), (reference, self.reference_runs)]
-        self._rng = random.Random()
+        self._programs = [(program, self.runs), (reference, self.reference_runs)]
+        self._rng = rng or random.Random()
+
+    async def run_pairs(self, count: int) -> None:
+        """Run pairs until there are `count` of them. Raises `FailedRunError` if either program fails."""
+        while len(self.runs) < count:
+            for program, runs in self._rng.sample(self._programs, 2):
+                evaluation = await self._evaluator.score(program, self._context)
+                if evaluation.error:
+                    raise FailedRunError(program, evaluation)
+                runs.append(evaluation.metrics)
 
     async def loss(self, ranking: Ranking) -> Loss | None:
-        """On the first objective where the two are shown to differ. Raises `FailedRunError`."""
-        await self._run_pairs(SAME_RUNS)
+        """Return how much worse the program is, on the first objective where the two are shown to differ.
+
+        Returns `None` if it is not shown to be worse. Raises `FailedRunError` if either program fails.
+        """
+        await self.run_pairs(SAME_RUNS)
         objectives = ranking.over(*self.runs, *self.reference_runs).objectives
         for objective in objectives:
             if await self._beats(objective, self.reference_runs, self.runs):
-                size, low, high = evidence.gain(_losses(objective, self.reference_runs), _losses(objective, self.runs))
+                better, worse = losses_of(objective, self.reference_runs), losses_of(objective, self.runs)
+                size, low, high = statistics.estimate_gain(better, worse)
                 return Loss(metric=objective.metric, size=size, low=low, high=high)
             if objective is not objectives[-1] and await self._beats(objective, self.runs, self.reference_runs):
                 break
         return None
 
     async def _beats(self, objective: Ranking, one: Sequence[Metrics], other: Sequence[Metrics]) -> bool:
-        """A steady difference takes the whole test too, since a coin can fall one way three times."""
-        for count in range(SAME_RUNS, max(evidence.LOOKS) + 1):
-            await self._run_pairs(count)
-            ours, theirs = _losses(objective, one[:count]), _losses(objective, other[:count])
-            is_level = math.isclose(statistics.fmean(ours), statistics.fmean(theirs), rel_tol=_ROUNDING)
-            if len(set(ours)) == len(set(theirs)) == 1 and (is_level or ours[0] > theirs[0]):
+        """Run pairs until the test decides whether `one` is better than `other`.
+
+        A steady difference takes the whole test too, since a coin can fall the same way three times.
+        """
+        for count in range(SAME_RUNS, max(statistics.LOOKS) + 1):
+            await self.run_pairs(count)
+            ours, theirs = losses_of(objective, one[:count]), losses_of(objective, other[:count])
+            is_tie = math.isclose(fmean(ours), fmean(theirs), rel_tol=_ROUNDING)
+            if len(set(ours)) == len(set(theirs)) == 1 and (is_tie or ours[0] > theirs[0]):
                 return False
-            if decision := evidence.decide(ours, theirs):
+            if decision := statistics.decide(ours, theirs):
                 return decision == "better"
         return False
 
-    async def _run_pairs(self, count: int) -> None:
-        while len(self.runs) < count:
-            for program, runs in self._rng.sample(self._sides, 2):
-                evaluation = await self._evaluator.score(program, self._context)
-                if evaluation.error:
-                    raise FailedRunError(program, evaluation)
-                runs.append(evaluation.metrics)
 
-
-def _losses(objective: Ranking, runs: Sequence[Metrics]) -> list[float]:
+def losses_of(objective: Ranking, runs: Sequence[Metrics]) -> list[float]:
+    """Return each run's score on one objective, turned so that less is better."""
     return [objective.loss(run[objective.metric]) for run in runs if objective.metric in run]

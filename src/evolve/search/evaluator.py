@@ -31,7 +31,10 @@ if TYPE_CHECKING:
 
 
 class Slots:
-    """A free slot goes to the run that holds the fewest, and of those to the one that was served longest ago."""
+    """The evaluations that may run at once, which several runs may share.
+
+    A free slot goes to the run that holds the fewest, and of those to the one that was served longest ago.
+    """
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -40,7 +43,10 @@ class Slots:
 
     @asynccontextmanager
     async def taken(self, run: str, *, alone: bool = False) -> AsyncIterator[None]:
-        """`alone` takes them all, so that nothing disturbs a timing."""
+        """Wait for a slot, and hold it until the block ends.
+
+        `alone` takes them all, so that nothing disturbs a timing.
+        """
         turn, count = asyncio.get_running_loop().create_future(), self.size if alone else 1
         self._waiting.setdefault(run, deque()).append((turn, count))
         self._admit()
@@ -70,7 +76,10 @@ class Slots:
 _OUTPUT_SHOWN = 1500
 
 
-def require_sound(evaluation: Evaluation, project: Project, timeout: float, *, holdout: bool = False) -> None:
+def require_working_original(
+    evaluation: Evaluation, project: Project, timeout: float, *, holdout: bool = False
+) -> None:
+    """Raise an error that names the cause if the original failed, timed out, or ran no target."""
     who = f"The original's holdout, {project.holdout}()," if holdout else "The original"
     if evaluation.timed_out:
         raise errors.TimeoutError(
@@ -81,7 +90,7 @@ def require_sound(evaluation: Evaluation, project: Project, timeout: float, *, h
         held = next((path for path in project.snapshot.held if PurePosixPath(path).name in evaluation.error), None)
         if held and not holdout:
             lines.append(f"{held} is in `holdout_paths`: only {project.holdout}() itself may read it.")
-        lines += _hidden_secrets(evaluation, project.snapshot)
+        lines += _mention_hidden_secrets(evaluation, project.snapshot)
         if evaluation.output.strip():
             lines += ["Its last output:", evaluation.output[-_OUTPUT_SHOWN:].rstrip()]
         raise errors.ExecutionError("\n".join(lines))
@@ -93,8 +102,11 @@ def require_sound(evaluation: Evaluation, project: Project, timeout: float, *, h
         )
 
 
-def _hidden_secrets(evaluation: Evaluation, snapshot: Snapshot) -> list[str]:
-    """Name the files that the failure mentions, or else all: code that finds none may fail in any way later on."""
+def _mention_hidden_secrets(evaluation: Evaluation, snapshot: Snapshot) -> list[str]:
+    """Return a line on the hidden secret files that may have caused a failure.
+
+    It names those that the failure mentions, or else all, since code that finds no file may fail in any way later on.
+    """
     error = evaluation.error or ""
     if "`read_paths`" in error or not (hidden := snapshot.denied):
         return []
@@ -219,6 +231,7 @@ class Evaluator:
         return evaluation
 
     def _build_job(self, program: Program, context: Context, timeout: float) -> Job:
+        """Build the job that runs the project's script on a program."""
         project, number = self._executor.project, number_of(program.id)
         files = project.sources.render(program)
         return Job(
@@ -264,6 +277,7 @@ class Evaluator:
         return evaluation
 
     async def _run(self, job: Job) -> Evaluation:
+        """Run a job. A candidate on which the sandbox keeps failing has failed; several in a row end the run."""
         try:
             evaluation = await self._run_with_retries(job)
         except SandboxError as error:

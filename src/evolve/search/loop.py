@@ -19,7 +19,7 @@ _Work = Callable[[], Awaitable[object]]
 
 
 class Loop:
-    """Steady-state search: each lane takes steps one after another, and waits for no other lane."""
+    """A steady-state search. Several tasks each take one step after another, and none waits for the others."""
 
     def __init__(
         self,
@@ -41,17 +41,21 @@ class Loop:
         self._unfinished: deque[_Work] = deque()
 
     def restore(self) -> None:
-        """Take up what the database holds: the scored original, and all that an earlier part of the run did."""
+        """Rebuild the population from the database, and queue the work that an earlier part of the run left."""
         candidates, since_gain = self._candidates, 0
         for program, evaluations in self._database.searched():
-            gained = candidates.recall(program, evaluations)
-            self._budget.taken += bool(program.parents) and program.applied_by not in UNPAID
+            gained = candidates.restore(program, evaluations)
+            is_iteration = program.applied_by not in UNPAID
+            if program.parents and is_iteration:
+                self._budget.taken += 1
             if self._tuning:
-                self._tuning.recall(program)
+                self._tuning.restore(program)
             if program.status == "pending" and not evaluations:
                 self._unfinished.append(partial(candidates.score, program))
-            else:
-                since_gain = 0 if gained else since_gain + (program.applied_by not in UNPAID)
+            elif gained:
+                since_gain = 0
+            elif is_iteration:
+                since_gain += 1
         for id, parent_id in self._database.unread_replies().items():
             if parent := self._database.get(parent_id):
                 candidates.number, self._budget.taken = max(candidates.number, number_of(id)), self._budget.taken + 1
@@ -62,18 +66,21 @@ class Loop:
         self._budget.note_best(self._population.standings[0].metrics)
 
     def start_from(self, starters: Sequence[Proposal]) -> None:
+        """Queue the programs that the run is told to start from, to be scored before any proposal."""
         for proposal in starters:
             child = self._candidates.make(self._candidates.original, self._candidates.next_id(), proposal)
             self._unfinished.append(partial(self._candidates.score, child))
 
-    async def search(self, lanes: int) -> None:
+    async def search(self, steps_at_once: int) -> None:
+        """Finish the queued work, and then take steps until the budget ends the search."""
         if self._unfinished:  # First, so that new proposals can build on it.
-            await asyncio.gather(*(self._lane(self._next_unfinished) for _ in range(lanes)))
-        await asyncio.gather(*(self._lane(self._next_step) for _ in range(lanes)))
+            await asyncio.gather(*(self._work_until_done(self._next_unfinished) for _ in range(steps_at_once)))
+        await asyncio.gather(*(self._work_until_done(self._next_step) for _ in range(steps_at_once)))
 
-    async def _lane(self, next_work: Callable[[], _Work | None]) -> None:
+    async def _work_until_done(self, next_work: Callable[[], _Work | None]) -> None:
+        """Do one piece of work after another, and after each one repeat and tune the leaders if that is due."""
         try:
-            while work := await self._when_released(next_work):
+            while work := await self._next_after_pause(next_work):
                 try:
                     with self._budget.step():
                         await work()
@@ -84,10 +91,10 @@ class Loop:
                     if self._tuning:
                         await self._tuning.tune_the_leader()
                 await asyncio.sleep(0)  # A step that runs nothing may never have waited.
-        except Exception as error:  # The other lanes go on to score what has been paid for.
+        except Exception as error:  # The other tasks go on to score what has been paid for.
             self._budget.fail(error)
 
-    async def _when_released(self, next_work: Callable[[], _Work | None]) -> _Work | None:
+    async def _next_after_pause(self, next_work: Callable[[], _Work | None]) -> _Work | None:
         await self._budget.steering.go_ahead()
         return next_work()
 
@@ -95,21 +102,22 @@ class Loop:
         return self._unfinished.popleft() if self._unfinished else None
 
     def _next_step(self) -> _Work | None:
-        if not self._budget.take():
+        if not self._budget.take_iteration():
             return None
         id = self._candidates.next_id()
         return partial(self._step, self._population.sample(number_of(id)), id)
 
     async def _step(self, parent: Program, id: str) -> None:
+        """Take one step: get a proposal for the parent, make the child, and score it."""
         began = self._database.tally.seconds()
         try:
-            proposal = await self._proposer.propose(self._request(parent, id))
+            proposal = await self._proposer.propose(self._build_request(parent, id))
             child = self._candidates.make(parent, id, proposal, began)
         except RejectedError as error:
             child = self._candidates.reject(parent, id, error, began)
         await self._candidates.score(child)
 
-    def _request(self, parent: Program, id: str) -> ProposalRequest:
+    def _build_request(self, parent: Program, id: str) -> ProposalRequest:
         return ProposalRequest(
             id=id,
             project=self._candidates.project,

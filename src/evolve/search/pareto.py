@@ -10,6 +10,8 @@ MOST_ON_THE_FRONT = 100
 
 
 class ParetoFront:
+    """The programs that no other equals or beats on every objective. With one objective it stays empty."""
+
     def __init__(self, ranking: Ranking, programs: Iterable[Program] = ()) -> None:
         self._ranking = ranking
         self._members: dict[Key, Program] = {}
@@ -17,18 +19,19 @@ class ParetoFront:
             self.add(program)
 
     def programs(self) -> list[Program]:
-        """In rank order. With one objective there is no front."""
+        """Return the members, best first."""
         return [self._members[key] for key in sorted(self._members)]
 
     def __len__(self) -> int:
         return len(self._members)
 
     def prefer(self, program: Program) -> None:
-        """Have the program stand for its scores, in place of an equal that came first."""
+        """Let this program stand for its scores, in place of an equal one that came first."""
         if (key := self._ranking.key(program.metrics)) in self._members:
             self._members[key] = program
 
     def add(self, program: Program) -> None:
+        """Add a program unless a member is as good on every objective, and drop the members that it covers."""
         key = self._ranking.key(program.metrics)
         if len(key) == 1 or any(_covers(other, key) for other in self._members):
             return
@@ -39,11 +42,12 @@ class ParetoFront:
 
 
 def _covers(one: Key, other: Key) -> bool:
+    """Tell whether `one` is at least as good as `other` on every objective."""
     return all(mine <= theirs for mine, theirs in zip(one, other, strict=True))
 
 
 def _most_crowded(keys: list[Key]) -> Key:
-    """By the crowding distance of NSGA-II, which spares each objective's extremes."""
+    """Return the member with the least crowding distance, as in NSGA-II. Each objective's extremes are spared."""
     room = dict.fromkeys(keys, 0.0)
     for axis in range(len(keys[0])):
         line = sorted(keys, key=lambda key: (key[axis], key))

@@ -19,8 +19,10 @@ _FROM_THE_FRONT = 0.5
 
 
 class Population:
+    """The programs that can become parents, with their ranks and their latest children."""
+
     def __init__(self, strategy: SamplingStrategy, ranking: Ranking, *, keeps_the_original: bool = True) -> None:
-        """Without `keeps_the_original`, it is a parent only while there is no other."""
+        """If `keeps_the_original` is false, the original is a parent only while there is no other."""
         self._keeps_the_original = keeps_the_original
         self._strategy = strategy
         self._ranking = ranking
@@ -36,19 +38,20 @@ class Population:
     def standings(self) -> list[Program]:
         """The programs with one of the dozen best scores: the better first, and of equals the shorter."""
         if self._standings is None:
-            top = (program for program in self._ranked() if program.rank < _TOP_RANKS)
+            top = (program for program in self._rank_programs() if program.rank < _TOP_RANKS)
             self._standings = sorted(top, key=standing)
         return self._standings
 
     def leaders(self) -> list[Program]:
-        """All of it, best first."""
-        return sorted(self._ranked(), key=standing)
+        """Return all the programs, best first."""
+        return sorted(self._rank_programs(), key=standing)
 
     def get(self, id: str) -> Program | None:
+        """Return the program with this id, if it is in the population."""
         return self._programs.get(id)
 
     def add(self, program: Program) -> None:
-        """Take in a program of any status. Only those that are `ok` can become parents."""
+        """Add a program of any status. Only those that are `ok` can become parents."""
         if program.parents and program.parents[0] in self._programs and program.applied_by != TUNED:
             children = self._attempts if program.status == "ok" else self._failures
             children[program.parents[0]].append(program)
@@ -58,10 +61,10 @@ class Population:
             self.best_key = min(key, self.best_key or key)
             self.front.add(program)
             if len(self._programs) > self._strategy._bound + len(self.front):
-                self._cull()
+                self._shrink()
 
     def update(self, program: Program) -> None:
-        """Take a member's new metrics, or let it go if it has now failed."""
+        """Give a member its new metrics, or remove it if it has now failed."""
         if program.id not in self._programs:
             return
         if program.status == "ok":
@@ -72,8 +75,8 @@ class Population:
         self.front = ParetoFront(self._ranking, self._programs.values())
 
     def sample(self, number: int = 0) -> Program:
-        """The parent of candidate `number`."""
-        strategy, programs = self._strategy, self._ranked()
+        """Choose the parent of candidate `number`."""
+        strategy, programs = self._strategy, self._rank_programs()
         programs = programs if self._keeps_the_original else [each for each in programs if each.parents] or programs
         strategy._next = number
         if len(self.front) > 1 and strategy._shares_with_the_front and strategy.rng.random() < _FROM_THE_FRONT:
@@ -87,42 +90,51 @@ class Population:
         return parent
 
     def others(self, parent: Program) -> tuple[Program, ...]:
-        """The shortest program of each of the few best scores, among those that the latest parent may meet."""
-        kin = self._strategy._kin(list(self._programs.values()))
-        top = self.standings if len(kin) == len(self._programs) else sorted(kin, key=standing)
+        """Return a few other good programs to show beside a parent: the shortest one of each of the best scores."""
+        mates = self._strategy._kin(list(self._programs.values()))
+        top = self.standings if len(mates) == len(self._programs) else sorted(mates, key=standing)
         return tuple(program for program in _first_of_each_score(top, 1) if program.id != parent.id)[:_OTHERS]
 
     def niches(self) -> Niches | None:
-        niches = self._strategy._niches(self._ranked()) if self._programs else None
+        """Return the strategy's islands or cells with their best scores, for the page, if it has any."""
+        niches = self._strategy._niches(self._rank_programs()) if self._programs else None
         if niches is None:
             return None
         scores = {number_of(id): program.metrics[self._ranking.metric] for id, program in self._programs.items()}
         return replace(niches, scores=[scores[number] for number in niches.programs])
 
     def failures(self, parent: Program) -> tuple[Program, ...]:
+        """Return the parent's latest children that failed or were rejected."""
         return tuple(self._failures.get(parent.id, ()))
 
     def attempts(self, parent: Program) -> tuple[Program, ...]:
+        """Return the parent's latest children that were scored."""
         return tuple(self._attempts.get(parent.id, ()))
 
     def finalists(self, original: Program) -> list[Program]:
-        """The best that beat the original. Equals count too, since one may hold up where another does not."""
-        top = _first_of_each_score(self._contenders(), _FINALISTS_OF_ONE_SCORE)
+        """Return the best programs that beat the original, for the verdict.
+
+        Programs with equal scores all count, since one may hold up where another does not.
+        """
+        top = _first_of_each_score(self._list_contenders(), _FINALISTS_OF_ONE_SCORE)
         return [program for program in top if self._ranking.beats(program.metrics, original.metrics)][:_FINALISTS]
 
-    def _contenders(self) -> list[Program]:
-        """Best first, with few tuned versions of each: tuning can overfit where the proposal did not."""
+    def _list_contenders(self) -> list[Program]:
+        """Return the programs, best first, with only a few tuned versions of each, since tuning can overfit."""
         versions: Counter[str] = Counter()
         contenders = []
-        for program in sorted(self._ranked(), key=standing):
+        for program in sorted(self._rank_programs(), key=standing):
             source = program.parents[0] if program.applied_by == TUNED else None
             versions[source or ""] += 1
             if source is None or versions[source] <= _FINALISTS_TUNED_FROM_ONE:
                 contenders.append(program)
         return contenders
 
-    def _ranked(self) -> list[Program]:
-        """Ranks are brought up to date only when they are read, which a resumed run's replay seldom does."""
+    def _rank_programs(self) -> list[Program]:
+        """Update each program's rank if that is due, and return the programs, oldest first.
+
+        Ranks are updated only when they are read, which keeps a resume quick.
+        """
         if self._standings is None:
             ranks = {key: rank for rank, key in enumerate(sorted(set(self._keys.values())))}
             for id, program in self._programs.items():
@@ -131,11 +143,12 @@ class Population:
                     object.__setattr__(program, "rank", rank)
         return list(self._programs.values())
 
-    def _cull(self) -> None:
-        kept = self._strategy.keep(self._ranked())
+    def _shrink(self) -> None:
+        """Have the strategy choose which programs stay. The best ones and the Pareto front always do."""
+        kept = self._strategy.keep(self._rank_programs())
         if len(kept) >= self._strategy._bound:
             kept = SamplingStrategy.keep(self._strategy, kept)
-        contenders = self._contenders()[:_FINALISTS]
+        contenders = self._list_contenders()[:_FINALISTS]
         spared = contenders if any(program.applied_by == TUNED for program in contenders) else contenders[:1]
         self._retain({program.id for program in (*kept, *spared, *self.front.programs())})
 
@@ -147,6 +160,7 @@ class Population:
 
 
 def _first_of_each_score(ordered: Sequence[Program], each: int) -> list[Program]:
+    """Return at most `each` programs of every rank, in the same order."""
     ties: Counter[int] = Counter()
     top = []
     for program in ordered:

@@ -1,4 +1,4 @@
-"""Lets model requests out, as many at once as the budget is sure to cover."""
+"""Limits the model requests in flight to as many as the budget is sure to cover."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -14,15 +14,20 @@ _Answer = TypeVar("_Answer")
 
 
 class RequestLimiter:
+    """Makes each model request wait for its turn, and refuses it if the budget has no room."""
+
     def __init__(self, budget: Budget, concurrency: int) -> None:
         self._budget = budget
         self.untried = budget.untried
-        self._gate = WaitingLine(budget.covers, concurrency)
+        self._line = WaitingLine(budget.covers, concurrency)
 
     @asynccontextmanager
     async def proposing(self) -> AsyncIterator[None]:
-        """Hold this over all the requests of one proposal, so that the last money finishes it and starts no other."""
-        async with self._gate.proposals.passed(), self._budget.shared.proposals.passed():
+        """Hold a place for all the requests of one proposal.
+
+        The last of the money then finishes that proposal, and starts no other.
+        """
+        async with self._line.proposals.enter(), self._budget.shared.proposals.enter():
             yield
 
     async def spend(
@@ -33,7 +38,7 @@ class RequestLimiter:
         Raises `SpentError` if the search ends first, or its time does. One that is `owed` scores a program that is
         already paid for, so only the cap can refuse it.
         """
-        async with self._gate.requests.passed(), self._budget.shared.requests.passed():
+        async with self._line.requests.enter(), self._budget.shared.requests.enter():
             await self.check(least, owed=owed)
             try:
                 return await asyncio.wait_for(request(), None if owed else self._budget.seconds_left())
@@ -64,4 +69,5 @@ class RequestLimiter:
         return cap.left().cost - kept.cost
 
     def exceeded_by(self, needed: Charge) -> Unit | None:
+        """Return the limit that has no room for `needed`, if there is one."""
         return self._budget.cap.exceeded_by(needed)

@@ -23,7 +23,7 @@ from evolve.result import Result, RunStatus
 from evolve.scorers.base import Scorer, ScorerReport
 from evolve.search.budget import Budget
 from evolve.search.candidates import Candidates
-from evolve.search.evaluator import Evaluator, Slots, require_sound
+from evolve.search.evaluator import Evaluator, Slots, require_working_original
 from evolve.search.loop import Loop
 from evolve.search.population import Population
 from evolve.search.status import StatusWriter
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from evolve.proposers.llm.router import ModelRouter
 
 HEARTBEAT_SECONDS = 1
-_LOOKS_IN_A_BEAT = 5
+_CHECKS_PER_HEARTBEAT = 5
 _GRACE_SECONDS = 2
 _SAMPLING_SECONDS = 10
 _NO_VERDICT = "The run ended before its verdict."
@@ -43,7 +43,10 @@ _NO_VERDICT = "The run ended before its verdict."
 
 @dataclass(kw_only=True)
 class Run:
-    """Goes on from whatever its database holds."""
+    """One search: it scores the original, runs the loop, and gives the verdict.
+
+    It goes on from whatever its database holds, so a new run and a resumed one are the same.
+    """
 
     started: RunStarted
     strategy: SamplingStrategy
@@ -52,7 +55,7 @@ class Run:
     executor: Executor
     database: ProgramDatabase
     overview_builder: OverviewBuilder
-    """It follows the database."""
+    """It must already follow the database's events."""
     lease: Lease
     budget: Budget
     lanes: int
@@ -66,7 +69,7 @@ class Run:
     keeps_the_original: bool = True
     tunes: bool = False
     slots: Slots | None = None
-    """Those that it shares with other runs."""
+    """The evaluation slots, if it shares them with other runs."""
     keeps_holds: bool = False
     """Whether a pause or stop from before this start still stands."""
     on_beat: list[Callable[[], None]] = field(default_factory=list)
@@ -139,6 +142,7 @@ class Run:
         self._interrupted.set()
 
     def leaders(self) -> list[Program]:
+        """Return the population's programs, best first."""
         return self._population.leaders()
 
     def so_far(self) -> Result:
@@ -150,9 +154,9 @@ class Run:
         return self.database.tally.progress(self.started.limits)
 
     async def run(self) -> Result:
-        """What ended the run early, if anything did, is left in `budget.error`."""
+        """Carry out the run, and return its result. An error that ended it early is left in `budget.error`."""
         self._begin()
-        beating, verdict = asyncio.create_task(self._beat()), None
+        heartbeat, verdict = asyncio.create_task(self._heartbeat()), None
         try:
             async with AsyncExitStack() as parts:
                 await self._until_interrupted(asyncio.create_task(self._start_and_search(parts)))
@@ -161,7 +165,7 @@ class Run:
         except Exception as error:
             self.budget.fail(error)
         finally:
-            await _cancel(beating)
+            await _cancel(heartbeat)
         return self._end(verdict)
 
     async def _start_and_search(self, parts: AsyncExitStack) -> None:
@@ -175,13 +179,13 @@ class Run:
             )
             try:
                 await self.evaluator.prepare()
-                baseline = await self._take_original()
+                first = await self._score_original()
                 await warming
-                self._original_seconds = baseline.seconds
+                self._original_seconds = first.seconds
             finally:
                 await _cancel(warming)
-            if proposes and self.proposer.wants_samples and self.scorer.runs_user_script and not baseline.cost_usd:
-                seconds = min(_SAMPLING_SECONDS + 10 * baseline.seconds, (self.budget.seconds_left() or math.inf) / 3)
+            if proposes and self.proposer.wants_samples and self.scorer.runs_user_script and not first.cost_usd:
+                seconds = min(_SAMPLING_SECONDS + 10 * first.seconds, (self.budget.seconds_left() or math.inf) / 3)
                 self.proposer.study(await self.evaluator.sample(self._original, max(1, seconds)))
             await self.search()
             if self.budget.taken != self.budget.limits.iterations or self.database.failure:
@@ -200,6 +204,7 @@ class Run:
             await _cancel(search)
 
     async def _until_interrupted(self, search: asyncio.Task[None]) -> None:
+        """Wait for the search, or cancel it when the run is interrupted."""
         interrupted = asyncio.create_task(self._interrupted.wait())
         try:
             await asyncio.wait([search, interrupted], return_when=asyncio.FIRST_COMPLETED)
@@ -213,7 +218,8 @@ class Run:
             await _cancel(search)
             await _cancel(interrupted)
 
-    async def _take_original(self) -> Evaluation:
+    async def _score_original(self) -> Evaluation:
+        """Score the original unless that was done before, require it to work, and rebuild the population."""
         earlier = [
             event.evaluation for event in self.database.evaluations(self._original.id) if event.context == "search"
         ]
@@ -221,9 +227,9 @@ class Run:
             evaluation, self.evaluator.tolerated = earlier[-1], frozenset(earlier[-1].findings)
         else:
             evaluation = await self.evaluator.score(self._original, "search")
-        require_sound(evaluation, self._project, self.timeout)
+        require_working_original(evaluation, self._project, self.timeout)
         if held := await self.verifier.admit(scored(self._original, evaluation)):
-            require_sound(held, self._project, self.timeout, holdout=True)
+            require_working_original(held, self._project, self.timeout, holdout=True)
         if self.database.failure:
             raise self.database.failure
         self._loop.restore()
@@ -235,8 +241,8 @@ class Run:
 
     async def give_verdict(self) -> Verdict:
         """Test the search's best programs against the original, with fresh evaluations."""
-        if standing := self._standing_verdict():
-            return standing
+        if earlier := self._find_earlier_verdict():
+            return earlier
         counts, finalists = self.database.tally.counts, self._population.finalists(self.candidates.original)
         if self._effect_is_unproven and counts.ok > 1:
             self.database.notify(
@@ -250,8 +256,11 @@ class Run:
         self.budget.cap.verdict_share = None  # What was kept for it may now be spent.
         return await self.verifier.judge(finalists, noisy=self.candidates.repeats.noisy)
 
-    def _standing_verdict(self) -> Verdict | None:
-        """Resuming a run that has nothing left to do must not give luck another chance."""
+    def _find_earlier_verdict(self) -> Verdict | None:
+        """Return the verdict from before a resume, if nothing has been scored since.
+
+        Testing the same finalists again would give luck another chance.
+        """
         ended, evaluations = self._earlier
         if ended is None or evaluations != self.database.tally.evaluations:
             return None
@@ -266,13 +275,14 @@ class Run:
             warnings=tuple(ended.warnings),
         )
 
-    def _watch(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if isinstance(event, Steered):
             self._publish()
         if isinstance(event, Evaluated) and event.evaluation.metrics not in ({}, self._original.metrics):
             self._effect_is_unproven = False
 
     def _begin(self) -> None:
+        """Store the project and the start of the run, and show the notices that were waiting."""
         if self.database.started is None:
             store_project(self.database.log, self._project)
         self._count_questions()
@@ -280,12 +290,13 @@ class Run:
         self.database.record(self.started)
         if self.database.get(self._original.id) is None:
             self.database.record(Proposed(program=self._original))
-        self.database.subscribe(self._watch)
+        self.database.subscribe(self._on_event)
         for text, warning in self.notices:
             self.database.notify(text, warning=warning)
         self.budget.steering.begin(keeps_holds=self.keeps_holds)
 
     def _end(self, verdict: Verdict | None) -> Result:
+        """Write the winner's patch, record the end of the run, and return its result."""
         for watcher in self.on_beat:
             watcher()
         self.winner = verdict.winner if verdict else None
@@ -299,15 +310,17 @@ class Run:
             self.database.notify(warning, warning=True)
         if self.database.failure:
             self.budget.fail(self.database.failure)
-        result = replace(self._judged(self._outcome(), verdict), checked=list(report.checked), patch=patch_file)
+        result = replace(
+            self._add_verdict(self._build_result(), verdict), checked=list(report.checked), patch=patch_file
+        )
         if self.started.settings.get("objectives") and not result.front:  # There is only one.
             result = replace(result, front=[result.best])
         self._status_writer.publish(result, self.database.tally.progress(self.started.limits))
         self.database.record(RunEnded(result=result))
         return result
 
-    def _outcome(self) -> Result:
-        """The result so far, with how the search ended and the files of its front."""
+    def _build_result(self) -> Result:
+        """Return the result so far, with how the search ended and the files of its Pareto front."""
         reason, error = self.budget.stop_reason or "iterations", self.budget.error
         status: RunStatus = "failed" if reason == "error" else "interrupted" if reason == "interrupted" else "completed"
         result = replace(
@@ -320,7 +333,8 @@ class Run:
         texts = self._project.sources.texts
         return replace(result, front=[replace(version, files=texts(program)) for version, program in front])
 
-    def _judged(self, result: Result, verdict: Verdict | None) -> Result:
+    def _add_verdict(self, result: Result, verdict: Verdict | None) -> Result:
+        """Return the result with the verdict's figures in place of the search's."""
         if verdict is None:
             return replace(result, best=result.baseline, verdict=_NO_VERDICT)
         return replace(
@@ -334,9 +348,12 @@ class Run:
         )
 
     def _write_patch(self, winner: Program) -> str | None:
+        """Write the winner's patch and return its path, or warn and return `None`."""
         try:
             self.patch_file.parent.mkdir(parents=True, exist_ok=True)
-            self.patch_file.write_bytes(patch(self._project.sources, winner))
+            draft = self.patch_file.with_suffix(".draft")  # A full disk must not leave half a patch.
+            draft.write_bytes(patch(self._project.sources, winner))
+            draft.replace(self.patch_file)
         except OSError as error:
             self.database.notify(
                 f"The patch could not be written to {self.patch_file}: {error.strerror}.", warning=True
@@ -348,14 +365,15 @@ class Run:
         self._status_writer.publish(self.so_far(), self.progress())
 
     def _count_questions(self) -> None:
+        """Add what questions from other processes have cost to the run's charges."""
         if asked := self.database.store(question_usage, self.database.log):
             self.database.tally.charges.questions = asked
 
-    async def _beat(self) -> None:
-        """Hear other processes, and keep the summary fresh for them. Writing it keeps the lease too."""
+    async def _heartbeat(self) -> None:
+        """Read what other processes have posted, and keep the summary fresh. Writing it renews the lease too."""
         while True:
-            for _ in range(_LOOKS_IN_A_BEAT):
-                await asyncio.sleep(HEARTBEAT_SECONDS / _LOOKS_IN_A_BEAT)
+            for _ in range(_CHECKS_PER_HEARTBEAT):
+                await asyncio.sleep(HEARTBEAT_SECONDS / _CHECKS_PER_HEARTBEAT)
                 self.budget.steering.look()
                 self._count_questions()
                 if self.budget.steering.stops > 1:

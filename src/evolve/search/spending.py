@@ -17,6 +17,8 @@ _ROUNDING = 1e-9
 
 
 class Cap:
+    """A limit on dollars and tokens, and what must be kept back from it for scoring and the verdict."""
+
     def __init__(self, charges: Charges, cost: float | None = None, tokens: int | None = None) -> None:
         self.charges = charges
         self.cost, self.tokens = cost, tokens
@@ -28,14 +30,16 @@ class Cap:
 
     @property
     def is_set(self) -> bool:
+        """Whether there is any limit."""
         return self.cost is not None or self.tokens is not None
 
     @property
     def evaluation(self) -> Charge:
-        """What it takes to score one program."""
+        """The most that scoring one program has cost."""
         return self.charges.largest_evaluation + self.charges.largest_scoring["search"]
 
     def left(self) -> Charge:
+        """Return the dollars and tokens that are not yet spent."""
         spent = self.charges.total + self.spent_elsewhere()
         return Charge(
             math.inf if self.cost is None else self.cost - spent.cost,
@@ -49,8 +53,11 @@ class Cap:
             return "cost"
         return "tokens" if left.tokens <= 0 or needed.tokens > left.tokens else None
 
-    def for_the_verdict(self) -> Charge:
-        """Return what the search must leave. Noise needs more runs, so room is kept for them unless it is scarce."""
+    def verdict_reserve(self) -> Charge:
+        """Return what the search must leave for the verdict.
+
+        A noisy score needs more runs, so room is kept for them unless that would take half of the limit.
+        """
         if self.verdict_share is None:
             return Charge()
         charges, own = self.charges, self.charges.largest_evaluation
@@ -63,20 +70,20 @@ class Cap:
 
     def reserved(self, steps: int) -> Charge:
         """Return what is kept for the verdict, and for scoring the programs of so many steps."""
-        return self.evaluation * steps + self.for_the_verdict()
+        return self.evaluation * steps + self.verdict_reserve()
 
     def in_flight(self) -> Charge:
         """Return the estimates of the requests that have been sent and not answered."""
         return sum((Charge.of(request.estimate) for request in self.charges.in_flight.values()), Charge())
 
     def covers(self, requests: int, answers: int, steps: int = 0) -> bool:
-        """Whether so many requests may be in flight. The largest of a few `answers` says little of the next."""
+        """Tell whether this many requests may be in flight, with a margin that narrows as `answers` come in."""
         if requests > answers + 1:
             return False
         largest = self.charges.largest_request.at_least(self.charges.largest_scoring_request)
         return not self.exceeded_by(largest * (requests * (1.25 + 8 / answers)) + self.reserved(steps))
 
-    def why_uncountable(self, *, ends_anyway: bool) -> str | None:
+    def explain_unenforceable(self, *, ends_anyway: bool) -> str | None:
         """Say why `max_cost` cannot be enforced, if it cannot. One request that was lost is not yet a reason."""
         charges = self.charges
         has_no_price = any(count > 1 or model in charges.largest_reply for model, count in charges.unpriced.items())
@@ -92,14 +99,16 @@ class Cap:
 
 
 class WaitingLine:
+    """The two queues in which proposals, and their requests, wait until the cap is sure to cover them."""
+
     def __init__(self, covers: Callable[[int], bool] = lambda count: True, concurrency: float = math.inf) -> None:
         """`covers` says whether that many requests may be in flight."""
-        self.proposals = _Turnstile(covers)
-        self.requests = _Turnstile(lambda count: count <= concurrency and covers(count))
+        self.proposals = _AdmissionQueue(covers)
+        self.requests = _AdmissionQueue(lambda count: count <= concurrency and covers(count))
 
 
-class _Turnstile:
-    """Lets in one always, and in order as many more as `has_room` allows."""
+class _AdmissionQueue:
+    """Always admits one caller, and admits more in order while `has_room` allows."""
 
     def __init__(self, has_room: Callable[[int], bool]) -> None:
         self._has_room = has_room
@@ -107,14 +116,16 @@ class _Turnstile:
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     @asynccontextmanager
-    async def passed(self) -> AsyncIterator[None]:
+    async def enter(self) -> AsyncIterator[None]:
+        """Wait for a turn, and hold it until the block ends."""
         self._waiting.append(turn := asyncio.get_running_loop().create_future())
         self._admit()
         try:
             await turn
             yield
         finally:
-            self._inside -= not turn.cancelled()
+            if not turn.cancelled():
+                self._inside -= 1
             self._admit()
 
     def _admit(self) -> None:

@@ -19,7 +19,7 @@ _HOPELESS = {4: 0.4, 6: 0.55, 8: 0.62, 11: 0.68, 15: 0.72}
 
 
 def decide(new: Sequence[float], old: Sequence[float]) -> Literal["better", "not shown"] | None:
-    """`None` asks for another run of each."""
+    """Test whether `new` is better than `old`. Return `None` if another run of each is needed."""
     runs = len(new)
     threshold = FALSE_POSITIVES / TESTS * LOOKS.get(runs, 0)
     if threshold and p_value(new, old) <= threshold and statistics.fmean(new) < statistics.fmean(old):
@@ -29,7 +29,7 @@ def decide(new: Sequence[float], old: Sequence[float]) -> Literal["better", "not
 
 
 def p_value(new: Sequence[float], old: Sequence[float]) -> float:
-    """The share of all ways to deal out the values in which `new` ranks at least as well as it does."""
+    """Return the share of all ways to split the values in which `new` ranks at least as well as it does."""
     pooled = sorted([*new, *old])
     doubled_rank = {value: 2 * pooled.index(value) + pooled.count(value) for value in pooled}
     ways = math.comb(len(pooled), len(new))
@@ -43,8 +43,8 @@ def p_value(new: Sequence[float], old: Sequence[float]) -> float:
     return sum((tallies[-1] >> (width * total)) & digit for total in range(observed + 1)) / ways
 
 
-def gain(new: Sequence[float], old: Sequence[float]) -> tuple[float, float, float]:
-    """Hodges and Lehmann's estimate of how much lower `new` is, and the ends of its 95% interval."""
+def estimate_gain(new: Sequence[float], old: Sequence[float]) -> tuple[float, float, float]:
+    """Return Hodges and Lehmann's estimate of how much lower `new` is, and the ends of its 95% interval."""
     differences = sorted(other - one for one in new for other in old)
     spread = math.sqrt(len(differences) * (len(new) + len(old) + 1) / 12)
     cut = max(0, math.floor(len(differences) / 2 - 1.96 * spread) - 1)
@@ -52,5 +52,5 @@ def gain(new: Sequence[float], old: Sequence[float]) -> tuple[float, float, floa
 
 
 def standard_error(new: Sequence[float], old: Sequence[float]) -> float:
-    """Of the difference between the means."""
+    """Return the standard error of the difference between the two means."""
     return math.sqrt(sum(statistics.variance(values) / len(values) for values in (new, old)))

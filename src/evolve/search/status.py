@@ -17,6 +17,8 @@ from evolve.search.population import Population
 
 @dataclass
 class StatusWriter:
+    """Stores a run's summary and overview, which other processes read to show it."""
+
     started: RunStarted
     database: ProgramDatabase
     overview_builder: OverviewBuilder
@@ -27,6 +29,7 @@ class StatusWriter:
     """The log's length when the overview was last stored."""
 
     def publish(self, result: Result, progress: float) -> None:
+        """Store the summary, and also the overview if the log has grown."""
         database, tally, cap = self.database, self.database.tally, self.budget.cap
         if database.length != self._published or result.status != "running":
             self._published = database.length
@@ -45,6 +48,7 @@ class StatusWriter:
         database.store(store_summary, database.log, summary)
 
     def so_far(self, original: Program) -> Result:
+        """Build the result of the run as it stands."""
         leader, tally = (self.population.standings or [original])[0], self.database.tally
         return Result(
             run=self.database.run,

@@ -14,6 +14,8 @@ from evolve.search.candidates import Candidates
 
 
 class Tuning:
+    """Tunes the constants of the leading program, with evaluations that do not count as iterations."""
+
     def __init__(self, candidates: Candidates, database: ProgramDatabase, budget: Budget, seed: int, workers: int):
         self._candidates = candidates
         self._database = database
@@ -25,12 +27,16 @@ class Tuning:
         self._begun: set[str] = set()
         self._latest = ""
 
-    def recall(self, program: Program) -> None:
+    def restore(self, program: Program) -> None:
+        """Count a stored program if it was a tuned version, so that a resumed run does not start again."""
         if program.applied_by == TUNED:
             self._earlier[program.parents[0]] += 1
 
     async def tune_the_leader(self) -> None:
-        """A proposal that takes the lead meanwhile is tuned in its place. One that only draws level is not."""
+        """Tune the leader's constants, unless that was done before.
+
+        If another proposal takes the lead meanwhile, it is tuned instead. One that only ties is not.
+        """
         candidates, ranking = self._candidates, self._database.ranking
         leader = min(candidates.population.standings, key=lambda program: (program.rank, number_of(program.id)))
         id = leader.parents[0] if leader.applied_by == TUNED else leader.id
@@ -43,13 +49,16 @@ class Tuning:
             self._database.notify(f"Program {number_of(id)} has no number to tune.")
         while self._latest == id and self._budget.allows_tuning() and (generation := tuner.ask()):
             # None may be left running when one fails.
-            scores = await asyncio.gather(*(self._try(proposal, each) for each in generation), return_exceptions=True)
-            for error in (score for score in scores if isinstance(score, BaseException)):
-                raise error
+            scores = await asyncio.gather(
+                *(self._score_version(proposal, each) for each in generation), return_exceptions=True
+            )
+            if errors := [score for score in scores if isinstance(score, BaseException)]:
+                raise errors[0]
             tuner.tell(cast(list[Key | None], scores))
             await candidates.measure_leaders_again()
 
-    async def _try(self, parent: Program, proposal: Proposal) -> Key | None:
+    async def _score_version(self, parent: Program, proposal: Proposal) -> Key | None:
+        """Score one tuned version, and return its ranking key. Return `None` if it failed or was not run."""
         async with self._slots:
             await self._budget.steering.go_ahead()
             if not self._budget.allows_tuning():
