@@ -1,4 +1,4 @@
-"""Where new code comes from."""
+"""Proposers write the new code that a run tries. Subclass `Proposer` to add your own."""
 
 from evolve.proposers.base import Proposal, ProposalRequest, Proposer
 

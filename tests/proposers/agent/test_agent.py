@@ -1,3 +1,5 @@
+"""The agent proposer, with small programs in place of coding agents, and with the real Aider."""
+
 import json
 import os
 import shlex
@@ -18,7 +20,7 @@ from evolve.errors import AgentError, ConfigurationError
 from evolve.events import Answered, Unanswered
 from evolve.program import Usage
 from evolve.proposers.agent import find_agent
-from evolve.proposers.agent.command import installed_with
+from evolve.proposers.agent.command import find_installed_paths
 from evolve.proposers.agent.presets import PRESETS
 from evolve.proposers.agent.proposer import AgentAnswer
 from evolve.proposers.agent.sandbox import Copy
@@ -53,7 +55,7 @@ CODEX = [
 
 @pytest.fixture
 def install(tmp_path, monkeypatch):
-    """Puts a small program on PATH, in an agent's place."""
+    """Put a small program on PATH, in an agent's place."""
     folder = tmp_path / "bin"
     folder.mkdir()
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
@@ -67,7 +69,7 @@ def install(tmp_path, monkeypatch):
 
 
 def from_the_manual(start):
-    """The settings that one of its commands gives."""
+    """Return the settings that one of the commands in the manual gives."""
     [flags] = [words[3:] for words in COMMANDS if words[4].startswith(start)]
     return {flag[2:].replace("-", "_"): value for flag, value in zip(flags[::2], flags[1::2], strict=True)}
 
@@ -175,7 +177,7 @@ def test_the_agent_sees_no_holdout_and_no_other_key_and_only_targets_come_back(u
     assert [text for text in unseen if text in seen] == []
 
 
-def test_what_the_veil_hides_is_neither_in_the_copy_nor_a_context_file(user, tmp_path):
+def test_what_the_holdout_filter_hides_is_neither_in_the_copy_nor_a_context_file(user, tmp_path):
     user.write("{}", "examples.jsonl")
     user.write("7", "answers.txt")
     exam = "# exam wants seven\n\n# Seven again.\n@holdout\ndef exam():\n    return len(open('answers.txt').read())\n"
@@ -202,7 +204,7 @@ def test_its_credential_never_comes_back(user, install, monkeypatch):
 def test_a_resumed_run_does_not_pay_again(user, install, monkeypatch):
     agent = install(f"change('return 1', 'return 7')\nprint({json.dumps(CLAUDE)!r})")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(AgentAnswer, "proposal", lambda answer: 1 / 0)
+        patch.setattr(AgentAnswer, "to_proposal", lambda answer: 1 / 0)
         user.run(agent=agent)
     install("sys.exit(1)")
     result = user.run(resume=True)
@@ -267,7 +269,7 @@ def test_a_failure_is_read_whatever_the_exit_code(name, output):
         ({"agent": "claude"}, "needs ANTHROPIC_API_KEY"),
         ({"agent": "aider"}, "Name the variable"),
         ({"agent": "aider", "agent_env": "EVOLVE_API_KEY"}, "a key of its own"),
-        ({"agent": "codex", "max_cost": 1}, "`max_cost` cannot be kept"),
+        ({"agent": "codex", "max_cost": 1}, "`max_cost` cannot be enforced"),
         ({"agent": "claude", "targets": ".aider.conf.yml"}, "could reconfigure the agent"),
     ],
 )
@@ -298,4 +300,4 @@ def test_an_installation_is_granted_without_the_folders_around_it(tmp_path):
         (program := tmp_path / path).parent.mkdir(parents=True)
         program.touch()
         (link := tmp_path / str(number)).symlink_to(program)
-        assert set(filter(Path.is_dir, installed_with(link))) == {tmp_path / bundle}
+        assert set(filter(Path.is_dir, find_installed_paths(link))) == {tmp_path / bundle}

@@ -1,3 +1,5 @@
+"""The model client, against a scripted server."""
+
 import threading
 import time
 

@@ -1,3 +1,5 @@
+"""Which model, address and key the settings select."""
+
 import pytest
 
 from evolve.config import DEFAULT_MODEL, EvolveConfig

@@ -9,6 +9,7 @@ import pytest
 from people import KEY, SCRIPT, script
 from scripted import CutOff, Refusal, answer, edit, fenced, prompt_of
 
+from evolve.database import ProgramDatabase
 from evolve.errors import DSPyError
 from evolve.proposers.llm.aider import environment
 
@@ -25,12 +26,25 @@ runpy.run_path({worker!r}, run_name="__main__")
 """
 
 
+@pytest.fixture
+def notices(monkeypatch):
+    """Collect what runs tell the user."""
+    texts, notify = [], ProgramDatabase.notify
+
+    def collect(database, text, **keywords):
+        texts.append(text)
+        notify(database, text, **keywords)
+
+    monkeypatch.setattr(ProgramDatabase, "notify", collect)
+    return texts
+
+
 @pytest.mark.parametrize("mode, replies", [("auto", [TO_SEVEN]), ("aider", ["Aim at seven.", TO_SEVEN])])
 def test_aider_itself_applies_the_blocks(user, model, monkeypatch, tmp_path, mode, replies):
     from evolve.proposers.llm.aider import client
 
-    (tmp_path / "telltale.py").write_text(TELLTALE.format(worker=str(client._WORKER)))
-    monkeypatch.setattr(client, "_WORKER", tmp_path / "telltale.py")
+    (tmp_path / "telltale.py").write_text(TELLTALE.format(worker=str(client.WORKER_SCRIPT)))
+    monkeypatch.setattr(client, "WORKER_SCRIPT", tmp_path / "telltale.py")
     model.script(*replies)
     result = user.run(edit_mode=mode)
     assert result.best.files == {"main.py": SCRIPT.replace("return 1", "return 7  # Aider")}
@@ -85,10 +99,11 @@ def test_a_worker_that_dies_is_replaced(user, model):
     assert len(model.requests) == 2
 
 
-def test_a_model_whose_blocks_keep_failing_is_asked_for_whole_functions(user, model):
+def test_a_model_whose_blocks_keep_failing_is_asked_for_whole_functions(user, model, notices):
     model.script(lambda _, request: edit("absent", "x") if ">>> REPLACE" in prompt_of(request) else answer(7))
     assert user.run(2).best.metrics == {"fitness": 0}
     assert [program.status for program in user.candidates()] == ["rejected", "ok"]
+    assert any("could not be applied" in text for text in notices)
 
 
 def test_without_aider_the_run_says_so_and_goes_on(user, model, monkeypatch, tmp_path):
@@ -170,3 +185,11 @@ def test_the_environment_is_built_once():
     said = []
     assert asyncio.run(environment.build(lambda line: None)) == asyncio.run(environment.build(said.append))
     assert not said
+
+
+def test_a_model_that_answers_with_whole_functions_is_not_said_to_fail(user, model, notices):
+    model.script(answer(2), answer(3), answer(7))
+    assert user.run(3, steps="edit", concurrency=1).counts.ok == 3
+    assert ["SEARCH" in prompt for prompt in model.prompts] == [True, True, False]
+    [notice] = [text for text in notices if "whole functions" in text]
+    assert "answers with whole functions" in notice and "appl" not in notice

@@ -49,8 +49,8 @@ def test_a_failure_is_repaired_from_its_own_code_and_traceback(user, model):
     model.script(broken, edit("    return sevn", "    return 7"))
     result = user.run(2)
     assert "return sevn" in code_in(model.prompts[1]) and "NameError" in model.prompts[1]
-    original, failed, mended = user.exported()
-    assert (mended["step"], mended["parents"]) == ("repair", [original["id"], failed["id"]])
+    original, failed, repaired = user.exported()
+    assert (repaired["step"], repaired["parents"]) == ("repair", [original["id"], failed["id"]])
     assert result.best.metrics == {"fitness": 0}
 
 

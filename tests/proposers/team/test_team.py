@@ -1,3 +1,5 @@
+"""The team proposer, with its patterns, tools and templates, against a scripted model."""
+
 import json
 import logging
 import re
@@ -31,8 +33,8 @@ def role_of(request):
     return re.search(r"You are the (\w+) in a team|$", prompt_of(request))[1] or "lessons"
 
 
-def cast(model, **replies):
-    """Each role's replies, in order. Its last repeats."""
+def script_roles(model, **replies):
+    """Script the replies of each role, in order. Its last reply is repeated."""
     spoken = Counter()
 
     def reply(number, request):
@@ -43,7 +45,7 @@ def cast(model, **replies):
     model.script(reply)
 
 
-def speakers(model):
+def roles_asked(model):
     return [role_of(request) for request in model.requests]
 
 
@@ -56,7 +58,7 @@ def results(model):
 
 
 def alone(user, top="", **keys):
-    """A team of one, who has every tool."""
+    """Set up a team of one role that has every tool."""
     keys = {"name": "solo", "gives": "code", "instructions": "Do it.", "tools": EVERY_TOOL, **keys}
     role = "\n".join(f"{key} = {json.dumps(value)}" for key, value in keys.items())
     user.write(f'pattern = "sequential"\n{top}\n[[roles]]\n{role}', "solo.toml")
@@ -70,7 +72,7 @@ def drafts(user):
 
 
 def test_an_executor_follows_a_plan_and_tries_its_draft(user, model):
-    cast(model, planner=["Aim at seven."], executor=[call("try_draft", answer("1 / 0")), answer(7)])
+    script_roles(model, planner=["Aim at seven."], executor=[call("try_draft", answer("1 / 0")), answer(7)])
     result = user.run(team="planner_executor")
     assert result.improved and result.proposer == "team" and result.usage.requests == 3
     assert "## planner\nAim at seven." in model.prompts[1] and "ZeroDivisionError" in results(model)[0]
@@ -78,29 +80,29 @@ def test_an_executor_follows_a_plan_and_tries_its_draft(user, model):
 
 
 def test_an_author_revises_until_the_review_reaches_the_threshold(user, model):
-    cast(model, author=[answer(3), answer(7)], reviewer=[call("try_draft"), "Too low.\nScore: 4", "Score: 8"])
+    script_roles(model, author=[answer(3), answer(7)], reviewer=[call("try_draft"), "Too low.\nScore: 4", "Score: 8"])
     assert user.run(proposer="team").best.metrics == {"fitness": 0}
-    assert speakers(model) == ["author", "reviewer", "reviewer", "author", "reviewer"]
+    assert roles_asked(model) == ["author", "reviewer", "reviewer", "author", "reviewer"]
     assert "The draft scored fitness = -4. The code to improve scored fitness = -6." in model.prompts[2]
     assert "Too low." in model.prompts[3] and "return 3" in model.prompts[3] and "return 3" not in model.prompts[4]
 
 
 def test_at_the_turn_limit_the_best_reviewed_draft_is_handed_in(user, model):
-    cast(model, author=[answer(2), answer(6), answer(3)], reviewer=["Score: 2", "Score: 7", "Score: 3"])
+    script_roles(model, author=[answer(2), answer(6), answer(3)], reviewer=["Score: 2", "Score: 7", "Score: 3"])
     assert user.run(team="reviewer_retry").best.metrics == {"fitness": -1} and len(model.requests) == 6
 
 
 def test_a_supervisor_names_each_worker_and_cannot_finish_without_a_draft(user, model):
     orders = ["Next: done", "Who calls it?\n**Next:** analyst", "Next: coder", "Next: tester", "Next: done"]
-    cast(model, supervisor=orders, analyst=["main does."], coder=[answer(7)], tester=["Score: 5"])
+    script_roles(model, supervisor=orders, analyst=["main does."], coder=[answer(7)], tester=["Score: 5"])
     assert user.run(team="supervisor_workers").improved
-    assert [role for role in speakers(model) if role != "supervisor"] == ["analyst", "coder", "tester"]
+    assert [role for role in roles_asked(model) if role != "supervisor"] == ["analyst", "coder", "tester"]
     assert "with one of analyst, coder." in model.prompts[1] and "Who calls it?" in model.prompts[2]
 
 
 def test_the_last_turns_go_to_a_role_that_writes_code(user, model):
-    cast(model, supervisor=["Next: analyst"], analyst=["Hm."], coder=[answer(7)])
-    assert user.run(team="supervisor_workers").improved and speakers(model)[-1] == "coder"
+    script_roles(model, supervisor=["Next: analyst"], analyst=["Hm."], coder=[answer(7)])
+    assert user.run(team="supervisor_workers").improved and roles_asked(model)[-1] == "coder"
 
 
 def test_a_fan_out_works_at_once_and_the_last_role_merges(user, model):
@@ -119,13 +121,15 @@ def test_a_fan_out_works_at_once_and_the_last_role_merges(user, model):
 
 def test_roles_hand_the_work_to_each_other(user, model):
     reviews = ["Score: 3\nNext: designer", "Score: 9\nNext: coder"]
-    cast(model, designer=["Go up."], coder=[answer(3), answer(7)], critic=reviews)
+    script_roles(model, designer=["Go up."], coder=[answer(3), answer(7)], critic=reviews)
     assert user.run(team="handoff_loop").best.metrics == {"fitness": 0}
-    assert speakers(model) == ["designer", "coder", "critic"] * 2
+    assert roles_asked(model) == ["designer", "coder", "critic"] * 2
 
 
 def test_the_last_turn_is_not_spent_on_notes(user, model):
-    cast(model, designer=["Go up."], coder=[answer(7)], critic=["Score: 3\nNext: designer", "Score: 3\nNext: coder"])
+    script_roles(
+        model, designer=["Go up."], coder=[answer(7)], critic=["Score: 3\nNext: designer", "Score: 3\nNext: coder"]
+    )
     user.run(team="handoff_loop")
     assert "- designer, who" in model.prompts[2] and "- designer, who" not in model.prompts[5]
 
@@ -140,7 +144,7 @@ def test_an_unusable_answer_is_asked_for_again_with_the_reason(user, model):
 def test_a_role_that_keeps_failing_is_skipped_or_ends_the_proposal(user, model, then, status):
     shipped = templates.REGISTRY.shipped()["reviewer_retry"].read_text()
     user.write(shipped.replace('then = "skip"', f'then = "{then}"').replace("turns = 6", "turns = 2"), "own.toml")
-    cast(model, author=[answer(7)], reviewer=["Lovely."])
+    script_roles(model, author=[answer(7)], reviewer=["Lovely."])
     user.run(team="own")
     assert [each.status for each in user.candidates()] == [status] and len(model.requests) == 3
 
@@ -159,7 +163,7 @@ def test_a_role_asks_its_own_model_with_a_prompt_that_fits(user, model):
     assert {request["model"] for request in model.requests} == {"stronger"}
 
 
-def test_roles_read_and_search_the_project_and_hear_of_their_slips(user, model):
+def test_roles_read_and_search_the_project_and_are_told_of_their_mistakes(user, model):
     user.write("".join(f"row {number}\n" for number in range(1, 2001)), "data/rows.txt")
     user.write("SECRET=1", ".env")
     reads = [call("read_file"), call("read_file", "data"), call("read_file", path="data/rows.txt", line=1000)]
@@ -175,7 +179,7 @@ def test_roles_read_and_search_the_project_and_hear_of_their_slips(user, model):
 
 
 def test_roles_recall_the_lessons_of_the_run(user, model):
-    cast(model, solo=[answer(2), call("recall_lessons"), answer(7)], lessons=["- Larger is better."])
+    script_roles(model, solo=[answer(2), call("recall_lessons"), answer(7)], lessons=["- Larger is better."])
     user.run(2, team=alone(user), lesson_interval=1, concurrency=1)
     assert results(model) == ["- Larger is better."]
 
@@ -224,7 +228,7 @@ def test_no_tool_shows_the_holdout(user, model):
 def test_a_prompts_examples_cannot_be_read(user, model):
     user.write('PROMPT = "Say {input}"\n', "ask.py")
     user.write("".join(f'{{"input": "q{n}", "expected": "a{n}"}}\n' for n in range(6)), "examples.jsonl")
-    cast(model, solo=[call("read_file"), "No."], lessons=["a"])
+    script_roles(model, solo=[call("read_file"), "No."], lessons=["a"])
     words = ["ask.py::PROMPT", "--blueprint", "prompt", "--iterations", "1", "--team", alone(user)]
     types("optimize", *words)
     listings = re.findall(r'<result name="read_file">(.*?)</result>', "".join(model.prompts), re.DOTALL)
@@ -238,9 +242,9 @@ def test_drafts_count_as_evaluations_and_leave_room_for_the_proposal(user, model
 
 
 def test_when_the_money_ends_the_draft_in_hand_is_scored(user, model):
-    cast(model, author=[answer(7)], reviewer=["Score: 1"])
+    script_roles(model, author=[answer(7)], reviewer=["Score: 1"])
     result = user.run(5, team="reviewer_retry", max_cost=0.002)
-    assert result.improved and result.stop_reason == "cost" and speakers(model) == ["author"]
+    assert result.improved and result.stop_reason == "cost" and roles_asked(model) == ["author"]
 
 
 def test_nothing_is_paid_for_or_tried_twice_after_a_kill(user, model):
@@ -302,7 +306,7 @@ def test_the_manuals_team_uses_the_manuals_mcp_server(user, model, monkeypatch):
     user.write(block("json"), "evolve.json")
     user.write(block("toml"), "careful.toml")
     asking = call("docs.look_up", "mark") + call("docs.has_key")
-    cast(model, scout=[asking, "It is 7."], coder=[answer(7)])
+    script_roles(model, scout=[asking, "It is 7."], coder=[answer(7)])
     assert user.run().improved
     assert "Say what a word means." in model.prompts[0]
     assert "mark is 7, for [hidden]\n" in model.prompts[1] and "\nFalse\n" in model.prompts[1]
@@ -366,7 +370,7 @@ def test_wrong_servers_are_refused(user, model, tools, servers, said):
         ("handoff_loop", '"handoff"', '"sequential"', "only the pattern handoff"),
     ],
 )
-def test_a_wrong_template_says_what_to_mend(user, template, old, new, said):
+def test_a_wrong_template_says_what_to_fix(user, template, old, new, said):
     user.write(templates.REGISTRY.shipped()[template].read_text().replace(old, new), "own.toml")
     assert said in " ".join(types("template", "show", "own", exits=2).output.split())
 
@@ -379,7 +383,7 @@ def test_a_submitted_task_names_neither_templates_nor_servers(tmp_path):
 
 
 def test_the_manuals_commands_work(user, model):
-    cast(model, planner=["Aim at seven."], executor=[answer(7)], author=[answer(7)], reviewer=["Score: 9"])
+    script_roles(model, planner=["Aim at seven."], executor=[answer(7)], author=[answer(7)], reviewer=["Score: 9"])
     lines = "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)).splitlines()
     said = "".join(types(*shlex.split(line, comments=True)[1:]).output for line in lines)
     assert (

@@ -1,6 +1,6 @@
-"""The agent proposer: it starts a coding agent for each proposal, and charges what that cost.
+"""The agent proposer, which starts a coding agent for each proposal and charges its cost to the run.
 
-It reads the code, and how that is scored, in its copy of the project.
+The agent reads the code, and how it is scored, in its own copy of the project.
 """
 
 import json
@@ -13,7 +13,7 @@ from evolve.events import MAX_GUIDANCE, Answered, Requested, Unanswered
 from evolve.masking import Mask
 from evolve.program import Usage
 from evolve.proposers.agent.presets import AgentReport
-from evolve.proposers.agent.sandbox import AgentSandbox, Work
+from evolve.proposers.agent.sandbox import AgentOutput, AgentSandbox
 from evolve.proposers.base import Proposal, ProposalRequest, Proposer
 from evolve.proposers.llm.reply import Reply, read
 from evolve.proposers.llm.router import Spender
@@ -22,82 +22,21 @@ from evolve.proposers.model.steps import Step
 from evolve.source.document import Document
 from evolve.text import shortened
 
-
-@dataclass(frozen=True, kw_only=True)
-class AgentAnswer:
-    said: str
-    code: Mapping[str, str] = field(default_factory=dict)
-    refusal: str | None = None
-    """Why there is no code."""
-
-    @classmethod
-    def of(cls, said: str, changed: Mapping[str, bytes | None], credentials: Mask) -> "AgentAnswer":
-        try:
-            return cls(said=said, code={path: _text(path, content, credentials) for path, content in changed.items()})
-        except (RejectedError, InvalidConfigError) as error:
-            return cls(said=said, refusal=str(error))
-
-    @classmethod
-    def from_reply(cls, reply: str) -> "AgentAnswer":
-        said, _, last = reply.rpartition("\n\n")
-        return cls(said=said, **json.loads(last))
-
-    def as_reply(self) -> str:
-        """Its words for people, then one line for a resumed run."""
-        return f"{self.said}\n\n{json.dumps({'code': self.code, 'refusal': self.refusal})}"
-
-    def proposal(self) -> Proposal:
-        if self.refusal:
-            raise RejectedError(self.refusal)
-        if not self.code:
-            words = f"It said: {shortened(self.said, 500)}" if self.said else "It printed nothing."
-            raise RejectedError(f"The agent changed no file that holds a target. {words}")
-        try:
-            idea = read(self.said).idea
-        except RejectedError:
-            idea = ""
-        return Proposal(code=self.code, idea=idea, applied_by="agent")
-
-
-def _text(path: str, content: bytes | None, credentials: Mask) -> str:
-    if content is None:
-        raise RejectedError(f"The agent removed {path}, or left something there that is not a source file.")
-    if credentials.in_bytes(content) != content:
-        raise RejectedError(f"The agent wrote its credential into {path}, so its change was dropped.")
-    return Document(path, content).text()
-
-
 _RULES = """\
 Edit the files in place. Only those parts are kept, with any new top-level functions, constants and imports that they \
 use: every other change is dropped. Keep their names and signatures, and Evolve's decorators and markers.
 Your version is scored elsewhere afterwards, so do not run Evolve. Nobody can answer a question.
 Make one promising change, and say in a sentence what it is."""
 
-
-def prompt_for(request: ProposalRequest, briefing: Briefing) -> str:
-    """It starts with plain words, since an agent may take a leading `-`, `/` or `!` for a flag or a command."""
-    project = request.project
-    targets = "".join(f"\n- {f'`{each.name}` in' if each.name else 'all of'} {each.path}" for each in project.targets)
-    reading = ", ".join([project.command.script, *briefing.context_files])
-    guidance = shortened("\n- ".join(request.guidance), MAX_GUIDANCE)
-    parts = [
-        f"Improve these parts of the project in the current folder:{targets}",
-        f"The goal:\n{briefing.goal(project)}",
-        f"To see how they are used and scored, read {reading}.",
-        shortened("\n\n".join(briefing.feedback(request, Step("edit"), 1)), briefing.longest),
-        guidance and f"Follow this guidance from the code's owner, the last most of all:\n- {guidance}",
-        _RULES,
-    ]
-    return "\n\n".join(filter(None, parts)).replace("\0", "").encode(errors="replace").decode()
-
-
 FAILURES_IN_A_ROW = 3
-_LONGEST_REPLY, _LONGEST_COMPLAINT = 20_000, 1_000
+_LONGEST_REPLY, _LONGEST_ERROR = 20_000, 1_000
 _NO_COST = 'reported no cost. A command of your own does so by printing JSON, such as {"total_cost_usd": 0.01}.'
 _UNREPORTED = Usage(requests=1, cost_usd=None)
 
 
 class AgentProposer(Proposer):
+    """Has a coding agent edit a copy of the project for each proposal."""
+
     def __init__(
         self,
         sandbox: AgentSandbox,
@@ -120,30 +59,40 @@ class AgentProposer(Proposer):
         await self._sandbox.close()
 
     async def propose(self, request: ProposalRequest) -> Proposal:
-        if paid_for := self._database.exchanges(request.id):
-            return AgentAnswer.from_reply(paid_for[0].reply).proposal()
+        """Run the agent, and propose its changes. After a resume, use the stored answer if there is one."""
+        if stored := self._database.exchanges(request.id):
+            return AgentAnswer.from_reply(stored[0].reply).to_proposal()
         asked = self._database.tally.seconds()
         async with self._limiter.proposing():
-            reply = await self._limiter.spend(lambda: self._ask(request, asked))
-        return AgentAnswer.from_reply(reply.text).proposal()
+            reply = await self._limiter.spend(lambda: self._run_agent(request, asked))
+        return AgentAnswer.from_reply(reply.text).to_proposal()
 
-    async def _ask(self, request: ProposalRequest, asked: float) -> Reply:
-        database, prompt = self._database, self._mask(prompt_for(request, self._briefing()))
+    async def _run_agent(self, request: ProposalRequest, asked: float) -> Reply:
+        """Run the agent once, and record the request and its outcome."""
+        database = self._database
+        prompt = self._mask(build_prompt(request, self._briefing()))
         waited = round(database.tally.seconds() - asked, 6)
         dollars = None if self._max_cost is None else max(0.0, self._limiter.dollars_left())
         with database.requesting(Requested(model=self._agent.name, kind="agent", program=request.id)) as (number, _):
-            async with self._sandbox.work(request.parent, prompt, dollars) as work:
-                return self._keep(request, prompt, work, waited, number)
+            async with self._sandbox.run(request.parent, prompt, dollars) as work:
+                return self._record_output(request, prompt, work, waited, number)
 
-    def _keep(self, request: ProposalRequest, prompt: str, work: Work, waited: float, number: int) -> Reply:
+    def _record_output(
+        self, request: ProposalRequest, prompt: str, work: AgentOutput, waited: float, number: int
+    ) -> Reply:
+        """Record the agent's answer and usage, and return the stored reply.
+
+        Raises `AgentError` after `FAILURES_IN_A_ROW` failures in a row.
+        """
         report = self._agent.preset.read(work.output, work.log)
-        said, failure = self._fit(report.said, _LONGEST_REPLY), self._failure(work, report)
+        said = self._clean_text(report.message, _LONGEST_REPLY)
+        failure = self._describe_failure(work, report)
         answer = (
-            AgentAnswer(said=said, refusal=failure)
+            AgentAnswer(message=said, refusal=failure)
             if failure
-            else AgentAnswer.of(said, work.changed, self._sandbox.mask)
+            else AgentAnswer.from_changes(said, work.changed, self._sandbox.mask)
         )
-        reply = answer.as_reply()
+        reply = answer.to_reply()
         if failure and not report.usage:  # One answer of unknown cost would make the run's whole cost unknown.
             self._database.record(Unanswered(request=number, timed_out=work.ending.timed_out))
         else:
@@ -168,7 +117,8 @@ class AgentProposer(Proposer):
             self._database.notify(failure, warning=True)
         return Reply(text=reply)
 
-    def _failure(self, work: Work, report: AgentReport) -> str | None:
+    def _describe_failure(self, work: AgentOutput, report: AgentReport) -> str | None:
+        """Say why the agent failed, or return `None` if it did not."""
         ending, name = work.ending, self._agent.name
         if ending.timed_out:
             cause = f"The agent {name} was stopped after {self._agent.timeout:g} s (`agent_timeout`)."
@@ -176,8 +126,81 @@ class AgentProposer(Proposer):
             cause = f"The agent {name} failed. {ending.error or ''}".strip()
         else:
             return None
-        words = (self._fit(text, _LONGEST_COMPLAINT) for text in (report.said, ending.output))
+        words = (self._clean_text(text, _LONGEST_ERROR) for text in (report.message, ending.output))
         return " ".join([cause, *filter(None, words)])
 
-    def _fit(self, text: str, limit: int) -> str:
+    def _clean_text(self, text: str, limit: int) -> str:
+        """Mask the secrets in an agent's text, shorten it to `limit` characters, and replace invalid characters."""
         return shortened(self._mask(self._sandbox.mask(text)).strip(), limit).encode(errors="replace").decode()
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentAnswer:
+    """The agent's message, and the files that it changed. It is stored as the request's reply."""
+
+    message: str
+    code: Mapping[str, str] = field(default_factory=dict)
+    refusal: str | None = None
+    """Why there is no code."""
+
+    @classmethod
+    def from_changes(cls, said: str, changed: Mapping[str, bytes | None], credentials: Mask) -> "AgentAnswer":
+        """Build an answer from the changed files. If one of them cannot be used, the answer is a refusal."""
+        try:
+            return cls(
+                message=said, code={path: _decode_file(path, content, credentials) for path, content in changed.items()}
+            )
+        except (RejectedError, InvalidConfigError) as error:
+            return cls(message=said, refusal=str(error))
+
+    @classmethod
+    def from_reply(cls, reply: str) -> "AgentAnswer":
+        """Read an answer back from the text that `to_reply` wrote."""
+        said, _, last = reply.rpartition("\n\n")
+        return cls(message=said, **json.loads(last))
+
+    def to_reply(self) -> str:
+        """Return the text to store: the agent's message, then one line of JSON for a resumed run."""
+        return f"{self.message}\n\n{json.dumps({'code': self.code, 'refusal': self.refusal})}"
+
+    def to_proposal(self) -> Proposal:
+        """Return the proposal. Raises `RejectedError` if the agent failed or changed nothing."""
+        if self.refusal:
+            raise RejectedError(self.refusal)
+        if not self.code:
+            words = f"It said: {shortened(self.message, 500)}" if self.message else "It printed nothing."
+            raise RejectedError(f"The agent changed no file that holds a target. {words}")
+        try:
+            idea = read(self.message).idea
+        except RejectedError:
+            idea = ""
+        return Proposal(code=self.code, idea=idea, applied_by="agent")
+
+
+def _decode_file(path: str, content: bytes | None, credentials: Mask) -> str:
+    """Return the text of a changed file. Raises `RejectedError` if it is gone or holds the agent's credential."""
+    if content is None:
+        raise RejectedError(f"The agent removed {path}, or left something there that is not a source file.")
+    if credentials.in_bytes(content) != content:
+        raise RejectedError(f"The agent wrote its credential into {path}, so its change was dropped.")
+    return Document(path, content).text()
+
+
+def build_prompt(request: ProposalRequest, briefing: Briefing) -> str:
+    """Build the agent's prompt.
+
+    It starts with plain words, since an agent may take a leading `-`, `/` or `!` for a flag or a command.
+    """
+    project = request.project
+    targets = "".join(f"\n- {f'`{each.name}` in' if each.name else 'all of'} {each.path}" for each in project.targets)
+    to_read = ", ".join([project.command.script, *briefing.context_files])
+    guidance = shortened("\n- ".join(request.guidance), MAX_GUIDANCE)
+    parts = [
+        f"Improve these parts of the project in the current folder:{targets}",
+        f"The goal:\n{briefing.describe_goal(project)}",
+        f"To see how they are used and scored, read {to_read}.",
+        shortened("\n\n".join(briefing.list_feedback(request, Step("edit"), 1)), briefing.longest),
+        guidance and f"Follow this guidance from the code's owner, the last most of all:\n- {guidance}",
+        _RULES,
+    ]
+    return "\n\n".join(filter(None, parts)).replace("\0", "").encode(errors="replace").decode()

@@ -1,1 +1,1 @@
-"""Talking to a model: where it is, the one client, and reading what it says."""
+"""Finds a model's endpoint, sends it requests, and parses its replies."""

@@ -1,7 +1,4 @@
-"""The client for one model. It streams each request, and retries where that may help.
-
-It streams each request, and tries again where that can help.
-"""
+"""The client for one model. It streams each request, and retries where that may help."""
 
 import asyncio
 import logging
@@ -23,7 +20,7 @@ from evolve.masking import SHORTEST_KEY, Mask
 from evolve.program import ReplyProgress, Usage
 from evolve.proposers.llm.connection import connect
 from evolve.proposers.llm.endpoint import Endpoint
-from evolve.proposers.llm.failures import OF_THE_PROMPT, TRANSIENT, RequestFailure, classify, describe, remedy_for
+from evolve.proposers.llm.failures import PROMPT_SPECIFIC, TRANSIENT, RequestFailure, classify, describe, suggest_remedy
 from evolve.proposers.llm.prices import count_tokens, find_listing, read_usage
 from evolve.proposers.llm.providers import split_name
 from evolve.proposers.llm.reply import (
@@ -36,90 +33,30 @@ from evolve.proposers.llm.reply import (
     transcript,
 )
 from evolve.proposers.llm.request import Options
-from evolve.proposers.llm.transport import Attempt
+from evolve.proposers.llm.transport import RequestAttempt
 
 FIRST_WAIT, LONGEST_WAIT = 1.0, 60.0
 RATE_LIMIT_SECONDS = 1800
 OUTAGE_SECONDS = 300
 TRIES_BEFORE_ANY_REPLY = 6
-"""A server that has never answered is more likely a wrong address than an outage."""
+"""The most tries for a server that has never answered. Its address is more likely wrong than the server down."""
 BILLED_TRIES = 3
+"""The most failed tries of one request that the provider may have charged for."""
 _BETWEEN_REQUESTS, _BETWEEN_CHECKS = 0.25, 0.2
 
 Check = Callable[[], Awaitable[None]]
-"""Raises if the request is no longer wanted."""
+"""A function that is called during waits, and raises if the request is no longer wanted."""
 
-
-def backoff(failure: RequestFailure, tries: int) -> float:
-    """Return the seconds to wait: what the provider asks for, or else a time that doubles with each try."""
-    return failure.delay or min(LONGEST_WAIT, FIRST_WAIT * 2.0 ** min(tries - 1, 16)) * random.uniform(0.5, 1)
-
-
-async def wait_until(deadline: Callable[[], float], check: Check) -> None:
-    """Wait for a time on the monotonic clock, which may move meanwhile."""
-    while (left := deadline() - time.monotonic()) > 0:
-        await asyncio.sleep(min(left, _BETWEEN_CHECKS))
-        await check()
-
-
-class RateLimit:
-    """Makes all requests to one model with one key wait together, in all the runs of this process."""
-
-    _shared: ClassVar["WeakValueDictionary[Hashable, RateLimit]"] = WeakValueDictionary()
-
-    def __init__(self) -> None:
-        self._ends = 0.0
-        self._is_lifted = True
-
-    @classmethod
-    def of(cls, account: Hashable) -> "RateLimit":
-        return cls._shared.setdefault(account, cls())
-
-    def hold(self, seconds: float) -> bool:
-        """Hold all requests back for so long. Returns false if they were waiting already."""
-        now = time.monotonic()
-        is_news = self._ends <= now + _BETWEEN_REQUESTS
-        self._ends, self._is_lifted = max(self._ends, now + seconds), False
-        return is_news
-
-    def lift(self) -> None:
-        """Note that a request has been answered."""
-        self._is_lifted = self._is_lifted or self._ends <= time.monotonic() + _BETWEEN_REQUESTS
-
-    async def wait(self, check: Check) -> None:
-        """Wait out the limit. Until a request is answered again, they go one by one, so that one refusal holds all."""
-        await wait_until(lambda: self._ends, check)
-        if not self._is_lifted:
-            self._ends = time.monotonic() + min(_BETWEEN_REQUESTS, FIRST_WAIT)
-
-
-_SMALLEST_CONTEXT = 1000  # A lower count is made up.
+_SMALLEST_CONTEXT = 1000  # In tokens. A server that reports fewer has invented the count.
 _MOST_CHARACTERS_IN_A_TOKEN = 6
 
-
-class TruncationDetector:
-    """Only the server's count of tokens shows a cut. Some servers make that count up, so it is a sign and no proof."""
-
-    def __init__(self) -> None:
-        self._length_by_count: dict[int, int] = {}
-
-    def seems_cut(self, prompt: str, counted: int) -> bool:
-        """Whether the count is too low for the prompt, or stays at the size of a context for prompts that differ."""
-        if counted < _SMALLEST_CONTEXT:
-            return False
-        length = len(" ".join(prompt.split()))
-        if length > _MOST_CHARACTERS_IN_A_TOKEN * counted:
-            return True
-        is_a_context_size = abs(counted - 1024 * round(counted / 1024)) <= 8
-        return is_a_context_size and abs(self._length_by_count.setdefault(counted, length) - length) > length / 10
-
-
 LOST_IN_A_ROW = 2
+"""A model is given up when this many requests in a row were charged for and brought no reply."""
 _ADAPTABLE_OPTIONS = 2
 _USUAL_OUTPUT_TOKENS = 4000
 _SHORTEST_USEFUL_REPLY = 256
 _UNSEEN_TOKENS_A_SECOND = 50
-"""How fast a model is taken to reason while it shows nothing."""
+"""The assumed speed of a model whose reasoning is hidden. It is used to estimate the cost of a failed try."""
 _MOST_THINKING_CHARACTERS = 10 * MAX_REPLY_CHARACTERS
 
 logging.getLogger("dspy.clients.lm").addFilter(lambda record: "was truncated" not in str(record.msg))
@@ -129,15 +66,17 @@ class TryFailedError(Exception):
     """One try of a request has failed. `usage` is what it may have cost."""
 
     def __init__(self, failure: RequestFailure, usage: Usage) -> None:
-        super().__init__(failure.words)
+        super().__init__(failure.message)
         self.failure, self.usage = failure, usage
 
 
-async def _go_on() -> None:
-    """The `Check` of a request that is always wanted."""
+async def _never_cancel() -> None:
+    """Do nothing. This is the `Check` of a request that is always wanted."""
 
 
 class ModelClient:
+    """Sends requests to one model, retries them, and reports their usage."""
+
     def __init__(
         self,
         endpoint: Endpoint,
@@ -147,7 +86,11 @@ class ModelClient:
         warn: Callable[[str], None] = lambda text: None,
         patient: bool = True,
     ) -> None:
-        """Raises `InvalidConfigError` for options that cannot be sent. One that is not `patient` never waits."""
+        """Set up the connection.
+
+        A client that is not `patient` never waits to retry. Raises `InvalidConfigError` for options that cannot be
+        sent.
+        """
         self.endpoint = endpoint
         self._own_key = Mask([endpoint.api_key or ""], shortest=SHORTEST_KEY)
         self._mask = mask or self._own_key
@@ -165,8 +108,8 @@ class ModelClient:
         self._rate_limit = RateLimit.of((endpoint.model, endpoint.api_base, endpoint.api_key))
         self._truncation = None if endpoint.is_at_a_provider else TruncationDetector()
         self._has_answered = False
-        self._lost = 0
-        self._final: DSPyError | None = None
+        self._lost_in_a_row = 0
+        self._fatal_error: DSPyError | None = None
         if shutdown := self.listing.shutdown:
             when = "was shut down on" if shutdown <= date.today() else "will be shut down on"
             default = split_name(endpoint.model)[0].default_model
@@ -174,10 +117,11 @@ class ModelClient:
             warn(f"By DSPy's list, {endpoint.model} {when} {shutdown}. Choose another `model`{example}.")
 
     async def close(self) -> None:
+        """Close the connection."""
         await self._connection.close()
 
     async def ask(self, messages: Sequence[Message]) -> Reply:
-        """Make a request that no run pays for. Raises as `retry` does."""
+        """Send a request with retries, outside any run's budget. Raises the same errors as `retry`."""
 
         async def attempt() -> Reply:
             await self.wait_for_turn()
@@ -186,12 +130,12 @@ class ModelClient:
         return await self.retry(attempt)
 
     async def retry(
-        self, attempt: Callable[[], Awaitable[Reply]], check: Check = _go_on, hurried: Callable[[], bool] = bool
+        self, attempt: Callable[[], Awaitable[Reply]], check: Check = _never_cancel, hurried: Callable[[], bool] = bool
     ) -> Reply:
-        """Call `attempt` until it brings a reply. `check` is called all through the waits.
+        """Call `attempt` until it returns a reply, and call `check` regularly while waiting.
 
-        Raises `RefusedError` if this prompt is given up, and `DSPyError` if the model is of no more use. If a try fails
-        while `hurried()`, it raises `UnansweredError` in place of waiting.
+        Raises `RefusedError` if this prompt is given up, and `DSPyError` if the model can no longer be used. If a try
+        fails while `hurried()` is true, it raises `UnansweredError` instead of waiting.
         """
         failures: list[RequestFailure] = []
         began = math.inf
@@ -200,47 +144,52 @@ class ModelClient:
             nonlocal began
             if not isinstance(error, TryFailedError):
                 return False
-            failure, began = error.failure, min(began, time.monotonic())
+            failure = error.failure
+            began = min(began, time.monotonic())
             failures.append(failure)
             if failure.cause not in TRANSIENT:
-                return sum(each.cause == "request" for each in failures) <= _ADAPTABLE_OPTIONS and self._adapt_options(
-                    failure
-                )
+                refusals = sum(each.cause == "request" for each in failures)
+                return refusals <= _ADAPTABLE_OPTIONS and self._adapt_options(failure)
             if failure.cause == "rate limit":
                 self._hold_all(failure, len(failures))
             return self._patient and not hurried() and self._is_worth_waiting(failures, time.monotonic() - began)
 
-        def own_wait(state: tenacity.RetryCallState) -> float:
+        def seconds_to_wait(state: tenacity.RetryCallState) -> float:
             if failures[-1].cause != "outage":  # On a rate limit, `wait_for_turn` does the waiting.
                 return 0
-            seconds = backoff(failures[-1], len(failures))
+            seconds = choose_delay(failures[-1], len(failures))
             self._notify(f"{self._describe(failures[-1])} Trying again in {seconds:.1f} s.")
             return seconds
 
         async def sleep(seconds: float) -> None:
             deadline = time.monotonic() + seconds
-            await wait_until(lambda: deadline, self._also_final(check))
+            await wait_until(lambda: deadline, self._with_fatal_check(check))
 
-        retrying = tenacity.AsyncRetrying(retry=tenacity.retry_if_exception(should_retry), wait=own_wait, sleep=sleep)
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(should_retry), wait=seconds_to_wait, sleep=sleep
+        )
         try:
             async for each_try in retrying:
                 with each_try:
                     reply = await attempt()
         except TryFailedError:
             raise self._give_up(failures, hurried()) from None
-        self._has_answered, self._lost = True, 0
+        self._has_answered, self._lost_in_a_row = True, 0
         return reply
 
-    async def wait_for_turn(self, check: Check = _go_on) -> None:
-        """Wait out a rate limit. Raises `DSPyError` if another request has found the model to be of no more use."""
-        if self._final:
-            raise self._final
-        await self._rate_limit.wait(self._also_final(check))
+    async def wait_for_turn(self, check: Check = _never_cancel) -> None:
+        """Wait until any rate limit ends. Raises `DSPyError` if another request has found the model unusable."""
+        if self._fatal_error:
+            raise self._fatal_error
+        await self._rate_limit.wait(self._with_fatal_check(check))
 
     def estimate(
         self, messages: Sequence[Message], output_tokens: int | None = None, max_tokens: int | None = None
     ) -> Usage:
-        """Estimate a request's usage, with a reply of so many tokens or else of a usual length, within its limit."""
+        """Estimate a request's usage.
+
+        The reply is assumed to have `output_tokens`, or else a usual length, but no more than the limit on it.
+        """
         output_tokens = _USUAL_OUTPUT_TOKENS if output_tokens is None else output_tokens
         most = max_tokens or self._options.output_limit or self.listing.most_output_tokens or output_tokens
         return self.listing.estimate(count_tokens(sum(len(each.text) for each in messages)), min(output_tokens, most))
@@ -249,7 +198,7 @@ class ModelClient:
         """Estimate a request's usage with the shortest reply that could be of use."""
         return self.estimate(messages, self._shortest_reply)
 
-    def affordable_output(self, messages: Sequence[Message], dollars: float) -> int | None:
+    def find_output_limit(self, messages: Sequence[Message], dollars: float) -> int | None:
         """Return the limit on a reply's tokens that keeps a request within `dollars`, if one is needed and possible."""
         listing, endpoint = self.listing, self.endpoint
         has_own_limit = self._options.output_limit or "generationConfig" in self._body
@@ -263,34 +212,35 @@ class ModelClient:
     ) -> Reply:
         """Try a request once, and keep `progress` up to date. Raises `TryFailedError`."""
         messages = [self._prepare(message) for message in messages]
-        attempt = Attempt(progress=progress or ReplyProgress(model=self.endpoint.model), max_tokens=max_tokens)
+        attempt = RequestAttempt(progress=progress or ReplyProgress(model=self.endpoint.model), max_tokens=max_tokens)
         options = {**self._body, "max_tokens": max_tokens} if max_tokens else self._body
         try:
             response = await self._receive(messages, options, attempt)
         except (dspy.LMError, TimeoutError, ImportError, TypeError, ValueError) as error:
             if attempt.error or attempt.finish_reason not in ("stop", "length"):
-                raise self._failed(classify(error, attempt), None, attempt, messages) from None
+                raise self._make_try_error(classify(error, attempt), None, attempt, messages) from None
             response = None  # The whole answer has come, and only the report of its usage is lost.
         finish_reason = response.finish_reason if response else attempt.finish_reason
         if finish_reason == "content_filter":
             blocked = RequestFailure(
-                cause="blocked", words="the reply was withheld by a content filter", may_be_billed=True
+                cause="blocked", message="the reply was withheld by a content filter", may_be_billed=True
             )
-            raise self._failed(blocked, response, attempt, messages)
+            raise self._make_try_error(blocked, response, attempt, messages)
         self._rate_limit.lift()
-        text, prompt = (response.text or "") if response else "".join(attempt.pieces), transcript(messages)
+        text = (response.text or "") if response else "".join(attempt.pieces)
+        prompt = transcript(messages)
         usage = read_usage(response, attempt, self.endpoint, self.listing)
         if usage:
-            self._notice_truncation(prompt, usage.input_tokens)
+            self._warn_if_truncated(prompt, usage.input_tokens)
         return Reply(
             prompt=prompt,
-            text=_encodable(self._own_key(text[: MAX_REPLY_CHARACTERS + 1])),
+            text=_make_encodable(self._own_key(text[: MAX_REPLY_CHARACTERS + 1])),
             cut_off=finish_reason == "length",
             usage=usage or self.estimate(messages, count_tokens(max(len(text), attempt.progress.characters))),
             seconds=attempt.progress.seconds,
         )
 
-    async def _receive(self, messages: Sequence[Message], options: dict[str, Any], attempt: Attempt) -> Any:
+    async def _receive(self, messages: Sequence[Message], options: dict[str, Any], attempt: RequestAttempt) -> Any:
         """Stream a reply. Raises `TimeoutError` when nothing has arrived for the endpoint's `timeout`."""
         streaming = asyncio.create_task(self._connection.stream(messages, options, attempt))
         try:
@@ -310,21 +260,24 @@ class ModelClient:
                 await asyncio.gather(streaming, return_exceptions=True)
 
     def _prepare(self, message: Message) -> Message:
-        text = _encodable(self._mask(message.text))
-        stable = _encodable(self._mask(message.stable_start)) if message.stable_start else ""
+        """Return the message with its secrets masked and its invalid characters replaced."""
+        text = _make_encodable(self._mask(message.text))
+        stable = _make_encodable(self._mask(message.stable_start)) if message.stable_start else ""
         return Message(message.role, text, stable if text.startswith(stable) else "")
 
-    def _failed(
-        self, failure: RequestFailure, response: Any, attempt: Attempt, messages: Sequence[Message]
+    def _make_try_error(
+        self, failure: RequestFailure, response: Any, attempt: RequestAttempt, messages: Sequence[Message]
     ) -> TryFailedError:
-        usage, progress = read_usage(response, attempt, self.endpoint, self.listing), attempt.progress
+        """Build the error for a failed try, with its reported usage, or an estimate if it may have been charged for."""
+        usage = read_usage(response, attempt, self.endpoint, self.listing)
+        progress = attempt.progress
         if usage is None and failure.may_be_billed:
             unseen = 0 if progress.thinking_characters else math.ceil(progress.seconds * _UNSEEN_TOKENS_A_SECOND)
             usage = self.estimate(messages, max(unseen, count_tokens(progress.characters)), attempt.max_tokens)
-        words = " ".join(self._mask(failure.words).split())
-        return TryFailedError(replace(failure, words=words), usage or Usage(requests=1))
+        message = " ".join(self._mask(failure.message).split())
+        return TryFailedError(replace(failure, message=message), usage or Usage(requests=1))
 
-    def _notice_truncation(self, prompt: str, counted: int) -> None:
+    def _warn_if_truncated(self, prompt: str, counted: int) -> None:
         if self._truncation and self._truncation.seems_cut(prompt, counted):
             self._truncation = None
             self._warn(
@@ -335,15 +288,17 @@ class ModelClient:
             )
 
     def _adapt_options(self, failure: RequestFailure) -> bool:
-        """Do what the provider's refusal asks for, where the request's meaning allows. Returns whether to try again."""
-        words, body, model = failure.words.lower(), self._body, self.endpoint.model
+        """Drop or rename an option that the provider refused, where that is harmless. Return whether to try again."""
+        message = failure.message.lower()
+        body, model = self._body, self.endpoint.model
         if failure.cause != "request" or failure.status not in (400, 422):
             return False
-        if "temperature" in words and self.endpoint.temperature is not None and "temperature" not in self._options.body:
+        can_drop_temperature = self.endpoint.temperature is not None and "temperature" not in self._options.body
+        if "temperature" in message and can_drop_temperature:
             if body.pop("temperature", None) is not None:  # Another request may have come first.
                 self._notify(f"{model} refuses `temperature`, so it is left out.")
             return True
-        if re.search(r"max_tokens.*max_completion_tokens", words) and "max_tokens" in self._options.body:
+        if re.search(r"max_tokens.*max_completion_tokens", message) and "max_tokens" in self._options.body:
             if "max_tokens" in body:
                 body["max_completion_tokens"] = body.pop("max_tokens")
                 self._notify(f"{model} asks for `max_completion_tokens`, so `max_tokens` is sent by that name.")
@@ -351,11 +306,13 @@ class ModelClient:
         return False
 
     def _hold_all(self, failure: RequestFailure, tries: int) -> None:
-        seconds = backoff(failure, tries)
+        """Make all requests of this account wait after a rate limit, and tell the user once."""
+        seconds = choose_delay(failure, tries)
         if self._patient and seconds <= RATE_LIMIT_SECONDS and self._rate_limit.hold(seconds):
             self._notify(f"{self._describe(failure)} All requests to {self.endpoint.model} wait for {seconds:.0f} s.")
 
     def _is_worth_waiting(self, failures: Sequence[RequestFailure], waited: float) -> bool:
+        """Return whether to retry after these failures, when `waited` seconds have passed since the first."""
         latest = failures[-1]
         if sum(failure.may_be_billed for failure in failures) >= BILLED_TRIES:
             return False
@@ -366,32 +323,103 @@ class ModelClient:
         return latest.may_be_billed or waited + (latest.delay or 0) < OUTAGE_SECONDS
 
     def _give_up(self, failures: Sequence[RequestFailure], is_hurried: bool) -> Exception:
+        """Return the error that ends a request. If the model is unusable, keep the error for all later requests."""
         failure = failures[-1]
         described = self._describe(failure)
-        if failure.cause in OF_THE_PROMPT:
+        if failure.cause in PROMPT_SPECIFIC:
             return (TooLongError if failure.cause == "too long" else RefusedError)(described)
         if failure.cause in TRANSIENT and is_hurried:
             return UnansweredError(described)
         if failure.cause in TRANSIENT and len(failures) > 1:
             described += f" The request was tried {len(failures)} times."
         if failure.may_be_billed and failure.cause in TRANSIENT and self._has_answered:
-            self._lost += 1  # This prompt may be one that the model cannot finish.
-            if self._lost < LOST_IN_A_ROW:
+            self._lost_in_a_row += 1  # This prompt may be one that the model cannot finish.
+            if self._lost_in_a_row < LOST_IN_A_ROW:
                 return RefusedError(described)
-        self._final = self._final or DSPyError(f"{described}\n{remedy_for(failure, self.endpoint)}")
-        return self._final
+        self._fatal_error = self._fatal_error or DSPyError(f"{described}\n{suggest_remedy(failure, self.endpoint)}")
+        return self._fatal_error
 
     def _describe(self, failure: RequestFailure) -> str:
         return self._mask(describe(failure, self.endpoint))
 
-    def _also_final(self, check: Check) -> Check:
+    def _with_fatal_check(self, check: Check) -> Check:
+        """Extend `check` so that it also raises once the model is unusable."""
+
         async def check_both() -> None:
-            if self._final:
-                raise self._final
+            if self._fatal_error:
+                raise self._fatal_error
             await check()
 
         return check_both
 
 
-def _encodable(text: str) -> str:
+class RateLimit:
+    """Makes all requests to one model with one key wait together, in all the runs of this process."""
+
+    _shared: ClassVar["WeakValueDictionary[Hashable, RateLimit]"] = WeakValueDictionary()
+
+    def __init__(self) -> None:
+        self._ends = 0.0
+        self._is_lifted = True
+
+    @classmethod
+    def of(cls, account: Hashable) -> "RateLimit":
+        """Return the rate limit that all clients of one account share."""
+        return cls._shared.setdefault(account, cls())
+
+    def hold(self, seconds: float) -> bool:
+        """Delay all requests for `seconds`. Return false if they were already waiting."""
+        now = time.monotonic()
+        is_new = self._ends <= now + _BETWEEN_REQUESTS
+        self._ends, self._is_lifted = max(self._ends, now + seconds), False
+        return is_new
+
+    def lift(self) -> None:
+        """Record that a request was answered, so that requests may be sent in parallel again."""
+        self._is_lifted = self._is_lifted or self._ends <= time.monotonic() + _BETWEEN_REQUESTS
+
+    async def wait(self, check: Check) -> None:
+        """Wait until the limit ends.
+
+        Until a request is answered again, requests are sent one by one, so that one refusal delays the rest.
+        """
+        await wait_until(lambda: self._ends, check)
+        if not self._is_lifted:
+            self._ends = time.monotonic() + min(_BETWEEN_REQUESTS, FIRST_WAIT)
+
+
+class TruncationDetector:
+    """Detects a server that silently cuts long prompts.
+
+    The only evidence is the server's token count. Some servers invent that count, so the result is only a hint.
+    """
+
+    def __init__(self) -> None:
+        self._length_by_count: dict[int, int] = {}
+
+    def seems_cut(self, prompt: str, counted: int) -> bool:
+        """Return whether the token count is too low for the prompt, or is stuck at the size of a context."""
+        if counted < _SMALLEST_CONTEXT:
+            return False
+        length = len(" ".join(prompt.split()))
+        if length > _MOST_CHARACTERS_IN_A_TOKEN * counted:
+            return True
+        is_a_context_size = abs(counted - 1024 * round(counted / 1024)) <= 8
+        return is_a_context_size and abs(self._length_by_count.setdefault(counted, length) - length) > length / 10
+
+
+def choose_delay(failure: RequestFailure, tries: int) -> float:
+    """Return the seconds to wait: what the provider asks for, or else a time that doubles with each try."""
+    return failure.delay or min(LONGEST_WAIT, FIRST_WAIT * 2.0 ** min(tries - 1, 16)) * random.uniform(0.5, 1)
+
+
+async def wait_until(deadline: Callable[[], float], check: Check) -> None:
+    """Wait until `deadline()` on the monotonic clock, calling `check` regularly. The deadline may change meanwhile."""
+    while (left := deadline() - time.monotonic()) > 0:
+        await asyncio.sleep(min(left, _BETWEEN_CHECKS))
+        await check()
+
+
+def _make_encodable(text: str) -> str:
+    """Replace the characters that UTF-8 cannot encode."""
     return text.encode(errors="replace").decode()

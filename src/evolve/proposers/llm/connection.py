@@ -23,8 +23,8 @@ from evolve.proposers.llm.endpoint import Endpoint
 from evolve.proposers.llm.prices import Listing
 from evolve.proposers.llm.providers import LITELLM, SERVER, split_name
 from evolve.proposers.llm.reply import Message
-from evolve.proposers.llm.request import CacheMarks, Options, build_request, require_unchanged, with_cache_control
-from evolve.proposers.llm.transport import Attempt, HttpExchange, Transport, current_exchange, split_address
+from evolve.proposers.llm.request import CacheMarks, Options, add_cache_control, build_request, require_unchanged
+from evolve.proposers.llm.transport import HttpExchange, RequestAttempt, Transport, current_exchange, split_address
 
 _NO_KEY = "none"  # Without a key of its own, DSPy would send a provider's key to any address.
 _CHAT_SERVER = lm15.ProviderDefinition.chat(
@@ -40,24 +40,26 @@ _CLOUD_ALIASES = {
 
 
 class ModelConnection(ABC):
+    """Streams the replies of one model."""
+
     @abstractmethod
-    async def stream(self, messages: Sequence[Message], options: Mapping[str, Any], attempt: Attempt) -> Any:
-        """Send one request, and note in `attempt` all that arrives. Returns an lm15 `Response`, or raises `LMError`."""
+    async def stream(self, messages: Sequence[Message], options: Mapping[str, Any], attempt: RequestAttempt) -> Any:
+        """Send one request, and record in `attempt` all that arrives. Return an lm15 `Response`, or raise `LMError`."""
 
     async def close(self) -> None:  # noqa: B027
-        """Release what the connection holds of its own."""
+        """Release the connection's resources."""
 
 
 def connect(endpoint: Endpoint, options: Options, listing: Listing) -> ModelConnection:
     """Make the connection for an endpoint. Raises `InvalidConfigError` for options that it cannot carry."""
     if endpoint.lm is not None:
-        return _ThroughLM(endpoint.lm.copy(num_retries=0))
+        return _UserLMConnection(endpoint.lm.copy(num_retries=0))
     if endpoint.route.provider == LITELLM or options.needs_litellm:
-        return _ThroughLiteLLM(endpoint, options)
-    return _Direct(endpoint, options, listing)
+        return _LiteLLMConnection(endpoint, options)
+    return _DirectConnection(endpoint, options, listing)
 
 
-class _Direct(ModelConnection):
+class _DirectConnection(ModelConnection):
     """Uses DSPy's client for the provider. `dspy.LM` would drop or rewrite options, and hide the details of errors."""
 
     def __init__(self, endpoint: Endpoint, options: Options, listing: Listing) -> None:
@@ -79,26 +81,30 @@ class _Direct(ModelConnection):
         key = endpoint.api_key or (None if is_cloud else _NO_KEY)
         self._router = lm15.AsyncLMRouter(
             lm15.RouterConfig(
-                env=_cloud_variables(endpoint.variables) if is_cloud else {},
+                env=_resolve_cloud_aliases(endpoint.variables) if is_cloud else {},
                 api_keys={provider: key} if key else None,
                 base_urls={provider: address} if address else None,
                 providers=(_CHAT_SERVER,),
                 transport=self._transport,
             )
         )
-        self._name, self._client = f"{provider}:{self._model}", None
+        self._name = f"{provider}:{self._model}"
+        self._client = None
         adapter = self._router.resolve(self._name).adapter
         self._is_chat = adapter.endswith(("OpenAIChatLM", "XaiLM"))
-        self._marks = _cache_marks(endpoint, adapter, listing)
+        self._marks = _choose_cache_marks(endpoint, adapter, listing)
         chosen = {} if endpoint.temperature is None else {"temperature": endpoint.temperature}
-        trial = self._request([Message("user", "?")], {**chosen, **options.body})
+        trial = self._build_request([Message("user", "?")], {**chosen, **options.body})
         require_unchanged(self._router.plan(replace(trial, model=self._name)), endpoint.model)
 
     async def close(self) -> None:
         await self._transport.aclose()
 
-    async def stream(self, messages: Sequence[Message], options: Mapping[str, Any], attempt: Attempt) -> Any:
-        request, exchange, end, model = self._request(messages, options), HttpExchange(attempt), None, self._model
+    async def stream(self, messages: Sequence[Message], options: Mapping[str, Any], attempt: RequestAttempt) -> Any:
+        request = self._build_request(messages, options)
+        exchange = HttpExchange(attempt)
+        model = self._model
+        end = None
         current_exchange.set(exchange)
         attempt.is_sent = False
         with error_boundary(self._model, unexpected=True):
@@ -128,15 +134,16 @@ class _Direct(ModelConnection):
             provider_data=end.provider_data,
         )
 
-    def _request(self, messages: Sequence[Message], options: Mapping[str, Any]) -> Any:
+    def _build_request(self, messages: Sequence[Message], options: Mapping[str, Any]) -> Any:
         return build_request(self._model, messages, options, is_chat=self._is_chat, marks=self._marks)
 
 
-class _ThroughLiteLLM(ModelConnection):
+class _LiteLLMConnection(ModelConnection):
     """Calls LiteLLM itself. DSPy's engine for it ends a stream at a field that it does not know, such as reasoning."""
 
     def __init__(self, endpoint: Endpoint, options: Options) -> None:
-        (provider, _), route = split_name(endpoint.model), endpoint.route
+        provider, _ = split_name(endpoint.model)
+        route = endpoint.route
         self._model = f"openai/{route.model}" if route.provider == SERVER else endpoint.model
         settings: dict[str, Any] = {
             option: next(filter(None, map(endpoint.variables.get, names)), None)
@@ -151,17 +158,18 @@ class _ThroughLiteLLM(ModelConnection):
         }
         self._settings = {name: value for name, value in settings.items() if value}
 
-    async def stream(self, messages: Sequence[Message], options: Mapping[str, Any], attempt: Attempt) -> Any:
+    async def stream(self, messages: Sequence[Message], options: Mapping[str, Any], attempt: RequestAttempt) -> Any:
         attempt.is_sent = False
-        litellm = await asyncio.to_thread(get_litellm, feature=self._model)  # Slow enough to cost a run its lease.
+        litellm = await asyncio.to_thread(get_litellm, feature=self._model)  # Blocking could expire the run's lease.
         is_marked = "claude" in self._model and litellm.utils.supports_prompt_caching(self._model)
         turns = [{"role": message.role, "content": message.text} for message in messages]
-        attempt.is_sent, chunks = True, []
+        attempt.is_sent = True
+        chunks = []
         with error_boundary(self._model, unexpected=True), litellm_errors(model=self._model):
             source = await litellm.acompletion(
                 **{**self._settings, **options},
                 model=self._model,
-                messages=with_cache_control(messages) if is_marked else turns,
+                messages=add_cache_control(messages) if is_marked else turns,
                 stream=True,
                 stream_options={"include_usage": True},
                 num_retries=0,
@@ -170,25 +178,25 @@ class _ThroughLiteLLM(ModelConnection):
             async with aclosing_stream(source):
                 async for chunk in source:
                     chunks.append(chunk)
-                    _note_chunk(chunk.model_dump(warnings=False), attempt)
+                    _record_chunk(chunk.model_dump(warnings=False), attempt)
             if not any(choice.finish_reason for chunk in chunks for choice in chunk.choices):
                 raise lm15.TransportError("the reply broke off before its end")
             request = build_request(self._model, messages, {}, is_chat=True, marks="none")
             return response_value(litellm.stream_chunk_builder(chunks), "chat", request)
 
 
-class _ThroughLM(ModelConnection):
+class _UserLMConnection(ModelConnection):
     """Uses the user's own LM."""
 
     def __init__(self, lm: Any) -> None:
         self._lm = lm
         self._can_stream = isinstance(lm.engine, str) or hasattr(lm.async_engine, "stream")
 
-    async def stream(self, messages: Sequence[Message], options: Mapping[str, Any], attempt: Attempt) -> Any:
+    async def stream(self, messages: Sequence[Message], options: Mapping[str, Any], attempt: RequestAttempt) -> Any:
         system = "\n\n".join(message.text for message in messages if message.role == "system")
         turns = tuple(getattr(lm15.Message, turn.role)(turn.text) for turn in messages if turn.role != "system")
         request = dspy_requests.build_request(self._lm, Prompt(system=system or None, messages=turns), dict(options))
-        chunks = _Chunks(attempt) if self._can_stream else None
+        chunks = _ChunkReceiver(attempt) if self._can_stream else None
         try:
             with dspy.context(disable_history=True, send_stream=chunks):
                 return await self._lm.acall(request, cache=False)
@@ -199,28 +207,30 @@ class _ThroughLM(ModelConnection):
             raise dspy.LMTransportError(f"DSPy cannot read this model's stream: {error}") from error
 
 
-class _Chunks:
-    """Takes the chunks that a `dspy.LM` streams."""
+class _ChunkReceiver:
+    """Receives the chunks that a `dspy.LM` streams, and records them in the attempt."""
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: RequestAttempt) -> None:
         self._attempt = attempt
 
     async def send(self, chunk: Any) -> None:
-        _note_chunk(chunk, self._attempt)
+        _record_chunk(chunk, self._attempt)
 
 
-def _note_chunk(chunk: Mapping[str, Any], attempt: Attempt) -> None:
-    """A chunk shows that the request was accepted, whatever status a later error names."""
+def _record_chunk(chunk: Mapping[str, Any], attempt: RequestAttempt) -> None:
+    """Record a streamed chunk. It proves that the request was accepted, whatever status a later error has."""
     delta = chunk["choices"][0]["delta"] if chunk["choices"] else {}
     attempt.status = 200
     attempt.note_arrival(delta.get("content") or "", delta.get("reasoning_content") or "")
 
 
-def _cloud_variables(variables: Mapping[str, str]) -> dict[str, str]:
+def _resolve_cloud_aliases(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables, with those that have LiteLLM's names also under the names that DSPy reads."""
     return {**{name: variables[alias] for name, alias in _CLOUD_ALIASES.items() if alias in variables}, **variables}
 
 
-def _cache_marks(endpoint: Endpoint, adapter: str, listing: Listing) -> CacheMarks:
+def _choose_cache_marks(endpoint: Endpoint, adapter: str, listing: Listing) -> CacheMarks:
+    """Choose how this provider is told which start of a prompt to cache."""
     provider, model = endpoint.route
     if adapter.endswith("AnthropicLM"):
         return "anthropic"

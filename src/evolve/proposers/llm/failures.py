@@ -1,4 +1,4 @@
-"""Sorts a failed try into three kinds: wait and try again, give up this prompt, or give up the model."""
+"""Classifies a failed try, to decide whether to retry it, give up the prompt, or give up the model."""
 
 import json
 import math
@@ -13,13 +13,13 @@ import dspy
 from evolve.masking import without_password
 from evolve.proposers.llm.endpoint import Endpoint
 from evolve.proposers.llm.providers import split_name
-from evolve.proposers.llm.transport import Attempt
+from evolve.proposers.llm.transport import RequestAttempt
 
 Cause = Literal["rate limit", "outage", "too long", "blocked", "credit", "key", "model", "request", "litellm"]
 TRANSIENT: tuple[Cause, ...] = ("rate limit", "outage")
-"""The same request may succeed later."""
-OF_THE_PROMPT: tuple[Cause, ...] = ("too long", "blocked")
-"""Other prompts may succeed. With any other cause, no request can."""
+"""Causes after which the same request may succeed later."""
+PROMPT_SPECIFIC: tuple[Cause, ...] = ("too long", "blocked")
+"""Causes after which other prompts may succeed. After a cause that is in neither group, no request can."""
 
 _TOO_LONG = re.compile(
     r"context.{0,12}(length|size|window)|(prompt|input|request|payload|string).{0,12}too.(long|large)|too many tokens"
@@ -45,50 +45,52 @@ _STATUS_OF_CODE = {
     "invalid_request": 400,
     "invalid_argument": 400,
 }
-"""An error inside a stream may have only a name."""
+"""The HTTP status for each error name. An error inside a stream may have only a name."""
 _MAY_BE_BILLED = (408, 499, 504, 524)
-"""A gateway gave up, and the model behind it may have gone on."""
+"""Statuses with which a gateway gives up. The model behind it may have continued, and be charged for."""
 _LONGEST_QUOTE = 500
 
 
 @dataclass(frozen=True, kw_only=True)
 class RequestFailure:
+    """Why one try of a request failed."""
+
     cause: Cause
-    words: str
-    """The provider's own."""
+    message: str
+    """The provider's own description of the failure."""
     status: int | None = None
     delay: float | None = None
     """The seconds that the provider asks for before another try."""
     may_be_billed: bool = False
 
 
-def classify(error: Exception, attempt: Attempt) -> RequestFailure:
-    """Sort a failure. The provider may have reported it by a status, inside a 200, or in the middle of a stream."""
+def classify(error: Exception, attempt: RequestAttempt) -> RequestFailure:
+    """Classify a failure. The provider may report it by a status, inside a 200 response, or in mid-stream."""
     if isinstance(error, ImportError) or isinstance(error.__cause__, ImportError):
-        return RequestFailure(cause="litellm", words=str(error))
+        return RequestFailure(cause="litellm", message=str(error))
     if _NO_GOOGLE_AUTH.search(str(error)) and attempt.status is None:
-        return RequestFailure(cause="litellm", words="on Vertex AI, LiteLLM also needs google-auth")
+        return RequestFailure(cause="litellm", message="on Vertex AI, LiteLLM also needs google-auth")
     details = attempt.error if isinstance(attempt.error, dict) else {}
-    words = _quote(attempt.error) or getattr(error, "message", None) or str(error) or type(error).__name__
-    facts = f"{words} {json.dumps(details)} {getattr(error, 'provider_code', '')}"
+    message = _extract_message(attempt.error) or getattr(error, "message", None) or str(error) or type(error).__name__
+    facts = f"{message} {json.dumps(details)} {getattr(error, 'provider_code', '')}"
     http_status = attempt.status or getattr(error, "status", None)
     was_refused = http_status is not None and http_status >= 300
-    status = http_status if was_refused else _status_inside(details, facts) or _failed_status(error)
-    delay = getattr(error, "retry_after", None) or _delay_in(facts)
-    cause = _cause(error, status, facts, delay)
+    status = http_status if was_refused else _find_status_in_body(details) or _find_status_on_error(error)
+    delay = getattr(error, "retry_after", None) or _find_delay(facts)
+    cause = _find_cause(error, status, facts, delay)
     if was_refused:
         may_be_billed = status in _MAY_BE_BILLED
     elif attempt.progress.characters:
         may_be_billed = True
     else:
         may_be_billed = attempt.is_sent and cause in ("outage", "blocked")
-    return RequestFailure(cause=cause, words=words, status=status, delay=delay, may_be_billed=may_be_billed)
+    return RequestFailure(cause=cause, message=message, status=status, delay=delay, may_be_billed=may_be_billed)
 
 
 def describe(failure: RequestFailure, endpoint: Endpoint) -> str:
-    """Say what went wrong, in the provider's own words."""
-    model, where = endpoint.model, without_password(endpoint.api_base or "")
-    where = where or split_name(model)[0].name
+    """Return a sentence that says what went wrong, and quotes the provider."""
+    model = endpoint.model
+    where = without_password(endpoint.api_base or "") or split_name(model)[0].name
     openings = {
         "rate limit": f"The requests to {where} are being limited",
         "outage": f"No answer came from {where}",
@@ -101,12 +103,12 @@ def describe(failure: RequestFailure, endpoint: Endpoint) -> str:
         "litellm": f"DSPy needs LiteLLM for {model}, or for one of its `model_options`",
     }
     status = f" (HTTP {failure.status})" if failure.status else ""
-    words = textwrap.shorten(failure.words, _LONGEST_QUOTE, placeholder=" [...]")
-    return f"{openings[failure.cause]}{status}: {words.rstrip('.')}."
+    message = textwrap.shorten(failure.message, _LONGEST_QUOTE, placeholder=" [...]")
+    return f"{openings[failure.cause]}{status}: {message.rstrip('.')}."
 
 
-def remedy_for(failure: RequestFailure, endpoint: Endpoint) -> str:
-    """Say what the user can do about a failure that has ended the use of a model."""
+def suggest_remedy(failure: RequestFailure, endpoint: Endpoint) -> str:
+    """Return what the user can do about a failure that has made a model unusable."""
     address = endpoint.address_origin or "`api_base`"
     if failure.cause == "model" and endpoint.api_base:
         remedy = f"Check the `model` setting, and that {address} ends as its server wants, usually in /v1."
@@ -124,7 +126,8 @@ def remedy_for(failure: RequestFailure, endpoint: Endpoint) -> str:
     }.get(failure.cause, "Check `model` and `model_options`.")
 
 
-def _cause(error: Exception, status: int | None, facts: str, delay: float | None) -> Cause:
+def _find_cause(error: Exception, status: int | None, facts: str, delay: float | None) -> Cause:
+    """Decide the cause from the error's type, its status, and `facts`, which is all the text that came with it."""
     if status == 402 and (delay or "in_flight_budget" in facts):  # The credit is only held for other requests.
         return "rate limit"
     if status == 402 or _NO_CREDIT.search(facts) or (isinstance(error, dspy.LMBillingError) and not delay):
@@ -146,31 +149,38 @@ def _cause(error: Exception, status: int | None, facts: str, delay: float | None
     return "rate limit" if status == 529 or (status == 503 and delay) else "outage"
 
 
-def _status_inside(details: dict[str, Any], facts: str) -> int | None:
+def _find_status_in_body(details: dict[str, Any]) -> int | None:
+    """Return the HTTP status that an error's code or name stands for, if any."""
     code = str(details.get("code"))
     if re.fullmatch(r"[45]\d\d", code):
         return int(code)
     names = f"{code} {details.get('type')} {details.get('status')}".lower()
-    return 529 if "overloaded" in names else next((s for name, s in _STATUS_OF_CODE.items() if name in names), None)
+    if "overloaded" in names:
+        return 529
+    return next((status for name, status in _STATUS_OF_CODE.items() if name in names), None)
 
 
-def _failed_status(error: Exception) -> int | None:
-    """LiteLLM gives a status to an error inside a stream too."""
+def _find_status_on_error(error: Exception) -> int | None:
+    """Return the exception's own error status, if any. LiteLLM also sets one for an error inside a stream."""
     status = getattr(error, "status", None)
     return status if status and status >= 400 else None
 
 
-def _delay_in(facts: str) -> float | None:
-    """Google gives the delay in the body, as `RetryInfo`, and others in their message."""
+def _find_delay(facts: str) -> float | None:
+    """Return the seconds that the provider asks to wait. Google gives them as `RetryInfo`, others in the message."""
     delays = [0.0]
-    for in_details, in_words, unit in _DELAY.findall(facts):
+    for in_details, in_message, unit in _DELAY.findall(facts):
         with suppress(ValueError):
-            delays.append(float(in_details or in_words) / (1000 if unit == "ms" else 1))
+            delays.append(float(in_details or in_message) / (1000 if unit == "ms" else 1))
     return max(filter(math.isfinite, delays)) or None
 
 
-def _quote(error: Any) -> str:
-    """OpenRouter's own message is often only "Provider returned error", with the maker's words in `metadata.raw`."""
+def _extract_message(error: Any) -> str:
+    """Return the readable text of a provider's error.
+
+    OpenRouter's message is often only "Provider returned error", so the model maker's message in `metadata.raw` is
+    added.
+    """
     if not isinstance(error, dict):
         return re.sub(r"<[^<>]{0,200}>", " ", str(error or "")[: 20 * _LONGEST_QUOTE]).strip()
     metadata = error.get("metadata")

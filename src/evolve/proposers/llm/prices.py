@@ -1,4 +1,4 @@
-"""What DSPy's list says of a model, and what a request to it costs."""
+"""Looks models up in DSPy's price list, and works out what a request costs."""
 
 import math
 import os
@@ -15,7 +15,7 @@ from dspy.clients.model_metadata import model_info
 from evolve.program import Usage
 from evolve.proposers.llm.endpoint import Endpoint
 from evolve.proposers.llm.providers import SERVER, split_name
-from evolve.proposers.llm.transport import Attempt
+from evolve.proposers.llm.transport import RequestAttempt
 from evolve.text import CHARACTERS_IN_A_TOKEN
 
 os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # Else DSPy downloads a price list.
@@ -29,13 +29,13 @@ _OTHER_LISTS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Listing:
-    """A model's entry in the list. It is empty for a model that has none."""
+    """A model's entry in the price list. It is empty for a model that is not listed."""
 
     lists: tuple[str, ...] = ()
     name: str = ""
     input_price: float | None = None
     output_price: float | None = None
-    """In dollars for one token."""
+    """Both prices are in dollars per token."""
     most_output_tokens: int | None = None
     shutdown: date | None = None
     takes_cache_marks: bool = False
@@ -51,7 +51,7 @@ class Listing:
 def find_listing(endpoint: Endpoint, served_as: str = "") -> Listing:
     """Look a model up, by its own name or by the name that it was `served_as`.
 
-    The list has few of OpenRouter's models. OpenRouter asks the maker's price, so the maker's entry stands in.
+    The list has few of OpenRouter's models. OpenRouter charges the maker's price, so the maker's entry is used.
     """
     provider, name = split_name(endpoint.model)
     if endpoint.lm is None and (endpoint.route.provider == SERVER or endpoint.host_provider):
@@ -74,10 +74,10 @@ def count_tokens(characters: int) -> int:
     return math.ceil(characters / CHARACTERS_IN_A_TOKEN)
 
 
-def read_usage(response: Any, attempt: Attempt, endpoint: Endpoint, listing: Listing) -> Usage | None:
-    """Return what the provider reports of a request, priced by the list if it gives no cost. `None` if it is silent.
+def read_usage(response: Any, attempt: RequestAttempt, endpoint: Endpoint, listing: Listing) -> Usage | None:
+    """Return the usage that the provider reports, or `None` if it reports none.
 
-    `response` is `None` for a request that failed.
+    A missing cost is worked out from the price list. `response` is `None` for a request that failed.
     """
     provider_data = (response and response.provider_data) or {}
     reported = attempt.usage or provider_data.get("usage") or {}
@@ -87,7 +87,7 @@ def read_usage(response: Any, attempt: Attempt, endpoint: Endpoint, listing: Lis
     cost = _read_cost(reported)
     if tokens is None:
         return None if cost is None else Usage(requests=1, cost_usd=cost)
-    unitemized = int(_amount(reported.get("total_tokens")) or 0) - tokens.input_tokens - tokens.output_tokens
+    unitemized = int(_to_amount(reported.get("total_tokens")) or 0) - tokens.input_tokens - tokens.output_tokens
     if unitemized > 0:  # In the chat dialect, Google and xAI bill reasoning that `completion_tokens` leaves out.
         tokens = replace(tokens, output_tokens=tokens.output_tokens + unitemized, total_tokens=None)
     if response and not listing.lists:  # An Azure deployment has a name of its own, but the reply names the model.
@@ -105,10 +105,14 @@ def read_usage(response: Any, attempt: Attempt, endpoint: Endpoint, listing: Lis
 
 
 def _read_cost(reported: dict[str, Any]) -> float | None:
-    """With the user's own key for the maker, OpenRouter's `cost` is only its fee, and the maker bills the rest."""
-    cost, details = _amount(reported.get("cost")), reported.get("cost_details")
+    """Return the reported cost in dollars, if any.
+
+    When the user brings their own key for the maker, OpenRouter's `cost` is only its fee, so the maker's charge is
+    added.
+    """
+    cost, details = _to_amount(reported.get("cost")), reported.get("cost_details")
     if cost is not None and reported.get("is_byok"):
-        upstream = _amount(details.get("upstream_inference_cost")) if isinstance(details, dict) else None
+        upstream = _to_amount(details.get("upstream_inference_cost")) if isinstance(details, dict) else None
         return None if upstream is None else cost + upstream
     return cost
 
@@ -117,7 +121,7 @@ def _read_tokens(reported: dict[str, Any], *, is_complete: bool) -> Any:
     """Read the counts that DSPy leaves out: those of a failed request, and Anthropic's from the start of a stream."""
 
     def count(name: str) -> int:
-        return int(_amount(reported.get(name)) or 0)
+        return int(_to_amount(reported.get(name)) or 0)
 
     read, written = count("cache_read_input_tokens"), count("cache_creation_input_tokens")
     sent = count("prompt_tokens") or count("input_tokens") + read + written
@@ -127,23 +131,26 @@ def _read_tokens(reported: dict[str, Any], *, is_complete: bool) -> Any:
     return lm15.Usage(input_tokens=sent, output_tokens=received, cache_read_tokens=read, cache_write_tokens=written)
 
 
-def _amount(value: object) -> float | None:
+def _to_amount(value: object) -> float | None:
+    """Return the value if it is a finite number that is not negative, or else `None`."""
     return value if isinstance(value, int | float) and 0 <= value < math.inf else None
 
 
 @lru_cache(maxsize=256)
 def _look_up(provider: str, name: str) -> Listing:
+    """Return the entry that has exactly this provider and name, or an empty one."""
     lists = (provider, *_OTHER_LISTS.get(provider, ()))
-    entry, shutdown = model_info(provider, name, namespaces=lists), None
+    entry = model_info(provider, name, namespaces=lists)
     if "input_cost_per_token" not in entry:
         return Listing()
+    shutdown = None
     with suppress(ValueError):
         shutdown = date.fromisoformat(str(entry.get("deprecation_date")))
     return Listing(
         lists=lists,
         name=name,
-        input_price=_amount(entry["input_cost_per_token"]),
-        output_price=_amount(entry.get("output_cost_per_token")),
+        input_price=_to_amount(entry["input_cost_per_token"]),
+        output_price=_to_amount(entry.get("output_cost_per_token")),
         most_output_tokens=entry.get("max_output_tokens"),
         shutdown=shutdown,
         takes_cache_marks=bool(entry.get("supports_prompt_cache_breakpoint")),

@@ -10,12 +10,24 @@ SERVER = "evolve-server"
 """The DSPy provider for any server that speaks OpenAI's chat dialect."""
 LITELLM = "litellm"
 """Stands for a provider that DSPy reaches only through LiteLLM."""
+CLOUD_SECRETS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AZURE_CLIENT_SECRET")
+
+# A cloud serves each maker's models in that maker's dialect. Bedrock's names with a region or a version belong to its
+# Converse API, which only LiteLLM speaks.
+_CLOUD_MODELS = {
+    r"bedrock/anthropic\.claude-[^:]*(?<!-v\d)": "bedrock-anthropic",
+    r"bedrock/openai\..*": "bedrock-chat",
+    r"vertex_ai/gemini.*": "vertex",
+    r"vertex_ai/claude.*": "vertex-anthropic",
+}
 
 
 @dataclass(frozen=True)
 class Provider:
+    """A service that hosts models."""
+
     name: str
-    """What stands before the slash in a model's name."""
+    """The part of a model's name before the slash."""
     dspy_name: str = LITELLM
     host: str = ""
     keys: tuple[str, ...] = ()
@@ -26,17 +38,20 @@ class Provider:
     """The last part of its address, which the provider's own clients add to those variables."""
     default_model: str = ""
     key_starts: tuple[str, ...] = ()
+    """The prefixes by which its keys can be recognised."""
     is_cloud: bool = False
-    """Whether a cloud's sign-in can stand in for a key."""
+    """Whether a cloud platform's sign-in can be used instead of a key."""
     litellm_options: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """LiteLLM does not read `.env`, so it is given these options, each from the first variable that is set."""
 
     @property
     def key_variables(self) -> tuple[str, ...]:
+        """The variables that may hold its key, in order of preference."""
         return self.keys or (f"{self._prefix}_API_KEY",)
 
     @property
     def address_variables(self) -> tuple[str, ...]:
+        """The variables that may hold its address, in order of preference."""
         return (*self.addresses, f"{self._prefix}_API_BASE", f"{self._prefix}_BASE_URL")
 
     @property
@@ -117,23 +132,18 @@ PROVIDERS = {
         *(Provider(name, SERVER, version="v1") for name in ("ollama", "ollama_chat", "hosted_vllm", "lm_studio")),
     )
 }
-CLOUD_SECRETS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AZURE_CLIENT_SECRET")
-
-# A cloud serves each maker's models in that maker's dialect. Bedrock's names with a region or a version belong to its
-# Converse API, which only LiteLLM speaks.
-_CLOUD_MODELS = {
-    r"bedrock/anthropic\.claude-[^:]*(?<!-v\d)": "bedrock-anthropic",
-    r"bedrock/openai\..*": "bedrock-chat",
-    r"vertex_ai/gemini.*": "vertex",
-    r"vertex_ai/claude.*": "vertex-anthropic",
-}
 
 
 def split_name(model: str) -> tuple[Provider, str]:
     """Return a model's provider, and the name that the provider has for the model."""
     prefix, slash, name = model.partition("/")
     if not slash:
-        prefix = "anthropic" if model.startswith("claude") else "gemini" if model.startswith("gemini") else "openai"
+        if model.startswith("claude"):
+            prefix = "anthropic"
+        elif model.startswith("gemini"):
+            prefix = "gemini"
+        else:
+            prefix = "openai"
     return PROVIDERS.get(prefix) or Provider(prefix), name or model
 
 
@@ -143,7 +153,7 @@ def dspy_provider_of(model: str) -> str:
     return next(served, split_name(model)[0].dspy_name)
 
 
-def provider_at(host: str | None) -> Provider | None:
+def find_provider_by_host(host: str | None) -> Provider | None:
     """Return the provider that owns a host, if it is a known one."""
     if host and host.endswith((".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com")):
         return PROVIDERS["azure"]

@@ -1,4 +1,4 @@
-"""Reading a reply generously: with or without field tags, fences, reasoning and chatter."""
+"""Messages and replies, and a tolerant parser that accepts replies with or without tags, fences and reasoning."""
 
 import json
 import re
@@ -30,18 +30,20 @@ _TAGS_IN_A_ROW = re.compile(r"</suggestion>[ \t]*<edits>", re.I)
 _SEARCH = re.compile(r"\s*<{4,9} ?SEARCH>?\s*$", re.I)
 _DIVIDER = re.compile(r"\s*={5,9}\s*$")
 _REPLACE = re.compile(r"\s*>{4,9} ?REPLACE\s*$", re.I)
-_TOP = 10
+_TOP_SCORE = 10
 _NUMBER = r"(-?\d{1,4}(?:\.\d{1,6})?)(?:[*_ ]*(?:/|out of) *(\d{1,4}))?"
-_STATED = re.compile(rf"\bscore\b[*_\"' ]*(?:is|of|[:=>])[*_\"':\s]{{0,20}}{_NUMBER}(?![\d-]|[.,]\d)", re.IGNORECASE)
+_STATED_SCORE = re.compile(
+    rf"\bscore\b[*_\"' ]*(?:is|of|[:=>])[*_\"':\s]{{0,20}}{_NUMBER}(?![\d-]|[.,]\d)", re.IGNORECASE
+)
 _SCORE_ALONE = re.compile(rf"[*_\s]*{_NUMBER}[*_.\s]*")
 
 
 class RefusedError(RejectedError):
-    """The server will not take this prompt, though it may take others."""
+    """The server refuses this prompt, though it may accept others."""
 
 
 class UnansweredError(Exception):
-    """A try has failed, in a request that was not to be tried again."""
+    """A try failed and was not repeated, because another model can take the request."""
 
 
 class TooLongError(RefusedError):
@@ -49,71 +51,81 @@ class TooLongError(RefusedError):
 
 
 class Message(NamedTuple):
+    """One message of a prompt."""
+
     role: str
     text: str
     stable_start: str = ""
     """The start of the text that later prompts repeat, which a provider can cache."""
 
 
-def transcript(messages: Sequence[Message]) -> str:
-    """A prompt as it is stored."""
-    return "\n\n".join(f"[{message.role}]\n{message.text}" for message in messages)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Reply:
+    """A model's answer to one request, with what it cost."""
+
     text: str
     prompt: str = ""
     cut_off: bool = False
+    """Whether it stopped at the limit on tokens."""
     usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Block:
+class EditBlock:
     """A SEARCH/REPLACE block."""
 
     label: str
-    """The words just above it, where a file's name may be."""
+    """The line just above the block, which may name a file."""
     search: str
     replace: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fenced:
+class FencedCode:
+    """The code inside one Markdown fence."""
+
     label: str = ""
-    """The line above the fence, and the words on it."""
+    """The line above the fence and the text on the fence, either of which may name a file."""
     language: str = ""
     text: str
     closed: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class ParsedReply:
+    """The parts of a reply: its idea in words, its edit blocks and its fenced code."""
+
     idea: str
-    blocks: tuple[Block, ...]
-    fenced: tuple[Fenced, ...]
+    blocks: tuple[EditBlock, ...]
+    fenced: tuple[FencedCode, ...]
     bare: str
-    """What stands outside the suggestion, with no tags."""
+    """All the text outside the suggestion, without tags."""
     unfinished_block: bool = False
 
 
-def read(text: str) -> Reading:
+def transcript(messages: Sequence[Message]) -> str:
+    """Join messages into the text that is stored as the prompt."""
+    return "\n\n".join(f"[{message.role}]\n{message.text}" for message in messages)
+
+
+def read(text: str) -> ParsedReply:
+    """Split a reply's text into its parts. Raises `RejectedError` if it is empty, too large or only reasoning."""
     if len(text) > MAX_REPLY_CHARACTERS:
         raise RejectedError(f"The reply is past the limit of {MAX_REPLY_CHARACTERS:,} characters.")
-    text = _without_reasoning(with_plain_line_ends(text).lstrip("\ufeff"))
+    text = _strip_reasoning(with_plain_line_ends(text).lstrip("\ufeff"))
     if not text.strip():
         raise RejectedError("The reply is empty.")
-    text = _untangled(text)
-    suggestion, rest = _fields(text)
-    blocks, outside, unfinished = _blocks(split_lines(_TAG.sub("\n", text) + "\n"))
-    fenced, prose = _fences(outside)
+    text = _normalize_layout(text)
+    suggestion, rest = _split_suggestion(text)
+    blocks, outside, unfinished = _find_blocks(split_lines(_TAG.sub("\n", text) + "\n"))
+    fenced, prose = _find_fences(outside)
     if len(blocks) + len(fenced) > MAX_PIECES:
         raise RejectedError(f"The reply is past the limit of {MAX_PIECES} pieces of code.")
-    idea = suggestion or (
-        prose.rstrip().removesuffix(blocks[0].label) if blocks and _is_a_word(blocks[0].label) else prose
-    )
-    return Reading(
+    if blocks and _is_a_word(blocks[0].label):  # A file's name is not part of the idea.
+        prose = prose.rstrip().removesuffix(blocks[0].label)
+    idea = suggestion or prose
+    return ParsedReply(
         idea=idea.strip(),
         blocks=tuple(blocks),
         fenced=tuple(fenced),
@@ -122,15 +134,26 @@ def read(text: str) -> Reading:
     )
 
 
-def read_code(reply: Reply) -> Reading:
-    """Of a reply that was cut off, only closed fences count: half a function may well parse."""
-    reading = read(reply.text)
-    closed = tuple(fence for fence in reading.fenced if fence.closed)
-    return replace(reading, fenced=closed, bare="") if reply.cut_off else reading
+def parse_code(reply: Reply) -> ParsedReply:
+    """Parse a reply for its code. If it was cut off, keep only closed fences: half a function may still parse."""
+    parsed = read(reply.text)
+    closed = tuple(fence for fence in parsed.fenced if fence.closed)
+    return replace(parsed, fenced=closed, bare="") if reply.cut_off else parsed
 
 
-def _untangled(text: str) -> str:
-    """The same reply with no wrapping around it, and with its tags and fences on lines of their own."""
+def read_score(reply: Reply) -> float | None:
+    """Return the last score from 0 to 10 that a reply states, or `None` if it has none or was cut off."""
+    text = read(reply.text).bare.strip()
+    alone = _SCORE_ALONE.fullmatch(text.rpartition("\n")[2][-100:])
+    found = [*_STATED_SCORE.finditer(text), *([alone] if alone else [])]
+    if reply.cut_off or not found or int(found[-1][2] or _TOP_SCORE) != _TOP_SCORE:
+        return None
+    score = float(found[-1][1])
+    return score if 0 <= score <= _TOP_SCORE else None
+
+
+def _normalize_layout(text: str) -> str:
+    """Remove any outer fence or JSON wrapping from a reply, and put its tags and fences on lines of their own."""
     first, _, rest = text.strip().partition("\n")
     if _FENCE.match(first) and rest.lstrip().startswith(("<suggestion>", "<edits>", '{"', "{\n")):
         inner = rest.rstrip("`~")
@@ -145,19 +168,22 @@ def _untangled(text: str) -> str:
 
 
 def _from_json(text: str) -> str | None:
+    """Convert a reply that is a JSON object to the tagged form. Return `None` for any other reply."""
     try:
         fields = json.loads(text, strict=False)
-        return f"<suggestion>\n{fields.get('suggestion', '')}\n</suggestion>\n<edits>\n{fields['edits'] + ''}\n</edits>"
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+    except (ValueError, RecursionError):
         return None
+    if not isinstance(fields, dict) or not isinstance(fields.get("edits"), str):
+        return None
+    return f"<suggestion>\n{fields.get('suggestion', '')}\n</suggestion>\n<edits>\n{fields['edits']}\n</edits>"
 
 
 def _is_a_word(label: str) -> bool:
     return len(label.split()) == 1
 
 
-def _without_reasoning(text: str) -> str:
-    """Only tags before the answer are reasoning: code may hold the same words."""
+def _strip_reasoning(text: str) -> str:
+    """Remove the reasoning before the answer. Later tags are kept, because code may contain the same text."""
     position = 0
     while opened := _OPENS_THOUGHT.match(text, position):
         closed = re.compile(rf"</{opened[1]}>", re.I).search(text, opened.end())
@@ -171,7 +197,8 @@ def _without_reasoning(text: str) -> str:
     return text[position:]
 
 
-def _fields(text: str) -> tuple[str, str]:
+def _split_suggestion(text: str) -> tuple[str, str]:
+    """Return the reply's suggestion, and the rest of it without tags."""
     opened = _SUGGESTION.search(text)
     if not opened:
         return "", _TAG.sub("", text)
@@ -181,49 +208,54 @@ def _fields(text: str) -> tuple[str, str]:
     return suggestion, _TAG.sub("", re.sub(r"(?i)^</suggestion>\s*", "", rest))
 
 
-def _blocks(lines: list[str]) -> tuple[list[Block], list[str], bool]:
-    """The blocks, the lines outside them, and whether the last one never ends."""
+def _find_blocks(lines: list[str]) -> tuple[list[EditBlock], list[str], bool]:
+    """Return the edit blocks, the lines outside them, and whether the last block is unfinished."""
     blocks, label = [], ""
     outside: list[str] = []
     parts: list[list[str]] = []
-    fresh = 0
+    after_last_block = 0
     for line in lines:
         if _SEARCH.match(line):
-            words = [above for above in outside[fresh:][-4:] if above.strip(" \t\n`")]
+            words = [above for above in outside[after_last_block:][-4:] if above.strip(" \t\n`")]
             named = [above for above in words if not _FENCE.match(above.rstrip()) or "." in above]
-            label, parts = (named[-1].strip() if named else label), [[]]
+            if named:
+                label = named[-1].strip()
+            parts = [[]]
         elif not parts:
             outside.append(line)
         elif len(parts) == 1 and _DIVIDER.match(line):
             parts.append([])
         elif len(parts) == 2 and _REPLACE.match(line):
-            blocks.append(Block(label=label, search="".join(parts[0]), replace="".join(parts[1])))
-            parts, fresh = [], len(outside)
+            blocks.append(EditBlock(label=label, search="".join(parts[0]), replace="".join(parts[1])))
+            parts, after_last_block = [], len(outside)
         else:
             parts[-1].append(line)
-    return blocks, outside, any(line.strip(" \t\n`") for part in parts for line in part) or (bool(parts) and not blocks)
+    has_leftover_text = any(line.strip(" \t\n`") for part in parts for line in part)
+    return blocks, outside, has_leftover_text or (bool(parts) and not blocks)
 
 
-def _fences(lines: list[str]) -> tuple[list[Fenced], str]:
-    """The fenced code, and the words before the first fence."""
+def _find_fences(lines: list[str]) -> tuple[list[FencedCode], str]:
+    """Return the fenced code, and the prose before the first fence."""
     found, prose, above = [], [], ""
     rest = iter(lines)
     for line in rest:
         if opened := _FENCE.match(line.rstrip()):
             margin, fence, info = opened.groups()
-            body, closed = _until_closed(rest, fence, len(margin))
+            body, closed = _read_fence_body(rest, fence, len(margin))
             text = "".join(inner.removeprefix(margin) for inner in body)
             if text.strip():
                 language = re.split(r"[\s:]", info.strip().lower())[0]
-                found.append(Fenced(label=f"{above} {info}", language=language, text=text, closed=closed))
+                found.append(FencedCode(label=f"{above} {info}", language=language, text=text, closed=closed))
             above = ""
         elif line.strip():
             above = line.strip()
-            prose += [line] * (not found)
+            if not found:
+                prose.append(line)
     return found, "".join(prose)
 
 
-def _until_closed(lines: Iterator[str], fence: str, margin: int) -> tuple[list[str], bool]:
+def _read_fence_body(lines: Iterator[str], fence: str, margin: int) -> tuple[list[str], bool]:
+    """Consume lines up to the closing fence. Return them, and whether the fence was closed."""
     body: list[str] = []
     depth = 0
     for line in lines:
@@ -234,13 +266,3 @@ def _until_closed(lines: Iterator[str], fence: str, margin: int) -> tuple[list[s
                 return body, True
         body.append(line)
     return body, False
-
-
-def read_score(reply: Reply) -> float | None:
-    text = read(reply.text).bare.strip()
-    alone = _SCORE_ALONE.fullmatch(text.rpartition("\n")[2][-100:])
-    found = [*_STATED.finditer(text), *([alone] if alone else [])]
-    if reply.cut_off or not found or int(found[-1][2] or _TOP) != _TOP:
-        return None
-    score = float(found[-1][1])
-    return score if 0 <= score <= _TOP else None

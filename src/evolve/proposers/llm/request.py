@@ -10,9 +10,9 @@ from evolve.errors import InvalidConfigError
 from evolve.proposers.llm.reply import Message
 
 CacheMarks = Literal["none", "anthropic", "openai", "content parts"]
-"""How a provider is told which start of a prompt to keep. Most keep it untold."""
+"""How a provider is told which start of a prompt to cache. Most providers need not be told."""
 
-_SHORTEST_CACHED = 4096  # In characters. OpenAI keeps no start that has less than 1,024 tokens.
+_SHORTEST_CACHED = 4096  # In characters. OpenAI caches no prefix of fewer than 1,024 tokens.
 _RENAMED = {"max_completion_tokens": "max_tokens", "max_output_tokens": "max_tokens"}
 _TRANSLATED = (
     *("max_tokens", "temperature", "top_p", "top_k", "stop", "seed", "frequency_penalty", "presence_penalty"),
@@ -22,7 +22,69 @@ _OVERWRITES = {
     "generationConfig": _TRANSLATED[:-1],
     **dict.fromkeys(("reasoning", "thinking", "output_config"), ("reasoning_effort",)),
 }
-"""A provider's own option, and those that DSPy would write to the same place."""
+"""For a provider's own option, the common options that DSPy would write to the same place."""
+
+_STREAMED = "Evolve streams every request"
+_IS_DSPY_SETTING = "it is a setting of DSPy's client; pass a DSPy LM of your own as the `model` keyword"
+_REFUSED = {
+    "model": "the setting `model` names the model",
+    **dict.fromkeys(("messages", "input", "contents"), "Evolve writes the prompt; add to it with `instructions`"),
+    **dict.fromkeys(("stream", "stream_options"), _STREAMED),
+    **dict.fromkeys(("n", "num_generations"), "Evolve reads one answer of each request, and more would be billed"),
+    "timeout": "the setting `request_timeout` gives the time limit",
+    **dict.fromkeys(("num_retries", "max_retries"), "Evolve itself tries a failed request again"),
+    **dict.fromkeys(
+        ("cache", "engine", "model_type", "rollout_id", "use_developer_role", "prompt_cache"), _IS_DSPY_SETTING
+    ),
+    **dict.fromkeys(("compat", "openai_compat", "openai_chat_compat", "prompt_caching", "output"), "DSPy drops it"),
+}
+_LITELLM_OPTIONS = ("api_version", "organization", "project", "custom_llm_provider", "drop_params")
+_LITELLM_PREFIXES = ("aws_", "vertex_", "azure_ad_")
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_REASONING_BUDGETS = (("thinking", "budget_tokens"), ("reasoning", "max_tokens"))
+
+
+@dataclass(frozen=True)
+class Options:
+    """The user's `model_options`, split by the part of the HTTP request that each goes in."""
+
+    body: dict[str, Any]
+    headers: dict[str, str]
+    query: dict[str, Any]
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> "Options":
+        """Split and check the options. Raises `InvalidConfigError` for one that cannot reach the provider unchanged."""
+        body = dict(given)
+        headers = {**_pop_object(body, "headers"), **_pop_object(body, "extra_headers")}
+        query, extra = _pop_object(body, "extra_query"), _pop_object(body, "extra_body")
+        body |= extra
+        if refused := body.keys() & _REFUSED.keys():
+            name = min(refused)
+            raise InvalidConfigError(f'`model_options` cannot hold "{name}", because {_REFUSED[name]}.')
+        for name, value in headers.items():
+            if not (line := f"{name}{value}").isascii() or not line.isprintable():
+                raise InvalidConfigError(f"The header {name!r} in `model_options` holds an invalid character.")
+        body = {name: value for name, value in body.items() if value is not None}
+        return cls(body, {name: str(value) for name, value in headers.items()}, query)
+
+    @property
+    def needs_litellm(self) -> bool:
+        """Whether an option sets up LiteLLM's own client. Those may hold credentials, so they never go in a body."""
+        return any(name in _LITELLM_OPTIONS or name.startswith(_LITELLM_PREFIXES) for name in self.body)
+
+    @property
+    def output_limit(self) -> int | None:
+        """The most tokens that the user allows a reply."""
+        return next((limit for name in _OUTPUT_LIMITS if type(limit := self.body.get(name)) is int), None)
+
+    @property
+    def reasoning_budget(self) -> int:
+        """The tokens that the user sets aside for reasoning. A provider refuses a limit on the reply that is lower."""
+        budgets = (
+            own.get(name) for option, name in _REASONING_BUDGETS if isinstance(own := self.body.get(option), Mapping)
+        )
+        return next((budget for budget in budgets if type(budget) is int and budget > 0), 0)
 
 
 def build_request(
@@ -37,7 +99,7 @@ def build_request(
     turns = [message for message in messages if message.role != "system"]
     stable = turns[0].stable_start
     if marks == "content parts":
-        config["extensions"]["messages"] = with_cache_control(messages)
+        config["extensions"]["messages"] = add_cache_control(messages)
     elif stable and (marks == "anthropic" or (marks == "openai" and len(stable) >= _SHORTEST_CACHED)):
         first = turns[0]  # DSPy can mark only the end of a message.
         turns[:1] = [Message(first.role, stable), Message(first.role, first.text[len(stable) :])]
@@ -63,6 +125,7 @@ def require_unchanged(adaptations: Sequence[Any], model: str) -> None:
 
 
 def _translate(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert options to the fields of DSPy's `Config`. Those that DSPy does not know become its extensions."""
     rest = {_RENAMED.get(name, name): value for name, value in options.items()}
     for own, names in _OVERWRITES.items():
         if own in rest and (clash := next((name for name in names if name in rest), None)):
@@ -75,8 +138,8 @@ def _translate(options: Mapping[str, Any]) -> dict[str, Any]:
     return {**config, "extensions": rest}
 
 
-def with_cache_control(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    """The messages in the form of OpenRouter and LiteLLM, marked after the system prompt and the stable start."""
+def add_cache_control(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    """Convert messages to the form of OpenRouter and LiteLLM, with the system prompt and stable start cached."""
     marked = []
     for message in messages:
         stable = message.text if message.role == "system" else message.stable_start
@@ -87,65 +150,8 @@ def with_cache_control(messages: Sequence[Message]) -> list[dict[str, Any]]:
     return marked
 
 
-_STREAMED = "Evolve streams every request"
-_OF_DSPY = "it is a setting of DSPy's client; pass a DSPy LM of your own as the `model` keyword"
-_REFUSED = {
-    "model": "the setting `model` names the model",
-    **dict.fromkeys(("messages", "input", "contents"), "Evolve writes the prompt; add to it with `instructions`"),
-    **dict.fromkeys(("stream", "stream_options"), _STREAMED),
-    **dict.fromkeys(("n", "num_generations"), "Evolve reads one answer of each request, and more would be billed"),
-    "timeout": "the setting `request_timeout` gives the time limit",
-    **dict.fromkeys(("num_retries", "max_retries"), "Evolve itself tries a failed request again"),
-    **dict.fromkeys(("cache", "engine", "model_type", "rollout_id", "use_developer_role", "prompt_cache"), _OF_DSPY),
-    **dict.fromkeys(("compat", "openai_compat", "openai_chat_compat", "prompt_caching", "output"), "DSPy drops it"),
-}
-_OF_LITELLM = ("api_version", "organization", "project", "custom_llm_provider", "drop_params")
-_OF_LITELLM_BY_START = ("aws_", "vertex_", "azure_ad_")
-_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_REASONING_BUDGETS = (("thinking", "budget_tokens"), ("reasoning", "max_tokens"))
-
-
-@dataclass(frozen=True)
-class Options:
-    body: dict[str, Any]
-    headers: dict[str, str]
-    query: dict[str, Any]
-
-    @classmethod
-    def read(cls, given: Mapping[str, Any]) -> "Options":
-        """Raises `InvalidConfigError`, with its name, for an option that cannot reach the provider as it is."""
-        body = dict(given)
-        headers = {**_take_object(body, "headers"), **_take_object(body, "extra_headers")}
-        query, extra = _take_object(body, "extra_query"), _take_object(body, "extra_body")
-        body |= extra
-        for name in body.keys() & _REFUSED.keys():
-            raise InvalidConfigError(f'`model_options` cannot hold "{name}", because {_REFUSED[name]}.')
-        for name, value in headers.items():
-            if not (line := f"{name}{value}").isascii() or not line.isprintable():
-                raise InvalidConfigError(f"The header {name!r} in `model_options` holds a character that none may.")
-        body = {name: value for name, value in body.items() if value is not None}
-        return cls(body, {name: str(value) for name, value in headers.items()}, query)
-
-    @property
-    def needs_litellm(self) -> bool:
-        """Whether an option sets up LiteLLM's own client. Those may hold credentials, so they never go in a body."""
-        return any(name in _OF_LITELLM or name.startswith(_OF_LITELLM_BY_START) for name in self.body)
-
-    @property
-    def output_limit(self) -> int | None:
-        """The most tokens that the user allows a reply."""
-        return next((limit for name in _OUTPUT_LIMITS if type(limit := self.body.get(name)) is int), None)
-
-    @property
-    def reasoning_budget(self) -> int:
-        """The tokens that the user sets aside for reasoning. A provider refuses a limit on the reply that is lower."""
-        budgets = (
-            own.get(name) for option, name in _REASONING_BUDGETS if isinstance(own := self.body.get(option), Mapping)
-        )
-        return next((budget for budget in budgets if type(budget) is int and budget > 0), 0)
-
-
-def _take_object(options: dict[str, Any], name: str) -> dict[str, Any]:
+def _pop_object(options: dict[str, Any], name: str) -> dict[str, Any]:
+    """Remove and return an option whose value must be a JSON object."""
     value = options.pop(name, None) or {}
     if not isinstance(value, Mapping):
         raise InvalidConfigError(f'"{name}" in `model_options` should be an object, such as {{"name": "value"}}.')

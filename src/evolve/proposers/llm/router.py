@@ -1,4 +1,4 @@
-"""A run's models. Every request goes through here, to be paid for and stored."""
+"""Routes a run's requests to its models, charges them to the budget, and records them."""
 
 import asyncio
 import importlib
@@ -21,25 +21,33 @@ from evolve.proposers.llm.reply import Message, RefusedError, Reply, UnansweredE
 if TYPE_CHECKING:
     from evolve.proposers.llm.client import ModelClient
 
-_STRIKES = 8
+_MOST_FAILURES_IN_A_ROW = 8
 _MOST_GUIDANCE = 20
-_Done = TypeVar("_Done")
+_Result = TypeVar("_Result")
 
 
 class Spender(Protocol):
-    untried: set[str]
+    """The part of the run's request limiter that proposers use."""
 
-    def proposing(self) -> AbstractAsyncContextManager[None]: ...
+    untried: set[str]
+    """The models whose price is not known yet, because they have not answered."""
+
+    def proposing(self) -> AbstractAsyncContextManager[None]:
+        """Return a context to hold over all requests of one proposal, so that the last money finishes it."""
 
     async def spend(
         self, request: Callable[[], Awaitable[Reply]], least: Charge | None = None, *, owed: bool = False
-    ) -> Reply: ...
+    ) -> Reply:
+        """Call `request` when its turn comes. Raise `SpentError` if the budget has no room for `least`."""
 
-    async def check(self, least: Charge | None = None, *, owed: bool = False) -> None: ...
+    async def check(self, least: Charge | None = None, *, owed: bool = False) -> None:
+        """Wait while the run is paused, and raise `SpentError` if no further request may be sent."""
 
-    def dollars_left(self, *, owed: bool = False) -> float: ...
+    def dollars_left(self, *, owed: bool = False) -> float:
+        """Return the most that one more request may cost."""
 
-    def exceeded_by(self, needed: Charge) -> Unit | None: ...
+    def exceeded_by(self, needed: Charge) -> Unit | None:
+        """Return the unit of the budget that `needed` would exceed, if any."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,12 +61,15 @@ class Purpose:
 
     @property
     def is_owed(self) -> bool:
-        """Whether it scores a program that is already paid for."""
+        """Whether the request scores a program that is already paid for. It is then sent even after the search ends."""
         return self.kind in SCORING_KINDS
 
 
 class ModelRouter:
-    """May be entered by several parts at once."""
+    """Sends each request of a run to one of its models, and falls back to another when that one fails.
+
+    Several parts of a run may enter it at once. Its clients are closed when the last part leaves.
+    """
 
     def __init__(
         self,
@@ -69,29 +80,29 @@ class ModelRouter:
         mask: Mask | None = None,
         patient: bool = True,
     ) -> None:
-        """Unless they are `patient`, a request is given up at its first failure."""
+        """Set up the router. Unless it is `patient`, a request is given up at its first failure."""
         self._endpoints: dict[str, Endpoint] = {}
-        namesakes: Counter[str] = Counter()
+        seen: Counter[str] = Counter()
         for endpoint in endpoints:
-            namesakes[endpoint.model] += 1
-            count = namesakes[endpoint.model]
-            self._endpoints[endpoint.model + f" ({count})" * (count > 1)] = endpoint
+            seen[endpoint.model] += 1
+            count = seen[endpoint.model]
+            name = f"{endpoint.model} ({count})" if count > 1 else endpoint.model
+            self._endpoints[name] = endpoint
         self.live = list(self._endpoints)
-        """The names of those that have not failed for good."""
+        """The names of the models that are still in use."""
         self.database = database
         self.limiter = limiter
         self._patient = patient
         self._mask = mask
         self._clients: dict[str, ModelClient] = {}
         self._users = 0
-        self._strikes: Counter[str] = Counter()
-        self._rests_until: dict[str, float] = {}
+        self._failures_in_a_row: Counter[str] = Counter()
+        self._paused_until: dict[str, float] = {}
         limiter.untried.update(self.live)
 
     async def __aenter__(self) -> None:
-        await asyncio.to_thread(
-            importlib.import_module, "evolve.proposers.llm.signatures"
-        )  # Slow, and the original is running.
+        # Importing DSPy is slow, and must not block the evaluation of the original program.
+        await asyncio.to_thread(importlib.import_module, "evolve.proposers.llm.signatures")
         from evolve.proposers.llm.client import ModelClient
 
         for name in (name for name in self._endpoints if name not in self._clients):
@@ -110,15 +121,20 @@ class ModelRouter:
             await self._clients.popitem()[1].close()
 
     @staticmethod
-    def among(live: list[str], wanted: Collection[str]) -> list[str]:
-        """Those of the wanted models, as the user names them, or else all. A namesake has a number after its name."""
+    def select_models(live: list[str], wanted: Collection[str]) -> list[str]:
+        """Return the live models that are `wanted`, or all of them if none is.
+
+        A model that is listed twice has a number after its name, which is ignored here.
+        """
         return [name for name in live if name.partition(" (")[0] in wanted] or live
 
-    async def with_one(self, choose: Callable[[list[str]], str], work: Callable[[str], Awaitable[_Done]]) -> _Done:
-        """Do the work with a chosen model, and hand it to another if that one does not answer or refuses it."""
+    async def run_with_fallback(
+        self, choose: Callable[[list[str]], str], work: Callable[[str], Awaitable[_Result]]
+    ) -> _Result:
+        """Call `work` with the model that `choose` picks. If that model fails or refuses, try another."""
         while True:
             now = time.monotonic()
-            name = choose([name for name in self.live if self._rests_until.get(name, 0) <= now] or self.live)
+            name = choose([name for name in self.live if self._paused_until.get(name, 0) <= now] or self.live)
             try:
                 return await work(name)
             except DSPyError as error:
@@ -126,22 +142,23 @@ class ModelRouter:
                     raise
                 self._drop(name, error)
             except (RefusedError, UnansweredError) as error:
-                if isinstance(error, RefusedError) and not self._has_stand_in(name):
+                if isinstance(error, RefusedError) and not self._has_fallback(name):
                     raise
-                self._rest(name, error)
+                self._pause(name, error)
 
     async def ask_first(self, messages: Sequence[Message], purpose: Purpose) -> Reply:
         """Ask the first model that answers, in the order of the settings."""
-        return await self.with_one(lambda live: live[0], lambda name: self.ask(name, messages, purpose))
+        return await self.run_with_fallback(lambda live: live[0], lambda name: self.ask(name, messages, purpose))
 
     async def ask(self, name: str, messages: Sequence[Message], purpose: Purpose) -> Reply:
         """Ask one model. Each try passes the budget, and is recorded before it is sent."""
-        client, asked = self._clients[name], self.database.tally.seconds()
+        client = self._clients[name]
+        asked = self.database.tally.seconds()
         least = Charge.of(client.estimate_least(messages))
 
         async def check() -> None:
             await self.limiter.check(owed=purpose.is_owed)
-            if self._has_stand_in(name):
+            if self._has_fallback(name):
                 raise UnansweredError(f"The requests to {name} have to wait.")
 
         async def send() -> Reply:
@@ -149,16 +166,17 @@ class ModelRouter:
             return await self._send(name, messages, purpose, asked)
 
         attempt = partial(self.limiter.spend, send, least, owed=purpose.is_owed)
-        return await client.retry(attempt, check, lambda: self._has_stand_in(name))
+        return await client.retry(attempt, check, lambda: self._has_fallback(name))
 
     async def _send(self, name: str, messages: Sequence[Message], purpose: Purpose, asked: float) -> Reply:
+        """Send one try, limited to what the budget can pay for, and record the request and its outcome."""
         from evolve.proposers.llm.client import TryFailedError
 
         client, database = self._clients[name], self.database
         waited = round(database.tally.seconds() - asked, 6)
-        if purpose.parent:  # Guidance joins a prompt when its turn comes, which may be long after it was written.
-            messages = [*messages[:-1], messages[-1]._replace(text=messages[-1].text + self.guidance())]
-        limit = client.affordable_output(messages, self.limiter.dollars_left(owed=purpose.is_owed))
+        if purpose.parent:  # Guidance is added only now, because the prompt may have waited a long time.
+            messages = [*messages[:-1], messages[-1]._replace(text=messages[-1].text + self.format_guidance())]
+        limit = client.find_output_limit(messages, self.limiter.dollars_left(owed=purpose.is_owed))
         largest = database.tally.charges.largest_reply.get(name)
         estimate = client.estimate(messages, largest.output_tokens if largest else None, limit)
         request = Requested(model=name, kind=purpose.kind, program=purpose.program, estimate=estimate)
@@ -173,36 +191,41 @@ class ModelRouter:
             )
             exchange = Exchange(prompt=reply.prompt, reply=reply.text, cut_off=reply.cut_off, kind=purpose.kind)
             database.record_answer(answered, exchange)
-        del self._strikes[name]
-        self._rests_until.pop(name, None)
+        del self._failures_in_a_row[name]
+        self._paused_until.pop(name, None)
         if limit and reply.cut_off:
             database.notify("A reply was cut off, because `max_cost` had no room for a longer one.", warning=True)
         return reply
 
-    def guidance(self) -> str:
-        """As many of the latest pieces as fit."""
+    def format_guidance(self) -> str:
+        """Return the text that adds the user's guidance to a prompt, with as many of the latest notes as fit."""
         texts = [note.text for note in self.database.guidance[-_MOST_GUIDANCE:]]
         while sum(map(len, texts[1:])) and sum(map(len, texts)) > MAX_GUIDANCE:
             del texts[0]
         heading = "\n\nFollow this guidance from the code's owner. Where it conflicts, the last counts:"
         return "\n- ".join([heading, *texts]) if texts else ""
 
-    def _has_stand_in(self, name: str) -> bool:
-        return any(other != name and not self._strikes[other] for other in self.live)
+    def _has_fallback(self, name: str) -> bool:
+        """Return whether there is another live model whose latest request did not fail."""
+        return any(other != name and not self._failures_in_a_row[other] for other in self.live)
 
-    def _rest(self, name: str, error: Exception) -> None:
-        """Each failure in a row doubles the rest. Requests that were already in flight do not count again."""
+    def _pause(self, name: str, error: Exception) -> None:
+        """Avoid a failing model for a time that doubles with each failure in a row, and finally drop it.
+
+        Requests that were already in flight do not count as further failures.
+        """
         self.limiter.untried.discard(name)
-        if self._rests_until.get(name, 0) > time.monotonic():
+        if self._paused_until.get(name, 0) > time.monotonic():
             return
-        self._rests_until[name] = time.monotonic() + 2 ** self._strikes[name]
-        self._strikes[name] += 1
-        if self._strikes[name] >= _STRIKES and self._has_stand_in(name):
+        self._paused_until[name] = time.monotonic() + 2 ** self._failures_in_a_row[name]
+        self._failures_in_a_row[name] += 1
+        if self._failures_in_a_row[name] >= _MOST_FAILURES_IN_A_ROW and self._has_fallback(name):
             self._drop(name, error)
         else:
             self.database.notify(f"The other models stand in for {name} while it fails. {error}", warning=True)
 
     def _drop(self, name: str, error: Exception) -> None:
+        """Stop using a model for the rest of the run."""
         self.limiter.untried.discard(name)
         if name in self.live:
             self.live.remove(name)

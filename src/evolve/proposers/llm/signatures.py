@@ -1,4 +1,7 @@
-"""The DSPy signature and module behind each suggestion."""
+"""The DSPy signatures behind Evolve's prompts, and the functions that format them.
+
+A signature's docstring and field descriptions are sent to the model, so changing them changes the prompt.
+"""
 
 import asyncio
 from collections.abc import Mapping
@@ -15,6 +18,7 @@ from evolve.proposers.llm.endpoint import find_endpoints
 from evolve.proposers.llm.reply import Message, read
 
 Form = Literal["blocks", "whole", "suggestion"]
+"""How the model is to answer: with edit blocks, with whole definitions, or with only a suggestion in words."""
 
 _BLOCKS = """the file's path
 <<<<<<< SEARCH
@@ -128,14 +132,17 @@ class _TeamRole(dspy.Signature):  # type: ignore[misc]
     answer: str = dspy.OutputField()
 
 
-class _Adapter(dspy.XMLAdapter):  # type: ignore[misc]
-    """Says the form of the answer once, and takes a reply without field tags where DSPy would pay for a second."""
+class _PromptAdapter(dspy.XMLAdapter):  # type: ignore[misc]
+    """Formats prompts that state the form of the answer once, and parses replies even without field tags.
+
+    DSPy's own adapter would pay for a second request when the tags are missing.
+    """
 
     def format_system_message(self, signature: Any) -> str:
         return str(signature.instructions)
 
     def format_field_with_value(self, fields_with_values: Any) -> str:
-        """Inputs stand under headings: small models answer tagged inputs with a copy of them."""
+        """Put inputs under headings and outputs in tags. Small models answer tagged inputs with a copy of them."""
         parts = []
         for field, value in fields_with_values.items():
             extra = field.info.json_schema_extra
@@ -150,24 +157,39 @@ class _Adapter(dspy.XMLAdapter):  # type: ignore[misc]
         return "\n".join(["Answer in this form:", *(f"<{name}>\n{form}\n</{name}>" for name, form in forms.items())])
 
     def parse(self, signature: Any, completion: str) -> dict[str, str]:
-        reading = read(completion)
-        return {"suggestion": reading.idea, "edits": reading.bare.strip("\n")}
+        parsed = read(completion)
+        return {"suggestion": parsed.idea, "edits": parsed.bare.strip("\n")}
 
 
 class CodeImprovementModule(dspy.Module):  # type: ignore[misc]
-    """Asks DSPy's configured LM for one improvement: `module(code=..., goal=...)` has `suggestion` and `edits`."""
+    """A DSPy module that asks DSPy's configured LM for one improvement. Call it as `module(code=..., goal=...)`."""
 
     def __init__(self) -> None:
         super().__init__()
         self.improve = dspy.Predict(CodeImprover)
 
     def forward(self, code: str, goal: str, context: str = "", feedback: str = "") -> Any:
-        with dspy.context(adapter=_Adapter(use_json_adapter_fallback=False)):
+        """Ask for one improvement to the code.
+
+        Args:
+            code: The source code to improve.
+            goal: What to improve, in plain words.
+            context: Related code or text that may not change.
+            feedback: The results of earlier attempts.
+
+        Returns:
+            A `dspy.Prediction`. Its `suggestion` is the idea in words, and its `edits` is the model's change, normally
+            as SEARCH/REPLACE blocks. The edits are not applied.
+        """
+        with dspy.context(adapter=_PromptAdapter(use_json_adapter_fallback=False)):
             return self.improve(goal=goal, context=context, code=code, feedback=feedback)
 
 
-def signatures_with(own: Mapping[str, object]) -> dict[str, Any]:
-    """The signature of each kind of step. The user's own are subclasses of `CodeImprover`, or its instructions."""
+def build_signatures(own: Mapping[str, object]) -> dict[str, Any]:
+    """Return the signature for each kind of step, with the user's `own` in place of the defaults.
+
+    Each of `own` is a subclass of `CodeImprover`, or the text of its instructions.
+    """
     signatures = {"edit": CodeImprover, **{kind: CodeImprover.with_instructions(text) for kind, text in _TASKS.items()}}
     for kind, given in own.items():
         signature: Any = CodeImprover.with_instructions(given) if isinstance(given, str) else given
@@ -178,91 +200,118 @@ def signatures_with(own: Mapping[str, object]) -> dict[str, Any]:
     return signatures
 
 
-def step_messages(
+def format_step_messages(
     signatures: Mapping[str, Any], kind: str, form: Form, closing: str = "", **inputs: str
 ) -> list[Message]:
-    """Every kind starts with the edit's instructions, so that providers can cache them, and ends with its own."""
+    """Format the prompt for one step.
+
+    Every kind starts with the instructions of "edit", so that providers can cache them, and ends with its own.
+    """
     task = signatures[kind].instructions if kind != "edit" else ""
-    _, user = _messages(_in_form(signatures[kind], form), inputs)
+    _, user = _format_messages(_set_answer_form(signatures[kind], form), inputs)
     return [
         Message("system", signatures["edit"].instructions),
         user._replace(text="\n".join(filter(None, (user.text, task, closing)))),
     ]
 
 
-def lesson_messages(**inputs: str) -> list[Message]:
-    return _messages(_LessonWriter, inputs)
+def format_lesson_messages(**inputs: str) -> list[Message]:
+    """Format the prompt that asks for lessons from recent attempts."""
+    return _format_messages(_LessonWriter, inputs)
 
 
 def rubric_messages(**inputs: str) -> list[Message]:
-    return _messages(_RubricJudge, inputs)
+    """Format the prompt that asks a judge to score code by a rubric."""
+    return _format_messages(_RubricJudge, inputs)
 
 
 def question_messages(**inputs: str) -> list[Message]:
-    return _messages(_RunGuide, inputs)
+    """Format the prompt that asks a question about a run."""
+    return _format_messages(_RunGuide, inputs)
 
 
 def inputs_messages(**inputs: str) -> list[Message]:
-    return _messages(_InputDrafter, inputs)
+    """Format the prompt that asks for a generator of test inputs."""
+    return _format_messages(_InputDrafter, inputs)
 
 
 def design_messages(**inputs: str) -> list[Message]:
-    return _messages(_ScorerDesigner, inputs)
+    """Format the prompt that asks for a scoring script."""
+    return _format_messages(_ScorerDesigner, inputs)
 
 
-def role_messages(instructions: str, form: str, **inputs: str) -> list[Message]:
-    return _messages(_as_role(instructions, form), inputs)
+def format_role_messages(instructions: str, form: str, **inputs: str) -> list[Message]:
+    """Format the prompt for one turn of a team's role. `form` tells the role how to answer."""
+    return _format_messages(_make_role_signature(instructions, form), inputs)
 
 
 @lru_cache(maxsize=256)
-def _as_role(instructions: str, form: str) -> Any:
+def _make_role_signature(instructions: str, form: str) -> Any:
     return _TeamRole.with_instructions(instructions).with_updated_fields("answer", desc=form)
 
 
-def _messages(signature: Any, inputs: Mapping[str, str]) -> list[Message]:
-    """The prompt as DSPy formats it, for a run to send through its own client. Empty inputs are left out."""
+def _format_messages(signature: Any, inputs: Mapping[str, str]) -> list[Message]:
+    """Format a prompt with DSPy, for a run to send through its own client. Empty inputs are left out."""
     given = {name: text for name, text in inputs.items() if text}
-    prompt = _Adapter().format(_with_only(signature, frozenset(given)), [], given)
+    prompt = _PromptAdapter().format(_keep_inputs(signature, frozenset(given)), [], given)
     [turn] = prompt.messages
-    return [Message("system", prompt.system), Message(turn.role, turn.text, _stable_start(signature, turn.text))]
+    return [Message("system", prompt.system), Message(turn.role, turn.text, _find_stable_start(signature, turn.text))]
 
 
-def _stable_start(signature: Any, text: str) -> str:
-    """What stands before the code is the same in all of a run's prompts of one kind."""
+def _find_stable_start(signature: Any, text: str) -> str:
+    """Return the text before the code, which is the same in all of a run's prompts of one kind."""
     code = signature.input_fields.get("code")
     start, found, _ = text.partition(f"# {code.json_schema_extra['desc']}\n") if code else ("", "", "")
     return start if found else ""
 
 
 @lru_cache(maxsize=256)
-def _with_only(signature: Any, inputs: frozenset[str]) -> Any:
+def _keep_inputs(signature: Any, inputs: frozenset[str]) -> Any:
+    """Return the signature with only these input fields."""
     for name in signature.input_fields.keys() - inputs:
         signature = signature.delete(name)
     return signature
 
 
 @lru_cache(maxsize=256)
-def _in_form(signature: Any, form: Form) -> Any:
+def _set_answer_form(signature: Any, form: Form) -> Any:
+    """Return the signature with only the output fields that `form` asks for."""
     if form == "whole":
         return signature.delete("suggestion").with_updated_fields("edits", desc=_WHOLE)
     return signature.delete("edits") if form == "suggestion" else signature
 
 
 def code_improvement_desc(code: str, goal: str, context: str = "", feedback: str = "", **settings: Any) -> str:
-    """One suggestion, in words, for improving `code`. The model is found as for a run; keywords are settings."""
+    """Ask a model for one suggestion, in words, on how to improve some code.
+
+    Args:
+        code: The source code to improve.
+        goal: What to improve, in plain words.
+        context: Related code or text that may not change.
+        feedback: The results of earlier attempts.
+        **settings: Evolve's settings, such as `model`. The model and its key are found as they are for a run.
+
+    Returns:
+        The model's suggestion.
+
+    Raises:
+        MissingAPIKeyError: If no model is set up.
+        InvalidConfigError: If a setting is invalid.
+        DSPyError: If the request fails, or the reply cannot be used.
+    """
     endpoint = find_endpoints(EvolveConfig(**settings), required=True)[0]
     inputs = {"goal": goal, "context": context, "code": code, "feedback": feedback}
-    messages = _messages(_in_form(CodeImprover, "suggestion"), inputs)
+    messages = _format_messages(_set_answer_form(CodeImprover, "suggestion"), inputs)
 
     async def ask() -> str:
         client = ModelClient(endpoint)
         try:
-            reading = read((await client.ask(messages)).text)
+            parsed = read((await client.ask(messages)).text)
         except RejectedError as error:
             raise DSPyError(str(error)) from error
         finally:
             await client.close()
-        return reading.idea or reading.bare.strip()
+        return parsed.idea or parsed.bare.strip()
 
     with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
         return thread.submit(asyncio.run, ask()).result()

@@ -1,4 +1,4 @@
-"""One proposal from one model: ask, read the reply, and have Aider apply it."""
+"""Gets one proposal from one model: asks it, parses the reply, and has Aider apply any edit blocks."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -11,10 +11,10 @@ from evolve.program import Program
 from evolve.proposers.base import Proposal, ProposalRequest
 from evolve.proposers.llm.aider import environment
 from evolve.proposers.llm.aider.client import Aider
-from evolve.proposers.llm.reply import Message, Reading, Reply, TooLongError, read, read_code
+from evolve.proposers.llm.reply import Message, ParsedReply, Reply, TooLongError, parse_code, read
 from evolve.proposers.llm.router import ModelRouter, Purpose
-from evolve.proposers.model.edits import blocks_for, code_for, fenced_python
-from evolve.proposers.model.prompt import Briefing, editable, views
+from evolve.proposers.model.edits import extract_code, extract_fenced_python, format_blocks
+from evolve.proposers.model.prompt import Briefing, list_search_views, render_editable_code
 from evolve.proposers.model.steps import Step
 from evolve.source.project import Project
 from evolve.source.splice import splice
@@ -22,133 +22,150 @@ from evolve.source.splice import splice
 if TYPE_CHECKING:
     from evolve.proposers.llm.signatures import Form
 
+FAILED_BLOCKS_AT_FIRST, FAILED_BLOCKS_IN_A_ROW = 2, 4
+"""How many replies without an applied edit block make Evolve ask for whole functions instead.
+
+The first number holds until one of the model's blocks has applied, and the second from then on.
+"""
+
+
+@dataclass
+class ReplyStyle:
+    """What a run has found out about how to ask one model."""
+
+    writes_blocks: bool = True
+    has_written_blocks: bool = False
+    tries_left: int = FAILED_BLOCKS_AT_FIRST
+    """How many more replies may come without an applied block before whole functions are asked for."""
+    scale: float = 1.0
+    """The scale, from 0 to 1, of the longest prompt that the model's server accepts."""
+
+
+class _NoEditsError(RejectedError):
+    """The reply has no edit that applies, but it may have an idea for Aider to work from."""
+
 
 class Editor:
+    """Applies edit blocks through Aider. If Aider cannot be used, it warns once and sets `works` to false."""
+
     def __init__(self, notify: Callable[..., None]) -> None:
         self._notify = notify
         self._aider: Aider | None = None
-        self._warming: asyncio.Task[None] | None = None
-        self._has_started = True
+        self._starting: asyncio.Task[None] | None = None
+        self._can_start = True
         self.works = True
 
     async def __aenter__(self) -> None:
         try:
-            self._aider = aider = Aider.borrowed(await environment.build(self._notify))
+            self._aider = aider = Aider.acquire(await environment.build(self._notify))
         except AiderError as error:
-            self._go_without(error)
+            self._disable(error)
             return
 
-        async def warm() -> None:
+        async def start_worker() -> None:
             try:
                 await aider.start()
             except AiderError as error:
-                self._has_started = False
-                self._go_without(error)
+                self._can_start = False
+                self._disable(error)
 
-        self._warming = asyncio.create_task(warm())
+        self._starting = asyncio.create_task(start_worker())
 
     async def __aexit__(self, *exception: object) -> None:
-        if self._warming:
-            self._warming.cancel()
-            await asyncio.gather(self._warming, return_exceptions=True)
+        if self._starting:
+            self._starting.cancel()
+            await asyncio.gather(self._starting, return_exceptions=True)
         if self._aider:
-            await self._aider.give_back()
+            await self._aider.release()
 
-    async def apply(self, project: Project, program: Program, reading: Reading) -> dict[str, str]:
-        """The program's files with the reply's blocks applied. Raises `RejectedError` if one does not match."""
+    async def apply(self, project: Project, program: Program, parsed: ParsedReply) -> dict[str, str]:
+        """Return the program's files with the reply's blocks applied. Raises `RejectedError` if one does not match."""
         sources = project.sources
-        blocks = blocks_for(sources, program, reading.blocks)
-        for files in views(project, program):
+        blocks = format_blocks(sources, program, parsed.blocks)
+        for files in list_search_views(project, program):
             try:
-                texts = await (await self._ready()).apply(blocks, files)
+                texts = await (await self._wait_for_aider()).apply(blocks, files)
                 break
             except AiderError as error:
-                self._go_without(error)
+                self._disable(error)
                 raise RejectedError("The reply holds edit blocks, and Aider is not there to apply them.") from error
             except RejectedError as error:
                 mismatch = error
         else:
             raise mismatch
-        beside = fenced_python(sources, reading)
+        new_code = extract_fenced_python(sources, parsed)
         python = {target.path for target in sources.targets} - {t.path for t in sources.targets if t.kind == "text"}
-        return {path: beside + text if path in python else text for path, text in texts.items()}
+        return {path: new_code + text if path in python else text for path, text in texts.items()}
 
-    async def prompt(self, instruction: str, files: Mapping[str, str]) -> list[Message] | None:
-        """What Aider would ask the model, or `None` if it is not there."""
+    async def build_prompt(self, instruction: str, files: Mapping[str, str]) -> list[Message] | None:
+        """Return the messages that Aider would send to the model, or `None` if Aider is not available."""
         try:
-            return await (await self._ready()).prompt(instruction, files)
+            return await (await self._wait_for_aider()).build_prompt(instruction, files)
         except AiderError as error:
-            self._go_without(error)
+            self._disable(error)
             return None
 
-    async def _ready(self) -> Aider:
-        if self._warming:
-            await asyncio.shield(self._warming)
-        if self._aider is None or not self._has_started:
+    async def _wait_for_aider(self) -> Aider:
+        """Return Aider once its worker has started. Raises `AiderError` if it is not available."""
+        if self._starting:
+            await asyncio.shield(self._starting)
+        if self._aider is None or not self._can_start:
             raise AiderError("Aider is not available.")
         return self._aider
 
-    def _go_without(self, error: AiderError) -> None:
+    def _disable(self, error: AiderError) -> None:
+        """Stop using Aider, and warn the user once."""
         if self.works:
             self.works = False
             self._notify(f"{str(error).rstrip('.')}. The model is asked for whole functions instead.", warning=True)
 
 
-FAILED_BLOCKS_AT_FIRST, FAILED_BLOCKS_IN_A_ROW = 2, 4
-
-
-@dataclass
-class ReplyStyle:
-    """What a run has found out about one model."""
-
-    writes_blocks: bool = True
-    has_written_blocks: bool = False
-    tries_left: int = FAILED_BLOCKS_AT_FIRST
-    scale: float = 1.0
-    """Of the longest prompt that its server takes."""
-
-
-class _NoEditsError(RejectedError):
-    """The reply brought no edit that applies, but it may have brought an idea for Aider to work from."""
-
-
 @dataclass(kw_only=True)
 class Conversation:
+    """The one or two requests to a model that produce one proposal."""
+
     request: ProposalRequest
     step: Step
     briefing: Briefing
     lessons: Sequence[str]
     models: ModelRouter
     model: str
-    habits: ReplyStyle
+    style: ReplyStyle
     editor: Editor
     aider_asks: bool
-    """Whether the first request brings only the idea."""
-    paid_for: list[Exchange]
-    """Replies that came before a resume."""
+    """Whether the first request asks only for the idea, and Aider's prompt then asks for the edit."""
+    stored_replies: list[Exchange]
+    """The replies to this request that came before a resume. They are used before any new request is sent."""
 
-    async def proposal(self) -> Proposal:
+    async def propose(self) -> Proposal:
+        """Ask the model, and return its proposal. Raises `RejectedError` if no reply has usable code."""
         self._form: Form = "suggestion" if self.aider_asks else "blocks"
         if not self._wants_blocks() or (self.step.kind in ("rewrite", "rethink") and not self.aider_asks):
             self._form = "whole"
-        reply = await self._suggest()
+        reply = await self._ask_for_change()
         try:
-            return await (self._have_aider_ask(reply, None) if self._form == "suggestion" else self._edit(reply))
+            return await (
+                self._ask_with_aider_prompt(reply, None)
+                if self._form == "suggestion"
+                else self._propose_from_reply(reply)
+            )
         except _NoEditsError as failure:
             if self._form == "suggestion" or not self._wants_blocks() or reply.cut_off:
                 raise
-            return await self._have_aider_ask(reply, failure)
+            return await self._ask_with_aider_prompt(reply, failure)
 
     @property
-    def _shown(self) -> Program:
+    def _shown_program(self) -> Program:
+        """The program that the prompt shows as the code to improve."""
         return self.step.partner if self.step.kind == "repair" and self.step.partner else self.request.parent
 
-    async def _suggest(self) -> Reply:
-        """Ask with the longest prompt that the server takes."""
-        scale, refused = self.habits.scale, None
+    async def _ask_for_change(self) -> Reply:
+        """Ask with the longest prompt that the server accepts, shortening it each time that it is refused."""
+        scale = self.style.scale
+        refused = None  # The length of the last prompt that was too long.
         while True:
-            messages = self.briefing.messages(self.request, self.step, self._form, self.lessons, scale)
-            length = sum(len(message.text) for message in messages) + len(self.models.guidance())
+            messages = self.briefing.build_messages(self.request, self.step, self._form, self.lessons, scale)
+            length = sum(len(message.text) for message in messages) + len(self.models.format_guidance())
             is_shorter = refused is None or length <= 0.75 * refused or (scale == 0 and length < refused)
             if is_shorter and (length <= self.briefing.longest or scale == 0):
                 try:
@@ -156,11 +173,13 @@ class Conversation:
                 except TooLongError as error:
                     refused, refusal = length, error
                 else:
-                    if refused and scale < self.habits.scale:
-                        self.habits.scale = scale
+                    if refused and scale < self.style.scale:
+                        self.style.scale = scale
                         self._notify(f"The prompt was too long for the model, and now has {length:,} characters.")
                     return reply
-            if scale == 0 and self._shown.parents:
+            if (
+                scale == 0 and self._shown_program.parents
+            ):  # Another parent may be shorter, so only this proposal fails.
                 raise refusal
             if scale == 0:
                 raise DSPyError(
@@ -170,81 +189,100 @@ class Conversation:
             scale = scale / 2 if scale > 1 / 64 else 0
 
     async def _ask(self, messages: Sequence[Message]) -> Reply:
-        if self.paid_for:
-            exchange = self.paid_for.pop(0)
+        """Return the next stored reply, or else ask the model."""
+        if self.stored_replies:
+            exchange = self.stored_replies.pop(0)
             return Reply(text=exchange.reply, cut_off=exchange.cut_off)
-        request, partner = self.request, self.step.partner.id if self.step.partner else ""
+        request = self.request
+        partner = self.step.partner.id if self.step.partner else ""
         purpose = Purpose(kind=self.step.kind, program=request.id, parent=request.parent.id, partner=partner)
         return await self.models.ask(self.model, messages, purpose)
 
-    async def _edit(self, reply: Reply, idea: str = "") -> Proposal:
+    async def _propose_from_reply(self, reply: Reply, idea: str = "") -> Proposal:
+        """Turn a reply into a proposal. If that fails and the reply was cut off, say so in the error."""
         try:
-            reading = read_code(reply)
-            return await self._apply(reading, idea or reading.idea)
+            parsed = parse_code(reply)
+            return await self._apply(parsed, idea or parsed.idea)
         except RejectedError as error:
             if reply.cut_off:
                 raise RejectedError(f"{error}\nIt was cut off at the limit of tokens: raise `max_tokens`.") from error
             raise
 
-    async def _apply(self, reading: Reading, idea: str) -> Proposal:
+    async def _apply(self, parsed: ParsedReply, idea: str) -> Proposal:
+        """Build a proposal from the reply's edit blocks, or else from its whole definitions."""
         project = self.request.project
         names = ", ".join(target.name or target.path for target in project.targets)
-        failures = ["The reply ends inside a SEARCH/REPLACE block."] * reading.unfinished_block
-        for base in self._quotable() if reading.blocks and not failures else ():
+        failures = ["The reply ends inside a SEARCH/REPLACE block."] if parsed.unfinished_block else []
+        for base in self._list_quotable_programs() if parsed.blocks and not failures else ():
             try:
-                code = await self.editor.apply(project, base, reading)
+                code = await self.editor.apply(project, base, parsed)
             except RejectedError as error:
                 failures.append(str(error))
             else:
-                self.habits.tries_left, self.habits.has_written_blocks = FAILED_BLOCKS_IN_A_ROW, True
-                return self._proposal(base, code, idea, "aider")
-        code = {} if reading.unfinished_block else code_for(project.sources, self._shown, reading)
-        if self._form != "whole" and (reading.blocks or not code or not self.habits.has_written_blocks):
-            self.habits.tries_left -= 1
-            if self.habits.tries_left <= 0:
-                self._ask_for_whole_code(f"{self.model} writes no edit blocks that apply")
+                self.style.tries_left = FAILED_BLOCKS_IN_A_ROW
+                self.style.has_written_blocks = True
+                return self._make_proposal(base, code, idea, "aider")
+        code = {} if parsed.unfinished_block else extract_code(project.sources, self._shown_program, parsed)
+        if self._form != "whole" and (parsed.blocks or not code or not self.style.has_written_blocks):
+            self.style.tries_left -= 1
+            if self.style.tries_left <= 0:
+                self._switch_to_whole_code(
+                    f"{self.model} answers with whole functions, so it is asked for those from now on."
+                    if code
+                    else f"The edits of {self.model} could not be applied, so it is asked for whole functions instead."
+                )
         if not code:
-            raise _NoEditsError([*failures, f"The reply holds neither edit blocks nor a new version of {names}."][0])
-        return self._proposal(self._shown, code, idea, "splice")
+            no_code = f"The reply holds neither edit blocks nor a new version of {names}."
+            raise _NoEditsError(failures[0] if failures else no_code)
+        return self._make_proposal(self._shown_program, code, idea, "splice")
 
-    def _quotable(self) -> list[Program]:
-        """The versions that the prompt shows, and so that a SEARCH may quote, likeliest first."""
+    def _list_quotable_programs(self) -> list[Program]:
+        """Return the programs that the prompt shows, and so that a SEARCH block may quote, likeliest first."""
         failed = [failure for failure in self.request.failures if failure.status == "failed"]
-        return list({program.id: program for program in (self._shown, self.request.parent, *failed[-1:])}.values())
+        return list(
+            {program.id: program for program in (self._shown_program, self.request.parent, *failed[-1:])}.values()
+        )
 
-    def _proposal(self, base: Program, code: dict[str, str], idea: str, applied_by: str) -> Proposal:
+    def _make_proposal(self, base: Program, code: dict[str, str], idea: str, applied_by: str) -> Proposal:
+        """Build the proposal for `code`, which is a change to `base`."""
         partner = self.step.partner if self.step.kind == "crossover" else None
         if base is not self.request.parent:  # The loop splices into the parent, so it needs all that `base` changed.
-            sources, partner = self.request.project.sources, base
+            partner = base
+            sources = self.request.project.sources
             code = sources.whole(splice(sources, base, code))
         return Proposal(code=code, idea=idea, applied_by=applied_by, other_parents=(partner.id,) if partner else ())
 
-    async def _have_aider_ask(self, first: Reply, failure: RejectedError | None) -> Proposal:
-        reading, project = read(first.text), self.request.project
-        wish = f"{reading.idea}\n\n{reading.bare}".strip() if reading.idea not in reading.bare else reading.bare.strip()
-        problem = f"\n\nThat could not be applied as it stands. {failure}" if failure and reading.blocks else ""
-        instruction = f"The goal: {self.briefing.goal(project)}\n\nMake this change:\n{wish[:20_000]}{problem}"
-        messages = await self.editor.prompt(instruction, editable(project, self._shown))
+    async def _ask_with_aider_prompt(self, first: Reply, failure: RejectedError | None) -> Proposal:
+        """Ask again with Aider's own prompt, for edit blocks that carry out the idea of the `first` reply."""
+        parsed = read(first.text)
+        project = self.request.project
+        change = (parsed.bare if parsed.idea in parsed.bare else f"{parsed.idea}\n\n{parsed.bare}").strip()
+        problem = f"\n\nThat could not be applied as it stands. {failure}" if failure and parsed.blocks else ""
+        instruction = (
+            f"The goal: {self.briefing.describe_goal(project)}\n\nMake this change:\n{change[:20_000]}{problem}"
+        )
+        messages = await self.editor.build_prompt(instruction, render_editable_code(project, self._shown_program))
         if messages is None:
             raise failure or RejectedError("Aider is not there to ask for the edit.")
         try:
             reply = await self._ask(messages)
         except TooLongError as error:
-            self._ask_for_whole_code("Aider's prompt is too long for the model")
+            self._switch_to_whole_code("Aider's prompt is too long for the model, so it is asked for whole functions.")
             raise failure or error from None
         self._form = "blocks"
         try:
-            return await self._edit(reply, reading.idea)
+            return await self._propose_from_reply(reply, parsed.idea)
         except _NoEditsError as error:
             raise RejectedError(str(error)) from error
 
     def _wants_blocks(self) -> bool:
-        return self.habits.writes_blocks and self.editor.works
+        return self.style.writes_blocks and self.editor.works
 
-    def _ask_for_whole_code(self, why: str) -> None:
+    def _switch_to_whole_code(self, notice: str) -> None:
+        """Ask this model for whole functions from now on, and show `notice` once."""
         if self._wants_blocks():
-            self.habits.writes_blocks = False
-            self._notify(f"{why}. The model is asked for whole functions instead.")
+            self.style.writes_blocks = False
+            self._notify(notice)
 
     def _notify(self, text: str) -> None:
         self.models.database.notify(text)

@@ -1,4 +1,4 @@
-"""Decides which of a reply's blocks and fences are meant for which files."""
+"""Decides which of a reply's edit blocks and code fences are meant for which files."""
 
 import ast
 import json
@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 
 from evolve.errors import RejectedError
 from evolve.program import Program, Target
-from evolve.proposers.llm.reply import Block, Fenced, Reading, read
+from evolve.proposers.llm.reply import EditBlock, FencedCode, ParsedReply, read
 from evolve.source.decorators import BLOCK_START
 from evolve.source.names import bound_names, definitions, free_names
 from evolve.source.project import Sources
@@ -26,13 +26,28 @@ _BARE_STRETCHES = 4
 _UNFINISHED = "The reply ends inside its code."
 
 
-def blocks_for(sources: Sources, parent: Program, blocks: Sequence[Block]) -> str:
-    """The blocks in the form that Aider reads, unmasked. Those that name a file without targets are dropped."""
-    written, code = [], _squeezed(parent.code)
+@dataclass(frozen=True)
+class _PythonPiece:
+    """Valid Python from a reply, with the names that it defines."""
+
+    path: str | None
+    text: str
+    names: set[str]
+    holds_target: bool
+
+
+def format_blocks(sources: Sources, parent: Program, blocks: Sequence[EditBlock]) -> str:
+    """Format edit blocks for Aider, with masked text restored.
+
+    Blocks that name a file without targets are dropped. Raises `RejectedError` if no block is left.
+    """
+    written = []
+    code = _remove_whitespace(parent.code)
     for block in blocks:
-        path, search = _path_in(block.label, sources.files), _squeezed(sources.restore(parent, block.search))
+        path = _find_path(block.label, sources.files)
+        search = _remove_whitespace(sources.restore(parent, block.search))
         is_elsewhere = path is None and _LOOKS_LIKE_A_PATH.fullmatch(block.label.strip("#*`: "))
-        if not is_elsewhere or (search and search in code):  # A made-up name is forgiven for a target's own lines.
+        if not is_elsewhere or (search and search in code):  # A wrong path is ignored if the lines are a target's.
             path = path or next(iter(sources.files))
             written.append(f"{path}\n<<<<<<< SEARCH\n{block.search}=======\n{block.replace}>>>>>>> REPLACE\n")
     if not written:
@@ -41,24 +56,65 @@ def blocks_for(sources: Sources, parent: Program, blocks: Sequence[Block]) -> st
     return sources.restore(parent, "\n".join(written))
 
 
-def code_for(sources: Sources, parent: Program, reading: Reading) -> dict[str, str]:
-    """Whole definitions and files in the reply, by path; under the empty path where the file is not named."""
-    fences = [fence for fence in reading.fenced if fence.language not in _NOT_CODE]
-    if reading.blocks:
-        whole = _whole_replacements(sources, parent, reading.blocks)
-        return _by_path(sources, _python(sources, fences + whole, strict=False))
-    if not fences and BLOCK_START in reading.bare:
-        fences = [Fenced(text=reading.bare)]
-    texts = {path: text for path in sources.files if (text := _text(sources, parent, path, fences)) is not None}
-    pieces = _python(sources, [fence for fence in fences if fence.text not in texts.values()], strict=not texts)
+def extract_code(sources: Sources, parent: Program, parsed: ParsedReply) -> dict[str, str]:
+    """Return the whole definitions and files in a reply, by path. Code for no named file has the empty path."""
+    fences = [fence for fence in parsed.fenced if fence.language not in _NOT_CODE]
+    if parsed.blocks:
+        whole = _salvage_definitions(sources, parent, parsed.blocks)
+        return _group_by_path(sources, _parse_fences(sources, fences + whole, strict=False))
+    if not fences and BLOCK_START in parsed.bare:
+        fences = [FencedCode(text=parsed.bare)]
+    texts = {
+        path: text for path in sources.files if (text := _find_new_text(sources, parent, path, fences)) is not None
+    }
+    pieces = _parse_fences(sources, [fence for fence in fences if fence.text not in texts.values()], strict=not texts)
     if not texts and not any(piece.holds_target for piece in pieces):
-        pieces = _python(sources, [Fenced(text=text) for text in bare_python(reading.bare)], strict=True)
-    return {**_by_path(sources, pieces), **texts} or _new_helpers(parent, _python(sources, fences, strict=False))
+        pieces = _parse_fences(
+            sources, [FencedCode(text=text) for text in find_unfenced_python(parsed.bare)], strict=True
+        )
+    return {**_group_by_path(sources, pieces), **texts} or _find_changed_helpers(
+        parent, _parse_fences(sources, fences, strict=False)
+    )
 
 
-def _new_helpers(parent: Program, pieces: Sequence["_Python"]) -> dict[str, str]:
-    """A reply may change an added helper, and leave the targets as they are."""
-    names, text = {name for piece in pieces for name in piece.names}, "".join(piece.text for piece in pieces)
+def extract_fenced_python(sources: Sources, parsed: ParsedReply) -> str:
+    """Return all the valid Python that a reply has in fences, outside its edit blocks."""
+    return "".join(piece.text for piece in _parse_fences(sources, parsed.fenced, strict=False))
+
+
+def script_in(reply: str, *marks: str) -> str:
+    """Extract a script from a reply: the code that matches the first pattern in `marks`, and the code that it needs.
+
+    Other code is left out, since a reply may quote the target or show how to run it. The script may not parse. Raises
+    `RejectedError` if the reply has no code.
+    """
+
+    def find_marks(text: str) -> set[str]:
+        return {mark for mark in marks if re.search(mark, text)}
+
+    def find_provided(text: str) -> set[str]:
+        return find_marks(text) | bound_names(_parse_statements(text)) if _parse_statements(text) else set()
+
+    def rank(text: str) -> tuple[bool, int, bool, int]:
+        return marks[0] in find_marks(text), len(find_marks(text)), bool(_parse_statements(text)), len(text)
+
+    if not (pieces := _find_code_pieces(reply, marks[0])):
+        raise RejectedError("The reply holds no code.")
+    offers = {piece: find_provided(piece) for piece in reversed(pieces)}
+    chosen = [max(offers, key=rank)]
+    while statements := _parse_statements(script := "\n\n".join(piece for piece in pieces if piece in chosen)):
+        lacking = {*marks, *free_names(statements)}.difference(*(offers[piece] for piece in chosen))
+        gains = {piece: len(lacking & names) for piece, names in offers.items() if lacking & names}
+        if not gains:
+            break
+        chosen.append(max(gains, key=gains.__getitem__))
+    return script
+
+
+def _find_changed_helpers(parent: Program, pieces: Sequence["_PythonPiece"]) -> dict[str, str]:
+    """Return the code that redefines helpers of the parent, by path. A reply may change those and no target."""
+    names = {name for piece in pieces for name in piece.names}
+    text = "".join(piece.text for piece in pieces)
     return {
         path: text
         for path, helpers in parent.helpers.items()
@@ -66,54 +122,45 @@ def _new_helpers(parent: Program, pieces: Sequence["_Python"]) -> dict[str, str]
     }
 
 
-def fenced_python(sources: Sources, reading: Reading) -> str:
-    """The Python that a reply has in fences, beside its blocks."""
-    return "".join(piece.text for piece in _python(sources, reading.fenced, strict=False))
-
-
-def _whole_replacements(sources: Sources, parent: Program, blocks: Sequence[Block]) -> list[Fenced]:
-    """A block that matches nothing still brings a whole definition if its SEARCH goes on to a target's last line."""
-    endings = tuple(_squeezed(text.rstrip().rpartition("\n")[2]) for text in parent.targets.values() if text.strip())
-    if all(_squeezed(sources.restore(parent, block.search)).endswith(endings) for block in blocks):
-        return [Fenced(label=block.label, text=block.replace) for block in blocks]
+def _salvage_definitions(sources: Sources, parent: Program, blocks: Sequence[EditBlock]) -> list[FencedCode]:
+    """Treat the replacements of unmatched blocks as whole definitions, if each SEARCH ends where a target ends."""
+    endings = tuple(
+        _remove_whitespace(text.rstrip().rpartition("\n")[2]) for text in parent.targets.values() if text.strip()
+    )
+    if all(_remove_whitespace(sources.restore(parent, block.search)).endswith(endings) for block in blocks):
+        return [FencedCode(label=block.label, text=block.replace) for block in blocks]
     return []
 
 
-def _text(sources: Sources, parent: Program, path: str, fences: Sequence[Fenced]) -> str | None:
-    """The fence that is likeliest to be the new text of a file with text targets."""
-    file, suffix = sources.files[path], PurePosixPath(path).suffix[1:]
+def _find_new_text(sources: Sources, parent: Program, path: str, fences: Sequence[FencedCode]) -> str | None:
+    """Return the fence that is likeliest to be the new text of a file with text targets, if there is one."""
+    file = sources.files[path]
+    suffix = PurePosixPath(path).suffix[1:]
     with_text = {target.path for target in sources.targets if target.kind == "text"}
     if path not in with_text:
         return None
     is_alone = all(target.kind == "text" and target.path == path for target in sources.targets)
-    old = {_squeezed(text) for text in (file.document.text(), *parent.targets.values())}
+    old = {_remove_whitespace(text) for text in (file.document.text(), *parent.targets.values())}
     ranked = []
     for fence in fences:
-        named, marked = _named(sources, fence), BLOCK_START in fence.text and bool(file.targets[0].name)
+        named = _find_named_file(sources, fence)
+        marked = BLOCK_START in fence.text and bool(file.targets[0].name)
         fits = fence.language == ("python" if suffix == "py" else suffix) or {fence.language, suffix} <= {*_SHELLS}
         is_plain = is_alone or (len(with_text) == 1 and (marked or (fits and suffix != "py")))
         if (named == path or (named is None and is_plain)) and (fits or marked or fence.language not in _SHELLS):
-            is_new = _squeezed(sources.restore(parent, fence.text)) not in old
-            merits = (is_new, fence.closed, marked, fits, named == path, len(fence.text))
-            ranked.append((merits, fence))
+            is_new = _remove_whitespace(sources.restore(parent, fence.text)) not in old
+            rank = (is_new, fence.closed, marked, fits, named == path, len(fence.text))
+            ranked.append((rank, fence))
     best = max(ranked, key=lambda item: item[0])[1] if ranked else None
     if best and not best.closed:
         raise RejectedError(_UNFINISHED)
     return best.text if best else None
 
 
-@dataclass(frozen=True)
-class _Python:
-    path: str | None
-    text: str
-    names: set[str]
-    holds_target: bool
-
-
-def _python(sources: Sources, fences: Iterable[Fenced], *, strict: bool) -> list[_Python]:
-    """The fences that parse. With `strict`, it is an error if a target is only in those that do not."""
-    wanted = {name for file in sources.files.values() for name in _names_to_look_for(file)}
-    pieces: list[_Python] = []
+def _parse_fences(sources: Sources, fences: Iterable[FencedCode], *, strict: bool) -> list[_PythonPiece]:
+    """Return the fences that parse. With `strict`, raise `RejectedError` if a target is only in fences that do not."""
+    wanted = {name for file in sources.files.values() for name in _list_target_names(file)}
+    pieces: list[_PythonPiece] = []
     problem = None
     for fence in fences if wanted else ():
         if fence.language in _SHELLS or (not fence.closed and any(piece.holds_target for piece in pieces)):
@@ -125,46 +172,51 @@ def _python(sources: Sources, fences: Iterable[Fenced], *, strict: bool) -> list
             if any(name in fence.text for name in wanted):
                 problem = describe(error) if fence.closed else _UNFINISHED
         else:
-            pieces.append(_Python(_named(sources, fence), text + "\n", names, bool(names & wanted)))
+            pieces.append(_PythonPiece(_find_named_file(sources, fence), text + "\n", names, bool(names & wanted)))
     if strict and problem and not any(piece.holds_target for piece in pieces):
         raise RejectedError(problem)
     return pieces
 
 
-def _names_to_look_for(file: TargetFile) -> Iterator[str]:
+def _list_target_names(file: TargetFile) -> Iterator[str]:
+    """Yield the unqualified names of a file's targets, and of the members of those that are classes."""
     for target in file.targets:
         if target.kind != "text":
-            yield _bare(target)
+            yield _get_unqualified_name(target)
         if target.kind == "class":
             yield from (name.rpartition(".")[2] for name in file.definitions if name.startswith(f"{target.name}."))
 
 
-def _by_path(sources: Sources, pieces: Sequence[_Python]) -> dict[str, str]:
-    """The pieces with targets, after those that may hold their helpers. A file's name counts only if it is needed."""
+def _group_by_path(sources: Sources, pieces: Sequence[_PythonPiece]) -> dict[str, str]:
+    """Join the pieces that define targets, after the pieces that may hold their helpers.
+
+    They are kept apart by path only if targets in several files share a name.
+    """
     main = [piece for piece in pieces if piece.holds_target]
     taken = {name for piece in main for name in piece.names}
     support = "".join(piece.text for piece in pieces if not piece.names & taken)
-    namesakes = len({_bare(target) for target in sources.targets}) < len(sources.targets)
+    has_repeated_names = len({_get_unqualified_name(target) for target in sources.targets}) < len(sources.targets)
     code: dict[str, str] = {}
     for piece in main:
-        key = piece.path if piece.path and namesakes and len(sources.files) > 1 else ""
+        key = piece.path if piece.path and has_repeated_names and len(sources.files) > 1 else ""
         code[key] = code.get(key, support) + piece.text
     return code
 
 
-def bare_python(text: str) -> Iterator[str]:
-    """Each stretch of code with no fence around it: from its first line to the words after it."""
+def find_unfenced_python(text: str) -> Iterator[str]:
+    """Yield each stretch of Python that has no fence around it, up to the prose that follows it."""
     lines, end = split_lines(text + "\n"), 0
     for _ in range(_BARE_STRETCHES):
         start = next((number for number in range(end, len(lines)) if _STARTS_PYTHON.match(lines[number])), None)
         if start is None:
             return
         end = next((n for n in range(start, len(lines)) if lines[n].startswith(("```", "<"))), len(lines))
-        end = start + _length_of_code(lines[start:end])
+        end = start + _count_code_lines(lines[start:end])
         yield "".join(lines[start:end])
 
 
-def _length_of_code(lines: Sequence[str]) -> int:
+def _count_code_lines(lines: Sequence[str]) -> int:
+    """Return how many of the first lines are code, judging by where parsing fails."""
     end = len(lines)
     for _ in range(3):  # An apostrophe in the words can hide where the code ends.
         try:
@@ -178,75 +230,54 @@ def _length_of_code(lines: Sequence[str]) -> int:
     return end
 
 
-def _named(sources: Sources, fence: Fenced) -> str | None:
+def _find_named_file(sources: Sources, fence: FencedCode) -> str | None:
+    """Return the target file that a fence names in its label or in a comment on its first line."""
     first = fence.text.partition("\n")[0]
     comment = first if first.startswith(("#", "//", "/*", "--", "<!--")) else ""
-    return _path_in(comment, sources.files) or _path_in(fence.label, sources.files)
+    return _find_path(comment, sources.files) or _find_path(fence.label, sources.files)
 
 
-def _path_in(label: str, paths: Iterable[str]) -> str | None:
-    """The one of `paths` that the words name, whole or by its last part."""
-    label, paths = label[-500:].replace("\\_", "_").replace("\\", "/"), list(paths)
+def _find_path(label: str, paths: Iterable[str]) -> str | None:
+    """Return the one of `paths` that a label mentions, in full or by its file name."""
+    label = label[-500:].replace("\\_", "_").replace("\\", "/")
+    paths = list(paths)
 
-    def mentioned(name: str) -> bool:
+    def is_mentioned(name: str) -> bool:
         return re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", label) is not None
 
-    whole = [path for path in paths if mentioned(path)]
-    by_name = [path for path in paths if mentioned(PurePosixPath(path).name)]
-    return max(whole, key=len) if whole else by_name[0] if len(by_name) == 1 else None
+    whole = [path for path in paths if is_mentioned(path)]
+    by_name = [path for path in paths if is_mentioned(PurePosixPath(path).name)]
+    if whole:
+        return max(whole, key=len)
+    return by_name[0] if len(by_name) == 1 else None
 
 
-def _bare(target: Target) -> str:
+def _get_unqualified_name(target: Target) -> str:
     return target.name.partition("#")[0].rpartition(".")[2]
 
 
-def _squeezed(text: str) -> str:
+def _remove_whitespace(text: str) -> str:
     return "".join(text.split())
 
 
-def script_in(reply: str, *marks: str) -> str:
-    """The piece of code that has the first of the patterns in `marks`, with the pieces that hold what it lacks.
-
-    Others are left out, since a reply may quote the target or show how to run it. The script may not parse.
-    """
-
-    def marks_in(text: str) -> set[str]:
-        return {mark for mark in marks if re.search(mark, text)}
-
-    def provided(text: str) -> set[str]:
-        return marks_in(text) | bound_names(_statements(text)) if _statements(text) else set()
-
-    def merit(text: str) -> tuple[bool, int, bool, int]:
-        return marks[0] in marks_in(text), len(marks_in(text)), bool(_statements(text)), len(text)
-
-    if not (pieces := _pieces(reply, marks[0])):
-        raise RejectedError("The reply holds no code.")
-    offers = {piece: provided(piece) for piece in reversed(pieces)}
-    chosen = [max(offers, key=merit)]
-    while statements := _statements(script := "\n\n".join(piece for piece in pieces if piece in chosen)):
-        lacking = {*marks, *free_names(statements)}.difference(*(offers[piece] for piece in chosen))
-        gains = {piece: len(lacking & names) for piece, names in offers.items() if lacking & names}
-        if not gains:
-            break
-        chosen.append(max(gains, key=gains.__getitem__))
-    return script
-
-
-def _pieces(reply: str, mark: str) -> list[str]:
-    """Its stretches of code, at the margin."""
-    reading = read(reply)
-    pieces = [each.text for each in reading.fenced]
+def _find_code_pieces(reply: str, mark: str) -> list[str]:
+    """Return the distinct pieces of code in a reply, dedented. They may be fenced, unfenced or inside JSON."""
+    parsed = read(reply)
+    pieces = [each.text for each in parsed.fenced]
     with suppress(ValueError, AttributeError, RecursionError):
-        fields = json.loads(pieces[0] if pieces else reading.bare, strict=False).values()
+        fields = json.loads(pieces[0] if pieces else parsed.bare, strict=False).values()
         if meant := [each for each in fields if isinstance(each, str) and re.search(mark, each)]:
-            return _pieces(meant[0], mark)
+            return _find_code_pieces(meant[0], mark)
     if not any(re.search(mark, each) for each in pieces):
-        pieces += bare_python(reading.bare)
-    flush = (reindent(each, "", "    ") if indentation(each) and _statements(each) else each for each in pieces)
-    return list(dict.fromkeys(flush))
+        pieces += find_unfenced_python(parsed.bare)
+    dedented = (
+        reindent(each, "", "    ") if indentation(each) and _parse_statements(each) else each for each in pieces
+    )
+    return list(dict.fromkeys(dedented))
 
 
-def _statements(text: str) -> list[ast.stmt]:
+def _parse_statements(text: str) -> list[ast.stmt]:
+    """Return the statements of a text, or none if it does not parse."""
     try:
         require_tame(module := parse(text))
     except SyntaxError:

@@ -1,4 +1,4 @@
-"""What the model is told. The parts that stay the same for a whole run come first, so providers can cache them."""
+"""Builds the content of prompts. The parts that never change in a run come first, so providers can cache them."""
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,14 +21,21 @@ from evolve.text import fenced, last_line, shortened
 if TYPE_CHECKING:
     from evolve.proposers.llm.signatures import Form
 
-# Characters for each part that may be cut, at a scale of 1.
-_CONTEXT_FILES, _SCORING, _ONE_EXCERPT, _NOTES, _ONE_FAILURE, _OTHERS = 200_000, 12_000, 4_000, 4_000, 1_200, 4_000
-_ONE_ATTEMPT, _PARTNER, _LESSONS = 400, 20_000, 2_000
+# The most characters for each part of a prompt that may be shortened, at a scale of 1.
+_CONTEXT_FILES = 200_000
+_SCORING = 12_000
+_ONE_EXCERPT = 4_000
+_NOTES = 4_000
+_ONE_FAILURE = 1_200
+_ONE_ATTEMPT = 400
+_OTHERS = 4_000
+_PARTNER = 20_000
+_LESSONS = 2_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Briefing:
-    """What every prompt of a run holds."""
+    """The parts that all prompts of a run share, and the methods that build a prompt from them."""
 
     ranking: Ranking
     instructions: str = ""
@@ -37,40 +44,49 @@ class Briefing:
     prompts: Mapping[str, object] = field(default_factory=dict)
     """The user's own signatures or instructions, by kind of step."""
     longest: int = 256_000
-    """In characters."""
+    """The most characters that a prompt may have."""
 
     @cached_property
     def _signatures(self) -> dict[str, Any]:
-        from evolve.proposers.llm.signatures import signatures_with
+        from evolve.proposers.llm.signatures import build_signatures
 
-        return signatures_with(self.prompts)
+        return build_signatures(self.prompts)
 
-    def prepare(self) -> None:
-        """Find what is wrong with the user's signatures before anything is spent."""
+    def validate(self) -> None:
+        """Raise `InvalidConfigError` if one of the user's signatures is invalid. Call it before anything is spent."""
         assert self._signatures
 
-    def messages(
+    def build_messages(
         self, request: ProposalRequest, step: Step, form: "Form", lessons: Sequence[str], scale: float
     ) -> list[Message]:
-        """As `scale` falls from 1 to 0, all but the goal and the code shrinks away."""
-        from evolve.proposers.llm.signatures import step_messages
+        """Build the prompt for a step. As `scale` falls from 1 to 0, all but the goal and the code is cut away."""
+        from evolve.proposers.llm.signatures import format_step_messages
 
-        closing = _closing(request.project) if form == "whole" else ""
-        return step_messages(self._signatures, step.kind, form, closing, **self.inputs(request, step, lessons, scale))
+        closing = _write_closing(request.project) if form == "whole" else ""
+        return format_step_messages(
+            self._signatures, step.kind, form, closing, **self.build_inputs(request, step, lessons, scale)
+        )
 
-    def inputs(self, request: ProposalRequest, step: Step, lessons: Sequence[str], scale: float) -> dict[str, str]:
+    def build_inputs(
+        self, request: ProposalRequest, step: Step, lessons: Sequence[str], scale: float
+    ) -> dict[str, str]:
+        """Build the text of each input field of `CodeImprover`."""
         project = request.project
         each_file = int(_CONTEXT_FILES * scale**2 / (len(self.context_files) or 1))
         files = [fenced(path, shortened(text, each_file)) for path, text in self.context_files.items() if each_file]
         learned = shortened("".join(f"\n- {lesson}" for lesson in lessons), int(_LESSONS * scale))
+        feedback = list(self.list_feedback(request, step, scale))
+        if learned:
+            feedback.append(f"Lessons:{learned}")
         return {
-            "goal": self.goal(project),
-            "context": "\n".join([*_scoring(project.scoring, scale), *files]).rstrip(),
+            "goal": self.describe_goal(project),
+            "context": "\n".join([*_format_scoring_code(project.scoring, scale), *files]).rstrip(),
             "code": shown_code(project, step.partner if step.kind == "repair" and step.partner else request.parent),
-            "feedback": "\n\n".join([*self.feedback(request, step, scale), *[f"Lessons:{learned}"] * bool(learned)]),
+            "feedback": "\n\n".join(feedback),
         }
 
-    def goal(self, project: Project) -> str:
+    def describe_goal(self, project: Project) -> str:
+        """Describe the targets' goals, the ranking, the judges' rubrics and the user's instructions."""
         goals = {target.name or target.path: target.goal for target in project.targets if target.goal}
         alike = len(set(goals.values())) <= 1
         lines = list(dict.fromkeys(goal if alike else f"{name}: {goal}" for name, goal in goals.items()))
@@ -79,92 +95,104 @@ class Briefing:
         lines += [f'A judge scores "{name}" from 0 to 10: {rubric}' for name, rubric in self.rubrics.items()]
         return "\n".join([*lines, self.instructions]).strip()
 
-    def feedback(self, request: ProposalRequest, step: Step, scale: float) -> Iterator[str]:
-        parent, room = request.parent, int(_ONE_FAILURE * scale)
+    def list_feedback(self, request: ProposalRequest, step: Step, scale: float) -> Iterator[str]:
+        """Yield paragraphs on the parent's scores, the earlier attempts on it, and other good programs."""
+        parent = request.parent
+        room = int(_ONE_FAILURE * scale)
         each_note = int(_NOTES * scale / (len(parent.notes) or 1))
         notes = [f"{name}: {shortened(text, each_note)}" for name, text in parent.notes.items() if each_note > 20]
-        scores = "\n".join([self._scores(parent, scale), *notes])
+        scores = "\n".join([self._format_scores(parent, scale), *notes])
         if step.kind == "repair" and step.partner:
             yield f"The code failed:\n{shortened(step.partner.error or '', max(200, 3 * room))}"
-            yield f"It was made by this change:\n{shortened(_change(parent, step.partner), room)}".rstrip()
+            yield f"It was made by this change:\n{shortened(_diff_programs(parent, step.partner), room)}".rstrip()
             yield f"Before that change, it scored: {scores}"
             return
         yield f"The code scored: {scores}"
-        for attempt in request.attempts if scale > 0.2 else ():
-            yield f"Already tried on this code:\n{outcome_of(attempt, parent, self.ranking, int(_ONE_ATTEMPT * scale))}"
+        if scale > 0.2:
+            for attempt in request.attempts:
+                outcome = outcome_of(attempt, parent, self.ranking, int(_ONE_ATTEMPT * scale))
+                yield f"Already tried on this code:\n{outcome}"
         for failure in request.failures if room > 100 else ():
             if failure.status == "duplicate":
                 yield "An attempt only repeated code that was already tried. Try something else."
             else:
-                change = shortened(_change(parent, failure), room)
+                change = shortened(_diff_programs(parent, failure), room)
                 yield f"An attempt that failed:\n{change}{shortened(failure.error or '', room)}".rstrip()
-        yield from self._others(request, step, scale)
+        yield from self._describe_others(request, step, scale)
 
-    def _others(self, request: ProposalRequest, step: Step, scale: float) -> Iterator[str]:
-        others, room = ((step.partner,), _PARTNER * scale) if step.partner else (request.others, _OTHERS * scale)
+    def _describe_others(self, request: ProposalRequest, step: Step, scale: float) -> Iterator[str]:
+        """Yield the step's partner, or else the other programs that fit. None is shown that the original beats."""
+        others = (step.partner,) if step.partner else request.others
+        room = (_PARTNER if step.partner else _OTHERS) * scale
         original = next((program for program in (request.parent, *others) if not program.parents), None)
         described = {attempt.id for attempt in request.attempts if scale > 0.2 and not step.partner}
         for other in (other for other in others if other.id not in described):
             if original and self.ranking.beats(original.metrics, other.metrics):
                 break
-            code = "".join(editable(request.project, other).values())
+            code = "".join(render_editable_code(request.project, other).values())
             if (room := room - len(code)) > 0:
-                yield f"Another version scored {self._scores(other, 0)}:\n{fenced('', code)}".rstrip()
+                yield f"Another version scored {self._format_scores(other, 0)}:\n{fenced('', code)}".rstrip()
 
-    def _scores(self, program: Program, scale: float) -> str:
-        return _scores(program, self.ranking, int(40 * scale))
+    def _format_scores(self, program: Program, scale: float) -> str:
+        return _format_scores(program, self.ranking, int(40 * scale))
 
 
 def outcome_of(program: Program, parent: Program | None, ranking: Ranking, room: int) -> str:
-    """An attempt and how it went, in a few lines."""
+    """Describe an attempt in a few lines: its idea, its change and its result. `room` limits the change's length."""
     how = f"{program.status}: {last_line(program.error or '')[:200]}"
     if program.status == "ok":
-        how = _scores(program, ranking, 0)
-        if parent:
-            is_better, is_worse = (
-                ranking.beats(a.metrics, b.metrics) for a, b in ((program, parent), (parent, program))
-            )
-            how += " (better)" if is_better else " (worse)" if is_worse else " (no change)"
-    change = _change(parent, program) if parent else program.code
+        how = _format_scores(program, ranking, 0)
+        if parent and ranking.beats(program.metrics, parent.metrics):
+            how += " (better)"
+        elif parent and ranking.beats(parent.metrics, program.metrics):
+            how += " (worse)"
+        elif parent:
+            how += " (no change)"
+    change = _diff_programs(parent, program) if parent else program.code
     parts = (shortened(" ".join(program.idea.split()), room // 2), shortened(change.rstrip(), room), f"=> {how}")
     return "\n".join(filter(None, parts))
 
 
-def trial_of(draft: Program, parent: Program, ranking: Ranking) -> str:
-    """How a draft fared, in full."""
+def describe_draft(draft: Program, parent: Program, ranking: Ranking) -> str:
+    """Describe the full result of a draft's evaluation, beside its parent's scores."""
     if draft.status != "ok":
         return f"The draft failed:\n{draft.error}"
-    scores = (
-        f"The draft scored {_scores(draft, ranking, 40)}. The code to improve scored {_scores(parent, ranking, 0)}."
-    )
+    new, old = _format_scores(draft, ranking, 40), _format_scores(parent, ranking, 0)
+    scores = f"The draft scored {new}. The code to improve scored {old}."
     return "\n".join([scores, *(f"{name}: {text}" for name, text in draft.notes.items())])
 
 
-def _scores(program: Program, ranking: Ranking, more: int) -> str:
+def _format_scores(program: Program, ranking: Ranking, more: int) -> str:
+    """Format the metrics that the ranking uses, and up to `more` others."""
     names = list(dict.fromkeys([*(objective.metric for objective in ranking.objectives), *program.metrics]))
     return ", ".join(f"{name} = {program.metrics[name]:.8g}" for name in names[: len(ranking.objectives) + more])
 
 
-def _closing(project: Project) -> str:
-    """It comes last, where a small model heeds it most."""
+def _write_closing(project: Project) -> str:
+    """Return a last line that repeats the task. A small model pays most attention to the end of a prompt."""
     names = ", ".join(f"`{target.name or target.path}`" for target in project.targets)
     goals = " ".join(dict.fromkeys(target.goal for target in project.targets))
     return f"Now rewrite {names}. {shortened(goals, 300)}"
 
 
 def shown_code(project: Project, program: Program) -> str:
-    return "\n".join(fenced(path, text) for path, text in editable(project, program).items()).rstrip()
+    """Return the program's editable code, with each file in a fence."""
+    return "\n".join(fenced(path, text) for path, text in render_editable_code(project, program).items()).rstrip()
 
 
-def editable(project: Project, program: Program) -> dict[str, str]:
-    """What may change of each file. Evolve's decorators are left out, and a text file is shown whole."""
-    return {path: _editable(file, program) for path, file in project.sources.files.items()}
+def render_editable_code(project: Project, program: Program) -> dict[str, str]:
+    """Return the code that may change, by path. Evolve's decorators are left out, and a text file is shown whole."""
+    return {path: _render_editable_file(file, program) for path, file in project.sources.files.items()}
 
 
-def views(project: Project, program: Program) -> Iterator[dict[str, list[tuple[str, bool]]]]:
-    """What a SEARCH may be quoting, likeliest first: what the model saw, then the files without and with the marks."""
-    yield {path: [(text, True)] for path, text in editable(project, program).items()}
-    files, unmarked = project.sources.files, dict(program.targets)
+def list_search_views(project: Project, program: Program) -> Iterator[dict[str, list[tuple[str, bool]]]]:
+    """Yield the versions of the files that a SEARCH block may quote, likeliest first.
+
+    They are the code that the model saw, then the whole files without Evolve's decorators, then the files with them.
+    """
+    yield {path: [(text, True)] for path, text in render_editable_code(project, program).items()}
+    files = project.sources.files
+    unmarked = dict(program.targets)
     for target in project.targets:
         if target.kind != "text":
             unmarked[target.id] = without_marks(unmarked[target.id], files[target.path].spellings)
@@ -172,7 +200,8 @@ def views(project: Project, program: Program) -> Iterator[dict[str, list[tuple[s
         yield {path: file.segments(version) for path, file in files.items()}
 
 
-def _editable(file: TargetFile, program: Program) -> str:
+def _render_editable_file(file: TargetFile, program: Program) -> str:
+    """Return one file's helpers and targets. An indented target gets a header line, so that the text parses."""
     parts = list(program.helpers.get(file.path, ()))
     for target in file.targets:
         text, span = program.targets[target.id], file.spans[target]
@@ -188,25 +217,27 @@ def _editable(file: TargetFile, program: Program) -> str:
     return "\n".join(parts)
 
 
-def _scoring(excerpts: Iterable[Excerpt], scale: float) -> list[str]:
+def _format_scoring_code(excerpts: Iterable[Excerpt], scale: float) -> list[str]:
+    """Return as many excerpts of the scoring code as fit, in one fence for each file."""
     room, chosen = int(_SCORING * scale), []
     for excerpt in excerpts:
         text = shortened(excerpt.text, int(_ONE_EXCERPT * scale))
         if 0 < len(text) <= room:
             room -= len(text)
+            if text.count("\n") > 1:
+                text += "\n"
             chosen.append((excerpt.path, excerpt.line, text))
     by_path = groupby(sorted(chosen), key=lambda item: item[0])
-    return [
-        fenced(path, "".join(text + "\n" * (text.count("\n") > 1) for _, _, text in items)) for path, items in by_path
-    ]
+    return [fenced(path, "".join(text for _, _, text in items)) for path, items in by_path]
 
 
-def _change(parent: Program, child: Program) -> str:
+def _diff_programs(parent: Program, child: Program) -> str:
+    """Return the lines that a child adds and removes, or nothing if it has no code."""
     old, new = ("".join([*(h for texts in p.helpers.values() for h in texts), p.code]) for p in (parent, child))
-    return _changed_lines(old, new) if child.targets else ""
+    return _diff_lines(old, new) if child.targets else ""
 
 
 @lru_cache(maxsize=128)
-def _changed_lines(old: str, new: str) -> str:
+def _diff_lines(old: str, new: str) -> str:
     lines = difflib.unified_diff(old.split("\n"), new.split("\n"), n=0, lineterm="")
     return "".join(f"{line}\n" for line in list(lines)[2:] if not line.startswith("@@"))

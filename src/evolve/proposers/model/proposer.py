@@ -1,4 +1,4 @@
-"""The model proposer: it picks a kind of step and a model for each proposal, and learns from how they fare."""
+"""The proposer that asks a model for each proposal."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -9,13 +9,15 @@ from evolve.proposers.base import Proposal, ProposalRequest, Proposer
 from evolve.proposers.llm.router import ModelRouter
 from evolve.proposers.model.conversation import Conversation, Editor, ReplyStyle
 from evolve.proposers.model.lessons import Lessons
-from evolve.proposers.model.steps import Bandit, Phase, Step, Steps, phase_at
+from evolve.proposers.model.steps import Bandit, Phase, Step, StepChooser, phase_at
 
-_WORTH_OF_BEATING_THE_PARENT = 0.3
-"""Where a new best is worth 1."""
+_REWARD_FOR_BEATING_PARENT = 0.3
+"""The bandits' reward for a child that improves on its parent. A new best program earns 1."""
 
 
 class ModelProposer(Proposer):
+    """Chooses a kind of step and a model for each proposal, and favours those that have improved the code."""
+
     def __init__(
         self,
         models: ModelRouter,
@@ -32,16 +34,16 @@ class ModelProposer(Proposer):
         self._briefing = phases[0].briefing
         self._lessons = lessons
         self._aider_asks = aider_asks
-        self._steps = Steps()
+        self._steps = StepChooser()
         self._model_bandit = Bandit()
-        self._habits: dict[str, ReplyStyle] = defaultdict(ReplyStyle)
+        self._styles: dict[str, ReplyStyle] = defaultdict(ReplyStyle)
         self._editor = Editor(self._database.notify)
 
     async def __aenter__(self) -> "ModelProposer":
         async with AsyncExitStack() as parts:
             await parts.enter_async_context(self._editor)
             await parts.enter_async_context(self._models)
-            self._briefing.prepare()
+            self._briefing.validate()
             self._parts = parts.pop_all()
         return self
 
@@ -49,9 +51,10 @@ class ModelProposer(Proposer):
         await self._parts.aclose()
 
     async def propose(self, request: ProposalRequest) -> Proposal:
-        phase = self._current_phase()
+        """Ask a model for a proposal. After a resume, reuse the step, model and replies that the request had."""
+        phase = self._update_phase()
         earlier = self._database.answers(request.id)  # There are some only after a resume.
-        paid_for = self._database.exchanges(request.id)
+        stored_replies = self._database.exchanges(request.id)
         step = (
             Step(earlier[0].kind, self._database.get(earlier[0].partner))
             if earlier
@@ -59,11 +62,11 @@ class ModelProposer(Proposer):
         )
 
         def choose(live: list[str]) -> str:
-            is_bound = earlier and earlier[0].model in live
-            wanted = ModelRouter.among(live, phase.models)
-            return earlier[0].model if is_bound else self._model_bandit.choose(wanted, request.rng)
+            must_keep_model = earlier and earlier[0].model in live
+            wanted = ModelRouter.select_models(live, phase.models)
+            return earlier[0].model if must_keep_model else self._model_bandit.choose(wanted, request.rng)
 
-        async def converse(model: str) -> Proposal:
+        async def ask_model(model: str) -> Proposal:
             conversation = Conversation(
                 request=request,
                 step=step,
@@ -71,21 +74,22 @@ class ModelProposer(Proposer):
                 lessons=self._lessons.current,
                 models=self._models,
                 model=model,
-                habits=self._habits[model],
+                style=self._styles[model],
                 editor=self._editor,
                 aider_asks=self._aider_asks,
-                paid_for=paid_for,
+                stored_replies=stored_replies,
             )
-            with self._model_bandit.pulling(model):
-                return await conversation.proposal()
+            with self._model_bandit.track_in_flight(model):
+                return await conversation.propose()
 
-        with self._steps.bandit.pulling(step.kind):
+        with self._steps.bandit.track_in_flight(step.kind):
             async with self._models.limiter.proposing():
                 if not earlier:
-                    await self._lessons.refresh(self._briefing.goal(request.project), self._briefing.longest)
-                return await self._models.with_one(choose, converse)
+                    await self._lessons.refresh(self._briefing.describe_goal(request.project), self._briefing.longest)
+                return await self._models.run_with_fallback(choose, ask_model)
 
-    def _current_phase(self) -> Phase:
+    def _update_phase(self) -> Phase:
+        """Return the phase for the share of the budget that is spent, and announce it if it is new."""
         phase = phase_at(self._phases, self._progress())
         if phase is not self._phase and phase.name:
             self._database.notify(f"Stage {self._phases.index(phase) + 1} of {len(self._phases)}: {phase.name}.")
@@ -93,14 +97,20 @@ class ModelProposer(Proposer):
         return phase
 
     def learn(self, program: Program, parent: Program | None, *, best: bool) -> None:
+        """Reward the kind of step and the model that produced a program, and record it for the lessons."""
         if program.applied_by in UNPAID:
             return
-        self._steps.note(best=best)
-        self._lessons.note(program, parent)
+        self._steps.record(best=best)
+        self._lessons.record(program, parent)
         if answers := self._database.answers(program.id):
             ranking = self._briefing.ranking
             is_better = program.status == "ok" and parent and not ranking.covers(parent.metrics, program.metrics)
-            gain = 1 if best else _WORTH_OF_BEATING_THE_PARENT if is_better else 0
+            if best:
+                reward = 1.0
+            elif is_better:
+                reward = _REWARD_FOR_BEATING_PARENT
+            else:
+                reward = 0.0
             usage = sum((answer.usage for answer in answers), Usage())
-            self._steps.bandit.learn(answers[-1].kind, gain, usage)
-            self._model_bandit.learn(answers[-1].model, gain, usage)
+            self._steps.bandit.learn(answers[-1].kind, reward, usage)
+            self._model_bandit.learn(answers[-1].model, reward, usage)

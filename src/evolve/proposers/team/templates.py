@@ -14,48 +14,54 @@ Pattern = Literal["sequential", "supervisor", "fan_out", "handoff", "evaluator_o
 DONE = "done"
 """What a role names in place of the next one, to end the team's work."""
 TOOLS = ("read_file", "search_files", "recall_lessons", "try_draft")
-_TAKEN = (DONE, JUDGE, "lessons", "example")
-"""A role's requests are stored under its name, and these mean something else there."""
+_RESERVED_NAMES = (DONE, JUDGE, "lessons", "example")
+"""Names that no role may have. A role's requests are stored under its name, and these mean something else there."""
 
 
-def _role_name(name: str) -> str:
+def _validate_role_name(name: str) -> str:
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name):
         raise ValueError("it should be one word of small letters, digits and _")
-    if name in _TAKEN:
+    if name in _RESERVED_NAMES:
         raise ValueError(f'Evolve uses "{name}" itself. Choose another name')
     return name
 
 
-def _tool_name(name: str) -> str:
+def _validate_tool_name(name: str) -> str:
     if name not in TOOLS and not re.fullmatch(r"mcp(:[\w-]+)?", name):
         raise ValueError(f"it should be {', '.join(TOOLS)}, mcp or mcp:SERVER")
     return name
 
 
 class Role(toml_files.TomlTable):
-    name: Annotated[str, AfterValidator(_role_name)]
+    """One member of a team: its instructions, what it produces, and its model and tools."""
+
+    name: Annotated[str, AfterValidator(_validate_role_name)]
     instructions: config_types.Text
     gives: Literal["notes", "code", "score"] = "notes"
     model: config_types.Text | None = None
-    tools: list[Annotated[str, AfterValidator(_tool_name)]] = Field(default_factory=list)
+    tools: list[Annotated[str, AfterValidator(_validate_tool_name)]] = Field(default_factory=list)
     tool_rounds: Annotated[int, config_types.Number, Field(ge=1, le=50)] = 4
-    """Replies with tool calls in one turn, before it must answer."""
+    """How many replies with tool calls it may give in one turn, before it must answer."""
     hands_to: list[str] = Field(default_factory=list)
     """The roles that it may name as the next, and `done` if it may end the work. Empty for all of those."""
 
     def uses(self, server: str) -> bool:
+        """Return whether the role may call the tools of this MCP server."""
         return "mcp" in self.tools or f"mcp:{server}" in self.tools
 
 
 class Retry(toml_files.TomlTable):
-    """For a turn whose answer cannot be used. The model's client retries requests that go unanswered."""
+    """What to do when a role's answer cannot be used. Requests that get no answer are retried by the model's client."""
 
     attempts: Annotated[int, config_types.Number, Field(ge=1, le=10)] = 2
     then: Literal["skip", "reject"] = "skip"
 
 
 class Template(toml_files.TomlTable):
-    """It holds nothing that could widen a sandbox, start a program, or say where a key goes."""
+    """A team's roles, and the pattern in which they take turns.
+
+    A template is safe to share: it has no field that could widen a sandbox, start a program, or say where a key goes.
+    """
 
     description: str = ""
     pattern: Pattern
@@ -65,7 +71,8 @@ class Template(toml_files.TomlTable):
     roles: Annotated[list[Role], Field(min_length=1, max_length=20)]
 
     @model_validator(mode="after")
-    def _can_work(self) -> "Template":
+    def _validate_roles(self) -> "Template":
+        """Raise `ValueError` if the roles cannot produce code in this pattern."""
         names, gives = [role.name for role in self.roles], [role.gives for role in self.roles]
         if len(set(names)) < len(names):
             raise ValueError("two roles have one name")

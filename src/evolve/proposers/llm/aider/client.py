@@ -13,42 +13,44 @@ from evolve.errors import AiderError, RejectedError
 from evolve.proposers.llm.reply import Message
 from evolve.text import last_line
 
-_WORKER = Path(__file__).with_name("worker.py")
+WORKER_SCRIPT = Path(__file__).with_name("worker.py")
 _LONGEST_LINE = 256 << 20
 _START_SECONDS, _CALL_SECONDS = 180, 30
 _SHARED: dict[asyncio.AbstractEventLoop, "Aider"] = {}
 
 
 class Aider:
-    """One warm worker, which is replaced if it dies."""
+    """Keeps one Aider worker process running, and replaces it if it dies."""
 
     def __init__(self, python: Path) -> None:
         self._python = python
         self._home = python.parent.parent / "home"
         self._process: asyncio.subprocess.Process | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._version = ""
-        self._borrowers = 0
+        self.users = 0
 
     @classmethod
-    def borrowed(cls, python: Path) -> "Aider":
-        """The one that all the runs of this event loop share. Each must `give_back`."""
+    def acquire(cls, python: Path) -> "Aider":
+        """Return the instance that all runs on this event loop share. Each caller must later call `release`."""
         aider = _SHARED.setdefault(asyncio.get_running_loop(), cls(python))
-        aider._borrowers += 1
+        aider.users += 1
         return aider
 
-    async def give_back(self) -> None:
-        self._borrowers -= 1
-        if not self._borrowers:
+    async def release(self) -> None:
+        """Stop using the shared instance. The last user's call stops the worker."""
+        self.users -= 1
+        if not self.users:
             del _SHARED[asyncio.get_running_loop()]
             await self.close()
 
     async def start(self) -> str:
-        """Start the worker ahead of its first use. Returns Aider's version."""
-        async with self._turn:
+        """Start the worker ahead of its first use, and return Aider's version."""
+        async with self._lock:
             return self._version if self._process else await self._start()
 
     async def close(self) -> None:
+        """Stop the worker."""
         process, self._process = self._process, None
         if process:
             with suppress(ProcessLookupError):
@@ -56,33 +58,39 @@ class Aider:
             await process.communicate()
 
     async def apply(self, blocks: str, files: Mapping[str, Sequence[tuple[str, bool]]]) -> dict[str, str]:
-        """Each file's new text. The files come in pieces; those marked true are searched first."""
+        """Apply edit blocks, and return each file's new text.
+
+        Raises `RejectedError` if a block matches nothing. Each file is given in pieces, and the pieces marked true are
+        searched first.
+        """
         answer = await self._call({"call": "apply", "reply": blocks, "files": files})
         if "failed" in answer:
             raise RejectedError(f"A SEARCH block matches no lines of the code:\n{answer['failed'][:500].rstrip()}")
         return dict(answer["files"])
 
-    async def prompt(self, instruction: str, files: Mapping[str, str]) -> list[Message]:
-        """What Aider asks the model, to have `instruction` carried out."""
+    async def build_prompt(self, instruction: str, files: Mapping[str, str]) -> list[Message]:
+        """Return the messages with which Aider would ask a model to carry out `instruction` on `files`."""
         answer = await self._call({"call": "prompt", "instruction": instruction, "files": files})
         return [Message(message["role"], message["content"]) for message in answer["messages"]]
 
     async def _call(self, request: Mapping[str, Any]) -> dict[str, Any]:
-        async with self._turn:
+        """Return the worker's answer to a request. If the worker dies, try once more with a new one."""
+        async with self._lock:
             answer = await self._exchange(request) or await self._exchange(request)
         if not answer or "error" in answer:
             raise RejectedError(f"Aider could not handle the reply: {answer.get('error', 'its worker died twice')}.")
         return answer
 
     async def _exchange(self, request: Mapping[str, Any]) -> dict[str, Any]:
-        """Empty if the worker died."""
+        """Send one request, and return the answer. It is empty if the worker died."""
         if self._process is None:
             await self._start()
         assert self._process and self._process.stdin
         self._process.stdin.write(json.dumps(request).encode() + b"\n")
-        return await self._answer(_CALL_SECONDS)
+        return await self._read_answer(_CALL_SECONDS)
 
-    async def _answer(self, seconds: float) -> dict[str, Any]:
+    async def _read_answer(self, seconds: float) -> dict[str, Any]:
+        """Read one answer. If none comes within `seconds`, stop the worker and return an empty one."""
         assert self._process and self._process.stdout
         line = b""
         try:
@@ -94,6 +102,7 @@ class Aider:
         return dict(json.loads(line)) if line.endswith(b"\n") else {}
 
     async def _start(self) -> str:
+        """Start a worker that has none of the user's keys, and return Aider's version."""
         environment = {
             name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH", "SYSTEMROOT") if name in os.environ
         }
@@ -103,7 +112,7 @@ class Aider:
             self._home.mkdir(exist_ok=True)
             with log.open("wb") as output:
                 self._process = await asyncio.create_subprocess_exec(
-                    *(self._python, "-I", _WORKER),  # Without -I, `evolve/aider.py` could stand in for Aider.
+                    *(self._python, "-I", WORKER_SCRIPT),  # Without -I, a nearby module could shadow Aider's.
                     cwd=self._home,
                     env=environment,
                     stdin=subprocess.PIPE,
@@ -114,8 +123,10 @@ class Aider:
                 )
         except OSError as error:
             raise AiderError(f"Aider could not be started: {error}.") from error
-        if hello := await self._answer(_START_SECONDS):
+        if hello := await self._read_answer(_START_SECONDS):
             self._version = str(hello["version"])
             return self._version
-        said = last_line(log.read_text(errors="replace"))
-        raise AiderError(f"Aider could not be started ({said}). Delete {self._home.parent} to have it installed again.")
+        cause = last_line(log.read_text(errors="replace"))
+        raise AiderError(
+            f"Aider could not be started ({cause}). Delete {self._home.parent} to have it installed again."
+        )

@@ -24,16 +24,18 @@ _SLOW_IMPORTS = "import aider.main, litellm, networkx, numpy, openai.resources"
 
 
 def folder() -> Path:
+    """Return the folder that holds the environment, or will hold it."""
     return platformdirs.user_cache_path("evolve") / f"aider-{VERSION}"
 
 
 def built_python() -> Path | None:
-    python = _python()
+    """Return the environment's Python, or `None` if the environment has not been built."""
+    python = _get_python_path()
     return python if (folder() / "complete").exists() and python.exists() else None
 
 
 async def build(notify: Callable[[str], None]) -> Path:
-    """The environment's Python. Raises `AiderError` if there is none and none can be built."""
+    """Build the environment unless it exists, and return its Python. Raises `AiderError` if building fails."""
     if python := built_python():
         return python
     notify(f"Installing Aider {VERSION} into {folder()}. This is done once, and may take a few minutes.")
@@ -42,16 +44,19 @@ async def build(notify: Callable[[str], None]) -> Path:
         async with AsyncFileLock(f"{folder()}.lock", run_in_executor=False):
             if not built_python():
                 base = sys.executable if sys.version_info < (3, 13) else ">=3.10,<3.13"
-                await _uv("venv", "--clear", "--no-project", "--python", base, str(folder()))
-                await _uv("pip", "install", "--python", str(_python()), f"aider-chat=={VERSION}")
+                await _run_uv("venv", "--clear", "--no-project", "--python", base, str(folder()))
+                await _run_uv("pip", "install", "--python", str(_get_python_path()), f"aider-chat=={VERSION}")
                 (folder() / "complete").touch()
     except OSError as error:
         raise AiderError(f"Aider could not be installed: {error}.") from error
-    return _python()
+    return _get_python_path()
 
 
-async def command(notify: Callable[[str], None]) -> Path:
-    """The `aider` command. A sandbox cannot store its bytecode, without which each start is several times slower."""
+async def prepare_command(notify: Callable[[str], None]) -> Path:
+    """Return the path of the `aider` command, installing it and compiling its bytecode if needed.
+
+    A sandbox cannot store bytecode, and without it each start is several times slower.
+    """
     python = await build(notify)
     if not (compiled := folder() / "compiled").exists():
         notify("Preparing the aider command. This is done once.")
@@ -61,11 +66,12 @@ async def command(notify: Callable[[str], None]) -> Path:
     return python.with_name("aider")
 
 
-def _python() -> Path:
+def _get_python_path() -> Path:
     return folder() / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
 
-async def _uv(*arguments: str) -> None:
+async def _run_uv(*arguments: str) -> None:
+    """Run `uv` without the user's API keys, and with pip's package index if one is set."""
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
     if index := environment.get("PIP_INDEX_URL"):  # uv does not read pip's settings.
         environment.setdefault("UV_DEFAULT_INDEX", index)
@@ -73,6 +79,7 @@ async def _uv(*arguments: str) -> None:
 
 
 async def _run(arguments: list[str], environment: dict[str, str]) -> None:
+    """Run one step of the installation. Raises `AiderError` if it fails or takes too long."""
     process = await asyncio.create_subprocess_exec(
         *arguments,
         cwd=folder().parent,  # Away from the project, whose own uv settings are not meant for this.

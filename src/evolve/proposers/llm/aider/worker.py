@@ -33,12 +33,16 @@ def apply(reply: str, files: dict[str, list[list[Any]]]) -> dict[str, Any]:
 
 
 def _replace_in_targets(files: dict[str, list[list[Any]]], named: str, search: str, replace: str) -> bool:
+    """Apply one block to the first marked piece that it matches, trying the `named` file first.
+
+    Return whether it matched.
+    """
     from aider.coders.editblock_coder import replace_most_similar_chunk
 
     if not search.strip():
         return False
     pieces = [piece for path in sorted(files, key=lambda path: path != named) for piece in files[path] if piece[1]]
-    for tidy in (str, _without_trailing_space):
+    for tidy in (str, _strip_line_ends):
         for piece in pieces:
             if (new := replace_most_similar_chunk(tidy(piece[0]), tidy(search), replace)) is not None:
                 piece[0] = new
@@ -46,12 +50,12 @@ def _replace_in_targets(files: dict[str, list[list[Any]]], named: str, search: s
     return False
 
 
-def _without_trailing_space(text: str) -> str:
+def _strip_line_ends(text: str) -> str:
     return "\n".join(line.rstrip() for line in text.split("\n"))
 
 
-def prompt(instruction: str, files: dict[str, str]) -> dict[str, Any]:
-    """The messages with which Aider asks for `instruction` to be carried out on `files`."""
+def build_prompt(instruction: str, files: dict[str, str]) -> dict[str, Any]:
+    """Return the messages with which Aider asks for `instruction` to be carried out on `files`."""
     from aider.coders import Coder
     from aider.io import InputOutput
 
@@ -61,7 +65,7 @@ def prompt(instruction: str, files: dict[str, str]) -> dict[str, Any]:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(text, encoding="utf-8", errors="replace")
         coder = Coder.create(
-            main_model=_model(),
+            main_model=_make_offline_model(),
             edit_format="editor-diff",
             io=InputOutput(yes=False, pretty=False, fancy_input=False),
             fnames=[str(folder / path) for path in files],
@@ -78,11 +82,12 @@ def prompt(instruction: str, files: dict[str, str]) -> dict[str, Any]:
 
 
 @cache
-def _model() -> Any:
+def _make_offline_model() -> Any:
+    """Return an Aider model that can format prompts without a key or the network."""
     from aider.models import Model
 
-    class AskedElsewhere(Model):  # type: ignore[misc]
-        """Aider would load LiteLLM and fetch a list of models to answer these."""
+    class OfflineModel(Model):  # type: ignore[misc]
+        """Overrides the methods for which Aider would load LiteLLM and download a list of models."""
 
         def get_model_info(self, model: str) -> dict[str, Any]:
             return {}
@@ -93,16 +98,17 @@ def _model() -> Any:
         def token_count(self, messages: Any) -> int:
             return len(str(messages)) // 4
 
-    return AskedElsewhere("evolve")
+    return OfflineModel("evolve")
 
 
 def serve() -> None:
+    """Print Aider's version, then answer each request on standard input until it closes."""
     channel = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # Aider prints.
+    os.dup2(2, 1)  # What Aider prints must not mix with the answers.
     import aider.coders
 
     print(json.dumps({"version": aider.__version__}), file=channel, flush=True)
-    calls: dict[str, Callable[..., dict[str, Any]]] = {"apply": apply, "prompt": prompt}
+    calls: dict[str, Callable[..., dict[str, Any]]] = {"apply": apply, "prompt": build_prompt}
     for line in sys.stdin:
         request = json.loads(line)
         try:
