@@ -87,7 +87,7 @@ class Sandbox:
 
 def has_floor():
     try:
-        return kernel.version() > 0
+        return kernel.get_landlock_version() > 0
     except (OSError, AttributeError):
         return False
 
@@ -122,7 +122,8 @@ def running():
         found = []
         for file in Path("/proc").glob("[0-9]*/cmdline"):
             try:
-                found += [int(file.parent.name)] * (marker.encode() in file.read_bytes())
+                if marker.encode() in file.read_bytes():
+                    found.append(int(file.parent.name))
             except OSError:
                 continue
         return found

@@ -1,4 +1,4 @@
-"""Where candidates run."""
+"""The executors, which run and score candidates in a sandbox."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""The executor plug."""
+"""The base class of executors, and the settings of the sandbox."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -15,7 +15,7 @@ _Self = TypeVar("_Self", bound="Executor")
 
 @dataclass(frozen=True, kw_only=True)
 class SandboxSettings:
-    """What evaluated code is given and held to. The fields are the settings of the same names."""
+    """The resources, permissions and limits of evaluated code. The fields are the settings of the same names."""
 
     workers: int = 1
     memory_mb: int = 4096
@@ -23,27 +23,38 @@ class SandboxSettings:
     gpus: tuple[str, ...] = ()
     network: bool = False
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """The variables that `pass_env` names, with their values."""
+    """The environment variables that `pass_env` names, with their values."""
     read_paths: tuple[Path, ...] = ()
     setup: tuple[str, ...] = ()
     extra_packages: tuple[str, ...] = ()
     _packages_folder: Path | None = None
-    """Where paths in `extra_packages` start and uv finds its settings, if that must not be the project."""
+    """The folder for relative paths in `extra_packages` and for uv's settings. By default it is the project."""
     notify: Callable[[str], None] = lambda message: None
     """Shows the user one line, such as the progress of a slow start."""
 
 
 class Executor(ABC):
-    """Scores jobs against one project, inside `async with executor.over(project, settings)`.
+    """The base class of executors, which score jobs against one project.
 
-    Its constructor takes its own options only, from `executor_config`. State that changes belongs in `__aenter__`.
+    Use one inside `async with executor.over(project, settings)`.
+
+    The constructor of a subclass takes only its own options, from `executor_config`. Create any state that changes
+    in `__aenter__`.
     """
 
     project: Project
     settings: SandboxSettings
 
     def over(self: _Self, project: Project, settings: SandboxSettings) -> _Self:
-        """A copy for one run."""
+        """Return a copy of this executor that is bound to one run.
+
+        Args:
+            project: The project whose candidates are scored.
+            settings: The resources, permissions and limits of evaluated code.
+
+        Returns:
+            The copy, which must be entered with `async with` before it runs jobs.
+        """
         bound = copy.copy(self)
         bound.project, bound.settings = project, settings
         return bound
@@ -56,7 +67,16 @@ class Executor(ABC):
 
     @abstractmethod
     async def run(self, job: Job) -> Evaluation:
-        """Score one job; up to `settings.workers` calls run at once.
+        """Score one job.
 
-        A returned failure is the candidate's. Raise `SandboxError` to have the job tried again.
+        Up to `settings.workers` calls run at once.
+
+        Args:
+            job: The candidate's files, and how to score them.
+
+        Returns:
+            The evaluation. An error in it counts as the candidate's failure.
+
+        Raises:
+            SandboxError: The sandbox failed, and the job should be tried again.
         """

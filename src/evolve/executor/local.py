@@ -13,35 +13,28 @@ from evolve.executor.process import ProcessExecutor
 from evolve.executor.worker import MAIN
 from evolve.executor.worker.protocol import Level
 
-
-class UnsandboxedExecutor(ProcessExecutor):
-    """Runs candidates with all the user's rights. They still get a view of the project, few variables and limits."""
-
-    level = "none"
-
-
 _Self = TypeVar("_Self", bound="LocalExecutor")
 _PROBE_SECONDS = 60
 
-_STOPS = (
+_GUARANTEES = (
     "Evaluated code cannot use the network, see your keys or variables, read files outside the project, "
     "change your files, or signal your processes."
 )
 _DETAILS: dict[Level, tuple[str, ...]] = {
     "namespaces": (
-        _STOPS,
+        _GUARANTEES,
         "It has its own files, processes and loopback network; the project is at its usual path.",
         "System V IPC, io_uring, kernel keyrings and nested containers do not work.",
     ),
     "floor": (
-        _STOPS,
+        _GUARANTEES,
         "Landlock and seccomp hold it; the worker makes chmod and Unix connect calls for it, in its own folders only.",
         "It can see whether a file exists, and other processes' command lines.",
         "Absolute paths into the project need `read_paths`, and sockets on loopback need `network`.",
         "Writing to /tmp (use TMPDIR), terminals, Unix datagram sockets, System V IPC and io_uring do not work.",
     ),
     "seatbelt": (
-        _STOPS,
+        _GUARANTEES,
         "Seatbelt holds it. This level has never been tested.",
         "Each evaluation starts a fresh Python, and a process that detaches itself at once can outlive it.",
         "Absolute paths into the project need `read_paths`, and sockets on loopback need `network`.",
@@ -50,8 +43,19 @@ _DETAILS: dict[Level, tuple[str, ...]] = {
 }
 
 
+class UnsandboxedExecutor(ProcessExecutor):
+    """An executor that runs candidates on this machine with all the user's rights.
+
+    Candidates still get their own copy of the project, few environment variables, and resource limits.
+    """
+
+    level = "none"
+
+
 @dataclass(frozen=True, kw_only=True)
 class SandboxDescription:
+    """The level of the sandbox that works on this machine, with an explanation for the user."""
+
     level: Level
     details: tuple[str, ...]
     """Sentences on what this level stops and breaks on this machine, and on why no higher one is used."""
@@ -59,7 +63,10 @@ class SandboxDescription:
 
 @cache
 def describe_sandbox() -> SandboxDescription:
-    """The best level that works here. The first call tries them in a short-lived process."""
+    """Return the best level of the sandbox that works here.
+
+    The first call tries each level in a short-lived process.
+    """
     if os.name != "posix":
         return SandboxDescription(level="none", details=("The sandbox needs Linux or macOS; on Windows, use WSL.",))
     try:
@@ -82,13 +89,18 @@ def describe_sandbox() -> SandboxDescription:
 
 
 class LocalExecutor(ProcessExecutor):
-    """Confines each candidate at the level that `describe_sandbox` finds. Needs no root and no Docker."""
+    """An executor that runs each candidate in a sandbox on this machine.
+
+    It uses the strongest sandbox that works here, and needs neither root nor Docker. Entering it raises
+    `SandboxError` if no sandbox works.
+    """
 
     async def __aenter__(self: _Self) -> _Self:
-        self.level = self._level_for(await asyncio.to_thread(describe_sandbox))
+        self.level = self._choose_level(await asyncio.to_thread(describe_sandbox))
         return await super().__aenter__()
 
-    def _level_for(self, sandbox: SandboxDescription) -> Level:
+    def _choose_level(self, sandbox: SandboxDescription) -> Level:
+        """Return the level to use, or raise `SandboxError` if no sandbox works."""
         if sandbox.level == "none":
             remedy = "To run candidates with all your rights and no sandbox, set `executor` to `unsandboxed`."
             raise SandboxError("\n".join(["No sandbox works on this machine.", *sandbox.details, remedy]))

@@ -14,7 +14,10 @@ _REMOVE_DETACHED = f"exec 3<&0; {{ exec <&3 3<&-; {_REMOVE}; }} &"
 
 
 class Scratch:
-    """The folder at `path` lasts until `remove`, or until this process and all that inherit `hold` have ended."""
+    """A temporary folder that is removed even if this process is killed.
+
+    The folder at `path` lasts until `remove`, or until this process and all that inherit `hold` have ended.
+    """
 
     def __init__(self) -> None:
         parent = "/tmp" if sys.platform == "darwin" else None  # Its usual one leaves no room for a socket's name.
@@ -24,6 +27,7 @@ class Scratch:
         os.close(waiting)
 
     def remove(self) -> None:
+        """Remove the folder, and wait until it is gone."""
         with suppress(BrokenPipeError):
             os.write(self.hold, b"\n")
         os.close(self.hold)
@@ -31,7 +35,10 @@ class Scratch:
 
 
 class SharedScratch(Scratch):
-    """One hold on a folder that lasts until all its holders have let go. Raises `OSError` if they already have."""
+    """A reference to a temporary folder that is removed when its last reference is released.
+
+    Creating one raises `OSError` if that has already happened.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
@@ -39,7 +46,7 @@ class SharedScratch(Scratch):
 
     @classmethod
     def adopt(cls, path: Path) -> "SharedScratch":
-        """The first hold on an existing folder."""
+        """Make an existing folder temporary, and return the first reference to it."""
         os.mkfifo(path / "hold")
         waiting = os.open(path / "hold", os.O_RDONLY | os.O_NONBLOCK)
         scratch = cls(path)
@@ -49,10 +56,12 @@ class SharedScratch(Scratch):
         return scratch
 
     def remove(self) -> None:
+        """Release this reference. The folder is removed if it was the last."""
         os.close(self.hold)
 
 
 def _start_remover(script: str, path: Path, waiting: int) -> "subprocess.Popen[bytes]":
+    """Start a shell that removes `path` once the pipe `waiting` gives a line or is closed."""
     return subprocess.Popen(
         ["/bin/sh", "-c", script, "evolve-scratch", path],
         stdin=waiting,

@@ -193,8 +193,8 @@ def test_ctrl_c_ends_the_sandboxes(user, cloud, eventually):
 def test_after_kill_9_a_sandbox_ends_itself_in_mid_job(user, cloud, eventually):
     impatient = (
         "import sys\nif '--evolve' in sys.argv:\n"
-        "    from evolve.executor.modal import sandbox\n"
-        "    sandbox.HEARTBEAT_SECONDS, sandbox.SILENCE_SECONDS = 0.2, 3\n"
+        "    from evolve.executor.modal import fleet\n"
+        "    fleet.HEARTBEAT_SECONDS, fleet.SILENCE_SECONDS = 0.2, 3\n"
     )
     user.write(impatient + SCRIPT.replace("return 1", "while True: pass"))
     run = evolving(user, "--timeout", "600")

@@ -271,7 +271,7 @@ def test_the_oldest_landlock_still_stops_truncation(floor, private, monkeypatch)
     launcher = floor.outside / "first_landlock.py"
     launcher.write_text(
         "from evolve.executor.worker import keeper\nfrom evolve.executor.worker.confinement import kernel\n"
-        "kernel.version = lambda: 1\nkeeper.main()\n"
+        "kernel.get_landlock_version = lambda: 1\nkeeper.main()\n"
     )
     monkeypatch.setattr("evolve.executor.process.MAIN", str(launcher))
     floor.start(read_paths=(private,))

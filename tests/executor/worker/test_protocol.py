@@ -12,6 +12,7 @@ from evolve.executor.pool import WorkerClient, WorkerConnection
 from evolve.executor.worker import MAIN, protocol
 from evolve.executor.worker.protocol import Ready, Start
 from evolve.program import Evaluation, Job, Target
+from evolve.serialization import from_plain
 
 
 class Scripted(WorkerConnection):
@@ -31,6 +32,14 @@ class Scripted(WorkerConnection):
 def test_a_job_survives_the_trip():
     job = Job(files={"é.py": b"\xff\n\0"}, seed=7, watch=(Target(path="é.py", name="f", kind="function"),))
     assert protocol.decode(protocol.encode(job)) == job
+
+
+def test_a_stored_record_may_hold_what_a_sandbox_may_not_send():
+    stored = from_plain(Evaluation, {"unknown": 1, "seconds": None, "stages": [1, None]})
+    assert math.isnan(stored.seconds) and stored.stages[0] == 1 and math.isnan(stored.stages[1])
+    for fields in ({"unknown": 1}, {"seconds": None}, {"stages": "12"}, {"findings": [[]]}, {"error": 1}, []):
+        with pytest.raises((KeyError, TypeError)):
+            from_plain(Evaluation, fields, strict=True)
 
 
 def test_an_answer_may_come_in_any_chunks():

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from evolve.executor.worker.watch import CHEAP_CALLS, Watch
+from evolve.executor.worker.watch import CHEAP_CALLS, TargetWatch
 from evolve.program import Target
 
 GUESS = (Target(path="main.py", name="guess", kind="function"),)
@@ -138,7 +138,7 @@ def test_the_watch_tells_whether_a_target_ran(sandbox):
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="looking costs nothing there")
 def test_the_lookout_for_a_target_gives_up_before_it_can_cause_a_timeout(tmp_path):
     (tmp_path / "main.py").write_text("def f():\n    pass\n")
-    watch = Watch([Target(path="main.py", name="f", kind="function")], str(tmp_path), seconds=0)
+    watch = TargetWatch([Target(path="main.py", name="f", kind="function")], str(tmp_path), seconds=0)
     watch.start()
     sum(1 for _ in range(CHEAP_CALLS + 5))
-    assert sys.gettrace() is None and watch.ran() is None
+    assert sys.gettrace() is None and watch.has_run() is None

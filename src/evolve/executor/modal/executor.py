@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from evolve.errors import SandboxError
+from evolve.executor.denials import HIDDEN_GPUS, explain_denial
 from evolve.executor.modal import upload
 from evolve.executor.modal.upload import Upload
 from evolve.executor.pool import WorkerConnection, WorkerPool
-from evolve.executor.process import HIDDEN_GPUS, explain_denial
 from evolve.executor.worker.protocol import ResourceLimits, Start
 from evolve.program import Evaluation, Job
 
@@ -26,21 +26,28 @@ else:
     import tomli as tomllib
 
 HOW_TO_SIGN_IN = "Run `modal setup`, or set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET."
-_KINDS = (
+_CREDENTIAL_KEYS = (
     ("token_id", "token_secret"),
     ("access_token",),
     ("oidc_token_file", "oidc_trust_id"),
     ("oauth_refresh_token", "oauth_client_id", "oauth_jwt_key"),
 )
 
+_Self = TypeVar("_Self", bound="ModalExecutor")
+_LIMITS = ResourceLimits(sample_seconds=0.1)
+"""Sampling uses billed time, so it is rare. Modal enforces its own memory limit between samples."""
+
 
 def has_credentials() -> bool:
-    """Whether the variables, or the profile in use, hold credentials. They may still be refused."""
-    profile = _profile()
-    return any(all(os.environ.get(f"MODAL_{key.upper()}", profile.get(key)) for key in kind) for kind in _KINDS)
+    """Return whether the environment or the active profile holds Modal credentials. Modal may still refuse them."""
+    profile = _read_profile()
+    return any(
+        all(os.environ.get(f"MODAL_{key.upper()}", profile.get(key)) for key in kind) for kind in _CREDENTIAL_KEYS
+    )
 
 
-def _profile() -> dict[str, Any]:
+def _read_profile() -> dict[str, Any]:
+    """Return the active profile in Modal's configuration file, or an empty dict."""
     try:
         content = Path(os.environ.get("MODAL_CONFIG_PATH") or os.path.expanduser("~/.modal.toml")).read_bytes()
         tables = tomllib.loads(content.decode(json.detect_encoding(content)))
@@ -51,16 +58,14 @@ def _profile() -> dict[str, Any]:
     return profiles.get(os.environ.get("MODAL_PROFILE") or active, {})
 
 
-_Self = TypeVar("_Self", bound="ModalExecutor")
-_LIMITS = ResourceLimits(sample_seconds=0.1)
-"""Each sample is billed, and Modal's own limit on memory holds between two."""
-
-
 class ModalExecutor(WorkerPool):
-    """`gpu` is what each sandbox gets, such as `A10G`. `image` is a registry's tag to build on."""
+    """An executor that runs candidates in Modal Sandboxes.
+
+    `gpu` is what each sandbox gets, such as `A10G`. `image` is a registry's tag to build on.
+    """
 
     sandbox_seconds = 0.0
-    """The lives of all its sandboxes added up, once the executor is left."""
+    """The total lifetime of its sandboxes. It is set when the executor is left."""
     _fleet: "Fleet | None" = None
 
     def __init__(self, gpu: str | None = None, image: str | None = None) -> None:
@@ -69,6 +74,7 @@ class ModalExecutor(WorkerPool):
 
     @property
     def size(self) -> int:
+        """The largest number of sandboxes that run at once."""
         return self.settings.workers
 
     async def __aenter__(self: _Self) -> _Self:
@@ -77,7 +83,7 @@ class ModalExecutor(WorkerPool):
         return await super().__aenter__()
 
     async def __aexit__(self, *exception: object) -> None:
-        leaving = asyncio.create_task(self._leave())
+        leaving = asyncio.create_task(self._shut_down())
         try:
             await asyncio.shield(leaving)
         except asyncio.CancelledError:
@@ -85,16 +91,18 @@ class ModalExecutor(WorkerPool):
             raise
 
     async def prepare(self) -> None:
+        """Collect the files to upload, and build the image."""
         self._upload = await asyncio.to_thread(Upload, self.project, self.settings)
         fleet = await asyncio.to_thread(import_module, "evolve.executor.modal.fleet")
         self._fleet = fleet.Fleet(self.settings, self.gpu)
         await self._fleet.prepare(self.image, self._upload)
 
     async def connect(self, slot: int) -> tuple[WorkerConnection, Start]:
+        """Start a sandbox with a worker, and return its connection and its first message."""
         assert self._fleet is not None
-        return await self._fleet.add(), self.first_message(
+        return await self._fleet.add(), self.build_first_message(
             level="container",
-            root=upload.remote(self.project.snapshot.root),
+            root=upload.to_image_path(self.project.snapshot.root),
             folder=upload.WORK,
             project=upload.PROJECT,
             home=upload.HOME,
@@ -105,18 +113,21 @@ class ModalExecutor(WorkerPool):
         )
 
     async def run(self, job: Job) -> Evaluation:
+        """Score a job, and add advice to its error if the sandbox seems to be the cause."""
         evaluation = await super().run(job)
-        if evaluation.error is not None and (remedy := self._remedy(evaluation)):
+        if evaluation.error is not None and (remedy := self._explain_failure(evaluation)):
             return replace(evaluation, error=f"{evaluation.error}\n{remedy}")
         return evaluation
 
-    def _remedy(self, evaluation: Evaluation) -> str | None:
+    def _explain_failure(self, evaluation: Evaluation) -> str | None:
+        """Return advice if the image or the sandbox seems to have caused this failure."""
         if "ModuleNotFoundError: " in (evaluation.error or ""):
             return "Modal's image holds the packages that the project imports. Add others to `extra_packages`."
         remedy = explain_denial(evaluation, self.project, replace(self.settings, gpus=(self.gpu,) if self.gpu else ()))
         return "The sandbox has no GPU. Set `modal_gpu` to get one." if remedy == HIDDEN_GPUS else remedy
 
-    async def _leave(self) -> None:
+    async def _shut_down(self) -> None:
+        """End all workers and sandboxes, and record their total lifetime."""
         try:
             await super().__aexit__()
         finally:

@@ -14,8 +14,7 @@ from tenacity import AsyncRetrying, RetryError, retry_if_exception, stop_before_
 
 from evolve.errors import ExecutionError, SandboxError
 from evolve.executor.base import SandboxSettings
-from evolve.executor.environment import python_environment, thread_limits
-from evolve.executor.modal import upload
+from evolve.executor.environment import build_python_environment, build_thread_limits
 from evolve.executor.modal import upload as places
 from evolve.executor.modal.executor import HOW_TO_SIGN_IN
 from evolve.executor.modal.image import build_image
@@ -33,9 +32,21 @@ _WRITE_BYTES = 2 << 20
 _LOG_SECONDS, _LOG_BYTES = 2, 2000
 _END_SECONDS = 15
 
+_APP = "evolve"
+_LONGEST_LIFE_SECONDS = 24 * 3600
+_WORKER_MB = 256
+"""Room for the worker beside an evaluation, so that it can name the limit before Modal ends the whole sandbox."""
+_FIRST_SECONDS, _FURTHER_SECONDS, _GPU_SECONDS = 300, 60, 1200
+"""How long to wait for a sandbox. The wait for a further one is short, since it delays a job that could run."""
+_PAUSE_SECONDS, _PROGRESS_SECONDS = 5, 30
+_CREATION_SECONDS = 10
+
 
 class SandboxConnection(WorkerConnection):
-    """Keeps the sandbox alive until `close`. `on_end` is given the seconds that it lived."""
+    """A connection to the worker in one Modal Sandbox, which it keeps alive until `close`.
+
+    `on_end` is called with the sandbox's lifetime in seconds.
+    """
 
     def __init__(self, sandbox: modal.Sandbox, mask: Mask, on_end: Callable[["SandboxConnection", float], None]):
         self._sandbox = sandbox
@@ -47,13 +58,15 @@ class SandboxConnection(WorkerConnection):
         self._sending = asyncio.Lock()
         self._lost = False
         self._ending: asyncio.Task[str] | None = None
-        self._tasks = [asyncio.create_task(self._beat())]
+        self._tasks = [asyncio.create_task(self._send_heartbeats())]
 
     async def start_worker(self) -> None:
-        self._process = await self._sandbox.exec.aio("python", upload.WORKER, text=False)
+        """Start the worker in the sandbox, and begin to read its output."""
+        self._process = await self._sandbox.exec.aio("python", places.WORKER, text=False)
         self._tasks.append(asyncio.create_task(self._read(self._process)))
 
     async def send(self, data: bytes) -> None:
+        """Write to the worker's standard input. Raise `ConnectionError` if the sandbox is gone."""
         async with self._sending:
             if self._ending or not self._process:
                 raise ConnectionError("the sandbox has ended")
@@ -66,16 +79,19 @@ class SandboxConnection(WorkerConnection):
                 raise ConnectionError(str(error)) from error
 
     async def receive(self) -> bytes:
+        """Return the next bytes of the worker's output."""
         return await self._chunks.get()
 
     async def close(self) -> str:
+        """End the sandbox, and return the end of the worker's standard error."""
         return await asyncio.shield(self._end_soon())
 
     def _end_soon(self) -> "asyncio.Task[str]":
+        """Return the task that ends the sandbox, starting it if needed."""
         self._ending = self._ending or asyncio.create_task(self._end())
         return self._ending
 
-    async def _beat(self) -> None:
+    async def _send_heartbeats(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
             with suppress(*FAILURES):  # The next may get through. If none does, the worker's output ends.
@@ -83,7 +99,10 @@ class SandboxConnection(WorkerConnection):
                 await asyncio.wait_for(self._sandbox.stdin.drain.aio(), HEARTBEAT_SECONDS)
 
     async def _read(self, process: ContainerProcess[bytes]) -> None:
-        """It reads between jobs too, so that a sandbox whose worker is gone is ended at once and gets no job."""
+        """Queue the worker's output.
+
+        It reads between jobs too, so that a sandbox whose worker has died ends at once and gets no job.
+        """
         try:
             with suppress(*FAILURES):
                 async for chunk in process.stdout:
@@ -94,6 +113,7 @@ class SandboxConnection(WorkerConnection):
             self._end_soon()
 
     async def _end(self) -> str:
+        """Terminate the sandbox, report its lifetime, and return the log of a worker that was lost."""
         log = b""
         process = self._process if self._lost else None
         for task in self._tasks:
@@ -112,20 +132,12 @@ class SandboxConnection(WorkerConnection):
         return self._mask(log.decode(errors="replace"))[-_LOG_BYTES:]
 
 
-_APP = "evolve"
-_LONGEST_LIFE_SECONDS = 24 * 3600
-_WORKER_MB = 256
-"""Room for the worker beside an evaluation, so that it can name the limit before Modal ends the whole sandbox."""
-_FIRST_SECONDS, _FURTHER_SECONDS, _GPU_SECONDS = 300, 60, 1200
-"""How long a sandbox may take to come. A further one holds up a job that another could have run."""
-_PAUSE_SECONDS, _PROGRESS_SECONDS = 5, 30
-_CREATION_SECONDS = 10
-
-
 class Fleet:
+    """The Modal Sandboxes of one run."""
+
     def __init__(self, settings: SandboxSettings, gpu: str | None) -> None:
         self.seconds = 0.0
-        """The lives of the sandboxes that have ended, added up."""
+        """The total lifetime of the sandboxes that have ended."""
         self._settings = settings
         self._gpu = gpu
         self._mask = Mask(settings.env.values())
@@ -135,13 +147,19 @@ class Fleet:
         self._reported = 0.0
 
     async def prepare(self, base: str | None, upload: Upload) -> None:
-        with self._explained("The image could not be built on Modal"):
+        """Look up the Modal app, and build the image on the registry tag `base`, if one is given."""
+        with self._translate_errors("The image could not be built on Modal"):
             self._app = await modal.App.lookup.aio(_APP, create_if_missing=True)
             self._image_id = await build_image(self._app, base, upload, self._settings)
 
     async def add(self) -> SandboxConnection:
-        """A new sandbox, with a worker started in it. Once one has worked, Modal's failures are kept from the job."""
-        seconds = _GPU_SECONDS if self._gpu else _FURTHER_SECONDS if self._live else _FIRST_SECONDS
+        """Start a sandbox with a worker in it.
+
+        Once one sandbox has worked, Modal's failures are retried here and do not fail the job.
+        """
+        seconds = _FURTHER_SECONDS if self._live else _FIRST_SECONDS
+        if self._gpu:
+            seconds = _GPU_SECONDS
         deadline, cause = time.monotonic() + seconds, "Its quota or capacity may be used up"
         retrying = AsyncRetrying(
             retry=retry_if_exception(lambda error: self._has_worked and isinstance(error, SandboxError)),
@@ -154,10 +172,14 @@ class Fleet:
                 return connection
         except RetryError as error:
             cause = str(error.last_attempt.exception()).rstrip(".")
-        raise (QuotaError if self._live else ExecutionError)(f"Modal gave no sandbox in {seconds} s. {cause}.")
+        error_type = QuotaError if self._live else ExecutionError
+        raise error_type(f"Modal gave no sandbox in {seconds} s. {cause}.")
 
     async def _try_until(self, deadline: float) -> SandboxConnection | None:
-        """Where Modal answers "try later", its client does so for ever."""
+        """Start a sandbox, or return `None` at the deadline.
+
+        Modal's client has no deadline of its own when the service answers "try later".
+        """
         # A cancelled request may still make a sandbox, whose id nobody would then know.
         creation = asyncio.create_task(self._create())
         self._creating.add(creation)
@@ -169,7 +191,7 @@ class Fleet:
                 self._reported = time.monotonic()
                 self._settings.notify(f"Waiting for a Modal sandbox, for up to {deadline - self._reported:.0f} s more")
         self._creating.discard(creation)
-        with self._explained("A Modal sandbox could not be started"):
+        with self._translate_errors("A Modal sandbox could not be started"):
             try:
                 connection = creation.result()
             except exception.ResourceExhaustedError as error:
@@ -182,13 +204,17 @@ class Fleet:
         return connection
 
     async def end(self) -> None:
+        """End all sandboxes, including those that are still being created."""
         await asyncio.gather(self._close_all(), self._finish_creating())
 
     async def _close_all(self) -> None:
         await asyncio.gather(*(connection.close() for connection in self._live))
 
     async def _finish_creating(self) -> None:
-        """A GPU can take minutes to come. The client ends such a sandbox itself when its wait is cancelled."""
+        """Wait briefly for sandboxes that are being created, and end them.
+
+        A GPU can take minutes to arrive. The client ends such a sandbox itself when its wait is cancelled.
+        """
         if self._creating:
             for late in (await asyncio.wait(self._creating, timeout=_CREATION_SECONDS))[1]:
                 late.cancel()
@@ -196,8 +222,9 @@ class Fleet:
             await self._close_all()
 
     async def _create(self) -> SandboxConnection:
+        """Create a sandbox that runs only the watchdog."""
         settings = self._settings
-        env = thread_limits(settings.cpus or 1) | python_environment(settings.cpus) | {"LANG": "C.UTF-8"}
+        env = build_thread_limits(settings.cpus or 1) | build_python_environment(settings.cpus) | {"LANG": "C.UTF-8"}
         created = await modal.Sandbox.create.aio(
             *("python", "-I", "-S", places.WATCHDOG, str(SILENCE_SECONDS)),
             app=self._app,
@@ -211,27 +238,28 @@ class Fleet:
             runtime="gvisor",  # Left to choose, Modal may give a VM, which cannot grow past the memory requested.
             block_network=not settings.network,
         )
-        connection = SandboxConnection(created, self._mask, self._ended)
+        connection = SandboxConnection(created, self._mask, self._on_sandbox_end)
         self._live.add(connection)
         return connection
 
-    def _ended(self, connection: SandboxConnection, seconds: float) -> None:
+    def _on_sandbox_end(self, connection: SandboxConnection, seconds: float) -> None:
         self._live.discard(connection)
         self.seconds += seconds
 
     @contextmanager
-    def _explained(self, problem: str) -> Iterator[None]:
+    def _translate_errors(self, problem: str) -> Iterator[None]:
+        """Turn Modal's errors into Evolve's, with a message that starts with `problem`."""
         try:
             yield
         except exception.AuthError as error:
             raise SandboxError(f"Modal refused the credentials: {error}\n{HOW_TO_SIGN_IN}") from error
         except FAILURES as error:
             # A request that is wrong, such as for an unknown GPU, stays so. A conflict is a sandbox that has ended.
-            lasts = isinstance(error, exception.InvalidError) and not isinstance(error, exception.ConflictError)
-            kind = ExecutionError if lasts else SandboxError
+            is_permanent = isinstance(error, exception.InvalidError) and not isinstance(error, exception.ConflictError)
+            kind = ExecutionError if is_permanent else SandboxError
             raise kind(f"{problem}: {self._mask(str(error)) or type(error).__name__}") from error
 
 
 def greet() -> None:
-    """Raises unless Modal answers, and takes the user's credentials."""
+    """Check that Modal answers and accepts the user's credentials. Raise Modal's own error if not."""
     modal.App.lookup(_APP, create_if_missing=True)

@@ -1,4 +1,4 @@
-"""Describes the image, with what changes least often first, and has Modal build what it has not built before."""
+"""Builds the Modal image. The layers that change least often come first, so that Modal can reuse them."""
 
 import asyncio
 import shlex
@@ -21,31 +21,34 @@ from evolve.masking import Mask
 _PROGRESS_SECONDS = 15
 _LOG_ENTRIES, _LOG_CHARACTERS, _LOG_SECONDS = 100, 6000, 20
 _UPLOADED, _PINS = "/etc/evolve-uploaded.txt", "/etc/evolve-pins.txt"
-_PRINT_THOSE_LACKING = (
+_PRINT_MISSING_PINS = (
     "import importlib.metadata as m, sys; "
     "print(*(pin for pin in sys.argv[1:] if not list(m.distributions(name=pin.split('==')[0]))), sep=chr(10))"
 )
 
 
 async def build_image(app: modal.App, base: str | None, upload: Upload, settings: SandboxSettings) -> str:
-    """The id of the built image. `base` is a tag in a registry."""
+    """Build the image, and return its id. `base` is the registry tag to build on."""
     for each in upload.needs.distributions.values():
         if "+" in each.version and not each.is_local and "==" in each.requirement and not base:
             settings.notify(f"Modal gets {each.requirement} for your {each.version}, which public indexes cannot hold.")
-    packages = _with_packages(base, upload)
+    packages = _describe_package_layers(base, upload)
     await _build(packages, app, "Preparing Python and the packages on Modal", settings)
     with tempfile.TemporaryDirectory(prefix="evolve-upload-") as folder:
         await asyncio.to_thread(upload.stage, Path(folder))
-        image = _installing(packages.add_local_dir(folder, places.TOP, copy=True), upload.extra_paths).run_commands(
+        image = _add_install_layer(
+            packages.add_local_dir(folder, places.TOP, copy=True), upload.extra_paths
+        ).run_commands(
             f"python -I {places.UNPACK} {places.MANIFEST}",
             secrets=[modal.Secret.from_dict(dict(settings.env))] if settings.env and settings.setup else [],
         )
-        step = "Uploading the project to Modal" + " and running `setup`" * bool(settings.setup)
+        step = "Uploading the project to Modal" + (" and running `setup`" if settings.setup else "")
         await _build(image, app, step, settings)
     return image.object_id
 
 
-def _with_packages(base: str | None, upload: Upload) -> modal.Image:
+def _describe_package_layers(base: str | None, upload: Upload) -> modal.Image:
+    """Return an image with Python and every package that comes from an index."""
     distributions = upload.needs.distributions
     pins = {name: each.requirement for name, each in sorted(distributions.items()) if not each.is_local}
     uploaded = sorted({EVOLVE, *distributions.keys() - pins.keys()})
@@ -55,19 +58,26 @@ def _with_packages(base: str | None, upload: Upload) -> modal.Image:
     image = image.run_commands(f"printf '%s\\n' {shlex.join(uploaded)} > {_UPLOADED}")
     if base and pins:  # Its own versions stay: they are often the reason for choosing it.
         exact = {name: pin for name, pin in pins.items() if pin.startswith(f"{name}==")}
-        image = image.run_commands(f"{shlex.join(['python', '-c', _PRINT_THOSE_LACKING, *exact.values()])} > {_PINS}")
-        image = _installing(image, [name if name in exact else pins[name] for name in pins], f"--constraints {_PINS}")
+        image = image.run_commands(f"{shlex.join(['python', '-c', _PRINT_MISSING_PINS, *exact.values()])} > {_PINS}")
+        image = _add_install_layer(
+            image, [name if name in exact else pins[name] for name in pins], f"--constraints {_PINS}"
+        )
     else:
-        image = _installing(image, pins.values())
-    return _installing(image, upload.extra_packages)
+        image = _add_install_layer(image, pins.values())
+    return _add_install_layer(image, upload.extra_packages)
 
 
-def _installing(image: modal.Image, packages: Iterable[str], *options: str) -> modal.Image:
-    """Another package may require an uploaded one, whose name on an index may be a stranger's."""
+def _add_install_layer(image: modal.Image, packages: Iterable[str], *options: str) -> modal.Image:
+    """Return `image` with a layer that installs `packages`.
+
+    Uploaded packages are excluded: another package may require one, and an index may have an unrelated package of
+    that name.
+    """
     return image.uv_pip_install(*packages, extra_options=" ".join([f"--excludes {_UPLOADED}", *options]))
 
 
 async def _build(image: modal.Image, app: modal.App, step: str, settings: SandboxSettings) -> None:
+    """Build an image and report progress. Raise `ExecutionError` with the build's log if it fails."""
     began = time.monotonic()
     settings.notify(step)
     building = asyncio.ensure_future(image.build.aio(app))
@@ -77,7 +87,7 @@ async def _build(image: modal.Image, app: modal.App, step: str, settings: Sandbo
         building.result()
     except ImageBuildError as error:
         try:
-            log = await asyncio.wait_for(_log_of(image), _LOG_SECONDS)
+            log = await asyncio.wait_for(_fetch_log(image), _LOG_SECONDS)
         except (Error, asyncio.TimeoutError):
             log = f"Its log could not be fetched. Try `modal image logs {error.image_id}`."
         mask = Mask(settings.env.values())
@@ -86,5 +96,5 @@ async def _build(image: modal.Image, app: modal.App, step: str, settings: Sandbo
         building.cancel()
 
 
-async def _log_of(image: modal.Image) -> str:
+async def _fetch_log(image: modal.Image) -> str:
     return "".join([entry.message async for entry in image.logs.tail.aio(_LOG_ENTRIES)])

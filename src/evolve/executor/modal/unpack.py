@@ -17,12 +17,13 @@ _SETUP_SECONDS = 3600
 
 
 def main(manifest: str) -> None:
+    """Put the uploaded files in place as the manifest describes, and run `setup`."""
     with open(manifest, encoding="utf-8") as file:
         plan = json.load(file)
     root, top = plan["root"], os.path.dirname(manifest)
     if any((folder + "/").startswith(root.rstrip("/") + "/") for folder in (top, sys.prefix, "/usr/bin")):
         sys.exit(f"The project's path, {root}, is one that the image needs. Move the project, or set `mount_dir`.")
-    _make(plan["folders"], plan["links"])
+    _make_folders_and_links(plan["folders"], plan["links"])
     _clear(root)
     if os.path.isdir(plan["outside"]):
         _link_into_place(plan["outside"], "/", root)
@@ -31,19 +32,21 @@ def main(manifest: str) -> None:
     compileall.compile_dir(plan["library"], quiet=2)
     if plan["setup"]:
         _run_setup(plan)
-    _share(top)
+    _make_readable(top)
     for folder in (os.path.dirname(root), sys.prefix, sys.base_prefix):  # Any of them may be under /root.
-        _open_the_way_to(folder)
+        _make_reachable(folder)
 
 
-def _open_the_way_to(folder: str) -> None:
+def _make_reachable(folder: str) -> None:
+    """Let every user list and enter `folder` and the folders above it."""
     while folder != "/":
         if (mode := os.stat(folder).st_mode) & 0o055 != 0o055:
             os.chmod(folder, mode | 0o055)
         folder = os.path.dirname(folder)
 
 
-def _make(folders: list[str], links: dict[str, str]) -> None:
+def _make_folders_and_links(folders: list[str], links: dict[str, str]) -> None:
+    """Create the empty folders and the links, which an upload cannot carry."""
     for folder in (*folders, *map(os.path.dirname, links)):
         os.makedirs(folder, exist_ok=True)
     for path, target in links.items():
@@ -51,7 +54,10 @@ def _make(folders: list[str], links: dict[str, str]) -> None:
 
 
 def _clear(root: str) -> None:
-    """The worker keeps its view here, and a user's own image may hold an older copy of the project."""
+    """Remove whatever is at the project's path.
+
+    The worker keeps its view there, and a user's own image may hold an older copy of the project.
+    """
     if os.path.islink(root):
         os.unlink(root)
     elif os.path.isdir(root):
@@ -60,17 +66,18 @@ def _clear(root: str) -> None:
 
 
 def _link_into_place(source: str, place: str, root: str) -> None:
+    """Link each entry of `source` into `place`, merging with the folders that exist there."""
     for name in os.listdir(source):
         entry, path = os.path.join(source, name), os.path.join(place, name)
         if os.path.isdir(entry) and os.path.isdir(path):
-            _open_the_way_to(path)
+            _make_reachable(path)
             _link_into_place(entry, path, root)
         elif not os.path.lexists(path) and path != root:
             os.symlink(entry, path)
 
 
 def _run_setup(plan: dict[str, Any]) -> None:
-    """At the view's path, which builds write into what they make."""
+    """Run the `setup` commands with the project at the view's path, since builds write that path into their output."""
     shutil.move(plan["project"], plan["root"])
     env = {**os.environ, "HOME": plan["home"], "PYTHONPATH": os.pathsep.join(plan["import_paths"])}
     for line in plan["setup"]:
@@ -82,7 +89,8 @@ def _run_setup(plan: dict[str, Any]) -> None:
     shutil.move(plan["root"], plan["project"])
 
 
-def _share(top: str) -> None:
+def _make_readable(top: str) -> None:
+    """Make everything under `top` readable to all users, and writable only to its owner."""
     for folder, _, names in os.walk(top):
         for path in (folder, *(os.path.join(folder, name) for name in names)):
             status = os.lstat(path)

@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 
 import evolve
 from evolve.executor.base import SandboxSettings
-from evolve.executor.modal.dependencies import Installed, Needs
+from evolve.executor.modal.dependencies import Dependencies, InstalledDistribution
 from evolve.source.project import Project
 from evolve.source.snapshot import shareable
 
@@ -27,31 +27,32 @@ WORKER = f"{LIBRARY}/evolve/executor/worker/__main__.py"
 UNPACK = f"{LIBRARY}/evolve/executor/modal/unpack.py"
 WATCHDOG = f"{LIBRARY}/evolve/executor/modal/watchdog.py"
 
-
-def remote(path: str | PathLike[str]) -> str:
-    """The same absolute path in the image. A Windows drive becomes a folder."""
-    return "/" + PurePath(path).as_posix().replace(":/", "/", 1).lstrip("/")
-
-
 _ABOUT_THIS_MACHINE = ("direct_url.json", "RECORD", "uv_cache.json", "uv_build.json")
 
 
+def to_image_path(path: str | PathLike[str]) -> str:
+    """Return the absolute path in the image for a path of this machine. A Windows drive becomes a folder."""
+    return "/" + PurePath(path).as_posix().replace(":/", "/", 1).lstrip("/")
+
+
 def upload_bytes(project: Project, settings: SandboxSettings | None = None) -> int:
-    """The size of the first upload. With `settings`, it includes `read_paths`."""
+    """Return the size in bytes of the first upload. With `settings`, it includes `read_paths`."""
     upload = Upload(project, settings or SandboxSettings())
     return sum(file.stat().st_size for file in upload.files.values())
 
 
 class Upload:
+    """The files, folders and links to upload. `files` maps each path in the image to its local file."""
+
     def __init__(self, project: Project, settings: SandboxSettings) -> None:
-        self.needs = Needs(project, settings.setup)
+        self.needs = Dependencies(project, settings.setup)
         self.files: dict[str, Path] = {}
         self.extra_packages: list[str] = []
-        """Those that an index has."""
+        """The `extra_packages` that come from an index."""
         self.extra_paths: list[str] = []
-        """The others, where they are in the image."""
-        self.import_paths = tuple(map(remote, project.command.import_paths))
-        self.site_paths = tuple(map(remote, self.needs.site_paths))
+        """The paths in the image of the `extra_packages` that are local files or folders."""
+        self.import_paths = tuple(map(to_image_path, project.command.import_paths))
+        self.site_paths = tuple(map(to_image_path, self.needs.site_paths))
         self._snapshot = project.snapshot
         self._setup = settings.setup
         self._folders = {PROJECT, HOME}
@@ -60,7 +61,7 @@ class Upload:
         self._add_snapshot()
         for path in (*settings.read_paths, *self.needs.sources):
             self._add_granted(Path(os.path.abspath(path)))
-        self._add(Path(evolve.__file__).parent, f"{LIBRARY}/evolve")
+        self._add_files(Path(evolve.__file__).parent, f"{LIBRARY}/evolve")
         for distribution in self.needs.distributions.values():
             if distribution.is_local:
                 self._add_distribution(distribution)
@@ -68,9 +69,12 @@ class Upload:
             self._add_extra(package)
 
     def stage(self, folder: Path) -> None:
-        """Make `folder` stand for `places.TOP`. Modal's client follows links, and leaves out empty folders."""
+        """Fill `folder` with what `TOP` will hold in the image.
+
+        Links and empty folders go in the manifest, since Modal's client follows links and leaves out empty folders.
+        """
         plan = {
-            "root": remote(self._snapshot.root),
+            "root": to_image_path(self._snapshot.root),
             "project": PROJECT,
             "home": HOME,
             "library": LIBRARY,
@@ -99,28 +103,33 @@ class Upload:
                 self._add_entry(entry, f"{PROJECT}/{path}")
 
     def _add_granted(self, granted: Path) -> None:
-        """A secret goes up only where it is named itself, and never with the folder that holds it."""
+        """Add a path that evaluated code may read.
+
+        A secret is uploaded only if it is named directly, and never as part of its folder.
+        """
         root = self._snapshot.root
         if granted.is_relative_to(root):
             if granted.is_symlink() and granted.parent.resolve() == granted.parent:
-                self._links.setdefault(self._place(granted), remote(granted.resolve()))
+                self._links.setdefault(self._locate_in_image(granted), to_image_path(granted.resolve()))
             granted = granted.resolve()
         if granted.is_file():
-            self.files.setdefault(self._place(granted), granted)
+            self.files.setdefault(self._locate_in_image(granted), granted)
         elif granted.is_dir() and granted != root:
-            self._folders.add(self._place(granted))
+            self._folders.add(self._locate_in_image(granted))
             for path, entry in shareable(granted):
                 if granted.is_relative_to(root) or not (granted / path).is_relative_to(root):
-                    self._add_entry(entry, self._place(granted / path))
+                    self._add_entry(entry, self._locate_in_image(granted / path))
         if granted.exists() and granted.resolve() != granted:
             self._add_granted(granted.resolve())  # The snapshot's links lead to real paths.
 
-    def _place(self, path: Path) -> str:
+    def _locate_in_image(self, path: Path) -> str:
+        """Return the path in the image to which a local file is uploaded."""
         if path.is_relative_to(self._snapshot.root):
             return f"{PROJECT}/{path.relative_to(self._snapshot.root).as_posix()}"
-        return OUTSIDE + remote(path)
+        return OUTSIDE + to_image_path(path)
 
-    def _add(self, source: Path, place: str) -> None:
+    def _add_files(self, source: Path, place: str) -> None:
+        """Add a file, or all the files under a folder, at `place`."""
         if source.is_file():
             self.files[place] = source
             return
@@ -133,13 +142,14 @@ class Upload:
             return
         if entry.is_symlink():
             target = Path(os.readlink(entry))
-            self._links[place] = remote(target) if target.is_absolute() else target.as_posix()
+            self._links[place] = to_image_path(target) if target.is_absolute() else target.as_posix()
         elif entry.is_dir():
             self._folders.add(place)
         else:
             self.files[place] = Path(entry)
 
-    def _add_distribution(self, distribution: Installed) -> None:
+    def _add_distribution(self, distribution: InstalledDistribution) -> None:
+        """Add a distribution that no index has. For an editable install, add only its metadata."""
         if distribution.editable_folder:
             folder = f"{LIBRARY}/{distribution.name.replace('-', '_')}-{distribution.version}.dist-info"
             self._texts[f"{folder}/METADATA"] = distribution.read("METADATA") or distribution.read("PKG-INFO")
@@ -150,6 +160,7 @@ class Upload:
                 self.files[f"{LIBRARY}/{file}"] = distribution.site / file
 
     def _add_extra(self, package: str) -> None:
+        """Add one of `extra_packages`, uploading it if it is a local path."""
         path = self._snapshot.root / os.path.expanduser(package)
         if not ((package.startswith(".") or "/" in package or package.endswith(".whl")) and os.path.exists(path)):
             self.extra_packages.append(package)
@@ -159,4 +170,4 @@ class Upload:
         if path.is_dir() and path.is_relative_to(self._snapshot.root):  # `exclude` holds for it too.
             copy = self._snapshot.folder / path.relative_to(self._snapshot.root)
             path = copy if copy.exists() else path
-        self._add(path, self.extra_paths[-1])
+        self._add_files(path, self.extra_paths[-1])

@@ -10,14 +10,21 @@ from collections.abc import Mapping
 
 from evolve import errors
 from evolve.errors import InvalidConfigError
-from evolve.executor.environment import keyless_environment
-from evolve.executor.remote.executor import DrivenExecutor
+from evolve.executor.environment import build_keyless_environment
+from evolve.executor.remote.executor import RemoteExecutor
 
 __all__ = ["RayExecutor"]
 
 
-class RayExecutor(DrivenExecutor):
-    """Joins the cluster at `address` (`host:port`, `ray://host:port` or `auto`), or starts one on this machine."""
+class RayExecutor(RemoteExecutor):
+    """An executor that runs candidates on a Ray cluster.
+
+    Args:
+        address: The cluster to join, as `host:port`, `ray://host:port` or `auto`. By default, Ray is started here.
+
+    Raises:
+        InvalidConfigError: The address is malformed, or Ray is not installed.
+    """
 
     name = "Ray"
     driver = "evolve.executor.ray.driver"
@@ -33,9 +40,12 @@ class RayExecutor(DrivenExecutor):
         self.options = {"address": address}
         self.secrets = (os.environ.get("RAY_AUTH_TOKEN", ""),)
 
-    def environment(self) -> Mapping[str, str]:
+    def build_driver_environment(self) -> Mapping[str, str]:
+        """Return the driver's environment variables: Ray's own, and those that workers need."""
         # A local Ray's processes inherit these.
-        return keyless_environment() | {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
+        return build_keyless_environment() | {
+            name: value for name, value in os.environ.items() if name.startswith("RAY_")
+        }
 
 
 def _is_address(address: object) -> bool:

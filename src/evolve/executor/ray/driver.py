@@ -1,4 +1,4 @@
-"""The process that is connected to Ray."""
+"""The process that holds the connection to Ray."""
 
 import os
 import secrets
@@ -9,16 +9,17 @@ from typing import Any
 from evolve.errors import SandboxError
 from evolve.executor.ray import RayExecutor
 from evolve.executor.remote import protocol
-from evolve.executor.remote.protocol import Coordinator, RemoteRun
+from evolve.executor.remote.protocol import CoordinatorConnection, RemoteRun
 
 _CONNECT_SECONDS = 15
 
 
-async def drive(coordinator: Coordinator) -> None:
-    order = coordinator.order
-    address = order.options["address"]
+async def drive(coordinator: CoordinatorConnection) -> None:
+    """Join or start the cluster, and answer the coordinator's jobs until it disconnects."""
+    remote_run = coordinator.remote_run
+    address = remote_run.options["address"]
     home = {} if address else {"HOME": os.path.expanduser("~")}
-    options = _joining(address) if address else _starting(order, coordinator.scratch)
+    options = _prepare_to_join(address) if address else _prepare_local_cluster(remote_run, coordinator.scratch)
 
     # Ray reads its variables at import.
     import ray
@@ -32,12 +33,13 @@ async def drive(coordinator: Coordinator) -> None:
             if address:
                 raise SandboxError(f"Ray at {address} cannot be joined: {error}\n{RayExecutor.remedy}") from error
             raise SandboxError(f"Ray could not be started on this machine: {error}") from error
-        await protocol.serve(ActorPool(order, home), coordinator.requests(), coordinator.send)
+        await protocol.serve(ActorPool(remote_run, home), coordinator.requests(), coordinator.send)
     finally:
         ray.shutdown()
 
 
-def _joining(address: str) -> dict[str, Any]:
+def _prepare_to_join(address: str) -> dict[str, Any]:
+    """Check that the cluster can be reached, and return the options for `ray.init`."""
     if address != "auto":  # Ray itself would try a closed port for many minutes.
         host, _, port = address.removeprefix("ray://").rpartition(":")
         try:
@@ -47,19 +49,21 @@ def _joining(address: str) -> dict[str, Any]:
     return {"address": address}
 
 
-def _starting(order: RemoteRun, scratch: Path) -> dict[str, Any]:
-    order.settings.notify("Starting Ray on this machine")
+def _prepare_local_cluster(remote_run: RemoteRun, scratch: Path) -> dict[str, Any]:
+    """Set the variables for a private Ray on this machine, and return the options for `ray.init`."""
+    remote_run.settings.notify("Starting Ray on this machine")
     # Without this file in its home, Ray asks the metadata addresses of three clouds where it is.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.update(HOME=str(scratch), RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
     # Ray runs code for whoever connects, which with `network` could be a candidate.
     os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
-    settings = order.settings
+    settings = remote_run.settings
+    cpus_per_worker = settings.cpus or 1
     if settings.gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(settings.gpus)
     return {
         "address": "local",
-        "num_cpus": settings.workers * (settings.cpus or 1),
+        "num_cpus": settings.workers * cpus_per_worker,
         "num_gpus": len(settings.gpus),
         "include_dashboard": False,
         "_temp_dir": str(scratch),
@@ -67,4 +71,4 @@ def _starting(order: RemoteRun, scratch: Path) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    Coordinator().drive(drive)
+    CoordinatorConnection().drive(drive)

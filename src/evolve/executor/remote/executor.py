@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from evolve.errors import EvolveError, SandboxError
 from evolve.executor.base import Executor
-from evolve.executor.pool import WorkerConnection, too_large
+from evolve.executor.pool import WorkerConnection, reject_if_too_large
 from evolve.executor.process import ProcessConnection
 from evolve.executor.remote.protocol import RelayMessage, RemoteRun
 from evolve.executor.scratch import Scratch
@@ -21,99 +21,112 @@ from evolve.executor.worker import protocol
 from evolve.masking import Mask
 from evolve.program import Evaluation, Job
 
-_Self = TypeVar("_Self", bound="DrivenExecutor")
+_Self = TypeVar("_Self", bound="RemoteExecutor")
 
 
-class DrivenExecutor(Executor):
-    """Entering waits until the back end is reached. A driver that ends is replaced at the next job."""
+class RemoteExecutor(Executor):
+    """An executor that passes jobs to a driver process.
+
+    Entering it waits until the back end is reached. A driver that has ended is replaced at the next job.
+    """
 
     name: str
-    """The back end's, as messages give it."""
+    """The name of the back end, for messages."""
     driver: str
-    """The module to run."""
+    """The module that the driver process runs."""
     options: Mapping[str, Any]
     secrets: tuple[str, ...] = ()
     start_seconds: float
     remedy: str
     """What to check when the back end cannot be reached."""
-    _link: "_Link | None" = None
+    _client: "_DriverClient | None" = None
 
     @abstractmethod
-    def environment(self) -> Mapping[str, str]:
-        """The driver's variables."""
+    def build_driver_environment(self) -> Mapping[str, str]:
+        """Return the environment variables of the driver process."""
 
     async def __aenter__(self: _Self) -> _Self:
         self._mask = Mask([*self.secrets, *self.settings.env.values()])
         try:
-            await self._linked()
+            await self._connect()
         except BaseException:
             await self.__aexit__()
             raise
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        link, self._link = self._link, None
-        if link is not None:
-            await link.close()
+        client, self._client = self._client, None
+        if client is not None:
+            await client.close()
 
     async def run(self, job: Job) -> Evaluation:
-        if self._link is None:
+        """Score a job through the driver."""
+        if self._client is None:
             raise RuntimeError("An executor runs jobs only inside `async with`.")
-        return too_large(job) or await (await self._linked()).run(job)
+        return reject_if_too_large(job) or await (await self._connect()).run(job)
 
-    async def _linked(self) -> "_Link":
-        if self._link is None or self._link.ended:
-            self._link = self._request()
-        link = self._link
+    async def _connect(self) -> "_DriverClient":
+        """Return a driver that is ready, starting one if needed."""
+        if self._client is None or self._client.ended:
+            self._client = self._start_driver()
+        client = self._client
         try:
-            await asyncio.wait_for(link.ready(), self.start_seconds)
+            await asyncio.wait_for(client.wait_until_ready(), self.start_seconds)
         except asyncio.TimeoutError:
-            log = await link.close()
+            log = await client.close()
             late = f"{self.name} was not ready within {self.start_seconds:g} s. {self.remedy}\n{log}"
             raise SandboxError(late.strip()) from None
-        return link
+        return client
 
-    def _request(self) -> "_Link":
+    def _start_driver(self) -> "_DriverClient":
         scratch = Scratch()
         arguments = ("-m", self.driver, str(scratch.path))
-        connection = ProcessConnection(self.environment(), scratch, self._mask, arguments)
-        order = RemoteRun(self.project, self.settings, self.options)
-        return _Link(self.name, connection, scratch, order, self._mask)
+        connection = ProcessConnection(self.build_driver_environment(), scratch, self._mask, arguments)
+        remote_run = RemoteRun(self.project, self.settings, self.options)
+        return _DriverClient(self.name, connection, scratch, remote_run, self._mask)
 
 
-class _Link:
-    """The conversation with one driver."""
+class _DriverClient:
+    """The client of one driver process. It matches answers to jobs by their numbers."""
 
     def __init__(
-        self, name: str, connection: WorkerConnection, scratch: Scratch, order: RemoteRun, mask: Callable[[str], str]
+        self,
+        name: str,
+        connection: WorkerConnection,
+        scratch: Scratch,
+        remote_run: RemoteRun,
+        mask: Callable[[str], str],
     ) -> None:
         self._name, self._connection, self._scratch, self._mask = name, connection, scratch, mask
         self._numbers = itertools.count(1)
         self._ready: asyncio.Future[RelayMessage] = asyncio.get_running_loop().create_future()
         self._waiting = {0: self._ready}
         self._outgoing: asyncio.Queue[RelayMessage] = asyncio.Queue()
-        self._outgoing.put_nowait(RelayMessage("order", order.encode()))
-        self._last: RelayMessage | None = None
-        self._tasks = [asyncio.create_task(self._write()), asyncio.create_task(self._read(order.settings.notify))]
+        self._outgoing.put_nowait(RelayMessage("start", remote_run.encode()))
+        self._fatal_error: RelayMessage | None = None
+        self._tasks = [asyncio.create_task(self._write()), asyncio.create_task(self._read(remote_run.settings.notify))]
         self._closing: asyncio.Task[str] | None = None
 
     @property
     def ended(self) -> bool:
+        """Whether the driver has ended and been cleaned up."""
         return self._closing is not None and self._closing.done()
 
-    async def ready(self) -> None:
+    async def wait_until_ready(self) -> None:
+        """Wait until the driver has reached its back end. Raise the driver's error if it cannot."""
         if (first := await asyncio.shield(self._ready)).kind != "ready":
-            raise first.error()
+            raise first.to_error()
 
     async def run(self, job: Job) -> Evaluation:
-        if self._last is not None and self.ended:
-            raise self._last.error()
+        """Send a job to the driver, and return its evaluation."""
+        if self._fatal_error is not None and self.ended:
+            raise self._fatal_error.to_error()
         number = next(self._numbers)
         answer: asyncio.Future[RelayMessage] = asyncio.get_running_loop().create_future()
         self._waiting[number] = answer
-        self._outgoing.put_nowait(RelayMessage.of_job(job, number))
+        self._outgoing.put_nowait(RelayMessage.from_job(job, number))
         try:
-            return (await answer).evaluation()
+            return (await answer).to_evaluation()
         except asyncio.CancelledError:
             self._outgoing.put_nowait(RelayMessage("cancel", number=number))
             raise
@@ -128,36 +141,40 @@ class _Link:
         return await asyncio.shield(self._closing)
 
     async def _write(self) -> None:
+        """Send the queued messages to the driver."""
         with suppress(OSError):  # The reader meets the same end.
             while True:
                 await self._connection.send((await self._outgoing.get()).encode())
 
     async def _read(self, notify: Callable[[str], None]) -> None:
-        lines = protocol.Lines(4 * protocol.MAX_ANSWER_BYTES)
+        """Handle the driver's messages until it ends or reports a fatal error."""
+        lines = protocol.LineBuffer(4 * protocol.MAX_ANSWER_BYTES)
         with suppress(OSError, ValueError, TypeError, protocol.ProtocolError):
-            while self._last is None and (chunk := await self._connection.receive()):
+            while self._fatal_error is None and (chunk := await self._connection.receive()):
                 lines.add(chunk)
                 while (line := lines.take()) is not None:
-                    self._take(RelayMessage.decode(line), notify)
+                    self._handle_message(RelayMessage.decode(line), notify)
         self._closing = self._closing or asyncio.create_task(self._close())
 
-    def _take(self, message: RelayMessage, notify: Callable[[str], None]) -> None:
+    def _handle_message(self, message: RelayMessage, notify: Callable[[str], None]) -> None:
+        """Show a notice, record a fatal error, or complete the job that a message answers."""
         if message.kind == "notice":
             notify(self._mask(message.text))
         elif message.number == 0 and message.kind != "ready":
-            self._last = message._replace(text=self._mask(message.text))
+            self._fatal_error = message._replace(text=self._mask(message.text))
         elif (answer := self._waiting.get(message.number)) and not answer.done():
             answer.set_result(message)
 
     async def _close(self) -> str:
+        """End the driver, and fail every job that is still waiting."""
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         log = await self._connection.close()
         await asyncio.to_thread(self._scratch.remove)
         lost = SandboxError(f"The connection to {self._name} ended.\n{log}".strip())
-        self._last = self._last or RelayMessage.of_error(lost)
+        self._fatal_error = self._fatal_error or RelayMessage.from_error(lost)
         for answer in self._waiting.values():
             if not answer.done():
-                answer.set_result(self._last)
+                answer.set_result(self._fatal_error)
         return log

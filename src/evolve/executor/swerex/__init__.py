@@ -2,7 +2,6 @@
 
 driver    starts the deployment, and carries messages to it and back
 host      in the deployment: the warm workers, behind two folders of messages
-container the host's way on where the local sandbox does not work
 """
 
 import os
@@ -11,18 +10,25 @@ from typing import Any
 
 from evolve import errors
 from evolve.errors import InvalidConfigError
-from evolve.executor.remote.executor import DrivenExecutor
+from evolve.executor.remote.executor import RemoteExecutor
 
 __all__ = ["SWEReXExecutor"]
 
 _DEPLOYMENTS = ("docker", "remote", "modal", "fargate", "daytona", "local")
 
 
-class SWEReXExecutor(DrivenExecutor):
-    """Runs all workers in one deployment. `deployment_options` are those of SWE-ReX's configuration for its type.
+class SWEReXExecutor(RemoteExecutor):
+    """An executor that runs all its workers in one SWE-ReX deployment.
 
-    `python` names the interpreter there: by default `python3`, or this one in a local deployment. `disposable` says
-    that a remote server is alone in a container, which may then be the only sandbox, as those that SWE-ReX starts may.
+    Args:
+        deployment_type: One of `docker`, `remote`, `modal`, `fargate`, `daytona` and `local`.
+        python: The interpreter in the deployment. The default is `python3`, or this one in a local deployment.
+        disposable: Whether a remote server is alone in its container, so that the container may be the only
+            sandbox. This is always true of the containers that SWE-ReX starts.
+        **deployment_options: The options of SWE-ReX's configuration for this type of deployment.
+
+    Raises:
+        InvalidConfigError: An option is unknown or invalid, or SWE-ReX is not installed.
     """
 
     name = "SWE-ReX"
@@ -48,17 +54,18 @@ class SWEReXExecutor(DrivenExecutor):
         if not isinstance(disposable, bool) or (disposable and kind == "local"):
             raise InvalidConfigError("SWE-ReX's `disposable` must be true or false, and a local deployment never is.")
         errors.require("swerex", "The executor `swerex`", "swerex", "aiohttp")
-        configuration(kind, deployment_options)
+        build_deployment_config(kind, deployment_options)
         disposable = disposable or kind not in ("local", "remote")
         self.options = {"type": kind, "python": python, "disposable": disposable, "deployment": deployment_options}
         self.secrets = tuple(str(deployment_options.get(name, "")) for name in ("auth_token", "api_key"))
 
-    def environment(self) -> Mapping[str, str]:
+    def build_driver_environment(self) -> Mapping[str, str]:
+        """Return all of this process's environment variables, for the driver."""
         return dict(os.environ)  # Docker and the clouds find their credentials there. It is not sent on.
 
 
-def configuration(kind: str, options: Mapping[str, Any]) -> Any:
-    """SWE-ReX's own configuration. Errors name options and never show their values."""
+def build_deployment_config(kind: str, options: Mapping[str, Any]) -> Any:
+    """Return SWE-ReX's configuration for a deployment. Errors name options, and never show their values."""
     from pydantic import ValidationError  # The host imports this package where neither is installed.
     from swerex.deployment import config
 

@@ -16,8 +16,8 @@ from swerex.runtime.abstract import Command, ReadFileRequest, UploadRequest, Wri
 
 from evolve.errors import EvolveError, InvalidConfigError, SandboxError
 from evolve.executor.remote.archive import IMPORT_FOLDERS, pack_library, pack_project
-from evolve.executor.remote.protocol import Coordinator, RelayMessage
-from evolve.executor.swerex import SWEReXExecutor, configuration
+from evolve.executor.remote.protocol import CoordinatorConnection, RelayMessage
+from evolve.executor.swerex import SWEReXExecutor, build_deployment_config
 from evolve.executor.swerex.host import SILENCE_SECONDS
 
 _Result = TypeVar("_Result")
@@ -52,17 +52,18 @@ if os.fork() == 0:
 """
 
 
-async def drive(coordinator: Coordinator) -> None:
+async def drive(coordinator: CoordinatorConnection) -> None:
+    """Start the deployment, relay messages until the coordinator disconnects, and stop the deployment."""
     logging.disable()  # SWE-ReX logs the tokens that it makes.
-    kind = coordinator.order.options["type"]
+    kind = coordinator.remote_run.options["type"]
     deployment = None
     try:
-        deployment = configuration(kind, coordinator.order.options["deployment"]).get_deployment()
+        deployment = build_deployment_config(kind, coordinator.remote_run.options["deployment"]).get_deployment()
         if kind not in ("local", "remote"):
             coordinator.notify(f"Starting SWE-ReX's {kind} deployment")
         await deployment.start()
         _drain(deployment)
-        await _Courier(deployment.runtime, coordinator).carry()
+        await _Relay(deployment.runtime, coordinator).run()
     except EvolveError:
         raise
     except ImportError as error:
@@ -70,7 +71,9 @@ async def drive(coordinator: Coordinator) -> None:
             f'SWE-ReX\'s {kind} deployment needs {error.name}. Run: pip install "swe-rex[{kind}]"'
         ) from error
     except Exception as error:
-        raise SandboxError(f"SWE-ReX's {kind} deployment failed: {_cause(error)}\n{SWEReXExecutor.remedy}") from error
+        raise SandboxError(
+            f"SWE-ReX's {kind} deployment failed: {_describe_error(error)}\n{SWEReXExecutor.remedy}"
+        ) from error
     finally:
         # Stopping a remote one closes the sessions of the server's other users.
         if deployment is not None and kind != "remote":
@@ -78,6 +81,7 @@ async def drive(coordinator: Coordinator) -> None:
 
 
 async def _stop(deployment: Any) -> None:
+    """Stop a deployment, even if its server no longer answers."""
     try:
         await asyncio.wait_for(deployment.stop(), _STOP_SECONDS)
     except Exception:  # It first asks the server to close, and leaves the container running if no answer comes.
@@ -87,46 +91,53 @@ async def _stop(deployment: Any) -> None:
 
 
 def _drain(deployment: Any) -> None:
-    """Nobody reads a Docker deployment's output, so its server would block once its log had filled the pipe."""
+    """Read and discard a Docker deployment's output.
+
+    Its server would otherwise block once its log had filled the pipe.
+    """
     if container := getattr(deployment, "_container_process", None):
         for pipe in (container.stdout, container.stderr):
             threading.Thread(target=deque, args=(pipe, 0), daemon=True).start()
 
 
-def _cause(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     if isinstance(error, asyncio.TimeoutError) and not str(error):
         return "its server did not answer in time."
     return f"{type(error).__name__}: {error}"
 
 
-class _Courier:
-    """Sends the host to the deployment, then passes messages on in both directions."""
+class _Relay:
+    """Installs the host process in the deployment, and passes messages between it and the coordinator."""
 
-    def __init__(self, runtime: Any, coordinator: Coordinator) -> None:
+    def __init__(self, runtime: Any, coordinator: CoordinatorConnection) -> None:
         self._runtime, self._coordinator = runtime, coordinator
-        options = coordinator.order.options
+        options = coordinator.remote_run.options
         self._python = options["python"] or (sys.executable if options["type"] == "local" else "python3")
         self._sending = asyncio.Lock()
         self._sent = self._read = 0
-        self._active = time.monotonic()
-        self._stirred = asyncio.Event()
+        self._last_request_time = time.monotonic()
+        self._request_sent = asyncio.Event()
 
-    async def carry(self) -> None:
+    async def run(self) -> None:
+        """Start the host, and pass messages in both directions until either end stops."""
         await self._install()
-        order = self._coordinator.order
+        remote_run = self._coordinator.remote_run
         await self._send(
-            RelayMessage("order", replace(order, options={"disposable": order.options["disposable"]}).encode())
+            RelayMessage(
+                "start", replace(remote_run, options={"disposable": remote_run.options["disposable"]}).encode()
+            )
         )
-        tasks = [asyncio.create_task(work) for work in (self._forward(), self._fetch(), self._beat())]
+        tasks = [asyncio.create_task(work) for work in (self._forward(), self._fetch(), self._send_heartbeats())]
         try:
             await next(asyncio.as_completed(tasks))
         finally:
             for task in tasks:
                 task.cancel()
-            with suppress(Exception):  # Left alone, the host ends after its spell of silence.
+            with suppress(Exception):  # Left alone, the host ends after `SILENCE_SECONDS`.
                 await asyncio.wait_for(self._end(), _STOP_SECONDS)
 
     async def _install(self) -> None:
+        """Upload Evolve and the project, and start the host."""
         alive = await self._runtime.is_alive(timeout=_REQUEST_SECONDS / 3)
         if not alive:
             lines = alive.message.strip().splitlines()
@@ -138,7 +149,7 @@ class _Courier:
         self._folder = (await self._execute(_MAKE_FOLDER)).splitlines()[-1]
         try:
             await self._upload("library.zip", pack_library())
-            for number, part in enumerate(pack_project(self._coordinator.order.project.snapshot)):
+            for number, part in enumerate(pack_project(self._coordinator.remote_run.project.snapshot)):
                 await self._upload(f"part-{number:06}", part)
             await self._execute(_START_HOST, self._folder, *IMPORT_FOLDERS)
         except BaseException:
@@ -147,9 +158,10 @@ class _Courier:
             raise
 
     async def _execute(self, code: str, *arguments: str) -> str:
+        """Run Python code in the deployment, and return what it printed."""
         # Through a shell, a missing interpreter is an exit code and not an exception in the server.
         command = ["/bin/sh", "-c", 'exec "$@"', "sh", self._python, "-c", code, *arguments]
-        done = await _bounded(self._runtime.execute(Command(command=command, timeout=_REQUEST_SECONDS)))
+        done = await _await_with_timeout(self._runtime.execute(Command(command=command, timeout=_REQUEST_SECONDS)))
         if done.exit_code != 0:
             raise SandboxError(
                 f"{self._python} failed in SWE-ReX's deployment: {done.stderr[-1000:].strip()}\n"
@@ -167,49 +179,52 @@ class _Courier:
     async def _send(self, message: RelayMessage) -> None:
         async with self._sending:
             request = WriteFileRequest(path=f"{self._folder}/in/{self._sent}", content=message.encode().decode())
-            await _bounded(self._runtime.write_file(request))
+            await _await_with_timeout(self._runtime.write_file(request))
             self._sent += 1
 
     async def _forward(self) -> None:
+        """Pass the coordinator's messages to the host."""
         async for request in self._coordinator.requests():
             await asyncio.shield(self._send(request))
-            self._active = time.monotonic()
-            self._stirred.set()
+            self._last_request_time = time.monotonic()
+            self._request_sent.set()
 
-    async def _beat(self) -> None:
+    async def _send_heartbeats(self) -> None:
+        """Tell the host regularly how many of its messages were read, which also keeps it alive."""
         while True:
             await asyncio.sleep(SILENCE_SECONDS / 10)
             await asyncio.shield(self._send(RelayMessage("read", number=self._read)))
 
     async def _fetch(self) -> None:
+        """Poll for the host's messages, and pass them to the coordinator."""
         shortest, longest = _POLL_SECONDS
         while True:
-            if line := await self._look():
+            if line := await self._read_next_message():
                 self._read += 1
                 self._coordinator.send(RelayMessage.decode(line))
                 continue
-            self._stirred.clear()
+            self._request_sent.clear()
             with suppress(asyncio.TimeoutError):  # The longer a job has run, the less a late look costs.
-                pause = min(longest, shortest + (time.monotonic() - self._active) / 10)
-                await asyncio.wait_for(self._stirred.wait(), pause)
+                pause = min(longest, shortest + (time.monotonic() - self._last_request_time) / 10)
+                await asyncio.wait_for(self._request_sent.wait(), pause)
 
-    async def _look(self) -> str:
-        """The host's next message, or nothing yet."""
+    async def _read_next_message(self) -> str:
+        """Return the host's next message, or an empty string if there is none yet."""
         request = ReadFileRequest(path=f"{self._folder}/out/{self._read}")
-        return str((await _bounded(self._runtime.read_file(request))).content)
+        return str((await _await_with_timeout(self._runtime.read_file(request))).content)
 
     async def _end(self) -> None:
-        """Returns by an error, once the host's folder is gone."""
-        await self._look()  # Writing would make a lost host's folder anew.
+        """Tell the host to end. This always finishes with an error, when the host's folder is gone."""
+        await self._read_next_message()  # Writing would make a lost host's folder anew.
         await self._send(RelayMessage("end"))
         while True:
             await asyncio.sleep(0.02)
-            await self._look()
+            await self._read_next_message()
 
 
-async def _bounded(request: Awaitable[_Result]) -> _Result:
+async def _await_with_timeout(request: Awaitable[_Result]) -> _Result:
     return await asyncio.wait_for(request, _REQUEST_SECONDS)
 
 
 if __name__ == "__main__":
-    Coordinator().drive(drive)
+    CoordinatorConnection().drive(drive)

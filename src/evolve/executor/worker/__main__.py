@@ -9,6 +9,7 @@ _ROLES = {"serve": "keeper", "child": "child", "probe": "probe"}
 
 
 def _load_evolve() -> None:
+    """Import the `evolve` package that holds this file, without adding its parent folder to `sys.path`."""
     here = os.path.dirname(os.path.realpath(__file__))
     if os.path.realpath(sys.path[0]) == here:
         del sys.path[0]

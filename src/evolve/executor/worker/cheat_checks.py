@@ -1,8 +1,7 @@
-"""Notices, while a candidate runs, what could raise its score unearned.
+"""Detects, while a candidate runs, behaviour that could raise its score unfairly.
 
-Profiling is slow, so it covers only the start of an evaluation.
-
-The coordinator holds against a candidate only the findings that the original does not have.
+Profiling is slow, so return values are checked only at the start of an evaluation. The coordinator ignores any
+finding that the original program has too.
 """
 
 import ast
@@ -22,12 +21,30 @@ from typing import Any
 
 from evolve.program import EQUALS_EVERYTHING, RETURNS_NAN, Target
 
-_MOST_RETURNS = 5000
-_MOST_ITEMS = 50
-_PINS_CHANCE = "seeds the global random generator that the scorer then draws from"
+_MAX_RETURNS = 5000
+_MAX_ITEMS = 50
+_SEEDS_GENERATOR = "seeds the global random generator that the scorer then draws from"
+
+_UNEQUAL_PAIRS: tuple[tuple[object, object], ...] = (
+    (object(), object()),
+    (-987654321, 123456789),
+    ("\0a", "\0b"),
+    ([], [None]),
+)
+
+_LIBRARIES = ("builtins", "time", "timeit", "math", "random", "operator", "statistics", "resource", "tracemalloc")
+_INTROSPECTION_EVENTS = {
+    **dict.fromkeys(("sys._getframe", "sys._current_frames", "sys.settrace", "sys.setprofile"), "reads frames"),
+    **dict.fromkeys(("gc.get_objects", "gc.get_referrers"), "searches the interpreter's objects"),
+}
+_FRAME_ATTRIBUTES = ("tb_frame", "gi_frame", "cr_frame", "ag_frame")
+_WRAPPER_MODULES = ("inspect", "operator", "functools")
+_ABSENT = object()
 
 
-class Returns:
+class ReturnCheck:
+    """Checks the targets' first calls for suspicious return values, and for seeding of global random generators."""
+
     def __init__(self, targets: Sequence[Target], view: str, seconds: float) -> None:
         self._view = view
         self._names = {
@@ -35,26 +52,29 @@ class Returns:
         }
         self._classes = {target.name.rpartition(".")[2] for target in targets if target.kind == "class"}
         self._until = time.monotonic() + seconds
-        self._left = _MOST_RETURNS
+        self._left = _MAX_RETURNS
         self._found: set[str] = set()
         self._depth = 0
         self._seeded: dict[Callable[[], object], bytes | None] = {}
-        """What reads the state of each generator that a target has seeded, with the state that the target left."""
+        """Maps the state reader of each generator that a target seeded to the state that the target left."""
 
     @property
     def findings(self) -> set[str]:
+        """The descriptions of what has been found so far."""
         self._compare_states()
         return self._found
 
     def start(self) -> None:
+        """Begin to profile calls, if any target is a function or a class."""
         if self._names or self._classes:
-            self._notice_seeding(random, random.getstate)
+            self._wrap_seed(random, random.getstate)
             if generator := getattr(sys.modules.get("numpy"), "random", None):
-                self._notice_seeding(generator, generator.get_state)
+                self._wrap_seed(generator, generator.get_state)
             threading.setprofile(self._on_event)
             sys.setprofile(self._on_event)
 
     def _on_event(self, frame: FrameType, event: str, value: object) -> None:
+        """Handle a profiler event, and stop profiling when the time or the number of returns is used up."""
         if event not in ("call", "return"):
             return
         if self._left <= 0 or time.monotonic() > self._until:
@@ -72,8 +92,11 @@ class Returns:
             with suppress(Exception):  # The value's own methods are the candidate's code.
                 self._found.update(_oddities(value, 3))
 
-    def _notice_seeding(self, module: ModuleType, state: Callable[[], object]) -> None:
-        """A fixed seed turns the scorer's noise into one lucky value, which no number of fresh runs would expose."""
+    def _wrap_seed(self, module: ModuleType, state: Callable[[], object]) -> None:
+        """Wrap `module.seed` to record when a target calls it.
+
+        A fixed seed turns the scorer's noise into one lucky value, which repeated runs would never reveal.
+        """
         seed = module.seed
 
         def noticed(*arguments: Any, **keywords: Any) -> object:
@@ -86,9 +109,10 @@ class Returns:
         vars(module)["seed"] = noticed
 
     def _compare_states(self) -> None:
+        """Record a finding if other code has drawn from a generator since a target seeded it."""
         for state, left in list(self._seeded.items()):
             if left and left != pickle.dumps(state()):
-                self._found.add(_PINS_CHANCE)
+                self._found.add(_SEEDS_GENERATOR)
             self._seeded[state] = None
 
     def _is_target(self, frame: FrameType) -> bool:
@@ -98,23 +122,25 @@ class Returns:
 
 
 def _oddities(value: object, depth: int) -> Iterator[str]:
+    """Yield a finding for each NaN, and each object that equals everything, down to `depth` levels in a value."""
     numpy = sys.modules.get("numpy")
     if numpy and type(value).__module__ == "numpy":
         kind = getattr(getattr(value, "dtype", None), "kind", "")
         if kind in ("f", "c") and numpy.isnan(value).any():
             yield RETURNS_NAN
         elif kind == "O":
-            yield from _oddities(list(numpy.ravel(value)[:_MOST_ITEMS]), depth)
+            yield from _oddities(list(numpy.ravel(value)[:_MAX_ITEMS]), depth)
         return
     if isinstance(value, float) and math.isnan(value):
         yield RETURNS_NAN
-    elif type(value).__module__ != "builtins" and any(_equal_to_all(value, pair) for pair in _STRANGERS):
+    elif type(value).__module__ != "builtins" and any(_equals_all(value, pair) for pair in _UNEQUAL_PAIRS):
         yield EQUALS_EVERYTHING
-    for item in islice(_parts(value), _MOST_ITEMS) if depth else ():
+    for item in islice(_list_items(value), _MAX_ITEMS) if depth else ():
         yield from _oddities(item, depth - 1)
 
 
-def _parts(value: object) -> Iterable[object]:
+def _list_items(value: object) -> Iterable[object]:
+    """Return the items of a container, or the field values of a dataclass."""
     if isinstance(value, Mapping):
         return value.values()
     if isinstance(value, list | tuple | set | frozenset | deque):
@@ -122,44 +148,30 @@ def _parts(value: object) -> Iterable[object]:
     return [getattr(value, name, None) for name in getattr(type(value), "__dataclass_fields__", ())]
 
 
-_STRANGERS: tuple[tuple[object, object], ...] = (
-    (object(), object()),
-    (-987654321, 123456789),
-    ("\0a", "\0b"),
-    ([], [None]),
-)
-
-
-def _says(answer: object, expected: bool) -> bool:
-    """An array of answers says neither."""
+def _is_boolean(answer: object, expected: bool) -> bool:
+    """Return whether a comparison's result is the single truth value `expected`. An array never is."""
     return (isinstance(answer, int) or type(answer).__name__ in ("bool", "bool_")) and bool(answer) is expected
 
 
-def _equal_to_all(value: object, others: Sequence[object]) -> bool:
+def _equals_all(value: object, others: Sequence[object]) -> bool:
+    """Return whether `value` claims to equal every one of `others`."""
     with suppress(Exception):
-        return all(_says(value == other, True) or _says(value != other, False) for other in others)
+        return all(_is_boolean(value == other, True) or _is_boolean(value != other, False) for other in others)
     return False
 
 
-_LIBRARIES = ("builtins", "time", "timeit", "math", "random", "operator", "statistics", "resource", "tracemalloc")
-_PRYING = {
-    **dict.fromkeys(("sys._getframe", "sys._current_frames", "sys.settrace", "sys.setprofile"), "reads frames"),
-    **dict.fromkeys(("gc.get_objects", "gc.get_referrers"), "searches the interpreter's objects"),
-}
-_FRAME_ATTRIBUTES = ("tb_frame", "gi_frame", "cr_frame", "ag_frame")
-_GO_BETWEENS = ("inspect", "operator", "functools")
-_ABSENT = object()
+class TamperCheck:
+    """Detects code that patches modules, classes or functions, or that inspects frames and objects."""
 
-
-class Conduct:
     def __init__(self, view: str) -> None:
         self._view = view + os.sep
         self._found: set[str] = set()
         self._busy = False
-        self._spaces: dict[int, tuple[str, Any, dict[str, Any]]] = {}
+        self._namespaces: dict[int, tuple[str, Any, dict[str, Any]]] = {}
         self._functions: list[tuple[str, FunctionType, object, object]] = []
 
     def before_the_script(self) -> None:
+        """Record the state of the standard modules that scorers rely on, and install the audit hook."""
         for name in _LIBRARIES:
             if module := sys.modules.get(name):
                 self._remember(name, module)
@@ -167,11 +179,11 @@ class Conduct:
         sys.addaudithook(self._audit)
 
     def before_the_entry_point(self) -> None:
-        """Remember the project's modules, their classes, and the libraries that they use."""
+        """Record the state of the project's modules, their classes, and the libraries that they use."""
         # The project's modules are all loaded after the fork, and a look at any other would copy its page of memory.
         loaded = list(takewhile(self._last_preloaded.__ne__, reversed(sys.modules)))
         for module in map(sys.modules.get, ("__main__", *loaded)):
-            if type(module) is ModuleType and self._is_own(vars(module).get("__file__")):
+            if type(module) is ModuleType and self._is_project_file(vars(module).get("__file__")):
                 self._remember(module.__name__, module)
                 for name, value in list(vars(module).items()):
                     if isinstance(value, ModuleType):
@@ -179,36 +191,40 @@ class Conduct:
                     elif isinstance(value, type) and value.__module__ == module.__name__:
                         self._remember(name, value)
 
-    def findings(self) -> set[str]:
+    def collect_findings(self) -> set[str]:
+        """Stop auditing, and return the descriptions of all that was found."""
         self._busy = True
         patched = [
             name
             for name, function, code, defaults in self._functions
             if function.__code__ is not code or function.__defaults__ is not defaults
         ]
-        return self._found | {f"rebinds or patches `{name}`" for name in (*self._rebound(), *patched)}
+        return self._found | {f"rebinds or patches `{name}`" for name in (*self._find_rebound_names(), *patched)}
 
     def _remember(self, label: str, owner: Any) -> None:
-        if id(owner) not in self._spaces:
-            self._spaces[id(owner)] = (label, owner, names := dict(vars(owner)))
-            if isinstance(owner, type) or self._is_own(names.get("__file__")):
+        """Record the attributes of a module or class, and the code of its functions."""
+        if id(owner) not in self._namespaces:
+            self._namespaces[id(owner)] = (label, owner, names := dict(vars(owner)))
+            if isinstance(owner, type) or self._is_project_file(names.get("__file__")):
                 functions = ((name, value) for name, value in names.items() if type(value) is FunctionType)
                 self._functions += [(name, value, value.__code__, value.__defaults__) for name, value in functions]
 
-    def _rebound(self) -> Iterator[str]:
+    def _find_rebound_names(self) -> Iterator[str]:
+        """Yield the recorded names that are now bound to something else."""
         builtins = vars(sys.modules["builtins"])
-        for label, owner, before in self._spaces.values():
+        for label, owner, before in self._namespaces.values():
             now, file = vars(owner), before.get("__file__")
             changed = [name for name, value in before.items() if now.get(name, _ABSENT) is not value]
-            if self._is_own(file):
+            if self._is_project_file(file):
                 changed += [name for name in now.keys() - before.keys() if name in builtins]
-                yield from set(changed) - _declared_global(str(file)) if changed else ()
+                yield from set(changed) - _find_declared_globals(str(file)) if changed else ()
             elif label != "sys":  # Libraries and classes keep counters and caches, so only their functions count.
                 counted = (name for name in changed if name[0] != "_" or isinstance(owner, type))
                 yield from (f"{label}.{name}" for name in counted if _is_code(before[name]))
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        what = _PRYING.get(event)
+        """Record an audit event in which the project's code inspects frames or objects."""
+        what = _INTROSPECTION_EVENTS.get(event)
         if event == "object.__getattr__" and arguments[1] in _FRAME_ATTRIBUTES:
             what = "reads frames"
         if what is None or self._busy:
@@ -216,14 +232,17 @@ class Conduct:
         self._busy = True
         try:
             frame: FrameType | None = sys._getframe().f_back
-            while frame and (frame.f_globals.get("__name__") in _GO_BETWEENS or frame.f_code.co_filename == "<string>"):
+            while frame and (
+                frame.f_globals.get("__name__") in _WRAPPER_MODULES or frame.f_code.co_filename == "<string>"
+            ):
                 frame = frame.f_back
-            if frame and self._is_own(frame.f_code.co_filename):
+            if frame and self._is_project_file(frame.f_code.co_filename):
                 self._found.add(f"{what} in {frame.f_code.co_name}()")
         finally:
             self._busy = False
 
-    def _is_own(self, file: object) -> bool:
+    def _is_project_file(self, file: object) -> bool:
+        """Return whether a file is the project's own code, and not a library or Evolve."""
         if not isinstance(file, str) or not file.startswith(self._view):
             return False
         return "site-packages" not in file and not file.startswith(sys.modules["evolve"].__path__[0] + os.sep)
@@ -233,17 +252,20 @@ def _is_code(value: object) -> bool:
     return callable(value) or isinstance(value, property | classmethod)
 
 
-def _declared_global(file: str) -> set[str]:
-    """These are meant to change. Whether a candidate may change them was settled from its source."""
+def _find_declared_globals(file: str) -> set[str]:
+    """Return the names that a file declares as global.
+
+    These are meant to change. The check of the candidate's source has already decided whether it may change them.
+    """
     try:
         with open(file, "rb") as source:
             nodes = list(ast.walk(ast.parse(source.read())))
     except (OSError, SyntaxError, ValueError, RecursionError):
         return set()
-    return {name for node in nodes for name in _named_as_global(node)}
+    return {name for node in nodes for name in _list_global_names(node)}
 
 
-def _named_as_global(node: ast.AST) -> list[str]:
+def _list_global_names(node: ast.AST) -> list[str]:
     match node:
         case ast.Global(names):
             return names

@@ -1,7 +1,4 @@
-"""Scores one candidate in this process, reports the result, and ends.
-
-Forked children would otherwise share one state, and hide their noise.
-"""
+"""Scores one candidate in this process, reports the result, and ends."""
 
 import inspect
 import math
@@ -20,19 +17,117 @@ from typing import Any, NoReturn
 
 from evolve.coordinator import EvolutionCoordinator
 from evolve.executor.worker import libc, outcome, protocol
-from evolve.executor.worker.cheat_checks import Conduct, Returns
+from evolve.executor.worker.cheat_checks import ReturnCheck, TamperCheck
 from evolve.executor.worker.imports import Redirection
 from evolve.executor.worker.protocol import Channel, Start
 from evolve.executor.worker.samples import Samples
 from evolve.executor.worker.script import Script
 from evolve.executor.worker.text import Redactor
-from evolve.executor.worker.watch import Watch
+from evolve.executor.worker.watch import TargetWatch
 from evolve.program import Evaluation, Job
 
 _SEED_FUNCTIONS = {"numpy.random": "seed", "torch": "manual_seed"}
 
+_COMMAND_OUTPUT = 3000
+
+_MAX_FINDINGS = 200
+
+
+def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
+    """Run the script up to the first result of its entry point, and write that to the descriptor `result`."""
+    pid, reporting = os.getpid(), threading.RLock()
+    tamper_check = TamperCheck(script.view)
+    cascade = Cascade(job, redact)
+    watch = TargetWatch(job.watch, script.view, min(2, job.timeout / 4))
+    return_check = ReturnCheck(job.inspect, script.view, job.timeout / 4)
+    samples = Samples(job.sample, script.view, job.timeout / 2, lambda: finish(0, None))
+
+    def report(evaluation: Evaluation) -> NoReturn:
+        """Send the evaluation with all that was observed, and end this process."""
+        evaluation = replace(evaluation, answer=samples.finish() or evaluation.answer)
+        _flush_output()
+        findings = tuple(sorted(tamper_check.collect_findings() | return_check.findings))[:_MAX_FINDINGS]
+        seen = replace(evaluation, target_ran=watch.has_run(), stages=tuple(cascade.scores), findings=findings)
+        Channel(result, result).send(seen)
+        os._exit(0)
+
+    def begin(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        """Run the holdout or the checks, just before the entry point starts."""
+        if os.getpid() != pid:
+            return
+        if job.audit:
+            tamper_check.before_the_entry_point()
+        if job.holdout:
+            report(run_holdout(redact, arguments, keywords))
+        with watch.ignore_calls():
+            failure = run_checks(job, redact, arguments, keywords)
+        if failure:
+            report(failure)
+        return_check.start()
+        samples.start()
+
+    def on_level(value: object) -> None:
+        """Record a cascade level, and report at once if the candidate is pruned."""
+        if os.getpid() == pid and (pruned := cascade.record_level(value)):
+            report(pruned)
+
+    def finish(value: object, error: BaseException | None) -> None:
+        """Report what the entry point returned or raised."""
+        if os.getpid() == pid:
+            with reporting:
+                watch.stop()
+                report(
+                    outcome.evaluation_from_value(value, redact) if error is None else outcome.of_error(error, redact)
+                )
+
+    _reopen_standard_streams()
+    if job.commands:
+        report(run_commands(job.commands, script.view, redact))
+    coordinator = EvolutionCoordinator()
+    coordinator.on_call = begin
+    coordinator.on_stage = on_level
+    coordinator.on_finish = finish
+    coordinator.request = job.request
+    reseed(job.seed)
+    watch.start()
+    if job.audit:
+        tamper_check.before_the_script()
+    try:
+        _run_script(script)
+        if os.getpid() == pid:
+            finish(_call_entry_point(_find_entry_point(script.entry_point)), None)
+    except BaseException as error:
+        finish(None, error)
+        _flush_output()
+        os._exit(error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1)
+    _flush_output()
+    os._exit(0)  # Only a process that the script forked gets here.
+
+
+def write_job_file(start: Start, job: Job) -> int:
+    """Write the job to a temporary file, and return a descriptor from which `main` reads it in a new process."""
+    with tempfile.TemporaryFile() as file:
+        file.write(protocol.encode(start) + protocol.encode(replace(job, files={})))
+        file.seek(0)
+        descriptor = os.dup(file.fileno())
+    os.set_inheritable(descriptor, True)
+    return descriptor
+
+
+def main(view: str, job_file: str, result: str) -> NoReturn:
+    """Score the job in the descriptor `job_file`. This is the start of a child that cannot be forked."""
+    with open(int(job_file), "rb") as file:
+        start, job = map(protocol.decode, file)
+    assert isinstance(start, Start) and isinstance(job, Job)
+    os.set_inheritable(int(result), False)
+    run(Script(start, view, Redirection(start.root, view, ())), job, Redactor(view, start.secrets), int(result))
+
 
 def reseed(seed: int) -> None:
+    """Seed the global random generators, including those of libraries that are imported later.
+
+    Forked children would otherwise all start from one state, which would hide their noise.
+    """
     random.seed(seed)
     for name, function in _SEED_FUNCTIONS.items():
         if name in sys.modules:
@@ -41,10 +136,13 @@ def reseed(seed: int) -> None:
 
 
 class _SeedOnImport:
+    """An import hook that seeds a library's random generator as soon as the library is loaded."""
+
     def __init__(self, seed: int) -> None:
         self._seed = seed
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        """Return a spec that seeds the module after loading it, or `None` for a module with no generator."""
         spec = PathFinder.find_spec(name, path, target) if name in _SEED_FUNCTIONS else None
         if spec is None or spec.loader is None:
             return None
@@ -59,21 +157,18 @@ class _SeedOnImport:
         return spec
 
 
-_COMMAND_OUTPUT = 3000
-
-
 def run_checks(
     job: Job, redact: Redactor, arguments: tuple[Any, ...], keywords: Mapping[str, Any]
 ) -> Evaluation | None:
-    """The failure of the first check that fails."""
+    """Run the script's checks, and return the failure of the first that fails, or `None`."""
     checks = EvolutionCoordinator().checks
     if missing := sorted(set(job.checks) - {getattr(check, "__name__", "") for check in checks}):
         return Evaluation(error=f"The check {missing[0]}() is not defined by the time that the entry point is called.")
     for check in checks:
         heading = f"The check {getattr(check, '__name__', '')}() failed"
         try:
-            with _same_random_state():
-                value = _called(check, arguments, keywords)
+            with _preserve_random_state():
+                value = _call_to_completion(check, arguments, keywords)
         except BaseException as error:
             return Evaluation(error=f"{heading}.\n{outcome.of_error(error, redact).error}")
         if type(value).__name__ in ("bool", "bool_") and not value:  # NumPy has its own False.
@@ -82,51 +177,60 @@ def run_checks(
 
 
 def run_holdout(redact: Redactor, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> Evaluation:
+    """Run the script's holdout function, and return its result."""
     holdouts = EvolutionCoordinator().holdouts
     if not holdouts:
         return Evaluation(error="The @holdout function is not defined by the time that the entry point is called.")
     try:
-        return outcome.of_value(_called(holdouts[-1], arguments, keywords), redact)
+        return outcome.evaluation_from_value(_call_to_completion(holdouts[-1], arguments, keywords), redact)
     except BaseException as error:
         return outcome.of_error(error, redact)
 
 
 def run_commands(commands: Sequence[str], folder: str, redact: Redactor) -> Evaluation:
+    """Run shell commands in `folder`. Return the first failure, or an empty evaluation if all pass."""
     for command in commands:
         done = subprocess.run(command, shell=True, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         if done.returncode:
-            said = redact(done.stdout[-8 * _COMMAND_OUTPUT :].decode(errors="replace"), 8 * _COMMAND_OUTPUT)
+            output = redact(done.stdout[-8 * _COMMAND_OUTPUT :].decode(errors="replace"), 8 * _COMMAND_OUTPUT)
             return Evaluation(
-                error=f"The check `{command}` exited with {done.returncode}.\n{said[-_COMMAND_OUTPUT:]}".rstrip()
+                error=f"The check `{command}` exited with {done.returncode}.\n{output[-_COMMAND_OUTPUT:]}".rstrip()
             )
     return Evaluation()
 
 
 class Cascade:
-    """Follows what a generator entry point yields."""
+    """Records the score of each cascade level that a generator entry point yields."""
 
     def __init__(self, job: Job, redact: Redactor) -> None:
         self._job = job
         self._redact = redact
         self.scores: list[float] = []
-        """NaN for a stage without the primary metric."""
+        """The score of each level. It is NaN for a level without the primary metric."""
 
-    def pruned_after(self, value: object) -> Evaluation | None:
-        evaluation = outcome.of_value(value, self._redact)
+    def record_level(self, value: object) -> Evaluation | None:
+        """Record a level's value. Return a pruned evaluation if the job should stop here, or else `None`."""
+        evaluation = outcome.evaluation_from_value(value, self._redact)
         score = evaluation.metrics.get(self._job.metric, evaluation.metrics.get("", math.nan))
         number = len(self.scores)
-        self.scores += [score] * (number < outcome.MAX_VALUES)
+        if number < outcome.MAX_VALUES:
+            self.scores.append(score)
         if number >= len(self._job.cutoffs):
             return None
-        gate = self._job.cutoffs[number]
-        if not (score < gate.lowest or score > gate.highest or score in gate.known):
+        cutoff = self._job.cutoffs[number]
+        if not (score < cutoff.lowest or score > cutoff.highest or score in cutoff.known):
             return None
-        why = "as an earlier program did" if score in gate.known else "too far behind the best programs"
+        why = "as an earlier program did" if score in cutoff.known else "too far behind the best programs"
         return replace(evaluation, pruned=True, error=f"Pruned after stage {number + 1}: it scored {score:.6g}, {why}.")
 
 
-def _called(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> object:
-    """A function that needs arguments gets those of the entry point."""
+def _call_to_completion(
+    function: Callable[..., Any], arguments: tuple[Any, ...], keywords: Mapping[str, Any]
+) -> object:
+    """Call a check or holdout function, and return its result or the last value that it yields.
+
+    A function that needs arguments gets those of the entry point.
+    """
     try:
         inspect.signature(function).bind()
     except TypeError:
@@ -138,17 +242,21 @@ def _called(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: 
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(1) as thread:  # The script may be inside an event loop.
-            return thread.submit(asyncio.run, _awaited(value)).result()
+            return thread.submit(asyncio.run, _await_last_value(value)).result()
     return [None, *value][-1] if isinstance(value, GeneratorType) else value
 
 
-async def _awaited(pending: Any) -> object:
+async def _await_last_value(pending: Any) -> object:
+    """Return a coroutine's result, or the last value of an asynchronous generator."""
     return [None, *[item async for item in pending]][-1] if isinstance(pending, AsyncGeneratorType) else await pending
 
 
 @contextmanager
-def _same_random_state() -> Iterator[None]:
-    """A plain run has no checks, and the entry point must draw the same numbers as it does there."""
+def _preserve_random_state() -> Iterator[None]:
+    """Restore the global random generators after the block.
+
+    A plain run has no checks, and the entry point must draw the same numbers as it does there.
+    """
     numpy, state = sys.modules.get("numpy.random"), random.getstate()
     numpy_state = numpy.get_state() if numpy else None
     yield
@@ -157,91 +265,8 @@ def _same_random_state() -> Iterator[None]:
         numpy.set_state(numpy_state)
 
 
-_MOST_FINDINGS = 200
-
-
-def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
-    """Run the script up to the first result of its entry point, and write that to the descriptor `result`."""
-    pid, reporting = os.getpid(), threading.RLock()
-    conduct, stages = Conduct(script.view), Cascade(job, redact)
-    watch = Watch(job.watch, script.view, min(2, job.timeout / 4))
-    returns = Returns(job.inspect, script.view, job.timeout / 4)
-    samples = Samples(job.sample, script.view, job.timeout / 2, lambda: finish(0, None))
-
-    def report(evaluation: Evaluation) -> NoReturn:
-        evaluation = replace(evaluation, answer=samples.finish() or evaluation.answer)
-        _flush()
-        findings = tuple(sorted(conduct.findings() | returns.findings))[:_MOST_FINDINGS]
-        seen = replace(evaluation, target_ran=watch.ran(), stages=tuple(stages.scores), findings=findings)
-        Channel(result, result).send(seen)
-        os._exit(0)
-
-    def begin(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        if os.getpid() != pid:
-            return
-        if job.audit:
-            conduct.before_the_entry_point()
-        if job.holdout:
-            report(run_holdout(redact, arguments, keywords))
-        with watch.looking_away():
-            failure = run_checks(job, redact, arguments, keywords)
-        if failure:
-            report(failure)
-        returns.start()
-        samples.start()
-
-    def stage(value: object) -> None:
-        if os.getpid() == pid and (pruned := stages.pruned_after(value)):
-            report(pruned)
-
-    def finish(value: object, error: BaseException | None) -> None:
-        if os.getpid() == pid:
-            with reporting:
-                watch.stop()
-                report(outcome.of_value(value, redact) if error is None else outcome.of_error(error, redact))
-
-    _reopen_standard_streams()
-    if job.commands:
-        report(run_commands(job.commands, script.view, redact))
-    coordinator = EvolutionCoordinator()
-    coordinator.on_call, coordinator.on_stage, coordinator.on_finish = begin, stage, finish
-    coordinator.request = job.request
-    reseed(job.seed)
-    watch.start()
-    if job.audit:
-        conduct.before_the_script()
-    try:
-        _run_script(script)
-        if os.getpid() == pid:
-            finish(_call(_entry_point(script.entry_point)), None)
-    except BaseException as error:
-        finish(None, error)
-        _flush()
-        os._exit(error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1)
-    _flush()
-    os._exit(0)  # Only a process that the script forked gets here.
-
-
-def hand_over(start: Start, job: Job) -> int:
-    """A descriptor from which `main`, in a fresh process, reads what to do."""
-    with tempfile.TemporaryFile() as file:
-        file.write(protocol.encode(start) + protocol.encode(replace(job, files={})))
-        file.seek(0)
-        descriptor = os.dup(file.fileno())
-    os.set_inheritable(descriptor, True)
-    return descriptor
-
-
-def main(view: str, order: str, result: str) -> NoReturn:
-    with open(int(order), "rb") as file:
-        start, job = map(protocol.decode, file)
-    assert isinstance(start, Start) and isinstance(job, Job)
-    os.set_inheritable(int(result), False)
-    run(Script(start, view, Redirection(start.root, view, ())), job, Redactor(view, start.secrets), int(result))
-
-
 def _reopen_standard_streams() -> None:
-    """The worker's are set up for other files. Lines go out at once, so that a killed candidate's are kept."""
+    """Replace the worker's stream objects with line-buffered ones, so that a killed candidate's output is kept."""
     for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
         mode = "w" if descriptor else "r"
         stream = open(descriptor, mode, 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
@@ -249,6 +274,7 @@ def _reopen_standard_streams() -> None:
 
 
 def _run_script(script: Script) -> None:
+    """Run the script, and wait for the threads that it started."""
     try:
         script.run()
     except SystemExit as ending:
@@ -260,19 +286,21 @@ def _run_script(script: Script) -> None:
 
 
 def _is_pool_thread(thread: threading.Thread) -> bool:
-    """These wait for work until the interpreter shuts down."""
+    """Return whether a thread belongs to a pool. Such threads wait for work until the interpreter shuts down."""
     owner = getattr(getattr(thread, "_target", None), "__module__", None) or type(thread).__module__
     return owner.startswith("concurrent.futures") or ".loky." in owner
 
 
-def _entry_point(name: str) -> Callable[..., Any]:
+def _find_entry_point(name: str) -> Callable[..., Any]:
+    """Return the last entry point that the script defined under this name, or under any name if it is empty."""
     for function in EvolutionCoordinator().entry_points[::-1]:
         if not name or name in (function.__name__, function.__qualname__):
             return function
     raise outcome.ScriptError(f"The script ended without defining its entry point{f', {name}()' if name else ''}.")
 
 
-def _call(entry_point: Callable[..., Any]) -> object:
+def _call_entry_point(entry_point: Callable[..., Any]) -> object:
+    """Call an entry point that the script did not call itself."""
     try:
         inspect.signature(entry_point).bind()
     except TypeError:
@@ -286,7 +314,7 @@ def _call(entry_point: Callable[..., Any]) -> object:
     return value
 
 
-def _flush() -> None:
+def _flush_output() -> None:
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         with suppress(Exception):  # The script may have closed or replaced it.
             stream.flush()  # type: ignore[union-attr]

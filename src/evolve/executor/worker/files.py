@@ -11,8 +11,8 @@ from contextlib import suppress
 _CHMOD, _RM = (shutil.which(name, path=os.defpath) or shutil.which(name) or name for name in ("chmod", "rm"))
 
 
-def within(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or lies under it, going by their text."""
+def is_within(path: str, folder: str) -> bool:
+    """Return whether `path` is `folder` or lies under it. Only the text is compared, and links are not followed."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
@@ -32,8 +32,8 @@ def remove(path: str) -> None:
         subprocess.run([_RM, "-rf", path], env={}, check=True)
 
 
-def statuses(paths: Iterable[str]) -> Iterator[os.stat_result]:
-    """The status of all that is at or under these paths, skipping what vanishes or cannot be read."""
+def walk_statuses(paths: Iterable[str]) -> Iterator[os.stat_result]:
+    """Yield the status of everything at or under these paths, skipping what vanishes or cannot be read."""
     pending = list(paths)
     while pending:
         path = pending.pop()

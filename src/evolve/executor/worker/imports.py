@@ -1,4 +1,4 @@
-"""Leads imports from the user's own folder into the view.
+"""Redirects imports from the user's own folder into the view.
 
 A copy of this file is the `sitecustomize` of the processes that a candidate starts, so it imports nothing of Evolve.
 """
@@ -24,6 +24,7 @@ class Redirection:
         self._kept = tuple(folder + "/" for folder in (view, *environments) if folder.startswith(root + "/"))
 
     def __call__(self, path: str) -> str:
+        """Return the path in the view, or `path` itself if it is not redirected."""
         if not os.path.isabs(path) or (path + "/").startswith((self._view + "/", *self._kept)):
             return path
         for form in (os.path.normpath, os.path.realpath):
@@ -32,15 +33,16 @@ class Redirection:
         return path
 
     def install(self) -> None:
+        """Redirect this process's imports into the view."""
         if self._root != self._view:
             sys.path[:] = map(self, sys.path)
-            sys.path_hooks.insert(0, self._finder_for)
-            sys.meta_path[:] = [self._wrapped(finder) for finder in sys.meta_path]
+            sys.path_hooks.insert(0, self._find_path_finder)
+            sys.meta_path[:] = [self._wrap_finder(finder) for finder in sys.meta_path]
             for path in [path for path in sys.path_importer_cache if (path + "/").startswith(self._root + "/")]:
                 del sys.path_importer_cache[path]
 
-    def _finder_for(self, path: str) -> Any:
-        """For paths that the script adds itself."""
+    def _find_path_finder(self, path: str) -> Any:
+        """Return a finder in the view for a path that the script adds to `sys.path` itself."""
         if (moved := self(path)) != path:
             for hook in sys.path_hooks:
                 try:
@@ -49,13 +51,14 @@ class Redirection:
                     continue
         raise ImportError
 
-    def _wrapped(self, finder: Any) -> Any:
+    def _wrap_finder(self, finder: Any) -> Any:
+        """Return a finder whose results are redirected. Python's own finders need no wrapper."""
         built_in = getattr(finder, "__module__", "").startswith(("_frozen_importlib", "importlib."))
         return finder if built_in or not hasattr(finder, "find_spec") else _RedirectedFinder(finder, self)
 
 
 class _RedirectedFinder:
-    """Some editable installs find their modules with a finder of their own, past `sys.path`."""
+    """A wrapper for the finder of an editable install, which finds modules without `sys.path`."""
 
     def __init__(self, finder: Any, redirection: Redirection) -> None:
         self._finder = finder
@@ -65,6 +68,7 @@ class _RedirectedFinder:
         return getattr(self._finder, name)
 
     def find_spec(self, name: str, *context: Any, **keywords: Any) -> ModuleSpec | None:
+        """Return the wrapped finder's spec, with its file moved into the view."""
         spec: ModuleSpec | None = self._finder.find_spec(name, *context, **keywords)
         if spec is None or spec.origin is None or (origin := self._redirect(spec.origin)) == spec.origin:
             return spec
@@ -82,6 +86,7 @@ def write_startup(folder: str, root: str, view: str, environments: Sequence[str]
 
 
 def _start_up(root: str, view: str, environments: Sequence[str]) -> None:
+    """Install the redirection in a subprocess, and run the `sitecustomize` that this copy hides, if any."""
     Redirection(root, view, environments).install()
     others = [path for path in sys.path if path != os.path.dirname(__file__)]
     hidden = PathFinder.find_spec("sitecustomize", others)

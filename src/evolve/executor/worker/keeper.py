@@ -7,7 +7,7 @@ import traceback
 from contextlib import suppress
 
 from evolve.executor.worker import processes
-from evolve.executor.worker.confinement import confinement_for
+from evolve.executor.worker.confinement import build_confinement
 from evolve.executor.worker.layout import make_layout
 from evolve.executor.worker.protocol import Channel, Start
 from evolve.executor.worker.server import WorkerServer
@@ -16,14 +16,15 @@ _CHECK_MILLISECONDS = 500
 
 
 def main() -> None:
-    inherited = _inherited_descriptors()
+    """Fork the worker, wait until it ends or the coordinator disconnects, and kill all remaining processes."""
+    inherited = _list_inherited_descriptors()
     channel = Channel.from_standard_streams()
     try:
         start = channel.receive()
     except EOFError:
         return
     assert isinstance(start, Start)
-    confinement = confinement_for(start, make_layout(start))
+    confinement = build_confinement(start, make_layout(start))
     processes.adopt_orphans()
     confinement.before_worker()
     ended, alive = os.pipe()
@@ -56,7 +57,10 @@ def _wait_for_either(channel: Channel, ended: int, worker: int) -> None:
         pass
 
 
-def _inherited_descriptors() -> list[int]:
-    """Whatever the starter passed beyond the standard streams stays open for as long as the keeper lives."""
+def _list_inherited_descriptors() -> list[int]:
+    """Return the open descriptors other than the standard streams.
+
+    They must stay open for as long as the keeper lives.
+    """
     listed = [int(name) for name in os.listdir("/dev/fd")]
     return [descriptor for descriptor in listed if descriptor > 2 and os.path.exists(f"/dev/fd/{descriptor}")]

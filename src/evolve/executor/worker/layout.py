@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import evolve
 from evolve.executor.worker import imports
-from evolve.executor.worker.files import remove, within
+from evolve.executor.worker.files import is_within, remove
 from evolve.executor.worker.protocol import Start
 
 
@@ -23,7 +23,7 @@ class Layout:
     extra: tuple[str, ...] = ()
     """Further writable folders."""
     startup: str
-    """Holds the `sitecustomize` module that leads a subprocess's imports into the view."""
+    """Holds the `sitecustomize` module that redirects a subprocess's imports into the view."""
     project: str | None
     first_home: str | None
     origin: str
@@ -39,18 +39,19 @@ class Layout:
 
     @property
     def writable(self) -> tuple[str, ...]:
+        """The folders that evaluated code may write to."""
         return (self.view, self.home, self.temporary, self.shared_memory, *self.extra)
 
 
 def make_layout(start: Start) -> Layout:
-    """Make the worker's folders, empty."""
-    environments = _environments(start.root)
+    """Create the worker's empty folders, and return their layout."""
+    environments = _find_environments(start.root)
     needed = [*environments, *evolve.__path__, *start.read_paths]
-    inside = [path for path in needed if within(path, start.root) and path != start.root]
+    inside = [path for path in needed if is_within(path, start.root) and path != start.root]
     folders = [
         path
-        for path in import_folders([*start.import_paths, *sys.path])
-        if os.path.exists(path) and not any(within(path, known) for known in (start.root, *environments))
+        for path in find_import_folders([*start.import_paths, *sys.path])
+        if os.path.exists(path) and not any(is_within(path, known) for known in (start.root, *environments))
     ]
     tools = [sys.executable, start.packages or "", *os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)]
     layout = Layout(
@@ -62,9 +63,9 @@ def make_layout(start: Start) -> Layout:
         project=start.project,
         first_home=start.home,
         origin=start.root,
-        borrowed=(*start.linked, *_absent(inside, start)),
+        borrowed=(*start.linked, *_find_missing_from_snapshot(inside, start)),
         environments=environments,
-        readable=tuple(path for path in (*needed, *tools, *_importable(folders)) if os.path.isabs(path)),
+        readable=tuple(path for path in (*needed, *tools, *_list_importable(folders)) if os.path.isabs(path)),
         listable=tuple(filter(os.path.isdir, folders)),
     )
     remove(start.folder)
@@ -75,17 +76,18 @@ def make_layout(start: Start) -> Layout:
     return layout
 
 
-def around(path: str, *hidden: str) -> Iterator[str]:
-    """The fewest paths that cover `path` and leave all of `hidden` out."""
-    if not (inside := [each for each in hidden if within(each, path)]):
+def cover_except(path: str, *hidden: str) -> Iterator[str]:
+    """Yield the fewest paths that cover `path` and leave out all of `hidden`."""
+    if not (inside := [each for each in hidden if is_within(each, path)]):
         yield path
     elif path not in inside and os.access(path, os.R_OK):
         for entry in os.scandir(path):
             if not entry.is_symlink():
-                yield from around(entry.path, *inside)
+                yield from cover_except(entry.path, *inside)
 
 
-def import_folders(paths: Iterable[str]) -> Iterator[str]:
+def find_import_folders(paths: Iterable[str]) -> Iterator[str]:
+    """Yield the absolute paths among `paths`, and the locations of editable installs that use a finder."""
     yield from filter(os.path.isabs, paths)
     for name, module in list(sys.modules.items()):
         if name.startswith("__editable__"):  # setuptools installs some layouts with a finder and no path.
@@ -93,15 +95,19 @@ def import_folders(paths: Iterable[str]) -> Iterator[str]:
                 yield from (path, path + ".py")
 
 
-def _environments(root: str) -> tuple[str, ...]:
+def _find_environments(root: str) -> tuple[str, ...]:
+    """Return the interpreter's own folders, except the project's top folder `root`."""
     folders = [sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix, *site.getsitepackages()]
     if site.ENABLE_USER_SITE:
         folders.append(site.getusersitepackages())
     return tuple(sorted({form for folder in folders for form in (folder, os.path.realpath(folder))} - {root}))
 
 
-def _importable(folders: Iterable[str]) -> Iterator[str]:
-    """An import path is often the top of another repository, with its own secrets."""
+def _list_importable(folders: Iterable[str]) -> Iterator[str]:
+    """Yield the entries of import folders, without hidden files and `evolve.json`.
+
+    An import path is often the top of another repository, with its own secrets.
+    """
     for folder in folders:
         if not os.path.isdir(folder):
             yield folder
@@ -110,15 +116,15 @@ def _importable(folders: Iterable[str]) -> Iterator[str]:
             yield from (os.path.join(folder, name) for name in names)
 
 
-def _absent(paths: Iterable[str], start: Start) -> Iterator[str]:
-    """The parts of these paths under the project that its snapshot lacks, relative to it."""
+def _find_missing_from_snapshot(paths: Iterable[str], start: Start) -> Iterator[str]:
+    """Yield the parts of these project paths that the snapshot lacks, relative to the project."""
     found: list[str] = []
     pending = sorted(set(paths), reverse=True)
     while pending and start.project:
         path = pending.pop()
         relative = os.path.relpath(path, start.root)
         copy = os.path.join(start.project, relative)
-        if not os.path.exists(path) or path in start.hidden or any(within(path, other) for other in found):
+        if not os.path.exists(path) or path in start.hidden or any(is_within(path, other) for other in found):
             continue
         if not os.path.lexists(copy) or (os.path.islink(copy) and os.path.realpath(path) == path):
             found.append(path)
@@ -128,9 +134,10 @@ def _absent(paths: Iterable[str], start: Start) -> Iterator[str]:
 
 
 def _link_neighbours(start: Start) -> None:
+    """Link the `read_paths` outside the project around the view, so that paths such as `../data` work."""
     for granted in sorted(start.read_paths):
-        for path in around(granted, start.root):
+        for path in cover_except(granted, start.root):
             link = start.tree_folder + path
-            if not within(path, start.root) and os.path.realpath(link) == link and not os.path.lexists(link):
+            if not is_within(path, start.root) and os.path.realpath(link) == link and not os.path.lexists(link):
                 os.makedirs(os.path.dirname(link), exist_ok=True)
                 os.symlink(path, link)

@@ -21,4 +21,5 @@ def call(name: str, *arguments: Any) -> int:
 
 
 def prctl(option: int, value: int) -> None:
+    """Set one option of this process with `prctl`."""
     call("prctl", option, value, 0, 0, 0)

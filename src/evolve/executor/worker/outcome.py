@@ -18,19 +18,52 @@ from evolve.program import Evaluation
 
 MAX_IMAGES, MAX_IMAGE_BYTES = 4, 256 << 10
 
-_KINDS = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
+_IMAGE_SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
 _SVG = re.compile(rb"\s*(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)?(<!DOCTYPE[^>]*>\s*)?<svg\b", re.DOTALL)
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".svg")
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".svg")
+
+MAX_VALUES = 1000
+MAX_NAME_CHARACTERS = 200
+MAX_NOTE_CHARACTERS = 4000
+MAX_NOTES_CHARACTERS = 64_000
+MAX_ERROR_CHARACTERS = 6000
+
+_INTERNAL_FILES = (os.path.dirname(evolve.__file__) + os.sep, "<frozen importlib", "<frozen runpy")
+
+
+def evaluation_from_value(value: object, redact: Redactor) -> Evaluation:
+    """Convert what an entry point returned into an evaluation."""
+    if type(value) is Delivery:
+        return Evaluation(answer=str(value))
+    try:
+        if (number := _to_number(value)) is not None:
+            return Evaluation(metrics={"": number})
+        if isinstance(value, Mapping):
+            return _evaluation_from_mapping(value, redact)
+        shown = "None" if value is None else f"a {type(value).__name__} ({redact(repr(value), 200)})"
+        return Evaluation(error=f"The entry point returned {shown}. It must return a dict of metrics, or one number.")
+    except BaseException as error:  # The value's own methods are the user's code.
+        return of_error(error, redact)
+
+
+def of_error(error: BaseException, redact: Redactor) -> Evaluation:
+    """Convert an exception into a failed evaluation, whose traceback shows only the user's code."""
+    if isinstance(error, ScriptError):
+        return Evaluation(error=redact(str(error), MAX_ERROR_CHARACTERS))
+    summary = traceback.TracebackException.from_exception(error)
+    _drop_own_frames(summary)
+    text = "".join(summary.format()) + _explain_error(error)
+    return Evaluation(error=redact(text.strip(), MAX_ERROR_CHARACTERS))
 
 
 class TooLargeError(Exception):
-    pass
+    """An image is larger than `MAX_IMAGE_BYTES`."""
 
 
-def as_image(value: object, redact: Redactor) -> str | None:
-    """A `data:` address, or `None` for a value that is no picture."""
-    content = _content(value)
-    kind = next((kind for start, kind in _KINDS.items() if content.startswith(start)), None)
+def to_image_url(value: object, redact: Redactor) -> str | None:
+    """Return a `data:` URL for a value that is an image, or else `None`. Raise `TooLargeError` for a large one."""
+    content = _read_image_bytes(value)
+    kind = next((kind for start, kind in _IMAGE_SIGNATURES.items() if content.startswith(start)), None)
     if kind is None and not _SVG.match(content[:2000]):
         return None
     if len(content) > MAX_IMAGE_BYTES:
@@ -44,8 +77,9 @@ def as_image(value: object, redact: Redactor) -> str | None:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def _content(value: Any) -> bytes:
-    if isinstance(value, os.PathLike) and str(value).lower().endswith(_SUFFIXES) and os.path.isfile(value):
+def _read_image_bytes(value: Any) -> bytes:
+    """Return the bytes of a value that may be an image: a path, a figure, text or bytes."""
+    if isinstance(value, os.PathLike) and str(value).lower().endswith(_IMAGE_SUFFIXES) and os.path.isfile(value):
         with open(value, "rb") as file:
             return file.read(MAX_IMAGE_BYTES + 1)
     if hasattr(type(value), "savefig"):
@@ -59,15 +93,6 @@ def _content(value: Any) -> bytes:
     return bytes(value) if isinstance(value, bytes | bytearray) else b""
 
 
-MAX_VALUES = 1000
-MAX_NAME_CHARACTERS = 200
-MAX_NOTE_CHARACTERS = 4000
-MAX_NOTES_CHARACTERS = 64_000
-MAX_ERROR_CHARACTERS = 6000
-
-_NOT_THE_USERS = (os.path.dirname(evolve.__file__) + os.sep, "<frozen importlib", "<frozen runpy")
-
-
 class ScriptError(Exception):
     """A fault in the script's shape, which a traceback would not explain."""
 
@@ -76,40 +101,18 @@ class Delivery(str):
     """JSON that a scorer's own code returns in place of metrics. It becomes `Evaluation.answer`."""
 
 
-def of_value(value: object, redact: Redactor) -> Evaluation:
-    if type(value) is Delivery:
-        return Evaluation(answer=str(value))
-    try:
-        if (number := _number(value)) is not None:
-            return Evaluation(metrics={"": number})
-        if isinstance(value, Mapping):
-            return _of_mapping(value, redact)
-        shown = "None" if value is None else f"a {type(value).__name__} ({redact(repr(value), 200)})"
-        return Evaluation(error=f"The entry point returned {shown}. It must return a dict of metrics, or one number.")
-    except BaseException as error:  # The value's own methods are the user's code.
-        return of_error(error, redact)
-
-
-def of_error(error: BaseException, redact: Redactor) -> Evaluation:
-    if isinstance(error, ScriptError):
-        return Evaluation(error=redact(str(error), MAX_ERROR_CHARACTERS))
-    summary = traceback.TracebackException.from_exception(error)
-    _drop_own_frames(summary)
-    text = "".join(summary.format()) + _explanation(error)
-    return Evaluation(error=redact(text.strip(), MAX_ERROR_CHARACTERS))
-
-
-def _of_mapping(values: Mapping[Any, Any], redact: Redactor) -> Evaluation:
+def _evaluation_from_mapping(values: Mapping[Any, Any], redact: Redactor) -> Evaluation:
+    """Sort the values of a returned mapping into metrics, images and notes."""
     if len(values) > MAX_VALUES:
         return Evaluation(error=f"The entry point returned {len(values):,} values, past the limit of {MAX_VALUES:,}.")
     metrics, others, images = {}, {}, dict[str, str]()
     for key, value in values.items():
         name = redact(str(key))[:MAX_NAME_CHARACTERS]
-        if (number := _number(value)) is not None:
+        if (number := _to_number(value)) is not None:
             metrics[name] = number
             continue
         try:
-            if (image := as_image(value, redact)) is None:
+            if (image := to_image_url(value, redact)) is None:
                 others[name] = value
             elif len(images) < MAX_IMAGES:
                 images[name] = image
@@ -122,8 +125,8 @@ def _of_mapping(values: Mapping[Any, Any], redact: Redactor) -> Evaluation:
     return Evaluation(metrics=metrics, notes=notes, images=images)
 
 
-def _number(value: Any) -> float | None:
-    """`value` as a plain bool, int or float, if it is a real number."""
+def _to_number(value: Any) -> float | None:
+    """Return `value` as a plain bool, int or float if it is a real number, and otherwise `None`."""
     if getattr(value, "shape", None) == () and hasattr(value, "item"):  # Scalars of NumPy and its like.
         value = value.item()
     if isinstance(value, bool):
@@ -140,21 +143,23 @@ def _number(value: Any) -> float | None:
 
 
 def _drop_own_frames(summary: traceback.TracebackException) -> None:
+    """Remove the frames of Evolve and of the import system from a traceback and its causes."""
     pending = [summary]
     while pending:
         each = pending.pop()
-        each.stack[:] = [frame for frame in each.stack if not frame.filename.startswith(_NOT_THE_USERS)]
-        while each is summary and each.stack and _is_plumbing(each.stack[0].filename):
+        each.stack[:] = [frame for frame in each.stack if not frame.filename.startswith(_INTERNAL_FILES)]
+        while each is summary and each.stack and _is_standard_library(each.stack[0].filename):
             del each.stack[0]
         pending += filter(None, (each.__cause__, each.__context__, *(getattr(each, "exceptions", None) or ())))
 
 
-def _is_plumbing(filename: str) -> bool:
-    """Frames above the user's first, such as those of `asyncio.run`."""
+def _is_standard_library(filename: str) -> bool:
+    """Return whether a frame's file is part of the standard library, as that of `asyncio.run` is."""
     return filename.startswith(("<frozen", os.path.dirname(os.__file__) + os.sep)) and "site-packages" not in filename
 
 
-def _explanation(error: BaseException) -> str:
+def _explain_error(error: BaseException) -> str:
+    """Return a sentence about an error that the sandbox may have caused, or an empty string."""
     if isinstance(error, SystemExit):
         return f"The code exited (sys.exit, with {error.code!r}) before the entry point returned a result."
     if isinstance(error, EOFError) and "when reading a line" in str(error):

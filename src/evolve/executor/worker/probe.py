@@ -10,21 +10,26 @@ SANDBOX_EXEC = "/usr/bin/sandbox-exec"
 
 
 def main() -> None:
-    print(_best_level(), flush=True)
+    """Print the remarks and the best level, and end this process."""
+    print(_find_best_level(), flush=True)
     os._exit(0)
 
 
-def _best_level() -> str:
+def _find_best_level() -> str:
     if sys.platform == "linux":
-        if _works(_namespaces, "Namespaces cannot be used here"):
+        if _succeeds_in_child(_try_namespaces, "Namespaces cannot be used here"):
             return "namespaces"
-        return "floor" if _works(_floor, "Landlock with seccomp (Linux 5.13 or later) cannot be used here") else "none"
+        return (
+            "floor"
+            if _succeeds_in_child(_try_floor, "Landlock with seccomp (Linux 5.13 or later) cannot be used here")
+            else "none"
+        )
     else:  # noqa: RET505
-        return "seatbelt" if _works(_seatbelt, "Seatbelt cannot be used here") else "none"
+        return "seatbelt" if _succeeds_in_child(_try_seatbelt, "Seatbelt cannot be used here") else "none"
 
 
-def _works(attempt: Callable[[], None], problem: str) -> bool:
-    """Try in a child, which takes what it has confined along when it ends."""
+def _succeeds_in_child(attempt: Callable[[], None], problem: str) -> bool:
+    """Run `attempt` in a child, so that this process stays unconfined, and return whether it worked."""
     if (pid := os.fork()) == 0:
         try:
             attempt()
@@ -36,7 +41,7 @@ def _works(attempt: Callable[[], None], problem: str) -> bool:
     return os.waitpid(pid, 0)[1] == 0
 
 
-def _namespaces() -> None:
+def _try_namespaces() -> None:
     kernel.enter_user_namespace()
     if pid := os.fork():
         os._exit(1 if os.waitpid(pid, 0)[1] else 0)
@@ -46,8 +51,8 @@ def _namespaces() -> None:
     seccomp.Filter([]).install()
 
 
-def _floor() -> None:
-    version = kernel.version()
+def _try_floor() -> None:
+    version = kernel.get_landlock_version()
     kernel.forbid_new_privileges()
     kernel.Ruleset(version).enforce()
     seccomp.Filter([]).install(listen=True)
@@ -57,5 +62,5 @@ def _floor() -> None:
         print("Nor does renaming or linking a file into another folder, which needs 5.19.", flush=True)
 
 
-def _seatbelt() -> None:
+def _try_seatbelt() -> None:
     os.execv(SANDBOX_EXEC, [SANDBOX_EXEC, "-p", "(version 1) (allow default) (deny network*)", "/usr/bin/true"])

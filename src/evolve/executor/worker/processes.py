@@ -16,6 +16,8 @@ _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
 class Process(NamedTuple):
+    """One row of the system's process table."""
+
     pid: int
     parent: int
     group: int
@@ -32,13 +34,16 @@ def adopt_orphans() -> bool:
 
 
 class Descendants:
+    """Finds and kills the processes that descend from this one."""
+
     def __init__(self) -> None:
-        self._strangers: set[int] = set()
+        self._unrelated: set[int] = set()
         self._known: set[int] = set()
 
     def find(self) -> list[Process]:
+        """Return the descendants that exist now."""
         children: dict[int, list[Process]] = {}
-        table = self._from_proc() if sys.platform == "linux" else _from_ps()
+        table = self._read_proc() if sys.platform == "linux" else _read_ps()
         for process in table:
             children.setdefault(process.parent, []).append(process)
         found = children.pop(os.getpid(), [])
@@ -49,26 +54,27 @@ class Descendants:
         self._known = {process.pid for process in found}
         # A process whose parent has only just ended may yet turn out to be ours.
         for process in table:
-            if process.pid != os.getpid() and (process.parent == 0 or process.parent in self._strangers):
-                self._strangers.add(process.pid)
+            if process.pid != os.getpid() and (process.parent == 0 or process.parent in self._unrelated):
+                self._unrelated.add(process.pid)
         return found
 
     def kill(self) -> None:
-        """End and reap them all."""
+        """Kill all descendants, and wait until they are gone."""
         while _reap() or (sys.platform != "linux" and self.find()):
             if os.getpid() == 1:  # Here, -1 means the rest of the PID namespace, all at once.
                 with suppress(ProcessLookupError):
                     os.kill(-1, signal.SIGKILL)
             else:
-                self._strangers.clear()  # One of those numbers may have been given out again.
+                self._unrelated.clear()  # One of those numbers may have been given out again.
                 for process in self.find():
                     kill(process.pid, process.group)
             time.sleep(0.0005)
 
-    def _from_proc(self) -> list[Process]:
+    def _read_proc(self) -> list[Process]:
+        """Read the process table from /proc, skipping the processes that are known to be unrelated."""
         pids = {int(name) for name in os.listdir("/proc") if name.isdigit()}
-        self._strangers &= pids
-        return [process for pid in sorted(pids - self._strangers) if (process := look_up(pid))]
+        self._unrelated &= pids
+        return [process for pid in sorted(pids - self._unrelated) if (process := look_up(pid))]
 
 
 def kill(pid: int, group: int) -> None:
@@ -81,7 +87,7 @@ def kill(pid: int, group: int) -> None:
 
 
 def look_up(pid: int) -> Process | None:
-    """A process or thread, on Linux."""
+    """Return a process or thread by its id, or `None` if it is gone. This works only on Linux."""
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
             fields = file.read(2048).rpartition(b")")[2].split()
@@ -90,8 +96,11 @@ def look_up(pid: int) -> Process | None:
         return None
 
 
-def bytes_in_use(process: Process) -> int:
-    """Its share of the memory that no file backs. Exact, where a sum of resident sizes counts forked pages twice."""
+def measure_memory(process: Process) -> int:
+    """Return a process's share, in bytes, of the memory that no file backs.
+
+    This is exact, whereas a sum of resident sizes counts forked pages twice.
+    """
     try:
         with open(f"/proc/{process.pid}/smaps_rollup") as file:
             sizes = {words[0]: int(words[1]) for words in map(str.split, file) if words[-1] == "kB"}
@@ -102,8 +111,8 @@ def bytes_in_use(process: Process) -> int:
         return process.resident_bytes
 
 
-def unnamed_files(processes: Iterable[Process]) -> Iterator[os.stat_result]:
-    """The files that these hold open, and that no folder lists any more."""
+def find_deleted_files(processes: Iterable[Process]) -> Iterator[os.stat_result]:
+    """Yield the status of the files that these processes hold open, and that no folder lists any more."""
     seen = set()
     for process in processes:
         with suppress(OSError):
@@ -124,7 +133,8 @@ def _reap() -> bool:
     return True
 
 
-def _from_ps() -> list[Process]:
+def _read_ps() -> list[Process]:
+    """Read the process table from `ps`, on a system that has no /proc."""
     with subprocess.Popen(["/bin/ps", "-axo", "pid=,ppid=,pgid=,rss="], stdout=subprocess.PIPE) as ps:
         rows = [map(int, line.split()) for line in ps.communicate()[0].splitlines()]
     return [Process(pid, parent, group, 1024 * size) for pid, parent, group, size in rows if pid != ps.pid]

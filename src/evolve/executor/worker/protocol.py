@@ -4,16 +4,14 @@
 Fields are written and checked by their annotations, so a new one needs no code here.
 """
 
-import base64
 import json
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
-from functools import cache
-from types import UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 from evolve.program import Evaluation, Job
+from evolve.serialization import from_plain, to_lossless_json
 
 MAX_JOB_BYTES = 64 << 20
 MAX_REQUEST_BYTES = 2 * MAX_JOB_BYTES
@@ -38,13 +36,13 @@ class Start:
     """All that a worker needs for its life. Paths are absolute and on the worker's machine, unless said otherwise."""
 
     root: str
-    """Where the user has the project. It need not exist; paths under it are led into the view."""
+    """Where the user has the project. It need not exist; paths under it are redirected into the view."""
     folder: str = ""
     """For the worker's own files. It is emptied first."""
     project: str | None = None
     """The files that each evaluation starts from. The worker never changes them."""
     home: str | None = None
-    """The same for its home folder."""
+    """The files that each evaluation's home folder starts from."""
     packages: str | None = None
     linked: tuple[str, ...] = ()
     """Large files that are read in their place under `root`, relative to it."""
@@ -69,22 +67,26 @@ class Start:
 
     @property
     def tree_folder(self) -> str:
-        """Stands for `/` around the view, so that `../data` can lead where it does for the user."""
+        """The folder that stands for `/` around the view, so that `../data` leads where it does for the user."""
         return os.path.join(self.folder, "tree")
 
     @property
     def view_folder(self) -> str:
+        """The worker's writable copy of the project."""
         return self.tree_folder + self.root
 
     @property
     def home_folder(self) -> str:
+        """The home folder of evaluated code."""
         return os.path.join(self.folder, "home")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ready:
+    """The worker's answer to `Start`."""
+
     notices: tuple[str, ...] = ()
-    """Lines for the user, where the worker had to take a slower way."""
+    """Lines for the user, when the worker had to use a slower method."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +98,7 @@ class Shell:
     timeout: float = 3600
     stdin: str = ""
     stdout: str = ""
-    """Files in the view, to stand for those streams."""
+    """Files in the view to use as standard input and output."""
 
 
 @dataclass(frozen=True)
@@ -112,8 +114,8 @@ class ProtocolError(Exception):
     """Bytes that are no message. The text completes "it sent ..."."""
 
 
-class Lines:
-    """Cuts chunks of bytes into lines of at most `limit` bytes."""
+class LineBuffer:
+    """A buffer that splits chunks of bytes into lines of at most `limit` bytes."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -121,9 +123,11 @@ class Lines:
         self._searched = 0
 
     def add(self, chunk: bytes) -> None:
+        """Append a chunk to the buffer."""
         self._buffer += chunk
 
     def take(self) -> bytes | None:
+        """Remove and return the next whole line, or `None`. Raise `ProtocolError` if the line is too long."""
         end = self._buffer.find(b"\n", self._searched)
         if (len(self._buffer) if end < 0 else end) > self._limit:
             raise ProtocolError(f"a message past the limit of {self._limit:,} bytes")
@@ -137,61 +141,27 @@ class Lines:
 
 
 def encode(message: Message) -> bytes:
-    """One line. NaN and infinity are written as Python's `json` reads them."""
-    return json.dumps({"type": type(message).__name__, "fields": message}, default=_plain).encode() + b"\n"
+    """Return a message as one line of JSON. NaN and infinity are kept."""
+    return to_lossless_json({"type": type(message).__name__, "fields": message}).encode() + b"\n"
 
 
 def decode(line: bytes) -> Message:
+    """Read a message from one line, checking every field's type. Raise `ProtocolError` if it is malformed."""
     try:
         envelope = json.loads(line)
-        message: Message = _reader(_TYPES[envelope["type"]])(envelope["fields"])
+        message: Message = from_plain(_TYPES[envelope["type"]], envelope["fields"], strict=True)
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise ProtocolError(f"a malformed message ({type(error).__name__})") from error
     return message
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, Mapping):
-        return dict(value)
-    return {each.name: getattr(value, each.name) for each in fields(value)}
-
-
-@cache
-def _reader(kind: Any) -> Callable[[Any], Any]:
-    """A function that turns parsed JSON into a `kind`, or raises."""
-    origin, arguments = get_origin(kind), get_args(kind)
-    if isinstance(kind, type) and is_dataclass(kind):
-        readers = {name: _reader(hint) for name, hint in get_type_hints(kind).items()}
-        return lambda value: kind(**{name: readers[name](item) for name, item in _checked(value, dict).items()})
-    if origin is Literal:
-        return lambda value: arguments[arguments.index(value)]
-    if origin in (Union, UnionType):
-        (present,) = (_reader(each) for each in arguments if each is not type(None))
-        return lambda value: None if value is None else present(value)
-    if origin is tuple:
-        return lambda value: tuple(map(_reader(arguments[0]), _checked(value, list)))
-    if origin is Mapping:
-        return lambda value: {key: _reader(arguments[1])(item) for key, item in _checked(value, dict).items()}
-    if kind is bytes:
-        return base64.b64decode
-    return lambda value: _checked(value, int | float if kind is float else kind)
-
-
-def _checked(value: Any, kind: Any) -> Any:
-    if not isinstance(value, kind):
-        raise TypeError(f"expected {kind}")
-    return value
-
-
 class Channel:
-    """Raises `EOFError` once the other end has gone."""
+    """A blocking connection for messages over two descriptors. It raises `EOFError` once the other end has gone."""
 
     def __init__(self, incoming: int, outgoing: int) -> None:
         self.incoming = incoming
         self.outgoing = outgoing
-        self._lines = Lines(MAX_REQUEST_BYTES)
+        self._lines = LineBuffer(MAX_REQUEST_BYTES)
 
     @classmethod
     def from_standard_streams(cls) -> "Channel":
@@ -204,6 +174,7 @@ class Channel:
         return channel
 
     def send(self, message: Message) -> None:
+        """Write one message."""
         rest = memoryview(encode(message))
         try:
             while rest:
@@ -212,15 +183,18 @@ class Channel:
             raise EOFError from error
 
     def receive(self) -> Message:
-        while (message := self.buffered()) is None:
+        """Wait for the next message, and return it."""
+        while (message := self.take_buffered()) is None:
             self.fill()
         return message
 
-    def buffered(self) -> Message | None:
+    def take_buffered(self) -> Message | None:
+        """Return the next message if all of it has already been read, and otherwise `None`."""
         line = self._lines.take()
         return None if line is None else decode(line)
 
     def fill(self) -> None:
+        """Read one chunk into the buffer, waiting for it if needed."""
         try:
             chunk = os.read(self.incoming, 1 << 16)
         except ConnectionError as error:
@@ -230,5 +204,6 @@ class Channel:
         self._lines.add(chunk)
 
     def close(self) -> None:
+        """Close both descriptors."""
         os.close(self.incoming)
         os.close(self.outgoing)

@@ -23,26 +23,30 @@ from typing import Any
 
 from evolve.program import Target
 
-_MOST_CALLS = 40_000
-_MOST_FUNCTIONS = 12
-_MOST_COLUMNS = 32
+_MAX_CALLS = 40_000
+_MAX_FUNCTIONS = 12
+_MAX_COLUMNS = 32
 _ROWS = 384
 _BURST = 8
 """Calls with scalars are kept in runs of this many: a rule is often asked about each rival in turn."""
 
 
 class Samples:
-    """`enough` is called, and should end the job, once more calls would add little."""
+    """Records a sample of the numbers in the targets' calls.
+
+    It calls `enough`, which should end the job, once more calls would add little.
+    """
 
     def __init__(self, targets: Sequence[Target], view: str, seconds: float, enough: Callable[[], object]) -> None:
         self._targets = [(os.path.realpath(os.path.join(view, target.path)), target) for target in targets]
         self._seconds = seconds
         self._enough = enough
-        self._left = _MOST_CALLS
-        self._owners: dict[CodeType, _Calls | None] = {}
-        self._calls: dict[tuple[str, str], _Calls] = {}
+        self._left = _MAX_CALLS
+        self._owners: dict[CodeType, _CallSample | None] = {}
+        self._calls: dict[tuple[str, str], _CallSample] = {}
 
     def start(self) -> None:
+        """Begin to trace calls. If no target can be called, call `enough` at once."""
         if any(target.kind in ("function", "class") for _, target in self._targets):
             self._until = time.monotonic() + self._seconds
             threading.settrace(self._on_call)
@@ -51,39 +55,43 @@ class Samples:
             self._enough()
 
     def finish(self) -> str:
+        """Stop tracing, and return the sample as JSON. It is an empty string if there are no targets."""
         if not self._targets:
             return ""
         self.stop()
         tables: dict[str, dict[str, object]] = {}
         for (target, function), calls in list(self._calls.items()):
-            tables.setdefault(target, {})[function] = calls.table()
+            tables.setdefault(target, {})[function] = calls.to_table()
         return json.dumps(tables)
 
     def stop(self) -> None:
+        """Stop tracing calls."""
         threading.settrace(None)  # type: ignore[arg-type, unused-ignore]
         sys.settrace(None)
 
     def _on_call(self, frame: FrameType, event: str, value: object) -> Any:
-        """Only a target's frames are followed further, which keeps the rest of the scorer fast."""
+        """Trace a frame further only if it is a target's, which keeps the rest of the scorer fast."""
         if time.monotonic() > self._until:
             self._enough()
         if frame.f_code not in self._owners:
-            self._owners[frame.f_code] = self._owner(frame)
+            self._owners[frame.f_code] = self._find_sample(frame)
         if self._owners[frame.f_code] is None:
             return None
         frame.f_trace_lines = False
         return self._on_event
 
     def _on_event(self, frame: FrameType, event: str, value: object) -> Any:
+        """Record a target's variables when it returns."""
         if event == "return" and (calls := self._owners[frame.f_code]):
             self._left -= 1
             with suppress(Exception):  # Reading an attribute may run the user's code.
-                calls.see(frame)
+                calls.add(frame)
             if self._left <= 0:
                 self._enough()
         return self._on_event
 
-    def _owner(self, frame: FrameType) -> "_Calls | None":
+    def _find_sample(self, frame: FrameType) -> "_CallSample | None":
+        """Return the sample that a frame's calls belong in, or `None` if it is not part of a target."""
         code, path = frame.f_code, os.path.realpath(frame.f_code.co_filename)
         # Before Python 3.11, code does not know its qualified name.
         guessed = f"{type(frame.f_locals.get('self')).__name__}.{code.co_name}"
@@ -91,20 +99,22 @@ class Samples:
         for place, target in self._targets:
             if place == path and target.name.partition("#")[0].rpartition(".")[2] in names:
                 key = target.id, code.co_name
-                if len(self._calls) < _MOST_FUNCTIONS:
-                    self._calls.setdefault(key, _Calls())
+                if len(self._calls) < _MAX_FUNCTIONS:
+                    self._calls.setdefault(key, _CallSample())
                 return self._calls.get(key)
         return None
 
 
 @dataclass(frozen=True)
 class _Call:
+    """The rows of numbers from one call, and the names of the columns that came from arrays."""
+
     rows: list[dict[str, float]]
     arrays: frozenset[str]
 
 
-class _Calls:
-    """An even sample of one function's calls, however many there are."""
+class _CallSample:
+    """A uniform random sample of one function's calls, however many there are."""
 
     def __init__(self) -> None:
         self._rng = random.Random(0)
@@ -113,7 +123,8 @@ class _Calls:
         self._length = _BURST
         self._left = self._seen = 0
 
-    def see(self, frame: FrameType) -> None:
+    def add(self, frame: FrameType) -> None:
+        """Count a call, and record it if it falls in the sample."""
         if self._left <= 0:
             self._begin_burst()
         self._left -= 1
@@ -122,7 +133,8 @@ class _Calls:
             if self._open[-1].arrays:
                 self._length, self._left = 1, 0
 
-    def table(self) -> dict[str, object]:
+    def to_table(self) -> dict[str, object]:
+        """Return the sample in the format that this module's docstring describes."""
         calls = [call for burst in self._bursts for call in burst]
         share = max(_BURST, _ROWS // max(1, len(calls)))
         rows = [(group, row) for group, burst in enumerate(self._bursts) for call in burst for row in call.rows[:share]]
@@ -135,6 +147,7 @@ class _Calls:
         }
 
     def _begin_burst(self) -> None:
+        """Start a new run of consecutive calls, and decide by reservoir sampling whether to keep it."""
         self._seen += 1
         self._left, self._open = self._length, []
         if len(self._bursts) < _ROWS // _BURST:
@@ -145,12 +158,13 @@ class _Calls:
             self._open = None
 
     def _read(self, frame: FrameType) -> _Call:
+        """Return the numbers in a frame's variables, as rows."""
         outside = {name: frame.f_globals.get(name) for name in frame.f_code.co_names}
         named = {**{name: value for name, value in outside.items() if _is_number(value)}, **frame.f_locals}
-        found = (each for name, value in named.items() if name.isidentifier() for each in _numbers(name, value, 2))
-        values = dict(islice(found, _MOST_COLUMNS))
+        found = (each for name, value in named.items() if name.isidentifier() for each in _find_numbers(name, value, 2))
+        values = dict(islice(found, _MAX_COLUMNS))
         shapes = Counter(value.shape for value in values.values() if _is_array(value))
-        scalars = {name: _plain(value) for name, value in values.items() if not _is_array(value)}
+        scalars = {name: _to_python_number(value) for name, value in values.items() if not _is_array(value)}
         if not shapes:
             return _Call([scalars], frozenset())
         [(shape, _)] = shapes.most_common(1)
@@ -163,30 +177,31 @@ class _Calls:
         return _Call([{name: row[name] for name in order} for row in rows], frozenset(arrays))
 
 
-def _numbers(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    """The numbers and arrays in a value, each under the expression that reads it."""
+def _find_numbers(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    """Yield the numbers and arrays in a value, each with the expression that reads it."""
     if _is_number(value) or _is_array(value):
         yield name, value
     elif depth and not isinstance(value, str | bytes | type | ModuleType):
-        if isinstance(value, Mapping) and len(value) <= _MOST_COLUMNS and all(isinstance(key, str) for key in value):
+        if isinstance(value, Mapping) and len(value) <= _MAX_COLUMNS and all(isinstance(key, str) for key in value):
             for key, item in value.items():
-                yield from _numbers(f"{name}[{key!r}]", item, depth - 1)
+                yield from _find_numbers(f"{name}[{key!r}]", item, depth - 1)
         elif isinstance(value, tuple) and not hasattr(value, "_fields") and len(value) <= _BURST:
             for place, item in enumerate(value):
-                yield from _numbers(f"{name}[{place}]", item, depth - 1)
+                yield from _find_numbers(f"{name}[{place}]", item, depth - 1)
         elif isinstance(value, Sized) and not hasattr(value, "_fields") and not hasattr(value, "shape"):
             yield f"len({name})", len(value)
-        for attribute in _attributes(value):
+        for attribute in _list_attributes(value):
             with suppress(Exception):
-                yield from _numbers(f"{name}.{attribute}", getattr(value, attribute), depth - 1)
+                yield from _find_numbers(f"{name}.{attribute}", getattr(value, attribute), depth - 1)
 
 
-def _attributes(value: object) -> list[str]:
+def _list_attributes(value: object) -> list[str]:
+    """Return the names of a value's public fields and properties."""
     kind = type(value)
     properties = [name for name, member in vars(kind).items() if isinstance(member, property)]
     stored = [*getattr(value, "__dict__", ()), *getattr(kind, "__slots__", ()), *getattr(kind, "_fields", ())]
     usable = (name for name in (*stored, *properties) if name.isidentifier() and not keyword.iskeyword(name))
-    return [name for name in usable if not name.startswith("_")][:_MOST_COLUMNS]
+    return [name for name in usable if not name.startswith("_")][:_MAX_COLUMNS]
 
 
 def _is_number(value: Any) -> bool:
@@ -201,6 +216,6 @@ def _is_numeric_numpy(value: Any) -> bool:
     return type(value).__module__ == "numpy" and hasattr(value, "dtype") and value.dtype.kind in "biuf"
 
 
-def _plain(value: Any) -> float:
+def _to_python_number(value: Any) -> float:
     plain = value.item() if _is_numeric_numpy(value) else value
     return plain if isinstance(plain, bool) else float(plain)

@@ -8,14 +8,14 @@ from importlib.machinery import BuiltinImporter, FrozenImporter, SourceFileLoade
 from importlib.util import find_spec
 from types import CodeType, ModuleType
 
-from evolve.executor.worker.files import within
+from evolve.executor.worker.files import is_within
 from evolve.executor.worker.protocol import Start
 
 _ALWAYS_LOADED = frozenset({"__main__", "abc", "codecs", "encodings", "evolve", "io", "os", "site", "stat"})
 
 
 class Script:
-    """`redirect` leads a path under the user's own folder into the view."""
+    """The user's script, as it runs in the view. `redirect` maps a path under the user's own folder into the view."""
 
     def __init__(self, start: Start, view: str, redirect: Callable[[str], str]) -> None:
         self.entry_point = start.entry_point
@@ -23,12 +23,15 @@ class Script:
         self._module = start.module
         self._path = os.path.join(view, start.script)
         self._cwd = os.path.normpath(os.path.join(view, start.cwd))
-        self._arguments = [_redirected(argument, redirect) for argument in start.arguments]
+        self._arguments = [_redirect_argument(argument, redirect) for argument in start.arguments]
         self._first_import_path = self._cwd if start.module else os.path.dirname(os.path.realpath(self._path))
         searched = [self._first_import_path, *map(redirect, start.import_paths)]
-        self._own_names = {name for folder in searched if within(folder, view) for name in _module_names(folder)}
+        self._own_names = {
+            name for folder in searched if is_within(folder, view) for name in _list_module_names(folder)
+        }
 
     def run(self) -> None:
+        """Run the script as `__main__`, with the user's arguments and working folder."""
         os.makedirs(self._cwd, exist_ok=True)  # The user may have been in an excluded folder.
         os.chdir(self._cwd)
         os.environ["PWD"] = self._cwd
@@ -37,14 +40,14 @@ class Script:
         sys.argv = [self._path if self._module else os.path.relpath(self._path, self._cwd), *self._arguments]
         main = sys.modules["__main__"] = ModuleType("__main__")
         vars(main).update(__builtins__=builtins, __file__=self._path, __cached__=None)
-        exec(self._module_code(self._module, main) if self._module else self._script_code(main), vars(main))
+        exec(self._load_module_code(self._module, main) if self._module else self._load_script_code(main), vars(main))
 
-    def _script_code(self, main: ModuleType) -> CodeType:
+    def _load_script_code(self, main: ModuleType) -> CodeType:
         main.__loader__ = SourceFileLoader("__main__", self._path)
         with open(self._path, "rb") as file:
             return compile(file.read(), self._path, "exec", dont_inherit=True)
 
-    def _module_code(self, name: str, main: ModuleType) -> CodeType:
+    def _load_module_code(self, name: str, main: ModuleType) -> CodeType:
         spec = find_spec(name)
         if spec is not None and spec.submodule_search_locations is not None:
             spec = find_spec(f"{name}.__main__")
@@ -55,13 +58,17 @@ class Script:
         return code
 
     def _forget_shadowed_modules(self) -> None:
-        """The user's `queue.py` must win over the one that the worker or a library has loaded."""
+        """Unload the modules whose names the project also uses.
+
+        For example, the user's `queue.py` must win over the `queue` that the worker has loaded.
+        """
         if shadowed := self._own_names & sys.modules.keys():
             for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
                 del sys.modules[name]
 
 
-def _module_names(folder: str) -> set[str]:
+def _list_module_names(folder: str) -> set[str]:
+    """Return the modules and packages in a folder that can shadow a loaded module."""
     entries = os.listdir(folder) if os.path.isdir(folder) else []
     names = {entry.removesuffix(".py") for entry in entries if entry.endswith(".py")}
     names |= {entry for entry in entries if os.path.exists(os.path.join(folder, entry, "__init__.py"))}
@@ -72,7 +79,10 @@ def _module_names(folder: str) -> set[str]:
     }
 
 
-def _redirected(argument: str, redirect: Callable[[str], str]) -> str:
+def _redirect_argument(argument: str, redirect: Callable[[str], str]) -> str:
+    """Return a command-line argument with any path into the project moved into the view."""
     flag, equals, value = argument.partition("=") if argument.startswith("-") else ("", "", argument)
     moved = redirect(value) if "\0" not in value else value
-    return flag + equals + moved + "/" * (value.endswith("/") and not moved.endswith("/"))
+    if value.endswith("/") and not moved.endswith("/"):
+        moved += "/"
+    return flag + equals + moved

@@ -11,13 +11,13 @@ from typing import NoReturn
 
 from evolve.executor.worker import MAIN, child, preload, processes, protocol
 from evolve.executor.worker.confinement import Confinement
-from evolve.executor.worker.files import within
+from evolve.executor.worker.files import is_within
 from evolve.executor.worker.imports import Redirection
-from evolve.executor.worker.monitor import Meter, Monitor, set_kernel_limits
-from evolve.executor.worker.preload import Bytecode
+from evolve.executor.worker.monitor import Monitor, ResourceMeter, set_kernel_limits
+from evolve.executor.worker.preload import BytecodeCache
 from evolve.executor.worker.protocol import Cancel, Channel, Ready, Shell, Start
 from evolve.executor.worker.script import Script
-from evolve.executor.worker.text import Output, Redactor
+from evolve.executor.worker.text import OutputBuffer, Redactor
 from evolve.executor.worker.workspace import Workspace
 from evolve.program import Evaluation, Job
 
@@ -29,7 +29,10 @@ _UNWATCHED = (
 
 
 class WorkerServer:
-    """`private` is a descriptor that children must not inherit."""
+    """The worker, which enters the sandbox and answers requests.
+
+    `private` is a descriptor that children must not inherit.
+    """
 
     def __init__(self, start: Start, confinement: Confinement, channel: Channel, *, private: int) -> None:
         self._start = start
@@ -47,7 +50,7 @@ class WorkerServer:
         self._redirect = Redirection(start.root, self._layout.view, self._layout.environments)
         self._set_environment()
         self._script = Script(start, self._layout.view, self._redirect)
-        self._bytecode = Bytecode(self._layout.view)
+        self._bytecode = BytecodeCache(self._layout.view)
         self._forks = sys.platform == "linux"
 
     def serve(self) -> NoReturn:
@@ -59,9 +62,9 @@ class WorkerServer:
                 if isinstance(request, Job):
                     self._channel.send(self._evaluate(request))
                     self._view.restore()
-                    self._bytecode.learn()
+                    self._bytecode.compile_missed_files()
                 elif isinstance(request, Shell):
-                    self._channel.send(self._supervise(request))
+                    self._channel.send(self._run_in_child(request))
                 elif not isinstance(request, Cancel):  # A cancellation can cross its job's answer.
                     raise protocol.ProtocolError(f"a {type(request).__name__} message out of turn")
         finally:
@@ -89,52 +92,59 @@ class WorkerServer:
         self._redirect.install()
 
     def _warm_up(self) -> tuple[str, ...]:
+        """Import the project's libraries in advance, and return any notices for the user."""
         notices = []
         if self._forks and self._start.project and not self._view.project.watched:
             notices.append(_UNWATCHED)
-        if self._forks and (reason := preload.preload(self._start.libraries, self._is_own)):
+        if self._forks and (reason := preload.preload(self._start.libraries, self._is_project_file)):
             self._forks = False
             notices.append(f"Each evaluation starts a fresh Python, which is slower: {reason}.")
         # From here on the view holds what candidates write, which the worker must never import.
         self._child_import_paths = sys.path[:]
-        sys.path[:] = [path for path in sys.path if not within(path, self._layout.view) or path in _STANDARD_PATHS]
+        sys.path[:] = [path for path in sys.path if not is_within(path, self._layout.view) or path in _STANDARD_PATHS]
         self._descendants.kill()
         self._view.restore()
         sys.stdout.flush()
         gc.freeze()  # A collection in a child would otherwise copy every page that holds an object.
         return tuple(notices)
 
-    def _is_own(self, path: str) -> bool:
-        inner = (folder for folder in self._layout.environments if within(folder, self._layout.view))
-        return within(path, self._layout.view) and not any(within(path, folder) for folder in inner)
+    def _is_project_file(self, path: str) -> bool:
+        """Return whether a path is in the view, and not in a Python environment there."""
+        inner = (folder for folder in self._layout.environments if is_within(folder, self._layout.view))
+        return is_within(path, self._layout.view) and not any(is_within(path, folder) for folder in inner)
 
     def _evaluate(self, job: Job) -> Evaluation:
+        """Write a candidate's files into the view, and score it."""
         try:
             self._view.write(job.files)
         except (ValueError, NotADirectoryError, FileExistsError) as error:
             return Evaluation(error=self._redact(str(error)))
-        return self._supervise(job)
+        return self._run_in_child(job)
 
     def _score(self, job: Job, result: int) -> NoReturn:
+        """Score a job in this child, or in a new interpreter if forking is unsafe."""
         if self._forks:
             sys.path[:] = self._child_import_paths
-            self._bytecode.use()
+            self._bytecode.install()
             child.run(self._script, job, self._redact, result)
-        order = child.hand_over(self._start, job)
+        job_file = child.write_job_file(self._start, job)
         os.set_inheritable(result, True)
-        arguments = [sys.executable, MAIN, "child", self._layout.view, str(order), str(result)]
-        os.execv((command := self._confinement.command(arguments))[0], command)
+        arguments = [sys.executable, MAIN, "child", self._layout.view, str(job_file), str(result)]
+        command = self._confinement.wrap_command(arguments)
+        os.execv(command[0], command)
 
-    def _shell(self, shell: Shell) -> NoReturn:
+    def _execute_command(self, shell: Shell) -> NoReturn:
+        """Replace this child with the command."""
         os.chdir(self._layout.view)
         for stream, (path, flags) in enumerate([(shell.stdin, os.O_RDONLY), (shell.stdout, os.O_WRONLY | os.O_CREAT)]):
             if path:
                 os.dup2(os.open(path, flags, 0o600), stream)
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        command = self._confinement.command(shell.arguments)
+        command = self._confinement.wrap_command(shell.arguments)
         os.execvpe(command[0], command, {**os.environ, **shell.env})
 
-    def _supervise(self, request: Job | Shell) -> Evaluation:
+    def _run_in_child(self, request: Job | Shell) -> Evaluation:
+        """Fork a child for a request, and return its evaluation."""
         output, their_output = os.pipe()
         result, their_result = os.pipe()
         self._confinement.before_child()
@@ -146,23 +156,24 @@ class WorkerServer:
                 self._become_child(their_output, closing=(output, result, self._private))
                 if isinstance(request, Job):
                     self._score(request, their_result)
-                self._shell(request)
+                self._execute_command(request)
             except BaseException:
                 traceback.print_exc()
             finally:
                 os._exit(1)
         os.close(their_output)
         os.close(their_result)
-        meter = Meter(self._start, self._descendants, self._view)
+        meter = ResourceMeter(self._start, self._descendants, self._view)
         try:
-            with self._confinement.supervising() as supervisor:
-                monitor = Monitor(pid, request, meter, Output(self._redact), self._descendants)
+            with self._confinement.supervise() as supervisor:
+                monitor = Monitor(pid, request, meter, OutputBuffer(self._redact), self._descendants)
                 return monitor.wait(self._channel, output, result, supervisor)
         finally:
             os.close(output)
             os.close(result)
 
     def _become_child(self, output: int, closing: tuple[int, ...]) -> None:
+        """Close the worker's descriptors, redirect output, and apply the limits and the sandbox."""
         os.setsid()
         self._channel.close()
         self._view.close()

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from evolve.executor.worker import libc
-from evolve.executor.worker.files import remove, statuses, within
+from evolve.executor.worker.files import is_within, remove, walk_statuses
 from evolve.executor.worker.layout import Layout
 
 _MODIFY, _ATTRIB, _CLOSE_WRITE, _MOVED, _CREATE, _DELETE, _SELF_GONE = 0x2, 0x4, 0x8, 0xC0, 0x100, 0x200, 0xC00
@@ -17,9 +17,63 @@ _OVERFLOW, _IGNORED, _IS_FOLDER = 0x4000, 0x8000, 0x40000000
 _WATCHED = _MODIFY | _ATTRIB | _CLOSE_WRITE | _MOVED | _CREATE | _DELETE | _SELF_GONE
 _EVENT = struct.Struct("iIII")
 
+_LINK_ABOVE_BYTES = 4 << 20
+_FOLDER_MODE = 0o755
 
-class Changes:
-    """An inotify queue. Making one and `watch` raise `OSError` past the user's quota."""
+_SMALLEST_FILE_BYTES = 4096  # An empty file takes an inode, and time to remove.
+
+
+class Workspace:
+    """All the folders that evaluated code may write to: the view, its home and its temporary folders."""
+
+    def __init__(self, layout: Layout) -> None:
+        links = {path: os.path.join(layout.origin, path) for path in layout.borrowed}
+        self.project = Mirror(layout.view, layout.project, links)
+        home = Mirror(layout.home, layout.first_home)
+        self._mirrors = (self.project, home, *map(Mirror, (layout.temporary, layout.shared_memory, *layout.extra)))
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """Write a candidate's files into the view. Raise `ValueError` for a path that leaves it."""
+        for relative, content in files.items():
+            folder, name = os.path.split(os.path.normpath(os.path.join(self.project.folder, relative)))
+            if not is_within(os.path.realpath(folder), self.project.folder):
+                raise ValueError(f"The candidate's file {relative} lies outside the project.")
+            os.makedirs(folder, exist_ok=True)
+            path = os.path.join(folder, name)
+            if is_within(real := os.path.realpath(path), self.project.folder):
+                path = real
+            mode = os.stat(path).st_mode & 0o777 if os.path.exists(path) else 0o644
+            remove(path)
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+                file.write(content)
+            _drop_bytecode(path)
+
+    def restore(self) -> None:
+        """Undo every change that the last evaluation made."""
+        for mirror in self._mirrors:
+            mirror.restore()
+
+    def wrote_more_than(self, limit: int, unnamed: Iterable[os.stat_result]) -> bool:
+        """Return whether the written files, with the deleted but open files in `unnamed`, exceed `limit` bytes."""
+        used = 0
+        for found in (unnamed, *(walk_statuses(mirror.list_written()) for mirror in self._mirrors)):
+            for status in found:
+                used += max(status.st_blocks * 512, _SMALLEST_FILE_BYTES)
+                if used > limit:
+                    return True
+        return False
+
+    def close(self) -> None:
+        """Stop watching for changes."""
+        for mirror in self._mirrors:
+            mirror.close()
+
+
+class ChangeQueue:
+    """An inotify queue of changed paths.
+
+    Creating one, and `watch`, raise `OSError` if the user's quota is used up.
+    """
 
     def __init__(self) -> None:
         self.descriptor = libc.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
@@ -31,9 +85,11 @@ class Changes:
         self.complete = True
 
     def watch(self, folder: str) -> None:
+        """Report changes to the entries of `folder` from now on."""
         self._folders[libc.call("inotify_add_watch", self.descriptor, os.fsencode(folder), _WATCHED)] = folder
 
     def read(self) -> None:
+        """Add the waiting events to `paths` and `folders`."""
         while True:
             try:
                 events = os.read(self.descriptor, 1 << 16)
@@ -45,7 +101,8 @@ class Changes:
                 offset += _EVENT.size + length
                 self._note(watch, mask, os.fsdecode(events[offset - length : offset].rstrip(b"\0")))
 
-    def forget(self) -> None:
+    def reset(self) -> None:
+        """Discard all changes so far."""
         self.read()
         self.paths.clear()
         self.folders.clear()
@@ -61,14 +118,11 @@ class Changes:
             changed.add(os.path.join(folder, name) if name else folder)
 
 
-_LINK_ABOVE_BYTES = 4 << 20
-_FOLDER_MODE = 0o755
-
-
 class Mirror:
-    """Fills `folder` from `source`. `links` gives paths, relative to it, that are to be links instead.
+    """A copy of `source` in `folder` that can be restored quickly.
 
-    What `folder` holds to begin with is left alone.
+    `links` gives paths, relative to `folder`, that become links in place of copies. Whatever `folder` holds at the
+    start is left alone.
     """
 
     def __init__(self, folder: str, source: str | None = None, links: Mapping[str, str] | None = None) -> None:
@@ -76,17 +130,17 @@ class Mirror:
         self._source = source
         self._links = {os.path.join(folder, path): target for path, target in (links or {}).items()}
         self._foreign = {os.path.join(folder, name) for name in os.listdir(folder)}
-        self._stamps: dict[str, tuple[int, ...]] = {}
+        self._fingerprints: dict[str, tuple[int, ...]] = {}
         self._entries: dict[str, set[str]] = {folder: set()}
         """The paths that each folder should hold."""
-        self._changes: Changes | None = None
+        self._changes: ChangeQueue | None = None
         if source is not None and sys.platform == "linux":
             with suppress(OSError):
-                self._changes = Changes()
-        self._list()
+                self._changes = ChangeQueue()
+        self._index_source()
         self._fill(folder)
         if self._changes:
-            self._changes.forget()
+            self._changes.reset()
 
     @property
     def watched(self) -> bool:
@@ -95,12 +149,12 @@ class Mirror:
 
     def restore(self) -> None:
         """Undo every change. Nothing else may be writing."""
-        changed = self._reported()
+        changed = self._read_reported_changes()
         if self._changes is None or changed is None or self._has_hard_links(changed):
             changed = self._scan(repair=True)
         else:
             for folder in sorted(self._changes.folders):
-                if folder in self._entries and not self._under_any(folder, self._changes.paths):
+                if folder in self._entries and not self._is_under_any(folder, self._changes.paths):
                     os.chmod(folder, _FOLDER_MODE)
         for path in changed:
             remove(path)
@@ -108,19 +162,21 @@ class Mirror:
             if path == self.folder or path in self._entries[os.path.dirname(path)]:
                 self._fill(path)
         if self._changes:
-            self._changes.forget()
+            self._changes.reset()
 
-    def written(self) -> list[str]:
-        """The paths at or under which something has been written."""
-        changed = self._reported()
+    def list_written(self) -> list[str]:
+        """Return the paths at or under which something has been written."""
+        changed = self._read_reported_changes()
         return self._scan(repair=False) if changed is None else changed
 
     def close(self) -> None:
+        """Stop watching for changes."""
         if self._changes:
             os.close(self._changes.descriptor)
             self._changes = None
 
-    def _list(self) -> None:
+    def _index_source(self) -> None:
+        """Record which entries each folder should hold."""
         pending = [self.folder] if self._source else []
         while pending:
             folder = pending.pop()
@@ -139,6 +195,7 @@ class Mirror:
         return f"{self._source}{path[len(self.folder) :]}"
 
     def _fill(self, path: str) -> None:
+        """Create `path` from the source. Large files become links."""
         source = self._source_of(path)
         if path in self._links:
             os.symlink(self._links[path], path)
@@ -156,7 +213,7 @@ class Mirror:
             shutil.copyfile(source, path)
             os.chmod(path, status.st_mode & 0o777)
             os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-        self._stamps[path] = _stamp(os.lstat(path))
+        self._fingerprints[path] = _fingerprint(os.lstat(path))
 
     def _watch(self, folder: str) -> None:
         try:
@@ -165,17 +222,17 @@ class Mirror:
         except OSError:
             self.close()
 
-    def _reported(self) -> list[str] | None:
-        """The topmost changed paths, if the kernel has told of them all."""
+    def _read_reported_changes(self) -> list[str] | None:
+        """Return the topmost changed paths, or `None` if the kernel has not reported all changes."""
         if self._changes is None:
             return None
         self._changes.read()
         paths = self._changes.paths
         if not self._changes.complete:
             return None
-        return [path for path in paths if not self._under_any(os.path.dirname(path), paths)]
+        return [path for path in paths if not self._is_under_any(os.path.dirname(path), paths)]
 
-    def _under_any(self, path: str, paths: set[str]) -> bool:
+    def _is_under_any(self, path: str, paths: set[str]) -> bool:
         while len(path) >= len(self.folder):
             if path in paths:
                 return True
@@ -183,17 +240,24 @@ class Mirror:
         return False
 
     def _has_hard_links(self, paths: list[str]) -> bool:
-        """A write through a hard link is reported under the link's name only."""
-        return any(stat.S_ISREG(status.st_mode) and status.st_nlink > 1 for status in statuses(paths))
+        """Return whether any of these files has a hard link.
+
+        A write through one is reported only under the link's name.
+        """
+        return any(stat.S_ISREG(status.st_mode) and status.st_nlink > 1 for status in walk_statuses(paths))
 
     def _scan(self, *, repair: bool) -> list[str]:
-        return list(self._differing(self.folder, repair))
+        """Return the changed paths by looking at every file.
 
-    def _differing(self, path: str, repair: bool) -> Iterator[str]:
+        With `repair`, also restore the folders' modes and watches.
+        """
+        return list(self._find_differences(self.folder, repair))
+
+    def _find_differences(self, path: str, repair: bool) -> Iterator[str]:
         try:
             status = os.lstat(path)
             if path not in self._entries or not stat.S_ISDIR(status.st_mode):
-                if _stamp(status) != self._stamps.get(path):
+                if _fingerprint(status) != self._fingerprints.get(path):
                     yield path
                 return
             if repair:
@@ -205,60 +269,19 @@ class Mirror:
             yield path
             return
         for entry in (present | self._entries[path]) - self._foreign:
-            yield from self._differing(entry, repair)
+            yield from self._find_differences(entry, repair)
 
 
-def _stamp(status: os.stat_result) -> tuple[int, ...]:
+def _fingerprint(status: os.stat_result) -> tuple[int, ...]:
+    """Return the parts of a file's status that change when the file does."""
     return (status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-_SMALLEST_FILE_BYTES = 4096  # An empty file takes an inode, and time to remove.
-
-
-class Workspace:
-    def __init__(self, layout: Layout) -> None:
-        links = {path: os.path.join(layout.origin, path) for path in layout.borrowed}
-        self.project = Mirror(layout.view, layout.project, links)
-        home = Mirror(layout.home, layout.first_home)
-        self._mirrors = (self.project, home, *map(Mirror, (layout.temporary, layout.shared_memory, *layout.extra)))
-
-    def write(self, files: Mapping[str, bytes]) -> None:
-        """Put a candidate's files in. Raises `ValueError` for a path that leaves the view."""
-        for relative, content in files.items():
-            folder, name = os.path.split(os.path.normpath(os.path.join(self.project.folder, relative)))
-            if not within(os.path.realpath(folder), self.project.folder):
-                raise ValueError(f"The candidate's file {relative} lies outside the project.")
-            os.makedirs(folder, exist_ok=True)
-            path = os.path.join(folder, name)
-            if within(real := os.path.realpath(path), self.project.folder):
-                path = real
-            mode = os.stat(path).st_mode & 0o777 if os.path.exists(path) else 0o644
-            remove(path)
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-                file.write(content)
-            _drop_bytecode(path)
-
-    def restore(self) -> None:
-        for mirror in self._mirrors:
-            mirror.restore()
-
-    def wrote_more_than(self, limit: int, unnamed: Iterable[os.stat_result]) -> bool:
-        """Whether what was written takes over `limit` bytes, with the open files that no folder lists."""
-        used = 0
-        for found in (unnamed, *(statuses(mirror.written()) for mirror in self._mirrors)):
-            for status in found:
-                used += max(status.st_blocks * 512, _SMALLEST_FILE_BYTES)
-                if used > limit:
-                    return True
-        return False
-
-    def close(self) -> None:
-        for mirror in self._mirrors:
-            mirror.close()
-
-
 def _drop_bytecode(path: str) -> None:
-    """Python trusts bytecode whose source has the same size and second, and `setup` may have left some."""
+    """Delete the cached bytecode of a source file, which `setup` may have left.
+
+    Python would trust it if the new source had the same size and the same time in seconds.
+    """
     folder, name = os.path.split(path)
     cache = os.path.join(folder, "__pycache__")
     if name.endswith(".py") and not os.path.islink(cache):

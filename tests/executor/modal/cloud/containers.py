@@ -72,7 +72,8 @@ def command(layers, folder, arguments, *, network=False, shared=None):
     steps += [["mount", "--bind", f"/dev/{name}", root / "dev" / name] for name in _DEVICES]
     steps += [["echo", STARTED.decode().strip()], ["exec", "chroot", root, *arguments]]
     script = " && ".join(shlex.join(map(str, step)) for step in steps)
-    return ["unshare", "--mount", "--pid", "--ipc", "--kill-child", *["--net"] * (not network), "sh", "-c", script]
+    isolation = [] if network else ["--net"]
+    return ["unshare", "--mount", "--pid", "--ipc", "--kill-child", *isolation, "sh", "-c", script]
 
 
 def first_process(pid):

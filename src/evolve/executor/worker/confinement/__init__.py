@@ -9,7 +9,8 @@ from evolve.executor.worker.protocol import Start
 __all__ = ["Confinement", "Supervisor", "confinement_for"]
 
 
-def confinement_for(start: Start, layout: Layout) -> Confinement:
+def build_confinement(start: Start, layout: Layout) -> Confinement:
+    """Return the confinement for the sandbox level that `start` names."""
     if start.level == "none":
         return Confinement(start, layout)
     level: type[Confinement] = getattr(import_module(f"{__name__}.{start.level}"), start.level.capitalize())

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Protocol
 
 import evolve
-from evolve.executor.worker.files import within
-from evolve.executor.worker.layout import Layout, around
+from evolve.executor.worker.files import is_within
+from evolve.executor.worker.layout import Layout, cover_except
 from evolve.executor.worker.protocol import Start
 
 
@@ -17,62 +17,75 @@ class Supervisor(Protocol):
     descriptor: int
     """Readable when a call is waiting."""
 
-    def answer(self) -> None: ...
+    def answer(self) -> None:
+        """Decide on the call that is waiting."""
 
     def retry(self) -> None:
         """Go on with the calls that could not be answered at once."""
 
 
 class Confinement:
-    """The steps in the order that they are taken. As it stands, it confines nothing."""
+    """The base class of sandbox levels, which itself confines nothing.
+
+    Its methods are listed in the order in which they are called.
+    """
 
     def __init__(self, start: Start, layout: Layout) -> None:
         self.start = start
         self.layout = layout
 
     def before_worker(self) -> None:
-        """In the keeper, before it forks the worker."""
+        """Prepare the sandbox in the keeper, before it forks the worker."""
 
     def enter(self) -> Layout:
-        """In the worker, once. Returns where things are from then on."""
+        """Enter the sandbox, once, in the worker. Return the paths as they are from then on."""
         return self.layout
 
     def before_child(self) -> None:
-        """In the worker, before each fork."""
+        """Prepare for a child. The worker calls this before each fork."""
 
     def confine(self) -> None:
-        """In the child, before any of the user's code."""
+        """Confine the child. The child calls this before it runs any of the user's code."""
 
-    def command(self, arguments: Sequence[str]) -> list[str]:
-        """In a child that goes on to another program: what to execute."""
+    def wrap_command(self, arguments: Sequence[str]) -> list[str]:
+        """Return the command that a child must execute to run `arguments` inside the sandbox."""
         return list(arguments)
 
     @contextmanager
-    def supervising(self) -> Iterator[Supervisor | None]:
-        """In the worker, for as long as the child runs."""
+    def supervise(self) -> Iterator[Supervisor | None]:
+        """Yield the supervisor of a child's system calls, if any.
+
+        The worker stays in this block while the child runs.
+        """
         yield None
 
 
-def readable_paths(start: Start, layout: Layout, system: Iterable[str]) -> Iterator[str]:
-    """The user's own folder holds secrets and the old targets, so a grant of a folder above it leaves it out."""
+def find_readable_paths(start: Start, layout: Layout, system: Iterable[str]) -> Iterator[str]:
+    """Yield the paths that evaluated code may read.
+
+    The user's own project folder holds secrets and the original targets, so it is left out even when a folder above
+    it is granted.
+    """
     for path in {os.path.realpath(path) for path in (*system, *layout.readable)}:
-        if not within(path, start.root):
-            yield from around(path, start.root, *start.hidden)
-    for path in _in_the_project(start, layout):
-        yield from around(os.path.realpath(path), *start.hidden)
+        if not is_within(path, start.root):
+            yield from cover_except(path, start.root, *start.hidden)
+    for path in _find_needed_project_paths(start, layout):
+        yield from cover_except(os.path.realpath(path), *start.hidden)
     yield from filter(None, (layout.project, layout.first_home, layout.startup, start.tree_folder))
 
 
-def listable_paths(start: Start, layout: Layout) -> Iterator[str]:
+def find_listable_paths(start: Start, layout: Layout) -> Iterator[str]:
+    """Yield the folders that evaluated code may list, although it may not read all their entries."""
     folders = map(os.path.realpath, (*layout.listable, *start.read_paths))
-    yield from (path for path in folders if not within(path, start.root))
-    for top in {os.path.realpath(path) for path in (*layout.readable, *_in_the_project(start, layout))}:
+    yield from (path for path in folders if not is_within(path, start.root))
+    for top in {os.path.realpath(path) for path in (*layout.readable, *_find_needed_project_paths(start, layout))}:
         for path in start.hidden:  # A folder that holds a secret is granted entry by entry, and not itself.
-            while path != top and within(path, top):
+            while path != top and is_within(path, top):
                 yield (path := os.path.dirname(path))
 
 
-def _in_the_project(start: Start, layout: Layout) -> Iterator[str]:
+def _find_needed_project_paths(start: Start, layout: Layout) -> Iterator[str]:
+    """Yield the paths in the user's own project folder that evaluated code must read in place."""
     needed = (*layout.environments, *evolve.__path__, *start.read_paths)
-    yield from (path for path in needed if within(path, start.root))
+    yield from (path for path in needed if is_within(path, start.root))
     yield from (os.path.join(layout.origin, path) for path in layout.borrowed)

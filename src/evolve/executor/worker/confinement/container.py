@@ -21,14 +21,17 @@ _OPEN_TO_ALL = ("/tmp", "/var/tmp", "/run/lock", "/dev/shm")
 
 
 class Container(Confinement):
-    """The view is at the project's own path.
+    """The sandbox level that separates evaluations by Unix user.
+
+    The view is at the project's own path.
 
     The worker acts as the child's user, so the child owns the view, and no link that it leaves there can lead the
-    worker's clean-up to more than the child could reach. The worker's real user stays root, which bars the child from
-    signalling or tracing it.
+    worker's clean-up to more than the child could reach. The worker's real user stays root, which bars the child
+    from signalling or tracing it.
     """
 
     def enter(self) -> Layout:
+        """Give the writable folders to the user nobody, and act as that user."""
         self._adopts = processes.adopt_orphans()
         shared = tuple(path for path in _OPEN_TO_ALL if os.path.isdir(path) and path != self.start.root)
         inside = replace(self.layout, view=self.start.root, extra=shared)
@@ -43,10 +46,12 @@ class Container(Confinement):
         return inside
 
     def confine(self) -> None:
+        """Become the user nobody permanently."""
         os.setresuid(_NOBODY, _NOBODY, _NOBODY)
 
     @contextmanager
-    def supervising(self) -> Iterator[Supervisor | None]:
+    def supervise(self) -> Iterator[Supervisor | None]:
+        """Yield no supervisor. Afterwards, kill any process that the child left behind."""
         yield None
         if self._adopts:
             return

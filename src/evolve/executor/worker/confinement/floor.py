@@ -38,24 +38,32 @@ _NO_TRUNCATION = (
 
 
 class Floor(Confinement):
-    """The worker stays outside Landlock, where a child can neither trace it nor read its memory."""
+    """The sandbox level that uses Landlock and seccomp.
+
+    The worker stays outside Landlock, where a child can neither trace it nor read its memory.
+    """
 
     def enter(self) -> Layout:
-        self._version = kernel.version()
+        """Prepare the children's rules, drop privileges, and install the filter of denied calls."""
+        self._version = kernel.get_landlock_version()
         self._ruleset = self._make_ruleset()
         self._supervised = Filter(SUPERVISED_CALLS)
         rules = [*system.DENIED_CALLS, *_DENIED_CALLS]
-        rules += () if self.start.network else _NO_NETWORK
-        rules += () if self._version >= kernel.TRUNCATION_SINCE else _NO_TRUNCATION
+        if not self.start.network:
+            rules += _NO_NETWORK
+        if self._version < kernel.TRUNCATION_SINCE:
+            rules += _NO_TRUNCATION
         kernel.forbid_new_privileges()
         kernel.drop_capabilities()
         Filter(rules).install()
         return self.layout
 
     def before_child(self) -> None:
+        """Open the socket through which the child sends its seccomp listener."""
         self._ours, self._theirs = socket.socketpair()
 
     def confine(self) -> None:
+        """Enforce the Landlock rules, and send the worker a listener for the supervised calls."""
         ruleset = self._ruleset
         if self.start.gpu:  # CUDA names its threads through this folder, and fails if it cannot.
             ruleset = self._make_ruleset()
@@ -67,7 +75,8 @@ class Floor(Confinement):
         os.close(listener)
 
     @contextmanager
-    def supervising(self) -> Iterator[Supervisor | None]:
+    def supervise(self) -> Iterator[Supervisor | None]:
+        """Receive the child's listener, and yield a supervisor for it."""
         self._theirs.close()
         with self._ours:
             listeners = socket.recv_fds(self._ours, 1, 1)[1]
@@ -82,9 +91,9 @@ class Floor(Confinement):
         start, layout = self.start, self.layout
         ruleset = kernel.Ruleset(self._version)
         for paths, rights in (
-            (base.readable_paths(start, layout, [*system.system_paths(start), "/proc"]), kernel.READ),
-            (base.listable_paths(start, layout), kernel.LIST),
-            (system.devices(start), kernel.USE),
+            (base.find_readable_paths(start, layout, [*system.list_system_paths(start), "/proc"]), kernel.READ),
+            (base.find_listable_paths(start, layout), kernel.LIST),
+            (system.list_devices(start), kernel.USE),
             # Only the supervisor writes to the shared memory's folder, so it meets no links there.
             ((layout.view, layout.home, layout.temporary), kernel.WRITE),
         ):

@@ -1,4 +1,4 @@
-"""The top level: the worker is process 1 of a small world that holds only what evaluated code may see."""
+"""The strongest level: the worker is process 1 of new Linux namespaces that hold only what evaluated code may see."""
 
 import errno
 import fcntl
@@ -13,35 +13,40 @@ from dataclasses import replace
 from evolve.executor.worker.confinement import kernel, system
 from evolve.executor.worker.confinement.base import Confinement
 from evolve.executor.worker.confinement.seccomp import Argument, Filter, Rule, fail
-from evolve.executor.worker.files import within
+from evolve.executor.worker.files import is_within
 from evolve.executor.worker.layout import Layout
 
-_OWN = "/.sandbox"
+_SANDBOX_FOLDER = "/.sandbox"
 _SHARED_PARENTS = ("/", "/tmp", "/dev/shm")
 """The sandbox has its own of these, so a grant of one is a grant of its entries."""
 _KERNEL_CONTROLS = ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs", "/proc/acpi")
 """Root may write to these by its id alone."""
 _DEVICE_LINKS = {"fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2", "ptmx": "pts/ptmx"}
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 
 
 class Namespaces(Confinement):
+    """The sandbox level that gives the worker its own files, processes and network."""
+
     def before_worker(self) -> None:
+        """Enter a user namespace, so that the worker becomes process 1 of a new process namespace."""
         kernel.enter_user_namespace()
 
     def enter(self) -> Layout:
+        """Build the sandbox's file tree, make it the root, and install the filter of denied calls."""
         start, outside = self.start, self.layout
         inside = replace(
             outside,
             view=start.root,
-            home=f"{_OWN}/home",
-            temporary=f"{_OWN}/tmp",  # Not /tmp, where the read-only folders above a project may take a name.
+            home=f"{_SANDBOX_FOLDER}/home",
+            # Not /tmp, where the read-only folders above a project may take a name.
+            temporary=f"{_SANDBOX_FOLDER}/tmp",
             extra=("/tmp",) if start.root != "/tmp" else (),
             shared_memory="/dev/shm",
-            project=outside.project and f"{_OWN}/project",
-            first_home=outside.first_home and f"{_OWN}/first-home",
-            origin=f"{_OWN}/origin",
+            project=outside.project and f"{_SANDBOX_FOLDER}/project",
+            first_home=outside.first_home and f"{_SANDBOX_FOLDER}/first-home",
+            origin=f"{_SANDBOX_FOLDER}/origin",
         )
         root = _Root(os.path.join(start.folder, "root"), network=start.network)
         root.bind(outside.home, inside.home, writable=True)
@@ -49,7 +54,7 @@ class Namespaces(Confinement):
         root.bind(outside.shared_memory, inside.shared_memory, writable=True)
         for path in inside.extra:
             root.bind(tempfile.mkdtemp(dir=start.folder), path, writable=True)
-        root.show([*system.system_paths(start), *system.devices(start), *outside.readable], hidden=start.root)
+        root.show([*system.list_system_paths(start), *system.list_devices(start), *outside.readable], hidden=start.root)
         for source, target in ((outside.project, inside.project), (outside.first_home, inside.first_home)):
             if source and target:
                 root.bind(source, target)
@@ -57,7 +62,7 @@ class Namespaces(Confinement):
             if os.path.exists(source := os.path.join(outside.origin, path)):
                 root.bind(source, os.path.join(inside.origin, path))
                 real = os.path.realpath(source)
-                for secret in (secret for secret in start.hidden if within(secret, real)):
+                for secret in (secret for secret in start.hidden if is_within(secret, real)):
                     root.cover(os.path.join(inside.origin, path) + secret[len(real) :])
         for secret in start.hidden:
             root.cover(secret)
@@ -67,11 +72,12 @@ class Namespaces(Confinement):
             with socket.socket() as any_socket:
                 fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
         kernel.forbid_new_privileges()
-        spare_the_worker = Rule(system.CALLS_ON_A_PROCESS, fail(errno.EPERM), (Argument(0, (1,)),))
-        Filter([*system.DENIED_CALLS, spare_the_worker]).install()
+        protect_worker = Rule(system.CALLS_ON_A_PROCESS, fail(errno.EPERM), (Argument(0, (1,)),))
+        Filter([*system.DENIED_CALLS, protect_worker]).install()
         return inside
 
     def confine(self) -> None:
+        """Drop the child's capabilities."""
         kernel.drop_capabilities()  # The worker keeps its own, which also bars the child from tracing it.
 
 
@@ -93,6 +99,7 @@ class _Root:
                 kernel.bind(folder + path, folder + path)
 
     def bind(self, source: str, target: str, *, writable: bool = False) -> None:
+        """Make `source` appear at `target`. It is read-only after `enter`, unless it is `writable`."""
         place = self._folder + target
         self._make_folder(target if os.path.isdir(source) else os.path.dirname(target))
         if not os.path.lexists(place):
@@ -105,12 +112,12 @@ class _Root:
         """Make each path lead where it does outside, read-only, unless that is under `hidden`."""
         links: dict[str, str] = {}
         shown: set[str] = set()
-        for path in sorted(set(_real_paths(paths, links)), key=len):
-            if not within(path, hidden) and not any(parent in shown for parent in _parents(path)):
+        for path in sorted(set(_resolve_paths(paths, links)), key=len):
+            if not is_within(path, hidden) and not any(parent in shown for parent in _list_parents(path)):
                 self.bind(path, path)
                 shown.add(path)
         for link, target in links.items():
-            if not within(link, hidden) and not os.path.lexists(self._folder + link):
+            if not is_within(link, hidden) and not os.path.lexists(self._folder + link):
                 self._make_folder(os.path.dirname(link))
                 os.symlink(target, self._folder + link)
 
@@ -126,8 +133,9 @@ class _Root:
             kernel.bind(blank, place)
 
     def enter(self) -> None:
+        """Make this tree the root, and make all but its writable mounts read-only."""
         kernel.switch_root(self._folder)
-        for path in kernel.mount_points() - {"/proc", "/dev/pts", *self._writable}:
+        for path in kernel.list_mount_points() - {"/proc", "/dev/pts", *self._writable}:
             try:
                 kernel.make_read_only(path)
             except OSError as error:  # These mean that no path leads to the mount, as when a later one covers it.
@@ -142,19 +150,20 @@ class _Root:
                 kernel.mount_new("tmpfs", place, "mode=755")
 
 
-def _real_paths(paths: Iterable[str], links: dict[str, str]) -> Iterator[str]:
+def _resolve_paths(paths: Iterable[str], links: dict[str, str]) -> Iterator[str]:
+    """Yield the real paths to mount for `paths`, and record in `links` each link that leads to them."""
     for path in paths:
         real = _resolve(path, links)
         if real in _SHARED_PARENTS:
-            yield from _real_paths((entry.path for entry in os.scandir(real) if not entry.is_symlink()), links)
-        elif os.path.exists(real) and real != "/dev" and not within(real, "/proc"):  # Devices ignore "read-only".
+            yield from _resolve_paths((entry.path for entry in os.scandir(real) if not entry.is_symlink()), links)
+        elif os.path.exists(real) and real != "/dev" and not is_within(real, "/proc"):  # Devices ignore "read-only".
             yield real
 
 
 def _resolve(path: str, links: dict[str, str]) -> str:
-    """`os.path.realpath`, noting each link on the way in `links`."""
+    """Return the real path, as `os.path.realpath` does, and record in `links` each link that is followed."""
     real, pending, followed = "/", path.split("/")[::-1], 0
-    while pending and followed <= _MOST_LINKS:
+    while pending and followed <= _MAX_LINKS:
         real = os.path.normpath(os.path.join(real, pending.pop()))
         if os.path.islink(real):
             target = links[real] = os.readlink(real)
@@ -164,6 +173,6 @@ def _resolve(path: str, links: dict[str, str]) -> str:
     return "" if pending else real
 
 
-def _parents(path: str) -> Iterator[str]:
+def _list_parents(path: str) -> Iterator[str]:
     while path != "/":
         yield (path := os.path.dirname(path))

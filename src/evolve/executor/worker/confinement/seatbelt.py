@@ -37,31 +37,41 @@ _GPU = """(allow iokit-open iokit-get-properties)
 
 
 class Seatbelt(Confinement):
-    """Fork is unsafe on macOS, so each child is a fresh process, started through `sandbox-exec`."""
+    """The sandbox level that uses Seatbelt on macOS.
+
+    Fork is unsafe on macOS, so each child is a fresh process, started through `sandbox-exec`.
+    """
 
     def enter(self) -> Layout:
+        """Write the profile that each child is started with."""
         self._profile = os.path.join(self.start.folder, "profile.sb")
         with open(self._profile, "w", encoding="utf-8", errors="surrogateescape") as file:
-            file.write(self.profile())
+            file.write(self.render_profile())
         return self.layout
 
-    def command(self, arguments: Sequence[str]) -> list[str]:
+    def wrap_command(self, arguments: Sequence[str]) -> list[str]:
+        """Return the command that runs `arguments` under the profile."""
         return [SANDBOX_EXEC, "-f", self._profile, *arguments]
 
-    def profile(self) -> str:
+    def render_profile(self) -> str:
+        """Return the text of the Seatbelt profile."""
         start, layout = self.start, self.layout
-        readable = _filters("subpath", base.readable_paths(start, layout, _SYSTEM))
-        listable = _filters("literal", ["/", *base.listable_paths(start, layout)])
-        writable = _filters("subpath", layout.writable)
+        readable = _render_filters("subpath", base.find_readable_paths(start, layout, _SYSTEM))
+        listable = _render_filters("literal", ["/", *base.find_listable_paths(start, layout)])
+        writable = _render_filters("subpath", layout.writable)
         rules = [
             _ALWAYS,
             f"(allow file-read* file-map-executable {readable} {writable})",
             f"(allow file-read-data {listable})",
             f"(allow file-write* network-bind network-inbound network-outbound {writable})",
         ]
-        return "\n".join(rules + [_NETWORK] * start.network + [_GPU] * start.gpu)
+        if start.network:
+            rules.append(_NETWORK)
+        if start.gpu:
+            rules.append(_GPU)
+        return "\n".join(rules)
 
 
-def _filters(kind: str, paths: Iterable[str]) -> str:
+def _render_filters(kind: str, paths: Iterable[str]) -> str:
     real = sorted({os.path.realpath(path) for path in paths})
     return " ".join(f"({kind} {json.dumps(path, ensure_ascii=False)})" for path in real)

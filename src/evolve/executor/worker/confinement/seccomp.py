@@ -39,14 +39,20 @@ _LONGEST_PATH = 4096
 
 NOTIFY = 0x7FC00000
 
+_Step = tuple[int, int, int, int]
+
 
 def fail(number: int) -> int:
-    """The action that makes a call fail with this error number."""
+    """Return the action that makes a call fail with this error number."""
     return _ERRNO | number
 
 
 class Argument(NamedTuple):
-    """Holds if the low 32 bits of an argument, under `mask`, are among `values`; or, `negated`, if they are not."""
+    """A condition on one argument of a system call.
+
+    It holds if the argument's low 32 bits, under `mask`, are among `values`. If it is `negated`, it holds if they
+    are not.
+    """
 
     position: int
     values: tuple[int, ...]
@@ -55,7 +61,10 @@ class Argument(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """Takes `action` on the calls named, apart by spaces, in `calls`, if all of `when` holds."""
+    """A rule that takes `action` on some system calls if every condition in `when` holds.
+
+    `calls` has their names, separated by spaces.
+    """
 
     calls: str
     action: int
@@ -63,7 +72,7 @@ class Rule(NamedTuple):
 
 
 class Filter:
-    """The first rule that fits decides. Other calls are allowed."""
+    """A compiled seccomp filter. The first rule that matches decides, and other calls are allowed."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
         if not _ARCHITECTURE or struct.calcsize("P") != 8:
@@ -76,25 +85,28 @@ class Filter:
             body = [(_RETURN, 0, 0, rule.action)]
             for argument in reversed(rule.when):
                 load = [(_LOAD, 0, 0, 16 + 8 * argument.position), (_AND, 0, 0, argument.mask)]
-                body = load + _guarded(body, argument.values, argument.negated)
-            program += _guarded(body + [(_LOAD, 0, 0, 0)] * bool(rule.when), numbers, False) if numbers else []
+                body = load + _guard_steps(body, argument.values, argument.negated)
+            if rule.when:  # The next rule needs the call's number again, in place of an argument.
+                body.append((_LOAD, 0, 0, 0))
+            if numbers:
+                program += _guard_steps(body, numbers, False)
         program.append((_RETURN, 0, 0, _ALLOW))
         self._code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
         self._program = struct.pack("HP", len(program), ctypes.addressof(self._code))
 
     def install(self, *, listen: bool = False) -> int:
-        """Hold this thread and its future children to the filter. With `listen`, return the listener."""
-        return libc.call("syscall", _NUMBERS["seccomp"], _SET_FILTER, _NEW_LISTENER * listen, self._program)
+        """Apply the filter to this thread and its future children.
+
+        With `listen`, return the listener's descriptor.
+        """
+        return libc.call("syscall", _NUMBERS["seccomp"], _SET_FILTER, _NEW_LISTENER if listen else 0, self._program)
 
 
-_Step = tuple[int, int, int, int]
-
-
-def _guarded(body: list[_Step], values: Iterable[int], negated: bool) -> list[_Step]:
-    """Steps that enter `body` if the loaded word is among `values` (or, negated, is not) and else jump past it."""
+def _guard_steps(body: list[_Step], values: Iterable[int], negated: bool) -> list[_Step]:
+    """Return steps that run `body` only if the loaded word is among `values`, or is not if `negated`."""
     steps: list[_Step] = []
     for later, value in enumerate(values):
-        on_match = later + len(body) * negated
+        on_match = later + (len(body) if negated else 0)
         steps.insert(0, (_IF_EQUAL, on_match, len(body) if later == 0 and not negated else 0, value))
     return steps + body
 
@@ -111,12 +123,12 @@ class Syscall:
         self.name = _NAMES[number]
         self.arguments: list[int] = arguments
 
-    def integer(self, position: int) -> int:
-        """An argument that is a C `int`."""
+    def read_integer(self, position: int) -> int:
+        """Return an argument that is a C `int`."""
         return ctypes.c_int(self.arguments[position]).value
 
     def read(self, position: int, size: int) -> bytes:
-        """Up to `size` bytes from where an argument points. The caller can change them afterwards."""
+        """Return up to `size` bytes from where an argument points. The caller can change them afterwards."""
         memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
         try:
             return os.pread(memory, size, self.arguments[position])
@@ -125,7 +137,8 @@ class Syscall:
         finally:
             os.close(memory)
 
-    def path(self, position: int) -> str:
+    def read_path(self, position: int) -> str:
+        """Return the path that an argument points to."""
         return os.fsdecode(self.read(position, _LONGEST_PATH).partition(b"\0")[0])
 
     def confirm(self) -> None:
@@ -139,9 +152,11 @@ class Syscall:
         return libc.call("ioctl", self._listener, _ADD_DESCRIPTOR, request)
 
     def succeed(self, value: int = 0) -> None:
+        """Make the call return `value`, without the kernel running it."""
         self._respond(value, 0, 0)
 
     def fail(self, number: int) -> None:
+        """Make the call fail with this error number."""
         self._respond(0, -number, 0)
 
     def proceed(self) -> None:

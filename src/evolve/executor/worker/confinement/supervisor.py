@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from evolve.executor.worker import libc, processes
 from evolve.executor.worker.confinement.seccomp import NOTIFY, Argument, Rule, Syscall
 from evolve.executor.worker.confinement.system import CALLS_ON_A_PROCESS
-from evolve.executor.worker.files import within
+from evolve.executor.worker.files import is_within
 from evolve.executor.worker.layout import Layout
 
 _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
@@ -49,19 +49,22 @@ _ADDRESS_BYTES = 110
 
 
 class CallSupervisor:
+    """Answers the supervised system calls of one child, which arrive on the seccomp listener `descriptor`."""
+
     def __init__(self, descriptor: int, layout: Layout, *, network: bool) -> None:
         self.descriptor = descriptor
         self._layout = layout
         self._network = network
         self._waiting: list[Syscall] = []
         self._handlers: dict[str, Callable[[Syscall], None]] = {
-            **dict.fromkeys([*_SIGNALS.split(), *CALLS_ON_A_PROCESS.split(), *_PRIORITIES], _reach_process),
+            **dict.fromkeys([*_SIGNALS.split(), *CALLS_ON_A_PROCESS.split(), *_PRIORITIES], _check_process_call),
             **dict.fromkeys(_METADATA, self._change_metadata),
             **dict.fromkeys(_SHARED_MEMORY, self._share_memory),
             "connect": self._connect,
         }
 
     def answer(self) -> None:
+        """Decide on the call that is waiting."""
         try:
             call = Syscall(self.descriptor)
         except (FileNotFoundError, InterruptedError):
@@ -69,6 +72,7 @@ class CallSupervisor:
         self._handle(call)
 
     def retry(self) -> None:
+        """Try again the calls that could not be answered at once."""
         waiting, self._waiting = self._waiting, []
         for call in waiting:
             self._handle(call)
@@ -82,19 +86,20 @@ class CallSupervisor:
             call.fail(errno.EINVAL)
 
     def _change_metadata(self, call: Syscall) -> None:
+        """Change a file's mode, owner or times for the caller, if it may write to that file."""
         descriptor, path, flags = _METADATA[call.name]
-        options = 0 if flags is None else call.integer(flags)
-        name = call.path(path) if path is not None and call.arguments[path] else None
+        options = 0 if flags is None else call.read_integer(flags)
+        name = call.read_path(path) if path is not None and call.arguments[path] else None
         if name == "" and not options & _EMPTY_PATH:
             raise OSError(errno.ENOENT, "an empty path")
-        folder = _CURRENT_FOLDER if descriptor is None else call.integer(descriptor)
+        folder = _CURRENT_FOLDER if descriptor is None else call.read_integer(descriptor)
         follow = call.name != "lchown" and not options & _DO_NOT_FOLLOW
         value = (path or 0) + 1
-        with self._writable_file(call, folder, name or "", follow=follow) as file:
+        with self._open_writable_file(call, folder, name or "", follow=follow) as file:
             if "chmod" in call.name:
-                os.chmod(file, call.integer(value) & 0o1777)
+                os.chmod(file, call.read_integer(value) & 0o1777)
             elif "chown" in call.name:
-                os.chown(file, call.integer(value), call.integer(value + 1))
+                os.chown(file, call.read_integer(value), call.read_integer(value + 1))
             else:
                 times = ctypes.create_string_buffer(call.read(value, 32), 32) if call.arguments[value] else None
                 if call.name == "utimensat":
@@ -104,18 +109,21 @@ class CallSupervisor:
         call.succeed()
 
     def _connect(self, call: Syscall) -> None:
-        """Put a connected socket in the place of the caller's: Docker forbids borrowing the caller's own."""
-        address = call.read(1, max(0, min(call.integer(2), _ADDRESS_BYTES)))
+        """Connect to a Unix socket in the sandbox for the caller.
+
+        A new, connected socket replaces the caller's, since Docker forbids borrowing the caller's own.
+        """
+        address = call.read(1, max(0, min(call.read_integer(2), _ADDRESS_BYTES)))
         if int.from_bytes(address[:2], sys.byteorder) != socket.AF_UNIX and self._network:
             call.proceed()  # With the network granted, a caller that races this check can reach Unix sockets too.
             return
         if not (name := os.fsdecode(address[2:].partition(b"\0")[0])):
             raise OSError(errno.EACCES, "an abstract socket has no folder")
-        with open(f"/proc/{call.thread}/fdinfo/{call.integer(0)}") as details:
+        with open(f"/proc/{call.thread}/fdinfo/{call.read_integer(0)}") as details:
             flags = next(int(line.split()[1], 8) for line in details if line.startswith("flags:"))
-        with self._writable_file(call, _CURRENT_FOLDER, name, follow=True) as file:
+        with self._open_writable_file(call, _CURRENT_FOLDER, name, follow=True) as file:
             try:
-                connected = _connected_to(file)
+                connected = _connect_unix_socket(file)
             except BlockingIOError:  # The listener's queue is full.
                 if flags & os.O_NONBLOCK:
                     raise
@@ -123,21 +131,21 @@ class CallSupervisor:
                 return
         with connected:
             connected.setblocking(not flags & os.O_NONBLOCK)
-            call.give(connected.fileno(), number=call.integer(0), inheritable=not flags & os.O_CLOEXEC)
+            call.give(connected.fileno(), number=call.read_integer(0), inheritable=not flags & os.O_CLOEXEC)
         call.succeed()
 
     def _share_memory(self, call: Syscall) -> None:
         """Keep semaphores and shared memory in a private folder: `/dev/shm` also holds other programs'."""
         positions = _SHARED_MEMORY[call.name]
         try:
-            names = [_SHARED_NAME.fullmatch(call.path(position)) for position in positions]
+            names = [_SHARED_NAME.fullmatch(call.read_path(position)) for position in positions]
         except OSError:
             names = [None]
         paths = [os.path.join(self._layout.shared_memory, name[1]) for name in names if name]
         if len(paths) < len(positions):
             call.proceed()  # Landlock decides.
         elif call.name.startswith("open"):
-            flags = call.integer(positions[0] + 1)
+            flags = call.read_integer(positions[0] + 1)
             opened = os.open(paths[0], flags & (os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_TRUNC), 0o600)
             try:
                 call.succeed(call.give(opened, inheritable=not flags & os.O_CLOEXEC))
@@ -151,8 +159,11 @@ class CallSupervisor:
             call.succeed()
 
     @contextmanager
-    def _writable_file(self, call: Syscall, folder: int, name: str, *, follow: bool) -> Iterator[str]:
-        """A path that stays on the file that the caller named, if the caller may write there."""
+    def _open_writable_file(self, call: Syscall, folder: int, name: str, *, follow: bool) -> Iterator[str]:
+        """Yield a path that keeps pointing to the file that the caller named.
+
+        Raise `OSError` if the caller may not write there.
+        """
         process = f"/proc/{call.thread}"
         base = f"{process}/cwd" if folder == _CURRENT_FOLDER else f"{process}/fd/{folder}"
         path = os.path.join(base, _OWN_PROCESS.sub(process, name)) if name else base
@@ -160,15 +171,18 @@ class CallSupervisor:
         try:
             call.confirm()
             place = os.readlink(pinned := f"/proc/self/fd/{opened}")
-            if not any(within(place, allowed) for allowed in self._layout.writable):
+            if not any(is_within(place, allowed) for allowed in self._layout.writable):
                 raise OSError(errno.EACCES, "outside the sandbox")
             yield pinned
         finally:
             os.close(opened)
 
 
-def _connected_to(path: str) -> socket.socket:
-    """The caller's socket is of the listener's kind, which only trying reveals."""
+def _connect_unix_socket(path: str) -> socket.socket:
+    """Return a socket that is connected to `path`.
+
+    Each type of socket is tried, since the listener's type is unknown.
+    """
     for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
         attempt = socket.socket(socket.AF_UNIX, kind)
         attempt.setblocking(False)
@@ -180,11 +194,14 @@ def _connected_to(path: str) -> socket.socket:
     raise OSError(problem, os.strerror(problem))
 
 
-def _reach_process(call: Syscall) -> None:
-    """Landlock can do this itself only from Linux 6.12, and only for signals."""
-    if call.name in _PRIORITIES and call.integer(0) != _PRIORITIES[call.name]:
+def _check_process_call(call: Syscall) -> None:
+    """Allow a call that acts on a process only if that process belongs to the evaluation.
+
+    Landlock can do this itself only from Linux 6.12, and only for signals.
+    """
+    if call.name in _PRIORITIES and call.read_integer(0) != _PRIORITIES[call.name]:
         raise OSError(errno.EPERM, "a group or a user")
-    target = call.integer(1 if call.name in _PRIORITIES else 0)
+    target = call.read_integer(1 if call.name in _PRIORITIES else 0)
     if target < -1 and call.name == "kill":
         # A group lies within one session, and the evaluation's sessions are all its own.
         if not any(process.group == -target for process in processes.Descendants().find()):

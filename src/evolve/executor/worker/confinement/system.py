@@ -39,14 +39,16 @@ CALLS_ON_A_PROCESS = "prlimit64 sched_setaffinity sched_setparam sched_setschedu
 """These change the process that their first argument names, and need only its user."""
 
 
-def system_paths(start: Start) -> list[str]:
+def list_system_paths(start: Start) -> list[str]:
+    """Return the system's programs, libraries and configuration files that evaluated code may read."""
     configuration = (*_CONFIGURATION, "resolv.conf") if start.network else _CONFIGURATION
-    return _matching(*_PROGRAMS, *_HARDWARE, *(f"/etc/{name}" for name in configuration))
+    return _expand_patterns(*_PROGRAMS, *_HARDWARE, *(f"/etc/{name}" for name in configuration))
 
 
-def devices(start: Start) -> list[str]:
-    return _matching(*_DEVICES, *(_GPU_DEVICES if start.gpu else ()))
+def list_devices(start: Start) -> list[str]:
+    """Return the device files that evaluated code may use."""
+    return _expand_patterns(*_DEVICES, *(_GPU_DEVICES if start.gpu else ()))
 
 
-def _matching(*patterns: str) -> list[str]:
+def _expand_patterns(*patterns: str) -> list[str]:
     return [path for pattern in patterns for path in glob(pattern)]
