@@ -28,13 +28,17 @@ holdout = EvolutionCoordinator().holdout
 
 _LOADED_ON_USE = {
     "Engine": "evolve.api",
+    "Evolution": "evolve.api",
+    "ExplorationStrategy": "evolve.api",
+    "OptimizationStrategy": "evolve.api",
+    "ResourceBudget": "evolve.api",
     "Result": "evolve.result",
     "run": "evolve.api",
-    **dict.fromkeys(("Evolution", "ExplorationStrategy", "OptimizationStrategy", "ResourceBudget"), "evolve.api"),
 }
 
 
 def __getattr__(name: str) -> object:
+    """Import the rest of the API on first use, so that a plain run of a script stays fast."""
     if name not in _LOADED_ON_USE:
         raise AttributeError(f"module 'evolve' has no attribute {name!r}")
     from importlib import import_module

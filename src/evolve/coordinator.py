@@ -19,7 +19,7 @@ _COROUTINE_OR_ASYNC_GENERATOR = 0x80 | 0x200  # The code flags that `inspect` re
 
 
 class EvolutionCoordinator:
-    """Holds what the decorators saw. The state of a search lives in a `Run`, never here."""
+    """The singleton that records what the decorators marked. The state of a search is in a `Run`, never here."""
 
     _instance: EvolutionCoordinator | None = None
 
@@ -30,9 +30,11 @@ class EvolutionCoordinator:
     checks: list[Callable[..., Any]]
     holdouts: list[Callable[..., Any]]
     on_call: Callable[[tuple[Any, ...], dict[str, Any]], None] | None
+    """Set by the worker, and called with the entry point's arguments."""
     on_stage: Callable[[object], None] | None
+    """Set by the worker, and called with each cascade level that the entry point yields."""
     on_finish: Callable[[object, BaseException | None], None] | None
-    """The worker sets these three, to see the entry point called, yield, and return or raise."""
+    """Set by the worker, and called with the entry point's result or exception."""
     request: str
     """The worker sets this to `Job.request`."""
     _flags: list[str] | None
@@ -43,9 +45,13 @@ class EvolutionCoordinator:
     def __new__(cls) -> EvolutionCoordinator:
         if cls._instance is None:
             cls._instance = super().__new__(cls)
-            cls._instance.reset()
-            cls._instance._take_flags()
         return cls._instance
+
+    def __init__(self) -> None:
+        """Set up the singleton on the first call. Later calls change nothing."""
+        if not hasattr(self, "keywords"):
+            self.reset()
+            self._take_flags()
 
     def reset(self) -> None:
         """Forget every registration and go back to plain runs."""
@@ -67,36 +73,69 @@ class EvolutionCoordinator:
         def evolve(self, goal: Marked) -> Marked: ...
 
     def evolve(self, goal: Any = None, **settings: Any) -> Any:
-        """Mark a function, method or class as a target. Other keywords are settings."""
+        """Mark a function, method or class as a target, which a run may rewrite.
+
+        Args:
+            goal: What to improve, in plain words.
+            **settings: Settings for the run, such as `iterations=50`.
+
+        Returns:
+            A decorator that leaves the target unchanged. `@evolve` also works without parentheses.
+        """
         if goal is not None and not isinstance(goal, str):
             return goal
-        self._remember({"goal": goal, **settings})
+        self._record_keywords({"goal": goal, **settings})
         return lambda target: target
 
     def main_entrypoint(self, function: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
-        """Mark the function that scores the targets: it returns a dict of metrics, or one number."""
-        self._remember(settings)
+        """Mark the function that scores the targets. With `--evolve`, calling it starts the run.
+
+        Args:
+            function: Returns a dict of metrics, or one number. It may be `async`. It may also yield metrics several
+                times, from cheap to costly, and the last ones are then its result.
+            **settings: Settings for the run.
+
+        Returns:
+            The wrapped function, or a decorator if only settings were given.
+        """
+        self._record_keywords(settings)
         return self._wrap if function is None else self._wrap(function)
 
     def check(self, function: Any = None, /) -> Any:
-        """Mark a gate that runs before the entry point. Raising or returning `False` fails the candidate."""
-        return self._keep(self.checks, function)
+        """Mark a test that each candidate must pass before the entry point runs.
+
+        Args:
+            function: Fails the candidate by raising an exception or returning `False`.
+
+        Returns:
+            The function, unchanged.
+        """
+        return self._register(self.checks, function)
 
     def holdout(self, function: Any = None, /) -> Any:
-        """Mark scoring on data that the search never sees. It runs on the original and the finalists only."""
-        return self._keep(self.holdouts, function)
+        """Mark a function that scores on data which the search never sees.
 
-    def _keep(self, kept: list[Callable[..., Any]], function: Any) -> Any:
+        Args:
+            function: Returns metrics, like the entry point. It runs only on the original and the finalists.
+
+        Returns:
+            The function, unchanged.
+        """
+        return self._register(self.holdouts, function)
+
+    def _register(self, functions: list[Callable[..., Any]], function: Any) -> Any:
         if function is None:
-            return lambda marked: self._keep(kept, marked)
-        kept.append(function)
+            return lambda marked: self._register(functions, marked)
+        functions.append(function)
         return function
 
-    def _remember(self, keywords: dict[str, Any]) -> None:
+    def _record_keywords(self, keywords: dict[str, Any]) -> None:
+        """Record a decorator's keywords under the file and line where it was called."""
         caller = sys._getframe(2)
         self.keywords[os.path.abspath(caller.f_code.co_filename), caller.f_lineno] = keywords
 
     def _wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap an entry point so that calling it starts a run under `--evolve`, and otherwise reports to the worker."""
         from functools import wraps
         from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
@@ -111,22 +150,22 @@ class EvolutionCoordinator:
                 if isinstance(result, CoroutineType | AsyncGeneratorType):
                     return finish_later(result, is_first)
                 if isinstance(result, GeneratorType):
-                    result = _last([self._staged(stage, is_first) for stage in result])
+                    result = _last_or_none([self._report_level(level, is_first) for level in result])
             except BaseException as error:
-                self._finished(None, error, is_first)
+                self._report_finish(None, error, is_first)
                 raise
-            return self._finished(result, None, is_first)
+            return self._report_finish(result, None, is_first)
 
         async def finish_later(pending: Any, is_first: bool) -> Any:
             try:
                 if isinstance(pending, AsyncGeneratorType):
-                    result = _last([self._staged(stage, is_first) async for stage in pending])
+                    result = _last_or_none([self._report_level(level, is_first) async for level in pending])
                 else:
                     result = await pending
             except BaseException as error:
-                self._finished(None, error, is_first)
+                self._report_finish(None, error, is_first)
                 raise
-            return self._finished(result, None, is_first)
+            return self._report_finish(result, None, is_first)
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
             return await call(*args, **kwargs)
@@ -136,12 +175,12 @@ class EvolutionCoordinator:
         self.entry_points.append(entry_point)
         return entry_point
 
-    def _staged(self, stage: object, is_first: bool) -> object:
+    def _report_level(self, level: object, is_first: bool) -> object:
         if is_first and self.on_stage is not None:
-            self.on_stage(stage)
-        return stage
+            self.on_stage(level)
+        return level
 
-    def _finished(self, result: object, error: BaseException | None, is_first: bool) -> object:
+    def _report_finish(self, result: object, error: BaseException | None, is_first: bool) -> object:
         if is_first and self.on_finish is not None:
             self.on_finish(result, error)
         return result
@@ -161,6 +200,7 @@ class EvolutionCoordinator:
             self._run_evolution(self._flags, None)
 
     def _run_evolution(self, flags: list[str], entry_point: Callable[..., Any] | None) -> NoReturn:
+        """Run the `--evolve` command, once, and end the script with its exit code."""
         if self._exit_code is None:
             self._exit_code = 1
             sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # The script may be silencing its scorer.
@@ -171,21 +211,22 @@ class EvolutionCoordinator:
         import threading
 
         if threading.current_thread() is not threading.main_thread():
-            _leave(self._exit_code)
+            _exit_now(self._exit_code)
         raise SystemExit(self._exit_code)
 
     def _at_exit(self, pid: int) -> None:
+        """Keep the run's exit code, or explain why `--evolve` did nothing."""
         if self._flags is None or pid != os.getpid():
             return
         if self._exit_code is not None:
             if self._exit_code:  # The script may have swallowed the SystemExit.
-                _leave(self._exit_code)
+                _exit_now(self._exit_code)
         elif hasattr(sys, "last_value"):
             print("Nothing was evolved: the script failed before it called its entry point.", file=sys.stderr)
         else:
-            _leave(2, self._why_nothing_ran())
+            _exit_now(2, self._explain_no_run())
 
-    def _why_nothing_ran(self) -> str:
+    def _explain_no_run(self) -> str:
         if not self.entry_points:
             return (
                 "Error: nothing was evolved, because the script ended without an entry point.\n"
@@ -199,7 +240,7 @@ class EvolutionCoordinator:
 
 
 def _unshadow_libraries() -> None:
-    """A `secrets.py` or `rich.py` beside the script must not stand in for the one that Evolve imports."""
+    """Keep a `secrets.py` or `rich.py` beside the script from replacing the module that Evolve imports."""
     from importlib.machinery import PathFinder
 
     main = getattr(sys.modules["__main__"], "__file__", None) or "."
@@ -212,11 +253,11 @@ def _unshadow_libraries() -> None:
             del sys.modules[name]
 
 
-def _last(stages: list[Any]) -> Any:
-    return stages[-1] if stages else None
+def _last_or_none(levels: list[Any]) -> Any:
+    return levels[-1] if levels else None
 
 
-def _leave(code: int, message: str = "") -> NoReturn:
+def _exit_now(code: int, message: str = "") -> NoReturn:
     """End the process from a place where SystemExit would not set its exit code."""
     try:
         sys.stderr.write(message)

@@ -34,7 +34,7 @@ class UnknownNameError(InvalidConfigError):
 
 
 class NotOursError(InvalidConfigError):
-    """A run or a task is for another process to go on with, at least for now."""
+    """A run or a task belongs to another process, at least for now."""
 
 
 class ExecutionError(EvolveError):
@@ -50,7 +50,7 @@ class SandboxError(ExecutionError):
 
 
 class EvolutionError(EvolveError):
-    """The search did not bring what was asked of it."""
+    """The search did not achieve what was required."""
 
 
 class NoImprovementError(EvolutionError):
@@ -62,7 +62,7 @@ class ConvergenceError(EvolutionError):
 
 
 class IntegrationError(EvolveError):
-    """Something that Evolve drives has failed."""
+    """An external tool or service has failed."""
 
 
 class AiderError(IntegrationError):
@@ -78,11 +78,11 @@ class DSPyError(IntegrationError):
 
 
 class RejectedError(EvolveError):
-    """A proposal holds nothing to run. This costs one iteration and never ends a run."""
+    """A proposal has no code that can be run. This costs one iteration and never ends a run."""
 
 
 class SpentError(EvolveError):
-    """The budget leaves no room for a request. A run ends its search on this, and never raises it."""
+    """The budget has no room for another request. It ends a run's search, and never reaches the run's caller."""
 
 
 class NoRunError(EvolveError):
@@ -90,7 +90,7 @@ class NoRunError(EvolveError):
 
 
 class NotLiveError(EvolveError):
-    """A run or a task is not at a stage where that can be done."""
+    """The action is not possible in the current state of the run or task."""
 
 
 class BusyError(EvolveError):
@@ -103,7 +103,7 @@ class DatabaseError(EvolveError):
 
 @contextmanager
 def needing(extra: str, what: str) -> Iterator[None]:
-    """Import the extra's packages inside this."""
+    """Turn an `ImportError` inside the block into an error which says that `what` needs this extra."""
     try:
         yield
     except ImportError as error:
@@ -111,10 +111,11 @@ def needing(extra: str, what: str) -> Iterator[None]:
 
 
 def require(extra: str, what: str, *modules: str) -> None:
-    """For modules that only another process may import."""
+    """Raise unless an extra's modules are installed. It does not import them, since only another process may."""
     if not all(map(find_spec, modules)):
         raise InvalidConfigError(lacking(extra, what))
 
 
 def lacking(extra: str, what: str) -> str:
+    """Return the message which says that `what` needs an extra, and how to install it."""
     return f'{what} needs the `{extra}` extra. In Evolve\'s folder, run: pip install ".[{extra}]"'

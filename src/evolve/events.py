@@ -35,12 +35,14 @@ class Limits:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Event:
+    """Something that happened in a run. The names of subclasses and of their fields are stored, so must not change."""
+
     time: float = field(default_factory=time.time)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class RunStarted(Event):
-    """Recorded again each time that the run is resumed."""
+    """A run has started. It is recorded again each time that the run is resumed."""
 
     root: str
     script: str
@@ -52,23 +54,23 @@ class RunStarted(Event):
     arguments: tuple[str, ...] = ()
     limits: Limits = field(default_factory=Limits)
     flags: Mapping[str, Any] = field(default_factory=dict)
-    """Those that a resumed run is given again. Their paths are relative to `flags_folder`."""
+    """The flags that a resumed run is given again. Their paths are relative to `flags_folder`."""
     flags_folder: str = ""
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """Without keys."""
+    """The run's settings, without API keys."""
     optimize_request: OptimizeRequest | None = field(default=None, metadata={"stored_as": "commission"})
-    """What was asked, where the script is a generated one."""
+    """The optimize request, if the script was generated for one."""
     module: str | None = None
     entry_point: str = ""
     plan: str = ""
-    """A fingerprint of its plan, if its stages search in its place."""
+    """A fingerprint of the run's plan, if it has one. The plan's stages then do the searching."""
     part_of: str = ""
-    """The run whose stage it is."""
+    """The id of the plan's run, if this run is one of its stages."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Requested(Event):
-    """One try of a request is about to be sent. If no event settles it, it is charged at its `estimate`."""
+    """One try of a model request is about to be sent. If no outcome is recorded, it is charged at its `estimate`."""
 
     number: int = 0
     model: str = ""
@@ -83,7 +85,7 @@ class Answered(Event):
 
     program: str
     parent: str
-    """Empty where no new program was asked for."""
+    """The id of the program's parent. It is empty if the request was not for a new program."""
     model: str
     usage: Usage
     kind: str = "edit"
@@ -91,9 +93,9 @@ class Answered(Event):
     partner: str = ""
     seconds: float = 0.0
     waited: float = 0.0
-    """Seconds before that, for its turn."""
+    """The seconds that the request was queued before it was sent."""
     request: int = 0
-    """The number of the `Requested` that it settles."""
+    """The number of the `Requested` event that it answers."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -112,7 +114,7 @@ class Proposed(Event):
 
     program: Program
     seconds: float = 0.0
-    """Since its step began."""
+    """The seconds since its step began."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -124,17 +126,18 @@ class Evaluated(Event):
     seed: int
     evaluation: Evaluation
     began: float = 0.0
-    """When it was given a slot."""
+    """The time at which it was given a worker."""
     waited: float = 0.0
+    """The seconds that it waited for a worker."""
     took: float = 0.0
-    """Seconds before that, and in the slot."""
+    """The seconds that it occupied the worker."""
     draft: str = ""
     """The fingerprint of the code, where a proposer tried it on the way to the program."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Reranked(Event):
-    """Which program leads, now that one has been measured again."""
+    """A program was measured again, and this is now the best program."""
 
     program: str
     metrics: Mapping[str, float]
@@ -142,7 +145,7 @@ class Reranked(Event):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Learned(Event):
-    """The run's lessons, in place of its earlier ones."""
+    """The run has new lessons, which replace its earlier ones."""
 
     lessons: tuple[str, ...] = ()
     after: int = 0
@@ -151,23 +154,27 @@ class Learned(Event):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Steered(Event):
-    """The run has taken up what someone asked of it."""
+    """The run has handled a request to guide, pause, continue or stop it."""
 
     id: str
     action: Action
     text: str = ""
-    """Guidance; or, where `continue` ends a plan's review, the ids of the programs to go on from."""
+    """The guidance. When `continue` ends a plan's review, it is the ids of the programs to continue from."""
     by: str = ""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Alerted(Event):
+    """Monitoring has found a problem, such as a stalled search or a nearly full disk."""
+
     kind: AlertKind
     text: str
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Notice(Event):
+    """A message for the user."""
+
     text: str
     warning: bool = False
     """Warnings are repeated in the result."""
@@ -175,4 +182,6 @@ class Notice(Event):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class RunEnded(Event):
+    """The run has ended or been interrupted."""
+
     result: Result

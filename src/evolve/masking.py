@@ -24,19 +24,20 @@ _SHORTEST_PIECE = 6
 
 
 def names_a_credential(name: str) -> bool:
+    """Return whether a name ends in a word such as `key`, `token` or `password`."""
     return _NAMES_A_CREDENTIAL.search(name) is not None
 
 
 def looks_random(value: str) -> bool:
-    """Whether it holds a UUID, or a long run of mixed characters as generated keys do and words do not."""
+    """Return whether a value contains a UUID, or a long run of mixed characters as generated keys do."""
     return bool(_UUID.search(value)) or any(
         not _WORDS_OR_NUMBER.fullmatch(run) or len(re.findall("[a-z][A-Z]", run)) > max(3, len(run) // 6)
         for run in _RUN.findall(value)
     )
 
 
-def secret_spans(address: str) -> Iterator[tuple[int, int]]:
-    """Where an address holds a credential: in its user info, path, query or fragment, in that order."""
+def find_secret_spans(address: str) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each credential in a URL's user info, path, query and fragment, in that order."""
     if "://" not in address:
         return
     start, is_web = address.index("://") + 3, address.lower().startswith(("http", "ws"))
@@ -55,13 +56,14 @@ def secret_spans(address: str) -> Iterator[tuple[int, int]]:
 
 
 def password_in(address: str) -> list[str]:
-    """The credentials in an address, as written and as meant."""
-    found = [address[start:end] for start, end in secret_spans(address)]
+    """Return the credentials in a URL, both as written and percent-decoded."""
+    found = [address[start:end] for start, end in find_secret_spans(address)]
     return [*found, *map(unquote, found)]
 
 
 def without_password(address: str) -> str:
-    for start, end in reversed(list(secret_spans(address))):
+    """Return a URL with each credential replaced by `[hidden]`."""
+    for start, end in reversed(list(find_secret_spans(address))):
         address = address[:start] + HIDDEN + address[end:]
     return address
 
@@ -84,16 +86,18 @@ class Mask:
     """Replaces each of some values with `[hidden]`. Values under `shortest` characters are no secrets, and stay."""
 
     def __init__(self, values: Iterable[str] = (), *, shortest: int = 4, then: Callable[[str], str] = str) -> None:
-        """`then` masks more in a text, after the values are gone from it."""
+        """Take the values to hide. `then` is applied to a text after they have been replaced."""
         self.values = sorted({value for value in values if len(value) >= shortest}, key=len, reverse=True)
         self._then = then
 
     def __call__(self, text: str) -> str:
+        """Return a text with the values hidden."""
         for value in self.values:
             text = replace_whole_or_cut(text, value, HIDDEN)
         return self._then(text)
 
     def in_bytes(self, content: bytes) -> bytes:
+        """Return bytes with the values hidden. `then` is not applied."""
         for value in self.values:
             content = content.replace(value.encode(errors="replace"), HIDDEN.encode())
         return content

@@ -1,4 +1,4 @@
-"""A user's own parts: a class named as `module:Class`, or what an installed package registers by entry point."""
+"""Loads a user's own parts: a class named as `module:Class`, or what a package registers as an entry point."""
 
 import importlib
 import importlib.util
@@ -36,28 +36,28 @@ _Read = TypeVar("_Read")
 
 @dataclass(frozen=True, kw_only=True)
 class Plugin:
-    """One entry point. Making it imports nothing."""
+    """One entry point of an installed package. Creating this object imports nothing."""
 
     kind: str
     name: str
     target: str
     """`module:Class`, or `package:file.toml`."""
     package: str
-    """The name and version of what registers it. A `module:Class` of the settings has none."""
+    """The name and version of the package that registers it. It is empty for a `module:Class` in the settings."""
     flaw: str = ""
-    """Why its name cannot be used, if that is so."""
+    """Why its name cannot be used, or an empty string if it can."""
 
     @property
     def is_shadowed(self) -> bool:
-        """Whether its name means a built-in part."""
+        """Whether a built-in part has the same name."""
         return self.flaw == _SHADOWED
 
     def __str__(self) -> str:
         return f'{self.kind} "{self.name}" of {self.package}' if self.package else f'{self.kind} "{self.target}"'
 
     @contextmanager
-    def _blamed(self) -> Iterator[None]:
-        """Whatever goes wrong inside this is said to be the plugin's fault."""
+    def _translate_errors(self) -> Iterator[None]:
+        """Turn any error inside the block into an `InvalidConfigError` that names the plugin."""
         try:
             if self.flaw:
                 raise InvalidConfigError(self.flaw)
@@ -65,19 +65,20 @@ class Plugin:
         except (Exception, SystemExit) as error:
             cause = str(error) if isinstance(error, InvalidConfigError) else f"{type(error).__name__}: {error}"
             raise InvalidConfigError(
-                f"The {self} cannot be used: {cause.rstrip('.')}.\nMend or uninstall that package."
+                f"The {self} cannot be used: {cause.rstrip('.')}.\nFix or uninstall that package."
             ) from error
 
     def load(self, base: type) -> Any:
-        with self._blamed():
-            found = _imported(self.target)
-            if demand := _unmet(self.kind, found, base):
-                raise InvalidConfigError(f"{self.target} {demand}")
+        """Import the plugin's class, and check that it is a usable subclass of `base`."""
+        with self._translate_errors():
+            found = _import_target(self.target)
+            if requirement := _find_unmet_requirement(self.kind, found, base):
+                raise InvalidConfigError(f"{self.target} {requirement}")
             return found
 
     def file(self) -> Path:
-        """It is found without importing the package."""
-        with self._blamed():
+        """Return the plugin's TOML file. It is found without importing the package."""
+        with self._translate_errors():
             package, _, name = (part.strip() for part in self.target.partition(":"))
             top, *below = package.split(".")
             spec = importlib.util.find_spec(top)
@@ -87,14 +88,15 @@ class Plugin:
             raise InvalidConfigError(f"{self.target} should name an installed file, as in my_package:mine.toml")
 
     def read(self, reader: Callable[[Path], _Read]) -> _Read:
+        """Read the plugin's file with `reader`. An error names the plugin."""
         file = self.file()
-        with self._blamed():
+        with self._translate_errors():
             return reader(file)
 
 
 def registered(kind: str, built_in: Collection[str] = ()) -> list[Plugin]:
-    """By name, with those that have a flaw."""
-    entries = sorted(_entry_points(GROUPS[kind])) if kind in GROUPS else []
+    """Return the installed plugins of one kind, sorted by name, including those that have a flaw."""
+    entries = sorted(_read_entry_points(GROUPS[kind])) if kind in GROUPS else []
 
     def flaw(name: str, package: str) -> str:
         if name in built_in:
@@ -113,7 +115,7 @@ def registered(kind: str, built_in: Collection[str] = ()) -> list[Plugin]:
 
 
 def named(kind: str, written: str, built_in: Collection[str] = ()) -> Plugin | None:
-    """Never one that has taken a name of those `built_in`."""
+    """Return the plugin with this name, or `None` if there is none or the name is `built_in`."""
     name = plain_name(written)
     if name in built_in or not _NAME.fullmatch(name):
         return None
@@ -121,28 +123,30 @@ def named(kind: str, written: str, built_in: Collection[str] = ()) -> Plugin | N
 
 
 def plain_name(written: str) -> str:
+    """Return a name in lower case, with underscores for hyphens."""
     return written.strip().lower().replace("-", "_")
 
 
 def is_reference(text: str) -> bool:
+    """Return whether a text has the form `module:Class`."""
     return _REFERENCE.fullmatch(text) is not None
 
 
 def is_file(database: str) -> bool:
-    """Whether a value of the `database` setting is a path."""
+    """Return whether a value of the `database` setting is a path."""
     if database in DATABASES or "://" in database or is_reference(database):
         return False
     return named("database", database, DATABASES) is None
 
 
 def load_class(setting: str, reference: str, base: type, folders: Iterable[Path] = ()) -> Any:
-    """A subclass of `base`, by its registered name or as `module:Class`. `folders` come after Python's own path."""
+    """Import a subclass of `base`, by its registered name or as `module:Class`. `folders` are searched last."""
     if plugin := named(setting, reference):
         return plugin.load(base)
     added = [str(folder) for folder in folders if str(folder) not in sys.path]
     sys.path += added
     try:
-        found = _imported(reference)
+        found = _import_target(reference)
     except Exception as error:
         raise InvalidConfigError(
             f'The {setting} "{reference}" cannot be loaded: {type(error).__name__}: {error}.\n'
@@ -151,12 +155,13 @@ def load_class(setting: str, reference: str, base: type, folders: Iterable[Path]
     finally:
         for folder in added:
             sys.path.remove(folder)
-    if demand := _unmet(setting, found, base):
-        raise InvalidConfigError(f'The {setting} "{reference}" {demand}.')
+    if requirement := _find_unmet_requirement(setting, found, base):
+        raise InvalidConfigError(f'The {setting} "{reference}" {requirement}.')
     return found
 
 
 def build(setting: str, kind: Any, /, *arguments: object, **options: object) -> Any:
+    """Create an instance of the class `kind`. Bad options raise an `InvalidConfigError` that names the setting."""
     try:
         return kind(*arguments, **options)
     except (TypeError, ValueError) as error:
@@ -164,8 +169,11 @@ def build(setting: str, kind: Any, /, *arguments: object, **options: object) -> 
         raise InvalidConfigError(f"The {setting} {kind.__name__} cannot be made: {error}.{hint}") from error
 
 
-def _entry_points(group: str) -> Iterator[tuple[str, str, str]]:
-    """Each as its name, package and target. `entry_points()` would fail on any one package with damaged metadata."""
+def _read_entry_points(group: str) -> Iterator[tuple[str, str, str]]:
+    """Yield the name, package and target of each entry point in a group.
+
+    The standard `entry_points()` is not used, because it fails if any package has damaged metadata.
+    """
     seen = set()
     for package in distributions():
         try:
@@ -178,27 +186,28 @@ def _entry_points(group: str) -> Iterator[tuple[str, str, str]]:
             yield from ((plain_name(each.name), f"{title} {version}", each.value) for each in entries)
 
 
-def _imported(target: str) -> Any:
+def _import_target(target: str) -> Any:
     module, _, name = (part.strip() for part in target.partition("[")[0].partition(":"))
     return reduce(getattr, filter(None, name.split(".")), importlib.import_module(module))
 
 
-def _unmet(kind: str, found: object, base: type) -> str:
-    """What a class lacks to serve as a `base`, as far as that shows without running any of it."""
+def _find_unmet_requirement(kind: str, found: object, base: type) -> str:
+    """Return why a class cannot serve as a `base`, or an empty string. None of its code is run."""
     if not (isinstance(found, type) and issubclass(found, base)):
-        return f"must be a subclass of {_public_name(base)}"
+        return f"must be a subclass of {_public_name_of(base)}"
     if missing := sorted(getattr(found, "__abstractmethods__", ())):
         return f"must define {', '.join(missing)}"
     for name, method in inspect.getmembers(base, inspect.isfunction):
         own, is_async = getattr(found, name), inspect.iscoroutinefunction(method)
         if is_async not in map(inspect.iscoroutinefunction, (own, inspect.unwrap(own))):
             return f"must define {name} with `{'async def' if is_async else 'def'}`"
-    if kind in GROUPS and (needed := _never_given(found, has_keywords=kind in _TAKE_KEYWORDS)):
+    if kind in GROUPS and (needed := _find_unfillable_parameters(found, has_keywords=kind in _TAKE_KEYWORDS)):
         return f"must not need {', '.join(needed)} in its constructor, which Evolve cannot pass"
     return ""
 
 
-def _never_given(found: type, *, has_keywords: bool) -> list[str]:
+def _find_unfillable_parameters(found: type, *, has_keywords: bool) -> list[str]:
+    """Return the required parameters of a constructor that Evolve has no way to pass."""
     try:
         parameters = inspect.signature(found).parameters.values()
     except ValueError:  # A constructor that is written in C may have none.
@@ -212,5 +221,5 @@ def _never_given(found: type, *, has_keywords: bool) -> list[str]:
     ]
 
 
-def _public_name(base: type) -> str:
+def _public_name_of(base: type) -> str:
     return f"{base.__module__.rpartition('.')[0]}.{base.__name__}"

@@ -12,10 +12,10 @@ AIMS = {"speed": "algorithm_optimization", "memory": "memory", "readability": "r
 
 @dataclass(frozen=True, kw_only=True)
 class OptimizeRequest:
-    """Its paths are absolute, or relative to the folder that the run is started from."""
+    """What `evolve optimize` was asked to do. Paths are absolute, or relative to the folder where the run starts."""
 
     blueprint: str
-    """A shipped one's name, or a file."""
+    """The name of a built-in blueprint, or a file."""
     targets: tuple[str, ...] = ()
     """Each is `path::name`, or a path to choose from. With none, the choice is from the whole project."""
     workload: str = ""
@@ -55,6 +55,7 @@ class Target:
 
     @property
     def id(self) -> str:
+        """The target's unique name: `path::name`, or only the path for a whole file."""
         return f"{self.path}::{self.name}" if self.name else self.path
 
 
@@ -63,18 +64,25 @@ class Program:
     """One version of the targets, and of the helpers that were added for them."""
 
     id: str
+    """The run's id, a dot and the program's number."""
     parents: tuple[str, ...] = ()
+    """The ids of the programs that it was made from. The original has none."""
     targets: Mapping[str, str] = field(default_factory=dict)
     """Each target's lines as they stand in its file, by `Target.id`, in file order, with `\\n` line ends."""
     helpers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The top-level statements added to each file, by path."""
     idea: str = ""
+    """The proposer's description of the change."""
     applied_by: str | None = None
+    """What produced the code, such as `splice` or `tuning`."""
     status: Status = "pending"
+    """Whether it is still pending, was scored, or how it failed."""
     metrics: Mapping[str, float] = field(default_factory=dict)
+    """The numbers that the entry point returned."""
     notes: Mapping[str, str] = field(default_factory=dict)
     """What the entry point returned that is not a number, such as `feedback`."""
     error: str | None = None
+    """Why it failed or was rejected."""
     rank: int = 0
     """The place of its score in the population: 0 is best, and equal scores share a rank."""
 
@@ -85,13 +93,13 @@ class Program:
 
 
 def number_of(id: str) -> int:
-    """A run numbers its programs from 0, the original."""
+    """Return the number in a program's id. A run numbers its programs from 0, which is the original."""
     return int(id.rpartition(".")[2])
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Cutoff:
-    """What lets a candidate go on after a stage: a score within the bounds that is none of the `known` ones."""
+    """What a candidate needs to pass a cascade level: a score within the bounds, and none of the `known` scores."""
 
     lowest: float = -math.inf
     highest: float = math.inf
@@ -105,10 +113,11 @@ class Job:
     files: Mapping[str, bytes] = field(default_factory=dict)
     """The files that differ from the snapshot, by path."""
     seed: int = 0
-    """For `random` and NumPy; below 2**32."""
+    """The seed for `random` and NumPy. It is below 2**32."""
     timeout: float = 60
+    """The time limit, in seconds."""
     watch: tuple[Target, ...] = ()
-    """Functions to look out for, to answer `Evaluation.target_ran`."""
+    """The functions whose calls set `Evaluation.target_ran`."""
     checks: tuple[str, ...] = ()
     """Names of `@check` functions that must be among those that run."""
     holdout: bool = False
@@ -116,10 +125,11 @@ class Job:
     commands: tuple[str, ...] = ()
     """Shell commands to run in place of the script. The job fails if one does."""
     metric: str = ""
+    """The name of the metric that `cutoffs` apply to."""
     cutoffs: tuple[Cutoff, ...] = ()
-    """One for each early stage, on that stage's value of `metric`."""
+    """The cutoff for each cascade level before the last."""
     audit: bool = False
-    """Report as `findings` what the code patches or pries into."""
+    """Report as `findings` what the code patches, and which internals it reads."""
     inspect: tuple[Target, ...] = ()
     """Report as `findings` what is odd in the values that these return."""
     sample: tuple[Target, ...] = ()
@@ -130,34 +140,42 @@ class Job:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Evaluation:
-    """The answer to a job."""
+    """The result of a job."""
 
     metrics: Mapping[str, float] = field(default_factory=dict)
     """The numbers and booleans that the entry point returned. A bare number is under the empty name."""
     notes: Mapping[str, str] = field(default_factory=dict)
-    """Its other values, as text."""
+    """The other values that the entry point returned, as text."""
     images: Mapping[str, str] = field(default_factory=dict)
-    """Those that are pictures, as `data:` addresses."""
+    """The images that the entry point returned, as `data:` URLs."""
     output: str = ""
+    """What the code printed."""
     error: str | None = None
+    """Why the job failed, or `None` if it did not."""
     timed_out: bool = False
     seconds: float = 0.0
     memory_mb: float = 0.0
     target_ran: bool | None = None
     """Whether any function of `Job.watch` ran; `None` where that cannot be told."""
     stages: tuple[float, ...] = ()
-    """The value of `Job.metric` at each stage that ran."""
+    """The value of `Job.metric` at each cascade level that ran."""
     pruned: bool = False
+    """Whether it was stopped early for missing a cutoff."""
     findings: tuple[str, ...] = ()
-    """Each completes "The code ..."."""
+    """Signs of cheating. Each completes the sentence "The code ..."."""
     answer: str = ""
     """JSON that answers `Job.request` or `Job.sample`. It is not stored."""
     cost_usd: float = 0.0
-    """What it spent, by its own metric of that name. It is known even where the metrics are void."""
+    """What it spent, according to its own `cost_usd` metric. It is kept even if the metrics are discarded."""
 
     @property
     def status(self) -> Status:
-        return "timeout" if self.timed_out else "pruned" if self.pruned else "ok" if self.error is None else "failed"
+        """The status that this evaluation gives its program."""
+        if self.timed_out:
+            return "timeout"
+        if self.pruned:
+            return "pruned"
+        return "ok" if self.error is None else "failed"
 
 
 class Subscriptable:
@@ -213,8 +231,10 @@ class ReplyProgress:
 
     @property
     def characters(self) -> int:
+        """The characters received so far, including reasoning."""
         return self.thinking_characters + self.text_characters
 
     @property
     def seconds(self) -> float:
+        """The seconds since the request was sent."""
         return time.monotonic() - self.began

@@ -24,7 +24,7 @@ StopReason = Literal[
 
 @dataclass(frozen=True, kw_only=True)
 class Counts(Subscriptable):
-    """Candidates by status. The original is not among them."""
+    """The number of candidates with each status. The original is not counted."""
 
     proposed: int = 0
     ok: int = 0
@@ -56,19 +56,19 @@ class Gain(Subscriptable):
     low: float
     high: float
     runs: int
-    """Fresh runs of the winner, and of the original."""
+    """The number of fresh evaluations of the winner, and of the original."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class StageResult(Subscriptable):
-    """How a stage of a plan stands."""
+    """The state of one stage of a plan."""
 
     name: str
     status: Literal["waiting", "running", "completed", "skipped", "stopped"]
     runs: list[str] = field(default_factory=list)
     candidates: int = 0
     metrics: Mapping[str, float] = field(default_factory=dict)
-    """Of its best program, by the search."""
+    """The metrics of its best program, as measured in the search."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,42 +76,67 @@ class Result:
     """What a run found. `--json` prints the same fields."""
 
     run: str
+    """The run's id."""
     status: RunStatus
+    """Whether the run is still running, or how it ended."""
     stop_reason: StopReason | None = None
+    """The budget or event that ended the search."""
     improved: bool = False
     """Whether a gain survived fresh measurement. If not, `best` is the original."""
     proposer: str
+    """The name of the proposer that made the candidates."""
     executor: str
+    """The name of the executor that ran them."""
     seed: int
+    """The seed of the run's random choices."""
     seconds: float = 0.0
+    """How long the run was live, without pauses."""
     primary_metric: str
+    """The metric that programs are ranked by first."""
     direction: str
+    """Whether that metric is to `maximize` or `minimize`."""
     objectives: Mapping[str, str] = field(default_factory=dict)
+    """The direction of each objective, by metric."""
     baseline: Version
+    """The original program."""
     best: Version
+    """The winner, or the original if nothing beat it."""
     verdict: str = ""
     """Why `improved` is what it is."""
     gain: Gain | None = None
+    """The size of the improvement, if it was estimated."""
     checked: list[str] = field(default_factory=list)
     """What a blueprint's scoring has checked, in sentences."""
     front: list[Version] = field(default_factory=list)
     """With several objectives, the Pareto front, by its scores in the search."""
     stages: list[StageResult] = field(default_factory=list)
+    """The stages of the run's plan, if it has one."""
     awaits_review: bool = False
+    """Whether the plan has paused for a person's review."""
     lessons: list[str] = field(default_factory=list)
+    """What the model concluded from the run's proposals."""
     counts: Counts = field(default_factory=Counts)
+    """The number of candidates with each status."""
     usage: Usage = field(default_factory=Usage)
+    """The requests, tokens and money that the run spent."""
     sandbox_seconds: float | None = None
     """How long the executor's billed sandboxes lived, in all."""
     time_spent: Mapping[str, float] = field(default_factory=dict)
-    """Seconds of all steps: `queued` for the `model` and on it, other `proposing`, `waiting` and `evaluating`."""
+    """The seconds that all steps spent on each activity.
+
+    The keys are `queued` and `model` for requests, `proposing` for the rest of a proposal, and `waiting` and
+    `evaluating` for evaluations.
+    """
     advice: str = ""
     """The setting that would make the run faster."""
     patch: str | None = None
+    """The path of the winner's patch file, if one was written."""
     warnings: list[str] = field(default_factory=list)
+    """The warnings that the run gave."""
     error: str | None = None
+    """The message of the error that ended the run, if any."""
 
 
 def metric_of_gain(result: Result) -> str:
-    """The objective on which the winner won, or else the first."""
+    """Return the objective on which the winner won, or else the primary metric."""
     return (result.gain and result.gain.metric) or result.primary_metric

@@ -6,22 +6,24 @@ CHARACTERS_IN_A_TOKEN = 4
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Return a count with its noun, such as `1 file` or `1,200 files`."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def last_line(text: str) -> str:
-    """Of a traceback, the exception."""
+    """Return a text's last line. In a traceback, that is the exception."""
     return text.strip().rpartition("\n")[2]
 
 
 def fenced(path: str, text: str) -> str:
+    """Return a file's path, followed by its text in a Markdown code block."""
     fence = "`" * (4 if "```" in text else 3)
     suffix = PurePosixPath(path).suffix[1:]
     return f"{path}\n{fence}{'python' if suffix == 'py' else suffix}\n{text.rstrip()}\n{fence}\n".lstrip("\n")
 
 
 def shortened(text: str, limit: int) -> str:
-    """The start and the end of a text that is too long."""
+    """Return a text, or only its start and end if it is longer than `limit`."""
     if len(text) <= limit:
         return text
     return f"{text[: limit // 2]}\n[...]\n{text[-(limit // 2) :]}" if limit > 1 else ""

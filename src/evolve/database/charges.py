@@ -20,6 +20,7 @@ class Charge:
 
     @classmethod
     def of(cls, usage: Usage) -> "Charge":
+        """Return the charge for a usage. An unknown cost counts as zero."""
         return cls(usage.cost_usd or 0.0, usage.input_tokens + usage.output_tokens)
 
     def __add__(self, other: "Charge") -> "Charge":
@@ -32,11 +33,12 @@ class Charge:
         return bool(self.cost or self.tokens)
 
     def at_least(self, other: "Charge") -> "Charge":
+        """Return the larger of the two charges in each unit."""
         return Charge(max(self.cost, other.cost), max(self.tokens, other.tokens))
 
 
 class Charges:
-    """Counts from a run's events, so a resumed run counts its earlier part too."""
+    """Adds up what a run has spent, from its events. So a resumed run counts its earlier part too."""
 
     def __init__(self) -> None:
         self.in_flight: dict[int, Requested] = {}
@@ -44,25 +46,26 @@ class Charges:
         """The number of the latest request."""
         self.answers = 0
         self.unpriced: Counter[str] = Counter()
-        """By model, the requests that may be billed at a price that nothing has told yet."""
+        """For each model, the number of requests that may be billed at a price that is not known yet."""
         self.questions = Usage()
         """What other processes have spent on questions about the run."""
         self.largest_reply: dict[str, Usage] = {}
         """By model, the most of each kind that one answered request took."""
         self.largest_request = Charge()
+        """The largest request for a proposal or for lessons."""
         self.largest_scoring_request = Charge()
-        """The first is for proposals and lessons, and the second for requests that score a program."""
+        """The largest request that scored a program."""
         self.largest_scoring = {"search": Charge(), "holdout": Charge()}
-        """All the requests of one evaluation."""
+        """The most that all the requests of one evaluation took, in the search and on the holdout."""
         self.largest_evaluation = Charge()
-        """An evaluation's own `cost_usd`."""
+        """The largest `cost_usd` that an evaluation reported."""
         self.has_holdout = False
         self._usage = Usage()
         self._scoring: dict[str, Charge] = defaultdict(Charge)
 
     @property
     def usage(self) -> Usage:
-        """The cost is `None` while the price of a request is unknown, and until one has been answered."""
+        """The total usage. Its cost is `None` while a request's price is unknown, and until one has been answered."""
         is_unknown = self.unpriced or (self._usage.requests and not self.answers and not self._usage.cost_usd)
         return (replace(self._usage, cost_usd=None) if is_unknown else self._usage) + self.questions
 
@@ -72,11 +75,12 @@ class Charges:
         return Charge.of(self._usage) + Charge.of(self.questions)
 
     def add(self, event: Event) -> None:
+        """Count one event."""
         if isinstance(event, Requested):
             self.in_flight[event.number], self.sent = event, event.number
         elif isinstance(event, Answered):
             self.in_flight.pop(event.request, None)
-            self._note_reply(event.model, event.usage)
+            self._record_reply(event.model, event.usage)
             self._charge(event.model, event.kind, event.program, event.usage)
         elif isinstance(event, Unanswered):
             self._add_unanswered(event)
@@ -102,19 +106,22 @@ class Charges:
             largest = self.largest_request.at_least(self.largest_scoring_request)
             usage = replace(usage, cost_usd=largest.cost, input_tokens=int(largest.tokens))
         elif usage.estimated and (reply := self.largest_reply.get(request.model)):
-            usage = _largest(usage, reply)
+            usage = _max_usage(usage, reply)
         self._charge(request.model, request.kind, request.program, usage)
 
-    def _note_reply(self, model: str, usage: Usage) -> None:
+    def _record_reply(self, model: str, usage: Usage) -> None:
+        """Update the model's largest reply, and charge its earlier unpriced requests once a price is known."""
         self.answers += 1
-        self.largest_reply[model] = largest = _largest(usage, self.largest_reply.get(model, usage))
+        self.largest_reply[model] = largest = _max_usage(usage, self.largest_reply.get(model, usage))
         if largest.cost_usd is not None and (earlier := self.unpriced.pop(model, 0)):
             self._usage += Usage(cost_usd=earlier * largest.cost_usd)
 
     def _charge(self, model: str, kind: str, program: str, usage: Usage) -> None:
+        """Add a request to the totals. One with no price is charged like the model's largest reply, if that has one."""
         if usage.cost_usd is None:
             known = self.largest_reply[model].cost_usd if model in self.largest_reply else None
-            self.unpriced.update([model] if known is None else [])
+            if known is None:
+                self.unpriced[model] += 1
             usage = replace(usage, cost_usd=known or 0.0, estimated=usage.estimated if known is None else 1)
         self._usage += usage
         if kind in SCORING_KINDS:
@@ -133,7 +140,8 @@ class Charges:
             self.largest_scoring[data] = self.largest_scoring[data].at_least(requests)
 
 
-def _largest(usage: Usage, other: Usage) -> Usage:
+def _max_usage(usage: Usage, other: Usage) -> Usage:
+    """Return `usage` with the larger of the two token counts and costs."""
     costs = [cost for cost in (usage.cost_usd, other.cost_usd) if cost is not None]
     return replace(
         usage,
@@ -144,4 +152,5 @@ def _largest(usage: Usage, other: Usage) -> Usage:
 
 
 def describe(charge: Charge, unit: Unit) -> str:
+    """Format a charge in one unit, for a message."""
     return f"${charge.cost:.4f}" if unit == "cost" else f"{charge.tokens:,.0f} tokens"

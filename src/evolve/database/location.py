@@ -1,4 +1,4 @@
-"""From the `database` setting to a storage."""
+"""Opens the storage that the `database` setting names."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +11,7 @@ from evolve.errors import InvalidConfigError
 
 
 def open_storage(location: str, folders: Iterable[Path] = ()) -> Storage:
-    """`location` is a path, a Redis address, `memory`, a plugin's name or `module:Class`, also from `folders`."""
+    """Open a path, a Redis address, `memory`, a plugin's name or `module:Class`. Modules may also be in `folders`."""
     if plugins.is_file(location):
         return SQLiteStorage(Path(location))
     if location == "memory":

@@ -1,6 +1,6 @@
 """The stored form of a run: a log of versioned records, and named blobs.
 
-Only its owner writes its log, so these short lists are blobs beside it.
+Only a run's owner writes its log. Other processes leave notes, such as steering and questions, in blobs.
 """
 
 import json
@@ -21,6 +21,11 @@ from evolve.serialization import from_plain, plain, to_json
 
 FORMAT_VERSION = 2
 """Format 2 adds the `Requested` event, and fields that have defaults. So format 1 is read as it is."""
+STEERING, CONVERSATION, QUESTION_USAGE = "steering", "conversation", "question usage"
+"""The names of the blobs that other processes write."""
+MOST_NOTES = 100
+_NOTES_LEASE = "notes"
+_NOTES_LEASE_SECONDS = 5
 _PAGE = 1000
 _SUBJECT = re.compile(r'\{"format": \d+, "type": "\w+", "time": [^,]+, "program": (\{"id": )?"([^"]+)"')
 
@@ -31,72 +36,80 @@ _EVENTS: dict[str, type[Event]] = {
 
 @dataclass(frozen=True)
 class Log:
+    """Reads and writes one run's events and JSON blobs in a storage."""
+
     storage: Storage
     run: str
 
     def append(self, event: Event) -> int:
+        """Store an event, and return its position."""
         return self.storage.append(
             self.run, json.dumps({"format": FORMAT_VERSION, "type": type(event).__name__, **plain(event)})
         )
 
     def read(self, start: int = 0) -> Iterator[tuple[int, Event]]:
-        return ((position, self._event(record)) for position, record in self._records(start))
+        """Yield each event from position `start` on, with its position."""
+        return ((position, self._decode_event(record)) for position, record in self._read_records(start))
 
-    def subjects(self, start: int) -> Iterator[tuple[int, str, bool]]:
-        """Each record's position, the program that it is about, if any, and whether it is that program's proposal."""
-        for position, record in self._records(start):
+    def scan_program_ids(self, start: int) -> Iterator[tuple[int, str, bool]]:
+        """Yield each record's position, its program's id or an empty string, and whether it proposes that program.
+
+        The records are not decoded, so this is much faster than `read`.
+        """
+        for position, record in self._read_records(start):
             found = None if '"type": "Reranked"' in record[:40] else _SUBJECT.match(record)
             yield (position, found[2], bool(found[1])) if found else (position, "", False)
 
     def at(self, position: int) -> Event:
-        return self._event(self.storage.read(self.run, position, 1)[0])
+        """Return the event at a position."""
+        return self._decode_event(self.storage.read(self.run, position, 1)[0])
 
     def put(self, name: str, value: object) -> None:
+        """Store a value as JSON in a named blob."""
         self.storage.put(self.run, name, to_json({"format": FORMAT_VERSION, "value": value}).encode())
 
     def get(self, name: str) -> Any:
+        """Return the value in a named blob, or `None` if there is none."""
         content = self.storage.get(self.run, name)
-        return None if content is None else self._decoded(content)["value"]
+        return None if content is None else self._decode(content)["value"]
 
-    def _records(self, start: int) -> Iterator[tuple[int, str]]:
+    def _read_records(self, start: int) -> Iterator[tuple[int, str]]:
         while page := self.storage.read(self.run, start, _PAGE):
             yield from enumerate(page, start)
             start += len(page)
 
-    def _event(self, record: str) -> Event:
-        data = self._decoded(record)
+    def _decode_event(self, record: str) -> Event:
+        data = self._decode(record)
         try:
             return from_plain(_EVENTS[data["type"]], data)
         except (KeyError, TypeError) as error:
-            raise self._damaged(error) from error
+            raise self._make_damage_error(error) from error
 
-    def _decoded(self, stored: str | bytes) -> Any:
+    def _decode(self, stored: str | bytes) -> Any:
+        """Parse a record or blob. Raises `DatabaseError` if it is damaged or was written by a newer release."""
         try:
             data = json.loads(stored)
             newer = data["format"] > FORMAT_VERSION
         except (ValueError, KeyError, TypeError) as error:
-            raise self._damaged(error) from error
+            raise self._make_damage_error(error) from error
         if newer:
             raise DatabaseError(
                 f"Run {self.run} was written by a newer release of Evolve (format {data['format']}). Upgrade Evolve."
             )
         return data
 
-    def _damaged(self, error: Exception) -> DatabaseError:
+    def _make_damage_error(self, error: Exception) -> DatabaseError:
         return DatabaseError(f"A record of run {self.run} is damaged ({error!r}). The database was left as it is.")
 
 
-STEERING, CONVERSATION, QUESTION_USAGE = "steering", "conversation", "question usage"
-MOST_NOTES = 100
-_TURN, _TURN_SECONDS = "notes", 5
-
-
 def read_notes(log: Log, name: str) -> list[dict[str, Any]]:
+    """Return the notes in a named blob, oldest first."""
     return log.get(name) or []
 
 
 def add_notes(log: Log, name: str, *notes: object) -> None:
-    with _turn(log):
+    """Add notes to a named blob. Only the latest `MOST_NOTES` are kept."""
+    with _lock_notes(log):
         log.put(name, [*read_notes(log, name), *notes][-MOST_NOTES:])
 
 
@@ -108,19 +121,19 @@ def question_usage(log: Log) -> Usage:
 
 def charge_question(log: Log, usage: Usage) -> None:
     """Add to what the questions have taken. A negative usage takes an estimate back."""
-    with _turn(log):
+    with _lock_notes(log):
         log.put(QUESTION_USAGE, question_usage(log) + usage)
 
 
 @contextmanager
-def _turn(log: Log) -> Iterator[None]:
-    """Writers take turns by a lease, which is the one atomic step that every storage has."""
-    writer, deadline = os.urandom(8).hex(), time.monotonic() + 3 * _TURN_SECONDS
-    while log.storage.claim(_TURN, writer, _TURN_SECONDS) != writer:
+def _lock_notes(log: Log) -> Iterator[None]:
+    """Keep other writers of notes out. It uses a lease, the only atomic step that every storage has."""
+    writer, deadline = os.urandom(8).hex(), time.monotonic() + 3 * _NOTES_LEASE_SECONDS
+    while log.storage.claim(_NOTES_LEASE, writer, _NOTES_LEASE_SECONDS) != writer:
         if time.monotonic() > deadline:
             raise DatabaseError(f"The database is too busy to take a note for run {log.run}. Try again.")
         time.sleep(0.005)
     try:
         yield
     finally:
-        log.storage.claim(_TURN, writer, 0)
+        log.storage.claim(_NOTES_LEASE, writer, 0)

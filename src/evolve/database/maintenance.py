@@ -1,4 +1,4 @@
-"""Copying runs between storages, and pruning them."""
+"""Copies runs between storages, and prunes them."""
 
 from collections.abc import Iterator
 
@@ -15,18 +15,18 @@ _PAGE = 1000
 
 
 def copy_run(source: Storage, target: Storage, run: str, *, lease: bool = False) -> bool:
-    """Bring the target's copy of a run up to the source's. Returns whether it was behind.
+    """Bring the target's copy of a run up to date, and return whether it was behind.
 
     A log only grows, and a blob is written before its record. So a copy of a live run, made in this order, is the run
     as it was at one moment. With `lease`, a target that is behind is refused if the run is live there.
     """
     latest = {name: source.get(run, name) for name in (OVERVIEW, CONVERSATION, QUESTION_USAGE, PLAN_STATE, "summary")}
     database = ProgramDatabase(source, run)
-    if lease and _missing_records(database, target):
+    if lease and _count_missing_records(database, target):
         with leased(target, run):
             return copy_run(source, target, run)
-    missing, blobs = _missing_records(database, target), 0
-    for name in _blob_names(database):
+    missing, blobs = _count_missing_records(database, target), 0
+    for name in _list_blob_names(database):
         if target.get(run, name) is None and (content := source.get(run, name)) is not None:
             target.put(run, name, content)
             blobs += 1
@@ -40,7 +40,8 @@ def copy_run(source: Storage, target: Storage, run: str, *, lease: bool = False)
     return missing + blobs > 0
 
 
-def _missing_records(database: ProgramDatabase, target: Storage) -> int:
+def _count_missing_records(database: ProgramDatabase, target: Storage) -> int:
+    """Return how many records the target lacks. Raises `DatabaseError` if those that it has are different."""
     source, run, missing = database.storage, database.run, database.length
     for start in range(0, database.length, _PAGE):
         theirs = target.read(run, start, min(_PAGE, database.length - start))
@@ -53,7 +54,7 @@ def _missing_records(database: ProgramDatabase, target: Storage) -> int:
 
 
 def prune(database: ProgramDatabase) -> int:
-    """Drop the prompts, replies, output and images of the losers. Returns the bytes freed."""
+    """Delete the prompts, replies, output and images of programs that led to no winner. Return the bytes freed."""
     winners = [event.result.best.id for _, event in database.log.read() if isinstance(event, RunEnded)]
     heads = [*winners, getattr(database.best(), "id", None)]
     kept = set(database.unread_replies())
@@ -69,7 +70,8 @@ def prune(database: ProgramDatabase) -> int:
     return freed
 
 
-def _blob_names(database: ProgramDatabase) -> Iterator[str]:
+def _list_blob_names(database: ProgramDatabase) -> Iterator[str]:
+    """Yield the names of the blobs that are written once and never change."""
     yield from ("hashes", BASELINE)
     yield from {f"file/{target.path}" for target in database.started.targets} if database.started else ()
     yield from (name for _, name in database.bulky_blobs())

@@ -7,6 +7,8 @@ from evolve.database.storage import Storage
 
 
 class MemoryStorage(Storage):
+    """Keeps runs in this process's memory. `Storage` describes the methods."""
+
     def __init__(self) -> None:
         self._logs: dict[str, list[str]] = {}
         self._blobs: dict[str, dict[str, bytes]] = {}

@@ -1,4 +1,4 @@
-"""A run at a glance, of bounded size. Its owner stores it, so that showing a run of any length replays nothing."""
+"""Builds a run's overview, whose size is bounded. It is stored, so showing a long run needs no replay of its log."""
 
 import math
 import re
@@ -16,13 +16,14 @@ from evolve.ranking import Key, Metrics, Ranking
 OVERVIEW = "overview"
 _MOST_POINTS, _MOST_NODES, _MOST_CAUSES, _EXAMPLES, _MOST_MESSAGES = 300, 1200, 40, 5, 100
 _STATUSES: tuple[Status, ...] = get_args(Status)
-_PARTICULARS = re.compile(r"\b[a-f][\da-f]{7}\.\d+|0x[\da-f]+|-?\d[\d.,]*(?:e[-+]?\d+)?|'[^']*'|`[^`]*`")
+_VARYING_DETAILS = re.compile(r"\b[a-f][\da-f]{7}\.\d+|0x[\da-f]+|-?\d[\d.,]*(?:e[-+]?\d+)?|'[^']*'|`[^`]*`")
+"""Matches the ids, numbers and quoted names by which errors with the same cause differ."""
 _Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Point:
-    """A program has taken the lead."""
+    """A point on the progress curve, where a program became the best."""
 
     program: int
     score: float
@@ -33,8 +34,8 @@ class Point:
 
 
 @dataclass(kw_only=True)
-class Worth:
-    """What one model, or one kind of step, has brought and cost."""
+class Contribution:
+    """What one model, or one kind of step, has achieved and cost."""
 
     proposals: int = 0
     ran: int = 0
@@ -48,6 +49,8 @@ class Worth:
 
 @dataclass(kw_only=True)
 class FailureGroup:
+    """The failures that have the same cause, with the numbers of the latest few programs."""
+
     status: Status
     cause: str
     count: int = 0
@@ -56,7 +59,7 @@ class FailureGroup:
 
 @dataclass(frozen=True, kw_only=True)
 class Tree:
-    """Columns, with a row for each program that is shown. The original's parent is -1."""
+    """The family tree as columns, with a row for each program that is shown. The original's parent is -1."""
 
     programs: list[int]
     parents: list[int]
@@ -67,6 +70,8 @@ class Tree:
 
 @dataclass(frozen=True, kw_only=True)
 class RunMessage:
+    """An alert, a warning or a steering action, as the dashboard lists it."""
+
     time: float
     kind: str
     text: str
@@ -89,19 +94,21 @@ class Niches:
 
 @dataclass(frozen=True, kw_only=True)
 class Overview:
+    """What the dashboard shows of a run, apart from its result."""
+
     curve: list[Point]
     tree: Tree
     line: list[int]
     """The best program's line of descent, from the original on."""
-    models: dict[str, Worth]
-    kinds: dict[str, Worth]
+    models: dict[str, Contribution]
+    kinds: dict[str, Contribution]
     failures: list[FailureGroup]
     messages: list[RunMessage]
     niches: Niches | None = None
 
 
 class OverviewBuilder:
-    """Folds a run's events into its overview."""
+    """Builds a run's overview from its events, one at a time."""
 
     def __init__(self) -> None:
         self._ranking = Ranking()
@@ -109,15 +116,16 @@ class OverviewBuilder:
         self._curve: list[Point] = []
         self._parents, self._generations = array("i"), array("i")
         self._scores, self._statuses = array("d"), bytearray()
-        self._models: dict[str, Worth] = defaultdict(Worth)
-        self._kinds: dict[str, Worth] = defaultdict(Worth)
-        self._authors: dict[str, list[Worth]] = {}
-        """Of the programs that are on their way."""
+        self._models: dict[str, Contribution] = defaultdict(Contribution)
+        self._kinds: dict[str, Contribution] = defaultdict(Contribution)
+        self._authors: dict[str, list[Contribution]] = {}
+        """The model and kind of step to credit for each program that is not scored yet."""
         self._failures: dict[str, FailureGroup] = {}
         self._messages: deque[RunMessage] = deque(maxlen=_MOST_MESSAGES)
 
     @classmethod
     def of(cls, events: Iterable[Event]) -> "OverviewBuilder":
+        """Return a builder that has seen all these events."""
         overview_builder, tally = cls(), Tally()
         for event in events:
             tally.add(event)
@@ -125,30 +133,31 @@ class OverviewBuilder:
         return overview_builder
 
     def add(self, event: Event, tally: Tally) -> None:
-        """`tally` has counted the event already."""
+        """Count one event. `tally` must have counted it already."""
         if isinstance(event, RunStarted):
             self._ranking = event.ranking
         elif isinstance(event, Answered):
-            self._answered(event)
+            self._add_answer(event)
         elif isinstance(event, Proposed):
-            self._proposed(event)
+            self._add_proposal(event)
         elif isinstance(event, Evaluated) and event.context == "search":
-            self._scored(event, tally)
+            self._add_score(event, tally)
         elif isinstance(event, Evaluated) and event.context == "repeat" and event.evaluation.error:
-            self._ended(number_of(event.program), event.evaluation.status, event.evaluation.error)
+            self._record_status(number_of(event.program), event.evaluation.status, event.evaluation.error)
         elif isinstance(event, Reranked):
-            self._lead(number_of(event.program), event.metrics, event.time, tally)
+            self._record_new_best(number_of(event.program), event.metrics, event.time, tally)
         elif isinstance(event, Steered):
             self._messages.append(RunMessage(time=event.time, kind=event.action, text=event.text, by=event.by))
         elif isinstance(event, Alerted) or (isinstance(event, Notice) and event.warning):
             self._messages.append(RunMessage(time=event.time, kind="alert", text=event.text[:500]))
 
     def overview(self, best: int, niches: Niches | None = None) -> Overview:
+        """Return the overview so far. `best` is the number of the best program."""
         line = [best] if best < len(self._parents) else []
         while line and 0 <= self._parents[line[-1]] < line[-1]:
             line.append(self._parents[line[-1]])
-        line = _thinned(line[::-1], _MOST_POINTS)
-        spread = _thinned(range(len(self._parents)), _MOST_NODES)
+        line = _downsample(line[::-1], _MOST_POINTS)
+        spread = _downsample(range(len(self._parents)), _MOST_NODES)
         numbers = sorted({*spread, *line, *(point.program for point in self._curve)})
         numbers = [number for number in numbers if self._generations[number] >= 0]
         tree = Tree(
@@ -169,17 +178,17 @@ class OverviewBuilder:
             niches=niches,
         )
 
-    def _answered(self, event: Answered) -> None:
+    def _add_answer(self, event: Answered) -> None:
         authors, usage = [self._models[event.model], self._kinds[event.kind]], event.usage
-        for worth in authors:
-            worth.requests += 1
-            worth.tokens += usage.input_tokens + usage.output_tokens
-            is_known = worth.cost_usd is not None and usage.cost_usd is not None
-            worth.cost_usd = (worth.cost_usd or 0) + (usage.cost_usd or 0) if is_known else None
+        for contribution in authors:
+            contribution.requests += 1
+            contribution.tokens += usage.input_tokens + usage.output_tokens
+            is_known = contribution.cost_usd is not None and usage.cost_usd is not None
+            contribution.cost_usd = (contribution.cost_usd or 0) + (usage.cost_usd or 0) if is_known else None
         if event.parent:
             self._authors[event.program] = authors
 
-    def _proposed(self, event: Proposed) -> None:
+    def _add_proposal(self, event: Proposed) -> None:
         program, number = event.program, number_of(event.program.id)
         for _ in range(len(self._parents), number + 1):  # Steps end out of order.
             self._parents.append(-1)
@@ -194,29 +203,29 @@ class OverviewBuilder:
         if program.id not in self._authors:
             kind = program.applied_by if program.applied_by not in (None, "splice") else "mutation"
             self._authors[program.id] = [self._kinds[str(kind)]]
-        for worth in self._authors[program.id]:
-            worth.proposals += 1
+        for contribution in self._authors[program.id]:
+            contribution.proposals += 1
         if program.status != "pending":
             del self._authors[program.id]
-            self._ended(number, program.status, program.error or "")
+            self._record_status(number, program.status, program.error or "")
 
-    def _scored(self, event: Evaluated, tally: Tally) -> None:
+    def _add_score(self, event: Evaluated, tally: Tally) -> None:
         number, evaluation, authors = number_of(event.program), event.evaluation, self._authors.pop(event.program, [])
-        self._ended(number, evaluation.status, evaluation.error or "")
+        self._record_status(number, evaluation.status, evaluation.error or "")
         if evaluation.status != "ok":
             return
         key, before = self._ranking.key(evaluation.metrics), self._best
         self._scores[number] = evaluation.metrics[self._ranking.metric]
         if before is None or key < before:
-            self._lead(number, evaluation.metrics, event.time, tally)
-        for worth in authors:
-            worth.ran += 1
-            worth.beat_parent += key[0] < self._ranking.loss(self._scores[self._parents[number]])
+            self._record_new_best(number, evaluation.metrics, event.time, tally)
+        for contribution in authors:
+            contribution.ran += 1
+            contribution.beat_parent += key[0] < self._ranking.loss(self._scores[self._parents[number]])
             if before and key < before:
-                worth.new_bests += 1
-                worth.gain += before[0] - key[0]
+                contribution.new_bests += 1
+                contribution.gain += before[0] - key[0]
 
-    def _lead(self, number: int, metrics: Metrics, time: float, tally: Tally) -> None:
+    def _record_new_best(self, number: int, metrics: Metrics, time: float, tally: Tally) -> None:
         score = metrics[self._ranking.metric]
         self._best, self._scores[number] = self._ranking.key(metrics), score
         if self._curve and (self._curve[-1].program, self._curve[-1].score) == (number, score):
@@ -235,12 +244,13 @@ class OverviewBuilder:
             at = [point.candidates for point in self._curve]
             del self._curve[min(range(1, len(at) - 1), key=lambda place: at[place + 1] - at[place - 1])]
 
-    def _ended(self, number: int, status: Status, error: str) -> None:
+    def _record_status(self, number: int, status: Status, error: str) -> None:
+        """Record how a program ended, and group it with others that failed for the same cause."""
         self._statuses[number] = _STATUSES.index(status)
         if status == "ok":
             return
-        cause = _cause(error, status)
-        kind = f"{status} {_PARTICULARS.sub('_', cause)}"
+        cause = _extract_cause(error, status)
+        kind = f"{status} {_VARYING_DETAILS.sub('_', cause)}"
         if kind not in self._failures and len(self._failures) >= _MOST_CAUSES:
             kind, cause = status, "Other causes"
         failure = self._failures.setdefault(kind, FailureGroup(status=status, cause=cause))
@@ -248,14 +258,17 @@ class OverviewBuilder:
         failure.programs = [*failure.programs, number][-_EXAMPLES:]
 
 
-def _cause(error: str, status: Status) -> str:
-    """The line that says most: a traceback's exception, or else the first."""
+def _extract_cause(error: str, status: Status) -> str:
+    """Return an error's most useful line: a traceback's exception, or else the first line."""
     lines = error.strip().split("\n")
     raised = [line for line in lines if re.match(r"[\w.]+(:|$)", line)] if status == "failed" else []
     return (raised[-1] if raised else lines[0])[:200]
 
 
-def _thinned(items: Sequence[_Item], most: int) -> list[_Item]:
-    """Evenly, keeping both ends. The stride is a power of two, so most of a growing sample stays."""
+def _downsample(items: Sequence[_Item], most: int) -> list[_Item]:
+    """Return about `most` evenly spaced items, with both ends.
+
+    The stride is a power of two, so most of the sample stays the same as the sequence grows.
+    """
     stride = 1 << ((len(items) - 1) // most).bit_length() if items else 1
     return [*items[:-1:stride], *items[-1:]]

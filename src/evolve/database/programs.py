@@ -33,8 +33,8 @@ from evolve.ranking import Ranking, mean_metrics
 from evolve.result import Result
 
 _NOT_STORED = -1
-_OF_A_STAGE = "s"
-_ANSWERS_AT_HAND = 256
+_STAGE_RUN_PREFIX = "s"
+_CACHED_ANSWERS = 256
 _Written = TypeVar("_Written")
 _Event = TypeVar("_Event", bound=Event)
 
@@ -50,7 +50,16 @@ class Exchange:
 
 
 class ProgramDatabase:
-    """The programs of one run. Only their places in the log are held in memory."""
+    """The programs of one run. Only their positions in the log are kept in memory.
+
+    Args:
+        storage: A `Storage`, or a value of the `database` setting such as a file's path.
+        run: The run's id. The default is the storage's latest run, or a new run if it has none.
+        on_event: Called with every event and the totals so far, including the events that are already stored.
+
+    Raises:
+        DatabaseError: If the storage cannot be opened, or the run is damaged.
+    """
 
     def __init__(
         self,
@@ -59,14 +68,14 @@ class ProgramDatabase:
         *,
         _follower: Callable[[Event, Tally], None] = lambda event, tally: None,
     ) -> None:
-        """`storage` may be a value of the `database` setting. `run` defaults to its latest, or else to a new one."""
+        """Open the storage and read the run's log."""
         self.storage = storage if isinstance(storage, Storage) else open_storage(os.fspath(storage))
         self.run = run or (listed_runs(self.storage) or [new_run_id()])[-1]
         self.log = Log(self.storage, self.run)
         self.started: RunStarted | None = None
         self.result: Result | None = None
         self.obeyed: set[str] = set()
-        """The ids of the notes to stop that have ended an earlier part of the run."""
+        """The ids of the stop requests that ended an earlier part of the run."""
         self._stops: set[str] = set()
         self.so_far: tuple[Result, float] | None = None
         """A live run's result and progress, as last published, for a watcher in this process."""
@@ -77,7 +86,7 @@ class ProgramDatabase:
         self.learned = Learned()
         self.guidance: list[Steered] = []
         self.length = 0
-        """Of the log, as far as it has been read or written."""
+        """The number of records that have been read or written."""
         self.warnings: list[str] = []
         self.failure: DatabaseError | None = None
         """Why a run's events are no longer stored."""
@@ -86,10 +95,10 @@ class ProgramDatabase:
         self._order: list[str] = []
         self._unread: dict[str, str] = {}
         self._answers: dict[str, list[Answered]] = {}
-        """Of the latest programs, which spares a step reading its own records back."""
+        """The answers for the latest programs, so that a step need not read its own records back."""
         self._subscribers: list[Callable[[Event], None]] = []
-        self._follower = _follower
-        """Hears the stored events too."""
+        self._on_event = _follower
+        """Unlike a subscriber, it also gets the events that were stored before."""
         self._load()
 
     def _load(self) -> None:
@@ -97,7 +106,15 @@ class ProgramDatabase:
             self._index(position, event)
 
     def add(self, program: Program) -> None:
-        """Store a program as it is."""
+        """Store a program as it is.
+
+        Args:
+            program: The program, with an id that is new in this run.
+
+        Raises:
+            ValueError: If the run already has a program with that id.
+            DatabaseError: If it cannot be stored.
+        """
         if self.get(program.id):
             raise ValueError(f"Run {self.run} already has a program {program.id}.")
         self.record(Proposed(program=program))
@@ -105,8 +122,15 @@ class ProgramDatabase:
             raise self.failure
 
     def get(self, id: str) -> Program | None:
-        """Its metrics are the means of its runs in the search."""
-        program, evaluations = self._searched(id)
+        """Return one program.
+
+        Args:
+            id: The program's id.
+
+        Returns:
+            The program, whose metrics are the means of its evaluations in the search, or `None` if there is none.
+        """
+        program, evaluations = self._read_search_results(id)
         if program is None or not evaluations:
             return program
         failure = next((each for each in evaluations if each.error and program.parents), None)
@@ -114,40 +138,48 @@ class ProgramDatabase:
         return scored(program, failure or replace(evaluations[0], metrics=mean_metrics(runs)))
 
     def best(self) -> Program | None:
-        """The first program to reach the search's best score. The winner of a run is its result's `best`."""
+        """Return the first program that reached the search's best score.
+
+        This may not be the winner, which is measured again and is the `best` of the run's result.
+
+        Returns:
+            The program, or `None` if no program has a score.
+        """
         ranked = (p for p in self if p.status == "ok" and not self.ranking.checked(Evaluation(metrics=p.metrics)).error)
         return min(ranked, key=lambda program: self.ranking.key(program.metrics), default=None)
 
     def programs(self) -> list[Program]:
-        """All programs, oldest first."""
+        """Return all programs, oldest first."""
         return list(self)
 
     def __iter__(self) -> Iterator[Program]:
         return (program for id in self._order if (program := self.get(id)))
 
     def searched(self) -> Iterator[tuple[Program, list[Evaluation]]]:
-        """Each program as it was proposed, with its runs in the search."""
-        return ((program, runs) for program, runs in map(self._searched, self._order) if program)
+        """Yield each program as it was proposed, with its evaluations in the search."""
+        return ((program, runs) for program, runs in map(self._read_search_results, self._order) if program)
 
     def unread_replies(self) -> dict[str, str]:
-        """The programs that a model answered for and that were never made, each with its parent."""
+        """Return the parent of each program for which a model's reply is stored, but which was never built."""
         return dict(self._unread)
 
     def bulky_blobs(self) -> Iterator[tuple[str, str]]:
-        """The name of each blob that a program may have, after the program's id."""
+        """Yield a program's id and a blob's name, for each prompt, output or image blob that may exist."""
         for id in self._positions:
-            for number, event in self._events(id, Event):
+            for number, event in self._read_events(id, Event):
                 kinds = {Answered: ["exchange"], Evaluated: ["output", "images"]}.get(type(event), [])
                 yield from ((id, f"{kind}/{id}/{number}") for kind in kinds)
 
     def records_of(self, id: str) -> int:
+        """Return how many records the log has about a program."""
         return len(self._positions.get(id, ()))
 
     def subscribe(self, subscriber: Callable[[Event], None]) -> None:
+        """Call a function with each event that is recorded from now on."""
         self._subscribers.append(subscriber)
 
     def record(self, event: Event) -> None:
-        """Store an event, then tell the subscribers."""
+        """Store an event, and then pass it to the subscribers."""
         stored = event
         if isinstance(event, Evaluated) and (event.evaluation.output or event.evaluation.images):
             images = event.evaluation.images if event.context == "search" else {}
@@ -161,7 +193,11 @@ class ProgramDatabase:
             subscriber(event)
 
     def store(self, write: Callable[..., _Written], *arguments: object) -> _Written | None:
-        """A failure is noted, not raised: the run can still score what it has paid for, and hand over its best."""
+        """Call `write` with the arguments, unless an earlier write has failed.
+
+        A failure is kept in `failure` and not raised, so the run can still score what it has paid for and return its
+        best program.
+        """
         try:
             if self.failure:
                 return None
@@ -173,7 +209,10 @@ class ProgramDatabase:
 
     @contextmanager
     def requesting(self, request: Requested) -> Iterator[tuple[int, ReplyProgress]]:
-        """Record a request before it is sent, and give its number. If nothing settles it, its estimate is charged."""
+        """Record a model request before it is sent, and yield its number and its progress.
+
+        If no answer or failure has been recorded when the block ends, the request is charged at its estimate.
+        """
         number, progress = self.tally.charges.sent + 1, ReplyProgress(model=request.model)
         self.record(replace(request, number=number))
         self.streaming.append(progress)
@@ -185,43 +224,48 @@ class ProgramDatabase:
                 self.record(Unanswered(request=number, timed_out=True))
 
     def record_answer(self, event: Answered, exchange: Exchange) -> None:
+        """Store a model's prompt and reply, and then record the event."""
         self.store(self.log.put, f"exchange/{event.program}/{self.records_of(event.program)}", exchange)
         self.record(event)
 
     def notify(self, text: str, *, warning: bool = False) -> None:
+        """Record a message for the user, unless the same warning has been given already."""
         if text not in self.warnings:
             self.record(Notice(text=text, warning=warning))
 
     def answers(self, id: str) -> list[Answered]:
-        """Those that were asked for to make the program."""
-        return self._answers.get(id) or [event for _, event in self._events(id, Answered) if event.parent]
+        """Return the model's answers that were requested to make a program."""
+        return self._answers.get(id) or [event for _, event in self._read_events(id, Answered) if event.parent]
 
     def exchanges(self, id: str) -> list[Exchange]:
-        found = (self.log.get(f"exchange/{id}/{number}") for number, _ in self._events(id, Answered))
+        """Return the prompts and replies for a program, unless they have been pruned."""
+        found = (self.log.get(f"exchange/{id}/{number}") for number, _ in self._read_events(id, Answered))
         return [Exchange(**stored) for stored in found if stored]
 
     def evaluations(self, id: str) -> list[Evaluated]:
-        """Every run of a program, with its output."""
+        """Return every evaluation of a program, with its output."""
         return [
             replace(event, evaluation=replace(event.evaluation, output=self.log.get(f"output/{id}/{number}") or ""))
-            for number, event in self._events(id, Evaluated)
+            for number, event in self._read_events(id, Evaluated)
         ]
 
     def images(self, id: str) -> dict[str, str]:
-        """Those that the program's run in the search returned."""
-        numbers = [number for number, event in self._events(id, Evaluated) if event.context == "search"]
+        """Return the images from a program's evaluation in the search."""
+        numbers = [number for number, event in self._read_events(id, Evaluated) if event.context == "search"]
         return (self.log.get(f"images/{id}/{numbers[-1]}") or {}) if numbers else {}
 
     def events(self, id: str) -> list[Event]:
-        return [event for _, event in self._events(id, Event)]
+        """Return every stored event about a program, in order."""
+        return [event for _, event in self._read_events(id, Event)]
 
-    def _events(self, id: str, kind: type[_Event]) -> Iterator[tuple[int, _Event]]:
+    def _read_events(self, id: str, kind: type[_Event]) -> Iterator[tuple[int, _Event]]:
+        """Yield a program's events of one kind, each with its index among all of that program's events."""
         numbered = enumerate(self.log.at(at) for at in self._positions.get(id, ()) if at != _NOT_STORED)
         return ((number, event) for number, event in numbered if isinstance(event, kind))
 
-    def _searched(self, id: str) -> tuple[Program | None, list[Evaluation]]:
+    def _read_search_results(self, id: str) -> tuple[Program | None, list[Evaluation]]:
         program, evaluations = None, []
-        for _, event in self._events(id, Event):
+        for _, event in self._read_events(id, Event):
             if isinstance(event, Proposed):
                 program = event.program
             elif isinstance(event, Evaluated) and event.context == "search":
@@ -231,14 +275,19 @@ class ProgramDatabase:
         return program, evaluations
 
     def _index(self, position: int, event: Event) -> None:
+        """Update the totals and the indexes for one event."""
         self.tally.add(event)
-        self._follower(event, self.tally)
+        self._on_event(event, self.tally)
         self.length = max(self.length, position + 1)
         if isinstance(event, RunStarted):
-            self.started, self.ranking, self.result, self.warnings = event, event.ranking, None, []
+            self.started = event
+            self.ranking = event.ranking
+            self.result = None
+            self.warnings = []
         elif isinstance(event, RunEnded):
             self.result = event.result
-            self.obeyed |= self._stops if event.result.stop_reason == "stopped" else set()
+            if event.result.stop_reason == "stopped":
+                self.obeyed |= self._stops
         elif isinstance(event, Steered) and event.action == "stop":
             self._stops.add(event.id)
         elif isinstance(event, Learned):
@@ -253,49 +302,53 @@ class ProgramDatabase:
             self._unread.pop(event.program.id, None)
         elif isinstance(event, Answered | Evaluated):
             if isinstance(event, Answered) and event.parent:
-                self._note_answer(event)
+                self._cache_answer(event)
             self._positions.setdefault(event.program, []).append(position)
 
-    def _note_answer(self, event: Answered) -> None:
+    def _cache_answer(self, event: Answered) -> None:
         self._unread[event.program] = event.parent
         self._answers[event.program] = [*self.answers(event.program), event]
-        if len(self._answers) > _ANSWERS_AT_HAND:
+        if len(self._answers) > _CACHED_ANSWERS:
             del self._answers[next(iter(self._answers))]
 
 
 def scored(program: Program, evaluation: Evaluation) -> Program:
+    """Return the program with the status, metrics, notes and error of an evaluation."""
     return replace(
         program, status=evaluation.status, metrics=evaluation.metrics, notes=evaluation.notes, error=evaluation.error
     )
 
 
-def stage_run_id(plan_run: str, stage: str, leg: int) -> str:
-    """The same after a resume. Its first letter is one that no other run's has."""
-    return _OF_A_STAGE + hashlib.sha256(f"{plan_run} {stage} {leg}".encode()).hexdigest()[:9]
+def stage_run_id(plan_run: str, stage: str, attempt: int) -> str:
+    """Return the run id of one stage attempt. It is the same after a resume, and no other id has its first letter."""
+    return _STAGE_RUN_PREFIX + hashlib.sha256(f"{plan_run} {stage} {attempt}".encode()).hexdigest()[:9]
 
 
 def listed_runs(storage: Storage) -> list[str]:
-    """Oldest first, without the stages of plans, which are reached through their plan's run."""
+    """Return the ids of the runs, oldest first. The stages of a plan are left out: the plan's run leads to them."""
     return [run for run in storage.runs() if not is_stage_run(run)]
 
 
 def is_stage_run(id: str) -> bool:
-    return re.fullmatch(f"{_OF_A_STAGE}[0-9a-f]{{9}}", id) is not None
+    """Return whether a run id is that of a plan's stage."""
+    return re.fullmatch(f"{_STAGE_RUN_PREFIX}[0-9a-f]{{9}}", id) is not None
 
 
 def new_run_id() -> str:
+    """Return a random id of eight characters for a new run."""
     return secrets.choice("abcdef") + secrets.token_hex(4)[1:]  # A letter first keeps it from being read as a number.
 
 
 class ProgramIndex(ProgramDatabase):
-    """Knows only where each program's records are, which it finds without decoding them. It has no totals."""
+    """A quick view of a run's programs. It finds their records without decoding the log, and so has no totals."""
 
     def _load(self) -> None:
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def caught_up(self) -> "ProgramIndex":
-        with self._turn:
-            for position, id, is_new in self.log.subjects(self.length):
+        """Index the records that were added since the last call, and return this index."""
+        with self._lock:
+            for position, id, is_new in self.log.scan_program_ids(self.length):
                 if id:
                     self._positions.setdefault(id, []).append(position)
                 if is_new:
@@ -307,5 +360,6 @@ class ProgramIndex(ProgramDatabase):
         return len(self._order)
 
     def page(self, offset: int, limit: int, *, newest_first: bool = False) -> list[Program]:
+        """Return up to `limit` programs, after skipping `offset`."""
         ids = (self._order[::-1] if newest_first else self._order)[offset : offset + limit]
         return [program for id in ids if (program := self.get(id))]

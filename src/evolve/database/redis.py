@@ -15,39 +15,6 @@ from evolve.database.storage import Storage
 from evolve.errors import DatabaseError, InvalidConfigError, needing
 from evolve.masking import Mask, password_in, without_password
 
-
-class Write(NamedTuple):
-    action: str
-    run: str
-    name: str
-    content: bytes
-
-
-class Journal:
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._offsets = array("q")
-        self._latest: dict[tuple[str, str], bytes] = {}
-        """The blobs of a whole run, such as its summary, are put again and again. Only their last content counts."""
-
-    def __len__(self) -> int:
-        return len(self._offsets)
-
-    def add(self, write: Write, answer: int) -> None:
-        if write.action == "put" and "/" not in write.name:
-            self._latest[write.run, write.name], write = write.content, write._replace(content=b"")
-        self._offsets.append(self._file.seek(0, os.SEEK_END))
-        self._file.write(marshal.dumps((*write, answer)))
-
-    def get(self, index: int) -> tuple[Write, int]:
-        self._file.seek(self._offsets[index])
-        action, run, name, content, answer = marshal.load(self._file)
-        return Write(action, run, name, self._latest.get((run, name), content)), answer
-
-    def close(self) -> None:
-        self._file.close()
-
-
 with needing("redis", "A redis:// database"):
     import redis
     from redis.backoff import NoBackoff
@@ -90,28 +57,67 @@ return ARGV[1]
 """
 
 
+class _Write(NamedTuple):
+    """One change to the stored data."""
+
+    action: str
+    run: str
+    name: str
+    content: bytes
+
+
+class _Journal:
+    """Keeps this process's writes in a temporary file, so that they can be sent again if the server loses them."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._offsets = array("q")
+        self._latest: dict[tuple[str, str], bytes] = {}
+        """The blobs of a whole run, such as its summary, are put again and again. Only their last content counts."""
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def add(self, write: _Write, answer: int) -> None:
+        """Keep a write, with the server's answer to it."""
+        if write.action == "put" and "/" not in write.name:
+            self._latest[write.run, write.name], write = write.content, write._replace(content=b"")
+        self._offsets.append(self._file.seek(0, os.SEEK_END))
+        self._file.write(marshal.dumps((*write, answer)))
+
+    def get(self, index: int) -> tuple[_Write, int]:
+        """Return an earlier write and the server's answer to it."""
+        self._file.seek(self._offsets[index])
+        action, run, name, content, answer = marshal.load(self._file)
+        return _Write(action, run, name, self._latest.get((run, name), content)), answer
+
+    def close(self) -> None:
+        """Delete the temporary file."""
+        self._file.close()
+
+
 class RedisStorage(Storage):
-    """Waits out a restart of the server, and then makes again any of its own writes that the server has lost."""
+    """Keeps runs on a Redis server. It waits for a server that restarts, and repeats its own writes that were lost."""
 
     def __init__(self, url: str) -> None:
         self._where = without_password(url)
         self._mask = Mask(password_in(url))
-        self._patience = 0.0
+        self._retry_seconds = 0.0
         self._lock = threading.RLock()
         self._writer = f"evolve:writer:{os.urandom(12).hex()}"
         try:
             self._client: Any = redis.Redis.from_url(
                 url, socket_timeout=_SOCKET_SECONDS, socket_connect_timeout=_SOCKET_SECONDS, retry=Retry(NoBackoff(), 0)
             )
-            self._patiently(self._client.ping)
-        except (ValueError, TypeError):  # Its words may quote a part of the password.
+            self._call_with_retries(self._client.ping)
+        except (ValueError, TypeError):  # Its message may quote a part of the password.
             raise InvalidConfigError(
                 f"The `database` {self._where} is not a valid address. Write redis://[:password@]host:port/0, "
                 "with any / # ? or @ in the password percent-encoded."
             ) from None
-        self._patience = PATIENCE_SECONDS
+        self._retry_seconds = PATIENCE_SECONDS
         self._write_script, self._claim_script = map(self._client.register_script, (_WRITE, _CLAIM))
-        self._journal = Journal()
+        self._journal = _Journal()
 
     def warnings(self) -> list[str]:
         with suppress(redis.RedisError):  # Hosted servers do not show their settings.
@@ -123,49 +129,53 @@ class RedisStorage(Storage):
         return []
 
     def append(self, run: str, record: str) -> int:
-        return self._write(Write("append", run, "", record.encode()))
+        return self._write(_Write("append", run, "", record.encode()))
 
     def read(self, run: str, start: int, limit: int) -> list[str]:
-        found = self._read(lambda: self._client.lrange(_key(run, "log"), start, start + limit - 1))
+        found = self._read(lambda: self._client.lrange(_make_key(run, "log"), start, start + limit - 1))
         return [record.decode() for record in found]
 
     def put(self, run: str, name: str, content: bytes) -> None:
-        self._write(Write("put", run, name, content))
+        self._write(_Write("put", run, name, content))
 
     def get(self, run: str, name: str) -> bytes | None:
-        content: bytes | None = self._read(lambda: self._client.hget(_key(run, "blobs"), os.fsencode(name)))
+        content: bytes | None = self._read(lambda: self._client.hget(_make_key(run, "blobs"), os.fsencode(name)))
         return content
 
     def delete(self, run: str, name: str) -> None:
-        self._write(Write("delete", run, name, b""))
+        self._write(_Write("delete", run, name, b""))
 
     def claim(self, run: str, owner: str, seconds: float) -> str:
-        holder = self._patiently(lambda: self._claim_script([_key(run, "lease")], [owner, round(seconds * 1000)]))
+        holder = self._call_with_retries(
+            lambda: self._claim_script([_make_key(run, "lease")], [owner, round(seconds * 1000)])
+        )
         return str(holder.decode())
 
     def runs(self) -> list[str]:
         return [run.decode() for run in self._read(lambda: self._client.lrange(_RUNS, 0, -1))]
 
     def delete_run(self, run: str) -> None:
-        self._write(Write("delete_run", run, "", b""))
+        self._write(_Write("delete_run", run, "", b""))
 
     def close(self) -> None:
-        if len(self._journal) and self._patience:
+        if len(self._journal) and self._retry_seconds:
             with suppress(redis.RedisError):
                 self._client.delete(self._writer)
         self._journal.close()
         self._client.close()
 
     def _read(self, command: Callable[[], _Answer]) -> _Answer:
-        answer = self._patiently(command)
+        """Run a read. If it finds nothing and the server has lost writes, repeat those writes and read again."""
+        answer = self._call_with_retries(command)
         if answer or not len(self._journal):
             return answer
-        if int(self._patiently(lambda: self._client.hget(self._writer, "number")) or 0) >= len(self._journal):
+        if int(self._call_with_retries(lambda: self._client.hget(self._writer, "number")) or 0) >= len(self._journal):
             return answer
-        self._write(Write("check", "", "", b""))  # What is missing may have been lost in a restart.
-        return self._patiently(command)
+        self._write(_Write("check", "", "", b""))  # What is missing may have been lost in a restart.
+        return self._call_with_retries(command)
 
-    def _write(self, write: Write) -> int:
+    def _write(self, write: _Write) -> int:
+        """Send a write, after any earlier ones that the server has lost, and return the server's answer."""
         with self._lock:
             goal = number = len(self._journal) + 1
             while True:
@@ -178,34 +188,37 @@ class RedisStorage(Storage):
                     return answer
                 number = last + 1
 
-    def _send(self, number: int, write: Write) -> tuple[int, int]:
-        keys = [self._writer, _RUNS, *(_key(write.run, part) for part in ("log", "blobs", "lease"))]
+    def _send(self, number: int, write: _Write) -> tuple[int, int]:
+        """Send one numbered write. Return the number of the last write that the server has, and its answer."""
+        keys = [self._writer, _RUNS, *(_make_key(write.run, part) for part in ("log", "blobs", "lease"))]
         arguments: list[Any] = [number, write.action, write.run, os.fsencode(write.name), write.content]
-        last, answer = self._patiently(lambda: self._write_script(keys, arguments))
+        last, answer = self._call_with_retries(lambda: self._write_script(keys, arguments))
         return last, answer
 
-    def _patiently(self, command: Callable[[], _Answer]) -> _Answer:
+    def _call_with_retries(self, command: Callable[[], _Answer]) -> _Answer:
+        """Run a command, and retry while the server is unreachable. After one long outage, it no longer waits."""
         retrying = Retrying(
             retry=retry_if_exception_type(_OUTAGES) & retry_if_not_exception_type(redis.AuthenticationError),
             wait=wait_fixed(0.1),
-            stop=lambda state: (state.seconds_since_start or 0) >= self._patience,
+            stop=lambda state: (state.seconds_since_start or 0) >= self._retry_seconds,
             reraise=True,
         )
         try:
             return retrying(command)
         except redis.AuthenticationError as error:
-            raise self._failure(error, "Put the right password in the address: redis://:password@host.") from None
+            raise self._make_error(error, "Put the right password in the address: redis://:password@host.") from None
         except _OUTAGES as error:
-            waited, self._patience = f" Evolve waited {self._patience:g} s." if self._patience else "", 0
-            raise self._failure(error, f"Start the server, or name another `database`.{waited}") from None
+            waited = f" Evolve waited {self._retry_seconds:g} s." if self._retry_seconds else ""
+            self._retry_seconds = 0
+            raise self._make_error(error, f"Start the server, or name another `database`.{waited}") from None
         except redis.RedisError as error:
-            raise self._failure(error, "Mend that, or name another `database`.") from None
+            raise self._make_error(error, "Fix that, or name another `database`.") from None
 
-    def _failure(self, error: Exception, remedy: str) -> DatabaseError:
+    def _make_error(self, error: Exception, remedy: str) -> DatabaseError:
         return DatabaseError(
             f"The database {self._where} cannot be used: {self._mask(str(error)).rstrip('.')}.\n{remedy}"
         )
 
 
-def _key(run: str, part: str) -> str:
+def _make_key(run: str, part: str) -> str:
     return f"evolve:run:{run}:{part}"

@@ -1,63 +1,114 @@
-"""The storage plug."""
+"""The base class of storages, which plugins may extend."""
 
 import stat
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
 
+_OTHERS = stat.S_IRWXG | stat.S_IRWXO
+
 
 class Storage(ABC):
-    """Keeps a log and some named blobs for each run. What a call has written must survive the process."""
+    """Keeps a log and some named blobs for each run.
+
+    What a call has written must survive the process. A method raises `DatabaseError` if the storage fails. Test a
+    subclass with `evolve.testing.StorageContract`.
+    """
 
     @abstractmethod
     def append(self, run: str, record: str) -> int:
-        """Add a record to the run's log, which need not exist yet. Returns its position, counted from 0."""
+        """Add a record to a run's log.
+
+        Args:
+            run: The run's id. Its log need not exist yet.
+            record: The text to store.
+
+        Returns:
+            The record's position, counted from 0.
+        """
 
     @abstractmethod
     def read(self, run: str, start: int, limit: int) -> list[str]:
-        """Up to `limit` records, from position `start` on."""
+        """Read a part of a run's log.
+
+        Args:
+            run: The run's id.
+            start: The position of the first record.
+            limit: The most records to return.
+
+        Returns:
+            The records in order, or an empty list if there are none.
+        """
 
     @abstractmethod
     def put(self, run: str, name: str, content: bytes) -> None:
-        """Store a blob, in place of any with that name."""
+        """Store a blob, replacing any that has the same name.
+
+        Args:
+            run: The run's id.
+            name: The blob's name, which may contain slashes.
+            content: The bytes to store.
+        """
 
     @abstractmethod
     def get(self, run: str, name: str) -> bytes | None:
-        """A blob, or `None` if there is none."""
+        """Read a blob.
+
+        Args:
+            run: The run's id.
+            name: The blob's name.
+
+        Returns:
+            Its content, or `None` if there is no such blob.
+        """
 
     @abstractmethod
     def delete(self, run: str, name: str) -> None:
-        """Forget a blob, if there is one."""
+        """Delete a blob, if it exists.
+
+        Args:
+            run: The run's id.
+            name: The blob's name.
+        """
 
     @abstractmethod
     def claim(self, run: str, owner: str, seconds: float) -> str:
-        """Hold the run's lease for `seconds` from now, unless another owner's has not expired. Returns its holder.
+        """Take or renew a run's lease, unless another owner has one that has not expired.
 
-        The test and the write are one atomic step. An owner gives the lease up by claiming it for 0 seconds.
+        The test and the write must be one atomic step.
+
+        Args:
+            run: The run's id.
+            owner: A name that is unique to the caller.
+            seconds: How long the lease lasts from now. An owner gives it up by passing 0.
+
+        Returns:
+            The lease's holder, which is `owner` if the claim succeeded.
         """
 
     @abstractmethod
     def runs(self) -> list[str]:
-        """The runs that have a log, oldest first."""
+        """Return the ids of the runs that have a log, oldest first."""
 
     @abstractmethod
     def delete_run(self, run: str) -> None:
-        """Forget a run's log, blobs and lease."""
+        """Delete a run's log, blobs and lease.
+
+        Args:
+            run: The run's id.
+        """
 
     def warnings(self) -> list[str]:
-        """What a user should know before trusting this storage with a run."""
+        """Return what a user should know before trusting this storage with a run."""
         return []
 
     def compact(self) -> None:
-        """Give back the space of what was deleted."""
+        """Free the space of what was deleted."""
         return
 
     def close(self) -> None:
         """Release what the storage holds open."""
         return
-
-
-_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
 def restrict_to_owner(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""The strategy plug, and the built-in ways to sample a parent."""
+"""The base class of sampling strategies, which plugins may extend, and the built-in strategies."""
 
 import math
 import random
@@ -15,28 +15,49 @@ from evolve.errors import InvalidConfigError
 from evolve.program import Program, number_of
 
 POPULATION_BOUND = 200
+_MOST_NICHES = 1000
+_TOKEN = re.compile(r"\b[^\W\d]\w*|[^\w\s]")
 
 
 class SamplingStrategy(ABC):
-    """Picks parents. The programs that it sees are all `ok`, oldest first, each with a `rank` (0 is best)."""
+    """Picks the parent of each new candidate.
+
+    A subclass must define `sample`, and may override any other member. The programs that it is given all have the
+    status `ok` and come oldest first. Test a subclass with `evolve.testing.StrategyContract`.
+    """
 
     rng = random.Random()
-    """A run replaces it with a seeded one."""
+    """The source of random choices. A run replaces it with a seeded one."""
 
     _bound = POPULATION_BOUND
+    """The most programs that the population may have. When it has more, the run calls `keep`."""
     _next = 0
-    """The number of the candidate whose parent is being picked."""
+    """The number of the candidate whose parent is being picked. The run sets it before each call of `sample`."""
     _shares_with_the_front = False
-    """Whether, with several objectives, some parents are drawn from the Pareto front in its place."""
+    """Whether a run with several objectives may draw some parents from the Pareto front, without calling `sample`."""
 
     @abstractmethod
     def sample(self, programs: Sequence[Program]) -> Program:
-        """The next parent."""
+        """Pick the next parent.
+
+        Args:
+            programs: The population, which is never empty. Each program has a `rank`, and 0 is best.
+
+        Returns:
+            One of `programs`.
+        """
 
     def keep(self, programs: Sequence[Program]) -> Sequence[Program]:
-        """Who stays when the population outgrows its bound.
+        """Choose the programs that stay when the population is too large.
 
-        Here the best, one for each score first; the shortest for their score; and the newest.
+        The default keeps the best, taking one for each score first, then the shortest for their score, and the newest.
+        The run also keeps its best program and the Pareto front.
+
+        Args:
+            programs: The population.
+
+        Returns:
+            The programs that stay. If they are still too many, the default rule is applied to them.
         """
         ties: Counter[int] = Counter()
         order = {}
@@ -45,23 +66,37 @@ class SamplingStrategy(ABC):
             ties[program.rank] += 1
         best = set(sorted(order, key=order.__getitem__)[: POPULATION_BOUND // 2])
         newest = {program.id for program in programs[-POPULATION_BOUND // 4 :]}
-        shortest = {program.id for program in _shortest_for_their_score(programs)[-POPULATION_BOUND // 10 :]}
+        shortest = {program.id for program in _find_shortest_for_their_score(programs)[-POPULATION_BOUND // 10 :]}
         staying = best | shortest | newest
         return [program for program in programs if program.id in staying]
 
     def _kin(self, programs: Sequence[Program]) -> Sequence[Program]:
-        """Those that the next candidate may borrow from."""
+        """Choose the programs that the next candidate may borrow ideas from. The default is all of them.
+
+        Args:
+            programs: The population.
+
+        Returns:
+            Some of `programs`. The proposer is shown the best few beside the parent.
+        """
         return programs
 
     def _niches(self, programs: Sequence[Program]) -> "Niches | None":
-        """How it divides the programs, for the page."""
+        """Describe how the strategy divides the population, for the dashboard.
+
+        Args:
+            programs: The population.
+
+        Returns:
+            An `evolve.database.overview.Niches`, or `None` if the population is not divided.
+        """
         return None
 
 
 class WeightedSamplingStrategy(SamplingStrategy):
-    """Picks a score, with a weight of `(rank + 1) ** -pressure`, and then mostly the shortest program that has it.
+    """Picks a score with a weight of `(rank + 1) ** -pressure`, and then usually the shortest program that has it.
 
-    A share `brevity` of the parents come instead from the programs that no shorter one equals or beats. Those have
+    A share `brevity` of the parents come instead from the programs that no shorter program equals or beats. Those have
     room to grow in another direction when the best have none.
     """
 
@@ -77,7 +112,7 @@ class WeightedSamplingStrategy(SamplingStrategy):
 
     def sample(self, programs: Sequence[Program]) -> Program:
         if self.rng.random() < self.brevity:
-            return self.rng.choice(_shortest_for_their_score(programs))
+            return self.rng.choice(_find_shortest_for_their_score(programs))
         ranks = sorted({program.rank for program in programs})
         [rank] = self.rng.choices(ranks, [(rank + 1) ** -self.pressure for rank in ranks])
         tied = [program for program in programs if program.rank == rank]
@@ -85,79 +120,55 @@ class WeightedSamplingStrategy(SamplingStrategy):
 
 
 class TournamentSamplingStrategy(SamplingStrategy):
-    """The best of `size` that are drawn at random."""
+    """Picks the best of `size` programs that are drawn at random."""
 
     _shares_with_the_front = True
 
     def __init__(self, size: int = 16) -> None:
-        self.size = whole("size", size, 1000)
+        self.size = _require_whole_number("size", size, 1000)
 
     def sample(self, programs: Sequence[Program]) -> Program:
         return min(self.rng.choices(programs, k=self.size), key=standing)
 
 
 class LinearSamplingStrategy(SamplingStrategy):
-    """Always the newest."""
+    """Always picks the newest program."""
 
     def sample(self, programs: Sequence[Program]) -> Program:
         return programs[-1]
 
 
 class RandomSamplingStrategy(SamplingStrategy):
-    """Any, with equal chance."""
+    """Picks any program, with equal chance."""
 
     def sample(self, programs: Sequence[Program]) -> Program:
         return self.rng.choice(programs)
 
 
 class BestSamplingStrategy(SamplingStrategy):
-    """Always the best."""
+    """Always picks the best program."""
 
     def sample(self, programs: Sequence[Program]) -> Program:
         return min(programs, key=standing)
 
 
-def whole(name: str, value: int, most: int) -> int:
-    """A strategy's option, if it is a whole number within its bounds."""
-    if type(value) is not int or not 1 <= value <= most:
-        raise ValueError(f"`{name}` must be a whole number from 1 to {most:,}")
-    return value
-
-
-def standing(program: Program) -> tuple[int, int]:
-    """Sorts the better first, and of equals the shorter."""
-    return program.rank, len(program.code) + sum(len(text) for texts in program.helpers.values() for text in texts)
-
-
-def _shortest_for_their_score(programs: Sequence[Program]) -> list[Program]:
-    """The Pareto front of score and length, best first."""
-    front, shortest = [], math.inf
-    for (_, length), place in sorted((standing(program), place) for place, program in enumerate(programs)):
-        if length < shortest:
-            front.append(programs[place])
-            shortest = length
-    return front
-
-
-_MOST_NICHES = 1000
-_TOKEN = re.compile(r"\b[^\W\d]\w*|[^\w\s]")
-
-
 class IslandsSamplingStrategy(SamplingStrategy):
-    """Candidate n lives on island `n % islands`, so a resumed run finds the islands as they were.
+    """Evolves separate populations on a ring of islands.
 
-    They form a ring. After every `migration_interval` candidates of its own, each takes in its neighbour's best.
+    Candidate n is on island `n % islands`, so a resumed run finds the islands as they were. After every
+    `migration_interval` candidates of its own, an island receives its neighbour's best program.
     """
 
     def __init__(self, islands: int = 4, migration_interval: int = 25) -> None:
-        self.islands = whole("islands", islands, _MOST_NICHES)
-        self.migration_interval = whole("migration_interval", migration_interval, 1_000_000)
+        self.islands = _require_whole_number("islands", islands, _MOST_NICHES)
+        self.migration_interval = _require_whole_number("migration_interval", migration_interval, 1_000_000)
         self._bound = max(POPULATION_BOUND, 6 * islands)
 
     def sample(self, programs: Sequence[Program]) -> Program:
-        return _weighted(self, self._kin(programs))
+        return _sample_weighted(self, self._kin(programs))
 
     def keep(self, programs: Sequence[Program]) -> Sequence[Program]:
+        """Keep the oldest program, and an equal number of each island's best."""
         by_island: dict[int, dict[int, Program]] = defaultdict(dict)
         for program in sorted(programs[1:], key=standing):
             by_island[number_of(program.id) % self.islands].setdefault(program.rank, program)
@@ -166,7 +177,7 @@ class IslandsSamplingStrategy(SamplingStrategy):
         return [programs[0], *(program for program in programs if program.id in kept)]
 
     def _kin(self, programs: Sequence[Program]) -> Sequence[Program]:
-        """The island of the next candidate. The oldest program, as a rule the original, is on all of them."""
+        """Return the next candidate's island. The oldest program, usually the original, is on every island."""
         here, epoch = self._next % self.islands, self.islands * self.migration_interval
         members, migrants = [programs[0]], []
         for program in programs[1:]:
@@ -178,6 +189,7 @@ class IslandsSamplingStrategy(SamplingStrategy):
         return members + sorted(migrants, key=standing)[:1]
 
     def _niches(self, programs: Sequence[Program]) -> Niches:
+        """Return the best program of each island."""
         numbers = [number_of(program.id) for program in sorted(programs[1:], key=standing, reverse=True)]
         best = dict(sorted({number % self.islands: number for number in numbers}.items()))
         return Niches(kind="islands", cells=[[island] for island in best], programs=list(best.values()))
@@ -191,73 +203,98 @@ class MapElitesSamplingStrategy(SamplingStrategy):
         if not 1 <= len(self.features) <= 8 or not all(isinstance(name, str) for name in self.features):
             raise ValueError("`features` must be from one to eight names")
         self._has_checked = False
-        self.bins = whole("bins", bins, _MOST_NICHES)
+        self.bins = _require_whole_number("bins", bins, _MOST_NICHES)
         self._bound = max(POPULATION_BOUND, min(2 * bins ** len(self.features), _MOST_NICHES))
 
     def sample(self, programs: Sequence[Program]) -> Program:
         if not self._has_checked:
             self._require_features(programs[0])
             self._has_checked = True
-        elites = list(self._elites(programs).values())
-        return self.rng.choice(elites) if self.rng.random() < 0.3 else _weighted(self, elites)
+        elites = list(self._find_elites(programs).values())
+        return self.rng.choice(elites) if self.rng.random() < 0.3 else _sample_weighted(self, elites)
 
     def keep(self, programs: Sequence[Program]) -> Sequence[Program]:
-        kept = {program.id for program in list(self._elites(programs).values())[: self._bound * 3 // 4]}
+        """Keep the best program of each cell."""
+        kept = {program.id for program in list(self._find_elites(programs).values())[: self._bound * 3 // 4]}
         return [program for program in programs if program.id in kept]
 
     def _niches(self, programs: Sequence[Program]) -> Niches:
-        elites, bins = self._elites(programs), []
+        """Return the grid, with the best program of each cell."""
+        elites, bins = self._find_elites(programs), []
         for name in self.features:
             members = defaultdict(list)
-            for place, value in zip(self._bins(name, programs), _values(name, programs), strict=True):
+            for place, value in zip(self._assign_bins(name, programs), _measure_feature(name, programs), strict=True):
                 members[place].append(value)
-            bins.append([_range(members[place]) for place in range(self.bins)])
+            bins.append([_format_range(members[place]) for place in range(self.bins)])
         numbers = [number_of(program.id) for program in elites.values()]
         return Niches(kind="grid", axes=self.features, bins=bins, cells=list(map(list, elites)), programs=numbers)
 
-    def _elites(self, programs: Sequence[Program]) -> dict[tuple[int, ...], Program]:
-        """By cell, best first."""
+    def _find_elites(self, programs: Sequence[Program]) -> dict[tuple[int, ...], Program]:
+        """Return the best program of each cell, best first."""
         ordered, elites = sorted(programs, key=standing), dict[tuple[int, ...], Program]()
-        cells = zip(*(self._bins(name, ordered) for name in self.features), strict=True)
+        cells = zip(*(self._assign_bins(name, ordered) for name in self.features), strict=True)
         for cell, program in zip(cells, ordered, strict=True):
             elites.setdefault(cell, program)
         return elites
 
-    def _bins(self, feature: str, programs: Sequence[Program]) -> list[int]:
-        """Programs without the feature share a bin of their own."""
-        values = _values(feature, programs)
+    def _assign_bins(self, feature: str, programs: Sequence[Program]) -> list[int]:
+        """Return each program's bin for one feature. Programs without the feature share bin -1."""
+        values = _measure_feature(feature, programs)
         known = sorted({value for value in values if value == value})
         return [bisect_left(known, value) * self.bins // len(known) if value == value else -1 for value in values]
 
     def _require_features(self, original: Program) -> None:
-        for name in (name for name in self.features if name not in original.metrics and name not in _OF_THE_CODE):
-            names = ", ".join(f'"{known}"' for known in dict.fromkeys([*original.metrics, *_OF_THE_CODE]))
+        for name in (name for name in self.features if name not in original.metrics and name not in _CODE_FEATURES):
+            names = ", ".join(f'"{known}"' for known in dict.fromkeys([*original.metrics, *_CODE_FEATURES]))
             raise InvalidConfigError(f'`strategy_config` names the feature "{name}". Those that exist are {names}.')
 
 
+def _require_whole_number(name: str, value: int, most: int) -> int:
+    """Return a strategy's option. Raises `ValueError` unless it is a whole number from 1 to `most`."""
+    if type(value) is not int or not 1 <= value <= most:
+        raise ValueError(f"`{name}` must be a whole number from 1 to {most:,}")
+    return value
+
+
+def standing(program: Program) -> tuple[int, int]:
+    """Return a sort key that puts better programs first, and the shorter first among equals."""
+    return program.rank, len(program.code) + sum(len(text) for texts in program.helpers.values() for text in texts)
+
+
+def _find_shortest_for_their_score(programs: Sequence[Program]) -> list[Program]:
+    """Return the Pareto front of score and length, best first."""
+    front, shortest = [], math.inf
+    for (_, length), place in sorted((standing(program), place) for place, program in enumerate(programs)):
+        if length < shortest:
+            front.append(programs[place])
+            shortest = length
+    return front
+
+
 @lru_cache(maxsize=2 * _MOST_NICHES)
-def _structure(code: str) -> int:
-    """How many different names, keywords and operators it has, in any language."""
+def _count_distinct_tokens(code: str) -> int:
+    """Count the different names, keywords and operators in code of any language."""
     return len(set(_TOKEN.findall(code)))
 
 
-_OF_THE_CODE: dict[str, Callable[[Program], float]] = {
+_CODE_FEATURES: dict[str, Callable[[Program], float]] = {
     "size": lambda program: standing(program)[1],
-    "structure": lambda program: _structure(program.code),
+    "structure": lambda program: _count_distinct_tokens(program.code),
 }
 
 
-def _values(feature: str, programs: Sequence[Program]) -> list[float]:
-    measure = _OF_THE_CODE.get(feature, lambda program: math.nan)
+def _measure_feature(feature: str, programs: Sequence[Program]) -> list[float]:
+    """Return each program's value of a metric or code feature, or NaN where it has none."""
+    measure = _CODE_FEATURES.get(feature, lambda program: math.nan)
     return [each.metrics[feature] if feature in each.metrics else measure(each) for each in programs]
 
 
-def _range(values: Sequence[float]) -> str:
+def _format_range(values: Sequence[float]) -> str:
     return " to ".join(dict.fromkeys(f"{end(values):.4g}" for end in (min, max))) if values else ""
 
 
-def _weighted(strategy: SamplingStrategy, programs: Sequence[Program]) -> Program:
-    """As the default strategy would pick, if these were all the programs."""
+def _sample_weighted(strategy: SamplingStrategy, programs: Sequence[Program]) -> Program:
+    """Pick as the default strategy would if these were all the programs."""
     ranks = {rank: place for place, rank in enumerate(sorted({program.rank for program in programs}))}
     picker = WeightedSamplingStrategy()
     picker.rng = strategy.rng

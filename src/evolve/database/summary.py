@@ -20,23 +20,25 @@ from evolve.source.project import Project, Sources
 from evolve.source.target_file import TargetFile
 
 BASELINE = "dossier"
-"""The blob with what a blueprint's scoring has learnt of the original."""
+"""The name of the blob with the baseline: what the scorer knows about the original function."""
 PLAN_STATE = "ledger"
 """The blob with what a plan's stages have done and spent."""
 _RUNS_RECALLED = 100
-_ALIKE = 0.5
+_MIN_SIMILARITY = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
+    """The state of a run, stored so that it can be shown without reading the log."""
+
     started: RunStarted
     result: Result
-    """While the run is live, `best` is only the search's claim."""
+    """The result so far. While the run is live, its `best` has not been measured again."""
     progress: float = 0.0
     """From 0 to 1."""
     paused: bool = False
     steered: str = ""
-    """The id of the latest steering that the run has taken up."""
+    """The id of the latest steering request that the run has handled."""
     reserved: Charge = field(default_factory=Charge)
     """What a live run keeps of its budget for requests in flight, for scores and for the verdict."""
     questions: Usage = field(default_factory=Usage)
@@ -45,13 +47,14 @@ class Summary:
 
 
 def store_project(log: Log, project: Project) -> None:
+    """Store the files that contain targets, and the hashes of all the project's files."""
     for path, file in project.sources.files.items():
         log.storage.put(log.run, f"file/{path}", file.document.content)
     log.put("hashes", hashes_of(project))
 
 
 def hashes_of(project: Project) -> dict[str, str]:
-    """Large data files are known by their size."""
+    """Return the hash of each file, by path. A large data file has its size in place of a hash."""
     snapshot = project.snapshot
     return {
         **snapshot.hashes,
@@ -61,6 +64,7 @@ def hashes_of(project: Project) -> dict[str, str]:
 
 
 def stored_sources(log: Log, started: RunStarted) -> Sources:
+    """Rebuild a run's target files from its stored copies."""
     files = []
     for path in dict.fromkeys(target.path for target in started.targets):
         content = log.storage.get(log.run, f"file/{path}")
@@ -71,23 +75,24 @@ def stored_sources(log: Log, started: RunStarted) -> Sources:
 
 
 def recalled_lessons(storage: Storage, targets: Sequence[Target]) -> list[str]:
-    """Those of the latest run whose goals have the most words in common with these, if they have many."""
-    wanted, most, lessons = _words(targets), _ALIKE, []
+    """Return the lessons of the run whose goals are most like these, if any is similar enough. The latest wins ties."""
+    wanted, most, lessons = _extract_words(targets), _MIN_SIMILARITY, []
     for run in storage.runs()[-_RUNS_RECALLED:] if wanted else ():
         with suppress(DatabaseError):  # Another run's damage must not stop this one.
             summary = stored_summary(Log(storage, run))
-            words = _words(summary.started.targets) if summary and summary.result.lessons else set()
+            words = _extract_words(summary.started.targets) if summary and summary.result.lessons else set()
             if summary and (likeness := len(words & wanted) / len(words | wanted)) >= most:
                 most, lessons = likeness, summary.result.lessons
     return lessons
 
 
-def _words(targets: Sequence[Target]) -> set[str]:
-    """Names count too, since "make it faster" says little."""
+def _extract_words(targets: Sequence[Target]) -> set[str]:
+    """Return the words of the targets' goals and names. Names count because "make it faster" says little."""
     return set(re.findall(r"[^\W_]{3,}", " ".join(f"{target.goal} {target.name}" for target in targets).lower()))
 
 
 def store_summary(log: Log, summary: Summary) -> None:
+    """Store a run's summary, replacing the previous one."""
     log.put("summary", summary)
 
 
@@ -103,6 +108,6 @@ def stored_summary(log: Log) -> Summary | None:
 
 
 def stage_runs(log: Log) -> dict[str, str]:
-    """For a plan's run, the id of each run that it started, with the name of that one's stage."""
+    """Map the id of each run that a plan started to the name of its stage."""
     stages = (log.get(PLAN_STATE) or {}).get("stages", {})
-    return {leg["run"]: name for name, entry in stages.items() for leg in entry["legs"]}
+    return {attempt["run"]: name for name, entry in stages.items() for attempt in entry["legs"]}

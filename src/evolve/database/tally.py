@@ -12,14 +12,16 @@ _FINISHED = ("ok", "failed", "timeout", "rejected", "duplicate", "pruned")
 
 
 class Tally:
+    """Counts a run's candidates, evaluations, spending and time, from its events."""
+
     def __init__(self) -> None:
         self.charges = Charges()
         self.evaluations = 0
-        """Those of the search."""
+        """The number of evaluations in the search."""
         self.unpaid = 0
-        """Candidates that cost no iteration."""
+        """The number of candidates that cost no iteration."""
         self.search_began: float | None = None
-        """In the run's seconds, since its latest start."""
+        """The value of `seconds()` when the search last started."""
         self._times = dict.fromkeys(("queued", "model", "proposing", "waiting", "evaluating"), 0.0)
         self._paused_at: float | None = None
         self._statuses: Counter[str] = Counter()
@@ -29,24 +31,27 @@ class Tally:
 
     @property
     def usage(self) -> Usage:
-        """With what evaluations spent."""
+        """What model requests and evaluations have spent."""
         return self.charges.usage
 
     @property
     def counts(self) -> Counts:
+        """The number of candidates with each status."""
         return Counts(**{status: count for status, count in self._statuses.items() if status != "pending"})
 
     @property
     def finished(self) -> int:
-        """Candidates that are no longer pending."""
+        """The number of candidates that are no longer pending."""
         return sum(self._statuses[status] for status in _FINISHED)
 
     @property
     def is_paused(self) -> bool:
+        """Whether the run is paused."""
         return self._paused_at is not None
 
     @property
     def time_spent(self) -> dict[str, float]:
+        """The seconds that all steps have spent on each activity, as in `Result.time_spent`."""
         times = {
             **self._times,
             "proposing": max(0.0, self._times["proposing"] - self._times["model"] - self._times["queued"]),
@@ -54,14 +59,15 @@ class Tally:
         return {part: round(seconds, 3) for part, seconds in times.items()}
 
     def seconds(self, at: float | None = None) -> float:
-        """The time that the run has been live and not paused, up to now."""
+        """Return how long the run has been live and not paused, up to the time `at` or now."""
         return self._earlier_seconds + max(0.0, (self._paused_at or at or time.time()) - self._began)
 
     def searched(self) -> float:
+        """Return the seconds since the search started, without pauses."""
         return 0.0 if self.search_began is None else self.seconds() - self.search_began
 
     def spent(self, limits: Limits) -> dict[str, tuple[float, float]]:
-        """What is used of each budget that is set, and its limit, by the setting's name."""
+        """Return the amount used and the limit of each budget that is set, by the setting's name."""
         budgets = {
             "iterations": (self.finished - self.unpaid, limits.iterations),
             "max_cost": (self.charges.total.cost, limits.cost),
@@ -74,13 +80,16 @@ class Tally:
         return {name: (used, limit) for name, (used, limit) in budgets.items() if limit}
 
     def progress(self, limits: Limits) -> float:
-        """From 0 to 1, by the budget that is nearest its end."""
+        """Return the used share, from 0 to 1, of the budget that is nearest its end."""
         return min(1.0, max([0.0, *(used / limit for used, limit in self.spent(limits).values())]))
 
     def add(self, event: Event) -> None:
+        """Count one event."""
         self.charges.add(event)
         if isinstance(event, RunStarted):
-            self._earlier_seconds, self._began, self._paused_at = self.seconds(self._latest), event.time, None
+            self._earlier_seconds = self.seconds(self._latest)
+            self._began = event.time
+            self._paused_at = None
         elif isinstance(event, Steered) and event.action != "guide":
             self._earlier_seconds, self._began = self.seconds(event.time), event.time
             self._paused_at = event.time if event.action == "pause" else None
@@ -90,13 +99,14 @@ class Tally:
         elif isinstance(event, Proposed):
             self._original = self._original or event.program.id
             self._times["proposing"] += event.seconds
-            self.unpaid += event.program.applied_by in UNPAID
+            if event.program.applied_by in UNPAID:
+                self.unpaid += 1
             self._count(event.program.id, "proposed", event.program.status)
         elif isinstance(event, Evaluated):
-            self._evaluated(event)
+            self._add_evaluation(event)
         self._latest = event.time
 
-    def _evaluated(self, event: Evaluated) -> None:
+    def _add_evaluation(self, event: Evaluated) -> None:
         status = event.evaluation.status
         if event.context in ("search", "repeat", "draft"):
             self.evaluations += 1
@@ -108,5 +118,6 @@ class Tally:
             self._statuses.update({"ok": -1, status: 1})
 
     def _count(self, id: str, *statuses: str) -> None:
+        """Count a program under these statuses, unless it is the original."""
         if id != self._original:
             self._statuses.update(statuses)

@@ -1,4 +1,4 @@
-"""Where a run's time went, and what one step's looked like."""
+"""Shows where the time of one step went, and advises how to make a run faster."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +10,8 @@ _FAULTS = ("failed", "timeout")
 
 @dataclass(frozen=True, kw_only=True)
 class TimeSpan:
+    """One activity in a step, such as a model request or an evaluation."""
+
     name: str
     start: float
     end: float
@@ -18,17 +20,18 @@ class TimeSpan:
 
 
 def timeline(events: Iterable[Event]) -> list[TimeSpan]:
-    """Of one program's events, in order of their start."""
-    return sorted((span for event in events for span in _spans(event)), key=lambda span: span.start)
+    """Return the activities in one program's events, in order of their start."""
+    return sorted((span for event in events for span in _to_spans(event)), key=lambda span: span.start)
 
 
-def _spans(event: Event) -> Iterator[TimeSpan]:
+def _to_spans(event: Event) -> Iterator[TimeSpan]:
     end = event.time
     if isinstance(event, Answered):
         usage = event.usage
         facts: dict[str, str | int | float] = {"model": event.model, "kind": event.kind}
         facts |= {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
-        facts |= {} if usage.cost_usd is None else {"cost_usd": usage.cost_usd}
+        if usage.cost_usd is not None:
+            facts["cost_usd"] = usage.cost_usd
         if event.waited >= 0.001:
             yield TimeSpan(name="queue", start=end - event.seconds - event.waited, end=end - event.seconds)
         yield TimeSpan(name="request", start=end - event.seconds, end=end, facts=facts)
@@ -47,7 +50,10 @@ def _spans(event: Event) -> Iterator[TimeSpan]:
 
 
 def advice(seconds: Mapping[str, float], *, is_held_back: bool = False) -> str:
-    """From a result's `time_spent`. A run `is_held_back` if its budget let few requests out at once."""
+    """Return a sentence on the setting that would make a run faster, given its result's `time_spent`.
+
+    `is_held_back` says that the budget allowed only a few requests at a time.
+    """
     total = sum(seconds.values())
     if not total:
         return ""

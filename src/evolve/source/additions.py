@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from evolve.errors import RejectedError
 from evolve.source.definition import without_marks
-from evolve.source.dependencies import in_running_order, is_import, needed, read_at_once
+from evolve.source.dependencies import find_names_read_immediately, is_import, select_needed, sort_by_dependency
 from evolve.source.names import (
     Definition,
     bound_by,
@@ -22,44 +22,52 @@ from evolve.source.syntax import parse, reindent, source_of
 from evolve.source.target_file import TargetFile
 
 
-def additions(
+def select_helpers(
     file: TargetFile,
     targets: Mapping[str, str],
     inherited: Sequence[str],
     proposed: Iterable[tuple[ast.stmt, Sequence[str]]],
 ) -> tuple[str, ...]:
-    """What the targets need, of the parent's helpers and the proposed statements, each with the lines that it is in."""
-    brought = [text for statement, lines in proposed for text in _candidates(file, statement, lines)]
+    """Return the imports and helpers that the targets need, in the order in which they must run.
+
+    They are chosen from the parent's helpers (`inherited`) and the `proposed` statements. Each proposed statement comes
+    with the lines of the text that it was parsed from.
+    """
+    brought = [text for statement, lines in proposed for text in _extract_helpers(file, statement, lines)]
     if not brought and not inherited:
         return ()
     replaced = {name for text in brought for name in bound_names(parse(text).body)}
-    offered = [text for text in inherited if not _provided(text) & replaced] + _last_definitions(brought)
+    offered = [text for text in inherited if not _find_provided_names(text) & replaced] + _keep_last_definitions(
+        brought
+    )
     own = {name for text in offered if not is_import(text) for name in bound_names(parse(text).body)}
-    offered = [text for text in offered if _keeps_to(parse(text).body[0], own, file)]
+    offered = [text for text in offered if _is_safe_helper(parse(text).body[0], own, file)]
     wanted = {target: free_names(parse(targets[target.id]).body) for target in file.targets if target.kind != "text"}
-    chosen = needed(offered, set().union(*wanted.values()))
+    chosen = select_needed(offered, set().union(*wanted.values()))
     for text in chosen:
         require_new_names(file, text)
     for target, names in wanted.items():
         later = file.defined - file.defined_above(target) - file.imported.keys()
-        read = {name for text in needed(chosen, names) for name in read_at_once(parse(text).body[0])}
+        read = {
+            name for text in select_needed(chosen, names) for name in find_names_read_immediately(parse(text).body[0])
+        }
         if early := sorted(read & later):
             raise RejectedError(f"New top-level code goes above {target.name}, where `{early[0]}` does not exist yet.")
     return (
         *dict.fromkeys(filter(is_import, chosen)),
-        *in_running_order([text for text in chosen if not is_import(text)]),
+        *sort_by_dependency([text for text in chosen if not is_import(text)]),
     )
 
 
-def _last_definitions(helpers: Sequence[str]) -> list[str]:
-    """A reply may show a helper twice."""
+def _keep_last_definitions(helpers: Sequence[str]) -> list[str]:
+    """Keep only the last definition of each name, because a reply may show a helper twice."""
     trees = [parse(text).body[0] for text in helpers]
     keys = [tree.name if isinstance(tree, Definition) else place for place, tree in enumerate(trees)]
     return list(dict(zip(keys, helpers, strict=True)).values())
 
 
-def _keeps_to(statement: ast.stmt, own: set[str], file: TargetFile) -> bool:
-    """Whether a statement changes only new objects, and is no example of use."""
+def _is_safe_helper(statement: ast.stmt, own: set[str], file: TargetFile) -> bool:
+    """Return whether a statement changes only the new objects in `own`, and is not an example of use."""
     stores = (node for node in in_scope([statement]) if isinstance(node, ast.Attribute | ast.Subscript))
     if any(root_name(node) not in own for node in stores if not isinstance(node.ctx, ast.Load)):
         return False
@@ -86,23 +94,28 @@ def require_new_names(file: TargetFile, helper: str) -> None:
             raise RejectedError(f"New code may not define `{name}`, because {file.path} already uses that name.")
 
 
-def _candidates(file: TargetFile, statement: ast.stmt, lines: Sequence[str]) -> Iterator[str]:
+def _extract_helpers(file: TargetFile, statement: ast.stmt, lines: Sequence[str]) -> Iterator[str]:
+    """Yield the text of each helper that a proposed statement could add to the file."""
     if isinstance(statement, ast.Import | ast.ImportFrom):
-        yield from _new_imports(file, statement)
+        yield from _find_new_imports(file, statement)
     elif is_main_guard(statement):
         return
-    elif not bound_names([statement]) & (file.defined - {"_"}) or _is_new_beside_old_names(file, statement):
+    elif not bound_names([statement]) & (file.defined - {"_"}) or _is_loop_filling_new_name(file, statement):
         yield without_marks(reindent(source_of(statement, lines), "", file.unit), file.spellings)
 
 
-def _is_new_beside_old_names(file: TargetFile, statement: ast.stmt) -> bool:
-    """A loop that fills a new table may reuse one of the file's names. It must be refused, not silently dropped."""
+def _is_loop_filling_new_name(file: TargetFile, statement: ast.stmt) -> bool:
+    """Return whether a statement is a loop that fills a new table.
+
+    Such a loop may reuse one of the file's names. It must then be refused, not silently dropped.
+    """
     return isinstance(statement, ast.For) and bool(changed_names(statement) - file.defined)
 
 
-def _new_imports(file: TargetFile, statement: ast.Import | ast.ImportFrom) -> Iterator[str]:
-    present = {single for known in file.imports for _, single in _one_by_one(known)}
-    for name, single in _one_by_one(statement):
+def _find_new_imports(file: TargetFile, statement: ast.Import | ast.ImportFrom) -> Iterator[str]:
+    """Yield one import statement for each imported name that the file lacks."""
+    present = {single for known in file.imports for _, single in _split_import(known)}
+    for name, single in _split_import(statement):
         if single in present or single.startswith("from __future__ "):
             continue
         if name == "*":
@@ -110,13 +123,15 @@ def _new_imports(file: TargetFile, statement: ast.Import | ast.ImportFrom) -> It
         yield single
 
 
-def _one_by_one(statement: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str]]:
+def _split_import(statement: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str]]:
+    """Yield each name that an import binds, with a statement that imports only that name."""
     for alias in statement.names:
         single = copy.copy(statement)
         single.names = [alias]
         yield bound_by(alias), ast.unparse(single) + "\n"
 
 
-def _provided(helper: str) -> set[str]:
+def _find_provided_names(helper: str) -> set[str]:
+    """Return the names that a helper binds or changes."""
     statement = parse(helper).body[0]
     return bound_names([statement]) | changed_names(statement)

@@ -13,11 +13,11 @@ from evolve.source.imports import Module, Modules, imported_modules
 from evolve.source.keywords import Decoration
 from evolve.source.names import Function, free_names
 from evolve.source.project import Command, Project, Sources
-from evolve.source.scoring_code import scoring_code
+from evolve.source.scoring_code import find_scoring_code
 from evolve.source.snapshot import Snapshot
 from evolve.source.target_file import (
     TargetFile,
-    blocks_in,
+    find_blocks,
     find_definition,
     numbered_definitions,
     numbered_name,
@@ -28,7 +28,7 @@ MAX_TARGET_BYTES = 1 << 20
 
 
 def modules_of(root: Path, folder: Path, paths: Iterable[str], command: Command) -> Modules:
-    """The modules among `paths` under `folder`, which is the project `root` or a copy of it."""
+    """Return the modules among `paths` under `folder`, which is the project `root` or a copy of it."""
     inside = [
         Path(path).relative_to(root).as_posix() for path in command.import_paths if Path(path).is_relative_to(root)
     ]
@@ -37,7 +37,7 @@ def modules_of(root: Path, folder: Path, paths: Iterable[str], command: Command)
 
 
 def entry_point_among(found: Sequence[Decoration], script: str, called: str | None = None) -> Decoration:
-    """The entry point of the script. `called` is its name, where the script has been seen to call it."""
+    """Return the script's entry point. `called` is its name, if the script has been seen to call it."""
     entry_points = [decoration for decoration in found if decoration.mark.kind == "main_entrypoint"]
     entry_points = [decoration for decoration in entry_points if called in (None, decoration.mark.node.name)]
     entry_points = [decoration for decoration in entry_points if decoration.path == script] or entry_points
@@ -63,14 +63,17 @@ def capture(
     listed: Sequence[str] = (),
     goal: str = "",
 ) -> Project:
-    """`listed` holds the `targets` setting, with paths relative to the project, and `goal` is the default goal."""
+    """Build the project from a snapshot and the decorators that were `found` in it.
+
+    `listed` is the `targets` setting, with paths relative to the project. `goal` is the default goal.
+    """
     modules = modules_of(snapshot.root, snapshot.folder, snapshot.hashes, command)
     require_visible(snapshot, command.script, "The script")
-    targets = {target.id: target for spec in listed for target in _listed(snapshot, spec, goal)}
+    targets = {target.id: target for spec in listed for target in _make_listed_targets(snapshot, spec, goal)}
     for decoration in found:
         if decoration.mark.kind == "evolve":
             require_visible(snapshot, decoration.path, "The target's file")
-            target = _decorated(modules.read(decoration.path), decoration, goal)
+            target = _make_decorated_target(modules.read(decoration.path), decoration, goal)
             targets[target.id] = target
     if not targets:
         raise InvalidConfigError(
@@ -85,18 +88,18 @@ def capture(
             TargetFile(
                 Document(path, snapshot.read(path)),
                 [target for target in targets.values() if target.path == path],
-                also_used=_star_importers_names(modules, reached, path),
+                also_used=_find_star_importers_names(modules, reached, path),
             )
             for path in paths
         ),
         credentials=credentials_of(snapshot, [*paths, *(module.path for module in reached)]),
     )
-    _check(sources, found)
-    scoring = scoring_code(modules, sources, found)
+    _validate_targets(sources, found)
+    scoring = find_scoring_code(modules, sources, found)
     for path, file in sources.files.items():
         file.off_limits = scoring.hidden_names.get(path, frozenset())
-        file.off_limits_elsewhere = _qualified(scoring.hidden_names, path)
-        file.scorers_data_elsewhere = _qualified(scoring.data, path)
+        file.off_limits_elsewhere = _qualify_names(scoring.hidden_names, path)
+        file.scorers_data_elsewhere = _qualify_names(scoring.data, path)
     return Project(
         snapshot=snapshot,
         command=command,
@@ -104,8 +107,10 @@ def capture(
         entry_point=entry_point.mark.node.name,
         libraries=modules.libraries(reached),
         sources=sources,
-        checks=tuple(each.mark.name for each in found if each.mark.kind == "check" and _is_plain(each, command)),
-        holdout=_holdout(found, snapshot),
+        checks=tuple(
+            each.mark.name for each in found if each.mark.kind == "check" and _is_top_level_in_script(each, command)
+        ),
+        holdout=_find_holdout(found, snapshot),
         hidden=scoring.hidden,
         hidden_names=frozenset().union(*scoring.hidden_names.values()),
         scoring=scoring.shown,
@@ -132,15 +137,18 @@ def require_visible(snapshot: Snapshot, path: str, what: str) -> None:
     raise InvalidConfigError(f"{what} {path} {why}.")
 
 
-def _decorated(module: Module, decoration: Decoration, goal: str) -> Target:
+def _make_decorated_target(module: Module, decoration: Decoration, goal: str) -> Target:
     line = decoration.mark.node.lineno
     for name, node in numbered_definitions(module.tree).items():
         if node.lineno == line and name.partition("#")[0] == decoration.mark.name:
-            return Target(path=module.path, name=name, kind=_kind(node), goal=decoration.keywords.get("goal") or goal)
+            return Target(
+                path=module.path, name=name, kind=_kind_of(node), goal=decoration.keywords.get("goal") or goal
+            )
     raise InvalidConfigError(f"{module.path} changed while the run was starting. Start it again.")
 
 
-def _listed(snapshot: Snapshot, spec: str, goal: str) -> Iterator[Target]:
+def _make_listed_targets(snapshot: Snapshot, spec: str, goal: str) -> Iterator[Target]:
+    """Yield the targets that one entry of the `targets` setting names."""
     path, _, name = spec.partition("::")
     require_visible(snapshot, path, "The target")
     document = Document(path, snapshot.read(path))
@@ -152,35 +160,37 @@ def _listed(snapshot: Snapshot, spec: str, goal: str) -> Iterator[Target]:
     if name:
         found, name = numbered_definitions(parse_document(document)), name.replace("::", ".")
         name = numbered_name(found, name)
-        yield Target(path=path, name=name, kind=_kind(find_definition(path, found, name)), goal=goal)
+        yield Target(path=path, name=name, kind=_kind_of(find_definition(path, found, name)), goal=goal)
     else:
-        for name in blocks_in(document) or [""]:
+        for name in find_blocks(document) or [""]:
             yield Target(path=path, name=name, kind="text", goal=goal)
 
 
-def _kind(node: ast.stmt) -> Literal["function", "class", "constant"]:
+def _kind_of(node: ast.stmt) -> Literal["function", "class", "constant"]:
     return "function" if isinstance(node, Function) else "class" if isinstance(node, ast.ClassDef) else "constant"
 
 
-def _star_importers_names(modules: Modules, reached: Iterable[Module], path: str) -> Iterator[str]:
+def _find_star_importers_names(modules: Modules, reached: Iterable[Module], path: str) -> Iterator[str]:
+    """Yield the names that are read by the modules which import `*` from `path`."""
     for module in reached:
         for statement in module.imports:
             if statement.names[0].name == "*" and modules.resolve(imported_modules(statement)[0], module.path) == path:
                 yield from free_names(module.tree.body)
 
 
-def _qualified(names: Mapping[str, Iterable[str]], but: str) -> list[str]:
-    """The names of each file but one, after the last part of their module's name."""
-    modules = {path: PurePosixPath(path.removesuffix("/__init__.py")).stem for path in names if path != but}
+def _qualify_names(names: Mapping[str, Iterable[str]], skipped: str) -> list[str]:
+    """Return the names of every file except `skipped`, each as `module.name`."""
+    modules = {path: PurePosixPath(path.removesuffix("/__init__.py")).stem for path in names if path != skipped}
     return sorted(f"{module}.{name}" for path, module in modules.items() for name in names[path])
 
 
-def _is_plain(decoration: Decoration, command: Command) -> bool:
-    """Whether it stands at the top level of the script, and so must be defined when the entry point is called."""
+def _is_top_level_in_script(decoration: Decoration, command: Command) -> bool:
+    """Return whether a function is at the script's top level, so that it must exist when the entry point is called."""
     return decoration.path == command.script and decoration.mark.node.col_offset == 0
 
 
-def _holdout(found: Sequence[Decoration], snapshot: Snapshot) -> str:
+def _find_holdout(found: Sequence[Decoration], snapshot: Snapshot) -> str:
+    """Return the name of the `@holdout` function, or an empty string if there is none."""
     holdouts = [decoration for decoration in found if decoration.mark.kind == "holdout"]
     if len(holdouts) > 1:
         places = " and ".join(decoration.place for decoration in holdouts)
@@ -190,7 +200,8 @@ def _holdout(found: Sequence[Decoration], snapshot: Snapshot) -> str:
     return holdouts[0].mark.name if holdouts else ""
 
 
-def _check(sources: Sources, found: Sequence[Decoration]) -> None:
+def _validate_targets(sources: Sources, found: Sequence[Decoration]) -> None:
+    """Refuse a target that is too large, or that contains the entry point, a check or the holdout."""
     roles = {"main_entrypoint": "the entry point", "check": "a check", "holdout": "the holdout"}
     for file in sources.files.values():
         for target, span in file.spans.items():

@@ -24,7 +24,7 @@ class Mark:
 
 
 class Spellings:
-    """Knows Evolve's decorators under the names that one module gives them."""
+    """Recognizes Evolve's decorators under the names that one module gives them."""
 
     def __init__(self, module: ast.Module) -> None:
         nodes = [
@@ -41,13 +41,15 @@ class Spellings:
                 if node.value and (full := self._resolve(node.value)):
                     self._full.update(dict.fromkeys(bound_names([node]), full))
             else:
-                self._full.update(_from_evolve(imported_names([node])))
+                self._full.update(_select_evolve_imports(imported_names([node])))
 
     def kind(self, decorator: ast.expr) -> str | None:
+        """Return which of `DECORATORS` this is, or `None` for any other decorator."""
         owner, _, name = self._resolve(decorator).rpartition(".")
         return name if owner and name in DECORATORS else None
 
     def _resolve(self, node: ast.expr) -> str:
+        """Return the full name in Evolve that an expression refers to, or an empty string."""
         if isinstance(node, ast.Call):
             return self._resolve(node.func)
         if isinstance(node, ast.Attribute):
@@ -56,7 +58,7 @@ class Spellings:
         return self._full.get(dotted_name(node), "")
 
 
-def _from_evolve(imported: Mapping[str, str]) -> dict[str, str]:
+def _select_evolve_imports(imported: Mapping[str, str]) -> dict[str, str]:
     found = {}
     for name, full in imported.items():
         package, _, last = full.rpartition(".")
@@ -68,6 +70,7 @@ def _from_evolve(imported: Mapping[str, str]) -> dict[str, str]:
 
 
 def marks(module: ast.Module) -> Iterator[Mark]:
+    """Yield each use of one of Evolve's decorators in a module."""
     spellings = Spellings(module)
     for name, node in definitions(module.body):
         if isinstance(node, Definition):
@@ -76,8 +79,8 @@ def marks(module: ast.Module) -> Iterator[Mark]:
                     yield Mark(kind, name, node, decorator)
 
 
-def marked_blocks(lines: Sequence[str]) -> list[Span]:
-    """The lines between each pair of markers. Raises `ValueError` if they do not pair up."""
+def find_marked_blocks(lines: Sequence[str]) -> list[Span]:
+    """Return the lines between each pair of block markers. Raises `ValueError` if the markers do not pair up."""
     blocks, start = [], None
     for number, line in enumerate(lines):
         opens, closes = BLOCK_START in line, BLOCK_END in line

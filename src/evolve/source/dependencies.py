@@ -1,4 +1,4 @@
-"""Which statements of a file need which others."""
+"""Finds which statements of a file depend on which others."""
 
 import ast
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -24,13 +24,18 @@ _Clause = ast.ExceptHandler | ast.match_case
 
 @dataclass(frozen=True, kw_only=True)
 class Dependents:
+    """Finds the statements that can no longer run once some names are removed from a file."""
+
     lines: Sequence[str]
     elsewhere: Collection[str]
-    """Names that are gone from any module, and so cannot be imported."""
+    """Names that were removed from any module, and so cannot be imported."""
     entry_point: str
 
     def among(self, block: Sequence[ast.stmt], gone: set[str]) -> Iterator[tuple[Span, str]]:
-        """Each with what takes its place. What they bind joins `gone`."""
+        """Yield the lines of each statement that uses a name in `gone`, with the text to replace them.
+
+        The names that those statements bind are added to `gone`.
+        """
         for node in block:
             children = list(ast.iter_child_nodes(node))
             below = (each for child in children for each in (child.body if isinstance(child, _Clause) else [child]))
@@ -39,41 +44,51 @@ class Dependents:
             if isinstance(node, ast.ImportFrom) and (lost := [a for a in node.names if a.name in self.elsewhere]):
                 gone.update(map(bound_by, lost))
                 kept = [alias for alias in node.names if alias not in lost]
-                yield self._cut(node, ast.unparse(ast.ImportFrom(node.module, kept, node.level)) if kept else "")
-            elif inner and not self._use(head, gone) and all(stands_alone(each, self.lines) for each in inner):
+                yield self._make_replacement(
+                    node, ast.unparse(ast.ImportFrom(node.module, kept, node.level)) if kept else ""
+                )
+            elif (
+                inner
+                and not self._uses_removed_name(head, gone)
+                and all(stands_alone(each, self.lines) for each in inner)
+            ):
                 if isinstance(node, Definition):
                     yield from self.among(inner, gone - local_names(node))
                 else:
                     yield from self.among(inner, set(gone) if is_main_guard(node) else gone)
-            elif self._use([node], gone) and stands_alone(node, self.lines):
-                yield self._cut(node, "" if isinstance(node, Definition) else self._scoring_in(node, gone))
+            elif self._uses_removed_name([node], gone) and stands_alone(node, self.lines):
+                yield self._make_replacement(
+                    node, "" if isinstance(node, Definition) else self._extract_entry_point_call(node, gone)
+                )
                 gone |= bound_names([node])
             else:
                 gone -= bound_names([node])
 
-    def _use(self, nodes: Sequence[ast.AST], gone: set[str]) -> bool:
+    def _uses_removed_name(self, nodes: Sequence[ast.AST], gone: set[str]) -> bool:
         attributes = (each.attr for node in nodes for each in ast.walk(node) if isinstance(each, ast.Attribute))
         return not gone.isdisjoint(free_names(nodes)) or any(name in self.elsewhere for name in attributes)
 
-    def _scoring_in(self, node: ast.stmt, gone: set[str]) -> str:
-        """Of `print(main(), unseen())`, the script still needs the first call."""
+    def _extract_entry_point_call(self, node: ast.stmt, gone: set[str]) -> str:
+        """Return the call of the entry point that must stay, such as `main()` in `print(main(), unseen())`."""
         for call in (each for each in ast.walk(node) if isinstance(each, ast.Call)):
-            if dotted_name(call.func) == self.entry_point and not self._use([call], gone):
+            if dotted_name(call.func) == self.entry_point and not self._uses_removed_name([call], gone):
                 return f"print({ast.unparse(call)})"
         return ""
 
-    def _cut(self, node: ast.stmt, code: str) -> tuple[Span, str]:
+    def _make_replacement(self, node: ast.stmt, code: str) -> tuple[Span, str]:
+        """Return the edit that replaces a statement with `code`, or with `pass` where a block could become empty."""
         span = span_of(node, self.lines)
         indent = indentation(self.lines[span.start])
         return span, f"{indent}{code or 'pass'}\n" if code or indent else ""
 
 
 def is_import(helper: str) -> bool:
+    """Return whether a helper is an import statement."""
     return helper.startswith(("import ", "from "))
 
 
-def needed(helpers: Sequence[str], names: Iterable[str]) -> list[str]:
-    """The helpers that define or fill `names`, and those that they need in turn, in their order."""
+def select_needed(helpers: Sequence[str], names: Iterable[str]) -> list[str]:
+    """Return the helpers that define or fill `names`, and the helpers that those need, in their given order."""
     trees = [parse(helper).body[0] for helper in helpers]
     uses = {tree.name: free_names([tree]) for tree in trees if isinstance(tree, Definition)}
     data = bound_names(tree for tree in trees if not isinstance(tree, Definition | ast.Import | ast.ImportFrom))
@@ -94,8 +109,8 @@ def needed(helpers: Sequence[str], names: Iterable[str]) -> list[str]:
     return [helpers[index] for index in sorted(chosen)]
 
 
-def in_running_order(helpers: Sequence[str]) -> list[str]:
-    """The same order, but with each name defined before a statement reads it."""
+def sort_by_dependency(helpers: Sequence[str]) -> list[str]:
+    """Reorder helpers only as far as needed to define each name before a statement reads it."""
     trees = [parse(helper).body[0] for helper in helpers]
     first = {name: index for index, tree in reversed(list(enumerate(trees))) for name in bound_names([tree])}
     visited: set[int] = set()
@@ -104,7 +119,7 @@ def in_running_order(helpers: Sequence[str]) -> list[str]:
     def place(index: int) -> None:
         if index not in visited:
             visited.add(index)
-            for earlier in sorted(first[name] for name in read_at_once(trees[index]) if name in first):
+            for earlier in sorted(first[name] for name in find_names_read_immediately(trees[index]) if name in first):
                 place(earlier)
             ordered.append(helpers[index])
 
@@ -113,15 +128,15 @@ def in_running_order(helpers: Sequence[str]) -> list[str]:
     return ordered
 
 
-def read_at_once(statement: ast.AST) -> set[str]:
-    """The names that a statement reads when it runs, leaving out those in the bodies of its functions."""
+def find_names_read_immediately(statement: ast.AST) -> set[str]:
+    """Return the names that a statement reads when it runs, without those in the bodies of its functions."""
     names = set()
     for node in in_scope([statement]):
         if isinstance(node, Function | ast.Lambda):
             defaults = filter(None, (*node.args.defaults, *node.args.kw_defaults))
             names |= free_names([*getattr(node, "decorator_list", ()), *defaults])
         elif isinstance(node, ast.ClassDef):
-            names = names.union(*map(read_at_once, ast.iter_child_nodes(node))) - bound_names(node.body)
+            names = names.union(*map(find_names_read_immediately, ast.iter_child_nodes(node))) - bound_names(node.body)
         elif isinstance(node, ast.Name | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
             names |= free_names([node])
     return names

@@ -7,9 +7,9 @@ import re
 from collections.abc import Container, Iterator
 from functools import cache
 
-from evolve.masking import looks_random, secret_spans
+from evolve.masking import find_secret_spans, looks_random
 
-Span = tuple[int, int]
+_Range = tuple[int, int]
 
 _WORD = re.compile(r"(?:\\[nrt])?([A-Za-z0-9_+/=.:-]{20,})")
 _LONGEST_WORD = 8000
@@ -19,7 +19,7 @@ _MORE_FORMATS = (
     r"(?:gsk|r8|npm|whsec|hf|gh[pousr]|[rs]k_(?:live|test))_[A-Za-z0-9]{20,}",
     r"(?:github_pat_|AIza|ya29\.)[\w-]{30,}",
 )
-"""Those that detect-secrets lacks, which include most model providers'."""
+"""Key formats that detect-secrets lacks, including those of most model providers."""
 
 _PRIVATE_KEY = re.compile(r"BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-+((?:(?!-+END |BEGIN ).){0,10000})", re.DOTALL)
 _KEY_LINE = re.compile(r"\\[nr]|([A-Za-z0-9+/]{16,}=*|[A-Za-z0-9+/]{2,}=*(?=(?:\\[nr]|[\s\"'])*\Z))")
@@ -49,9 +49,9 @@ _HOLDER = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
-"""As `API_KEY_PROD = `, `tokens = [` or `SecretStr(`, where only a value that looks random counts."""
-_OF_A_CREDENTIAL = re.compile(r"_(ids?|hash(es)?|chars|alphabet|names?|file|path|dir|url|address|pattern|re)\Z", re.I)
-_IN_PLACE = (
+"""Matches code such as `API_KEY_PROD = `, `tokens = [` or `SecretStr(`, where only a random-looking value counts."""
+_METADATA_SUFFIX = re.compile(r"_(ids?|hash(es)?|chars|alphabet|names?|file|path|dir|url|address|pattern|re)\Z", re.I)
+_CONTEXT_PATTERNS = (
     r"""[Aa]uth ?(?:= ?)?\( ?["'][^"'\n]{0,100}["'], ?["']([^"'\s]{6,200})["'] ?\)""",
     r"""(?i)=[^\s,;()"'=]{1,200}(?:;| )(?:password|pwd)=([^\s;"'\\]{6,200})""",
     r"""--(?:password|token|api-key)[= ]((?=[A-Za-z_-]{0,200}\d)[^\s"'\\]{8,200})""",
@@ -67,9 +67,7 @@ _KEY_FOR_ACCESS = re.compile(
     re.IGNORECASE,
 )
 _PASS_OF_AN_ACCOUNT = re.compile(r"(db|sql|pg|postgres|redis|smtp|mail|ftp|ssh|proxy|user|admin|root|login)_\Z", re.I)
-_STANDS_FOR_A_VALUE = re.compile(
-    r"\[hidden|[{<].*[}>]|\A(?!.{40}).*%[s(]|\A\$[A-Za-z_]+\Z|\A[*x.]+\Z|\A(~|\.{1,2})/|://"
-)
+_PLACEHOLDER = re.compile(r"\[hidden|[{<].*[}>]|\A(?!.{40}).*%[s(]|\A\$[A-Za-z_]+\Z|\A[*x.]+\Z|\A(~|\.{1,2})/|://")
 _NAME_OR_FILE = re.compile(
     r"[A-Z]+(_[A-Z0-9]+)+|(?i:[a-z_]*(password|passwd|secret|token|key)s?)|[\w/-]+\.(json|ya?ml|txt|pem|key|toml)"
 )
@@ -77,15 +75,20 @@ _TOKEN = re.compile(r"[A-Za-z0-9_+/=.:~-]{12,}")
 _HEX = re.compile(r"[0-9a-fA-F-]+")
 
 
-def find_credentials(text: str, *, is_code: bool = True, known: Container[str] = ()) -> list[Span]:
-    """The places of the credentials, in order and apart. None spans two lines.
+def find_credentials(text: str, *, is_code: bool = True, known: Container[str] = ()) -> list[_Range]:
+    """Return the start and end of each credential, in order. They do not overlap, and none spans two lines.
 
-    In code, a word with no quotes after `password =` is a variable, unless it looks random or is among the `known`.
+    In code, an unquoted word after `password =` is taken for a variable, unless it looks random or is `known`.
     """
-    found = [*_private_keys(text), *_by_format(text), *_in_urls(text), *_by_name(text, is_code, known)]
-    found += [*_in_holders(text), *_in_place(text)]
+    found = [
+        *_find_private_keys(text),
+        *_find_by_format(text),
+        *_find_in_urls(text),
+        *_find_by_name(text, is_code, known),
+    ]
+    found += [*_find_in_holders(text), *_find_by_context(text)]
     found += [match.span(1) for match in _BEARER.finditer(text) if looks_random(match[1])]
-    spans: list[Span] = []
+    spans: list[_Range] = []
     for start, end in sorted(found):
         if spans and start < spans[-1][1]:
             spans[-1] = spans[-1][0], max(end, spans[-1][1])
@@ -94,7 +97,7 @@ def find_credentials(text: str, *, is_code: bool = True, known: Container[str] =
     return spans
 
 
-def _private_keys(text: str) -> Iterator[Span]:
+def _find_private_keys(text: str) -> Iterator[_Range]:
     for block in _PRIVATE_KEY.finditer(text):
         end, has_begun = block.start(1), False
         for line in (line for line in _KEY_LINE.finditer(text, *block.span(1)) if line[1]):
@@ -105,16 +108,19 @@ def _private_keys(text: str) -> Iterator[Span]:
                 yield line.span(1)
 
 
-def _by_format(text: str) -> Iterator[Span]:
+def _find_by_format(text: str) -> Iterator[_Range]:
     for word in _WORD.finditer(text):
         if len(word[1]) <= _LONGEST_WORD and _MAY_HAVE_A_FORMAT.search(word[1]):
             start = word.start(1)
-            yield from ((start + found.start(), start + found.end()) for found in _formats().finditer(word[1]))
+            yield from ((start + found.start(), start + found.end()) for found in _compile_formats().finditer(word[1]))
 
 
 @cache
-def _formats() -> re.Pattern[str]:
-    """The patterns of detect-secrets that need no context. Its own scan gives no places, and may call the services."""
+def _compile_formats() -> re.Pattern[str]:
+    """Join the patterns of detect-secrets that need no context.
+
+    Its own scan is not used, because that gives no positions and may call the services.
+    """
     from detect_secrets.plugins import (
         aws,
         azure_storage_key,
@@ -148,12 +154,12 @@ def _formats() -> re.Pattern[str]:
     return re.compile(rf"(?<![A-Za-z0-9])(?:{'|'.join(patterns)})[\w-]*", re.ASCII)
 
 
-def _in_urls(text: str) -> Iterator[Span]:
+def _find_in_urls(text: str) -> Iterator[_Range]:
     for url in _URL.finditer(text):
         scheme = _SCHEME.search(text, max(0, url.start() - 20), url.start())
         offset = scheme.start() if scheme else url.start()
         address = text[offset : url.end()].rstrip(").,;")
-        for start, end in secret_spans(address):
+        for start, end in find_secret_spans(address):
             value, is_in_path = address[start:end], address[start - 1] == "/"
             is_user = address[end : end + 1] == "@" and is_in_path
             is_ordinary = not looks_random(value) if is_user else is_in_path and _CHECKSUM.fullmatch(value)
@@ -161,7 +167,8 @@ def _in_urls(text: str) -> Iterator[Span]:
                 yield offset + start, offset + end
 
 
-def _by_name(text: str, is_code: bool, known: Container[str]) -> Iterator[Span]:
+def _find_by_name(text: str, is_code: bool, known: Container[str]) -> Iterator[_Range]:
+    """Yield the values that are assigned to a name such as `password` or `token`."""
     for match in _ASSIGNMENT.finditer(text):
         group = "quoted" if match["quoted"] else "bare"
         value = match[group]
@@ -169,25 +176,29 @@ def _by_name(text: str, is_code: bool, known: Container[str]) -> Iterator[Span]:
         may_be_a_variable = group == "bare" and is_code and not (looks_random(value) and "." not in value)
         is_in_a_list = match["comma"] and not _LOOKUP.search(before)
         is_assigned = not (may_be_a_variable or is_in_a_list or match["bracket"])
-        if value in known or (is_assigned and _fits_its_name(before, match["kind"].lower(), value)):
+        if value in known or (is_assigned and _is_credential_value(before, match["kind"].lower(), value)):
             yield match.span(group)
 
 
-def _in_holders(text: str) -> Iterator[Span]:
+def _find_in_holders(text: str) -> Iterator[_Range]:
+    """Yield the random-looking strings in a list, wrapper or variable that is named after a credential."""
     for match in _HOLDER.finditer(text):
-        if not _OF_A_CREDENTIAL.search(match["rest"] or ""):
+        if not _METADATA_SUFFIX.search(match["rest"] or ""):
             yield from (each.span() for each in _TOKEN.finditer(text, *match.span("strings")) if looks_random(each[0]))
 
 
-def _in_place(text: str) -> Iterator[Span]:
-    for match in (match for pattern in _IN_PLACE for match in re.finditer(pattern, text)):
-        if not _STANDS_FOR_A_VALUE.search(match[1]) and not _NAME_OR_FILE.fullmatch(match[1]):
+def _find_by_context(text: str) -> Iterator[_Range]:
+    for match in (match for pattern in _CONTEXT_PATTERNS for match in re.finditer(pattern, text)):
+        if not _PLACEHOLDER.search(match[1]) and not _NAME_OR_FILE.fullmatch(match[1]):
             yield match.span(1)
 
 
-def _fits_its_name(before: str, kind: str, value: str) -> bool:
-    """`key` and `token` name much else besides credentials, so their values must look the part."""
-    if _STANDS_FOR_A_VALUE.search(value) or (_NAME_OR_FILE.fullmatch(value) and not looks_random(value)):
+def _is_credential_value(before: str, kind: str, value: str) -> bool:
+    """Return whether a value is a credential, given the `kind` of name that it has and the text `before` that.
+
+    `key` and `token` name many other things, so their values must also look like credentials.
+    """
+    if _PLACEHOLDER.search(value) or (_NAME_OR_FILE.fullmatch(value) and not looks_random(value)):
         return False
     is_for_access = kind == "key" and bool(_KEY_FOR_ACCESS.search(before))
     is_a_pass = kind == "pass" and before.endswith("_") and (_PASS_OF_AN_ACCOUNT.search(before) or not value.isalpha())

@@ -1,4 +1,4 @@
-"""A file that holds targets, as lines of bytes: what is not replaced is never decoded and written back."""
+"""A file that holds targets. It is kept as bytes, so lines that are not replaced stay exactly as they were."""
 
 import codecs
 import io
@@ -18,7 +18,7 @@ class Span:
 
 
 class Document:
-    """Gives text with `\\n` line ends, and takes it back in the file's own encoding and line ends."""
+    """Reads a file as text with Unix line ends, and writes edits in the file's own encoding and line ends."""
 
     def __init__(self, path: str, content: bytes) -> None:
         self.path = path
@@ -40,22 +40,24 @@ class Document:
             raise InvalidConfigError(f"Python cannot read {path}: {error}. Save it as UTF-8.") from error
 
     def text(self, span: Span | None = None) -> str:
+        """Return the text of some lines, or of the whole file."""
         return "".join(self.lines[span.start : span.end] if span else self.lines)
 
     def decode(self, content: bytes) -> str:
-        """A version of this file as text."""
+        """Decode a version of this file with the file's encoding."""
         return content.decode(self._encoding, "replace")
 
     def replaced(self, edits: Iterable[tuple[Span, str]]) -> bytes:
-        """The file with each span's lines replaced. Edits at one place keep their order."""
+        """Return the file's bytes with each span's lines replaced. Edits at the same place keep their order."""
         parts, position = [self._mark], 0
         for span, text in sorted(edits, key=lambda edit: edit[0]):
             parts += self._raw[position : span.start]
-            parts.append(self._encoded(text, span))
+            parts.append(self._encode(text, span))
             position = span.end
         return b"".join(parts + self._raw[position:])
 
-    def _encoded(self, text: str, span: Span) -> bytes:
+    def _encode(self, text: str, span: Span) -> bytes:
+        """Encode the text that replaces `span`, with the file's own line ends."""
         if span.start < span.end == len(self._raw) and not self._raw[-1].endswith((b"\n", b"\r")):
             text = text.removesuffix("\n")
         errors = "backslashreplace" if self.is_python else "surrogateescape"
@@ -69,4 +71,5 @@ class Document:
 
 
 def is_python(path: str) -> bool:
+    """Return whether a path names a Python source file."""
     return path.endswith((".py", ".pyw"))

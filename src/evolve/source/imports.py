@@ -1,4 +1,4 @@
-"""The Python files of a project that a script can reach, found without running any."""
+"""Finds the Python files of a project that a script can reach, without running any."""
 
 import ast
 import re
@@ -19,15 +19,19 @@ _NAMES_A_MODULE = re.compile(r"\A([\w.:]+)\Z|\b(\w+)\.py\b|(?:\bimport|\bfrom|-m
 
 @dataclass
 class Module:
+    """A parsed Python file of the project."""
+
     document: Document
     tree: ast.Module
 
     @property
     def path(self) -> str:
+        """The file's path in the project."""
         return self.document.path
 
     @cached_property
     def marks(self) -> list[Mark]:
+        """The uses of Evolve's decorators in the file."""
         content = self.document.content
         return list(marks(self.tree)) if b"evolve" in content or b"main_entrypoint" in content else []
 
@@ -45,9 +49,11 @@ class Module:
 
     @cached_property
     def imported(self) -> frozenset[str]:
+        """The names that the file's imports bind."""
         return frozenset(imported_names(self.imports))
 
     def has(self, kind: str) -> bool:
+        """Return whether the file uses this one of Evolve's decorators."""
         return any(mark.kind == kind for mark in self.marks)
 
 
@@ -55,24 +61,25 @@ class Modules:
     """Reads and resolves the modules under one folder."""
 
     def __init__(self, folder: Path, paths: Iterable[str], roots: Iterable[str]) -> None:
-        """`paths` lists the project's files, and `roots` the folders that Python imports from, likeliest first."""
+        """Index the project's `paths`. `roots` lists the folders that Python imports from, likeliest first."""
         self._folder = folder
         self._roots = [PurePosixPath(root) for root in roots]
         self._paths = sorted(path for path in paths if is_python(path))
         self._known = set(self._paths)
         self._by_name: dict[str, list[str]] = {}
         for path in self._paths:
-            self._by_name.setdefault(_module_path(path).name, []).append(path)
+            self._by_name.setdefault(_to_module_path(path).name, []).append(path)
         self._read: dict[str, Module] = {}
 
     def read(self, path: str) -> Module:
+        """Parse a file, once. Raises `InvalidConfigError` if it is not valid Python."""
         if path not in self._read:
             document = Document(path, (self._folder / path).read_bytes())
             self._read[path] = Module(document, parse_document(document))
         return self._read[path]
 
     def resolve(self, name: str, importer: str) -> str | None:
-        """The file that `import name` loads in `importer`. Leading dots make the name relative."""
+        """Return the file that `import name` loads in `importer`. Leading dots make the name relative."""
         bare = name.lstrip(".")
         relative, level = PurePosixPath(*bare.split(".")), len(name) - len(bare)
         here = PurePosixPath(importer).parents
@@ -82,63 +89,67 @@ class Modules:
             for path in (f"{root / relative}/__init__.py", f"{root / relative}.py"):
                 if path in self._known:
                     return path
-        return None if level else self._by_ending(relative)
+        return None if level else self._resolve_by_suffix(relative)
 
-    def _by_ending(self, relative: PurePosixPath) -> str | None:
-        """An editable install or a change to `sys.path` can make any folder that is no package an import root."""
+    def _resolve_by_suffix(self, relative: PurePosixPath) -> str | None:
+        """Return the only file whose path ends with `relative`, if there is exactly one.
+
+        An editable install or a change to `sys.path` can make an import root of any folder that is not a package.
+        """
         found = []
         for path in self._by_name.get(relative.name, ()):
-            parts = _module_path(path).parts
+            parts = _to_module_path(path).parts
             root = PurePosixPath(*parts[: -len(relative.parts)])
             if parts[-len(relative.parts) :] == relative.parts and str(root / "__init__.py") not in self._known:
                 found.append(path)
         return found[0] if len(found) == 1 else None
 
     def reachable(self, script: str, also: Iterable[str] = ()) -> list[Module]:
-        """The script, what it imports, and the modules with targets that it may load or start by name."""
+        """Return the script, the modules that it imports, and the modules with targets that it may load by name."""
         found = {script: self.read(script)}
-        self._follow(found, [*self._imported_by(found[script]), *(path for path in also if path in self._known)])
-        others = [module for module in self._with_targets(found) if not module.has("main_entrypoint")]
+        self._follow(found, [*self._resolve_imports(found[script]), *(path for path in also if path in self._known)])
+        others = [module for module in self._find_modules_with_targets(found) if not module.has("main_entrypoint")]
         if others:
-            words = {word for module in found.values() for word in _named_in_strings(module.tree)}
-            named = [module for module in others if _module_path(module.path).name in words]
+            words = {word for module in found.values() for word in _find_names_in_strings(module.tree)}
+            named = [module for module in others if _to_module_path(module.path).name in words]
             alone = not named and not any(module.has("evolve") for module in found.values())
             beside = [module for module in others if PurePosixPath(script).parent in PurePosixPath(module.path).parents]
             self._follow(found, [module.path for module in (beside if alone else named)])
         return list(found.values())
 
     def _follow(self, found: dict[str, Module], pending: list[str]) -> None:
+        """Add the `pending` files to `found`, with all that they import."""
         for path in pending:
             if path not in found and (module := self.readable(path)):
                 found[path] = module
-                pending += self._imported_by(module)
+                pending += self._resolve_imports(module)
 
     def readable(self, path: str) -> Module | None:
-        """Whether a broken file matters is for the original's run to show."""
+        """Parse a file, or return `None` if it is broken. Running the original will show whether that matters."""
         try:
             return self.read(path)
         except InvalidConfigError:
             return None
 
-    def _with_targets(self, skipped: Iterable[str]) -> Iterator[Module]:
+    def _find_modules_with_targets(self, skipped: Iterable[str]) -> Iterator[Module]:
         for path in sorted(self._known.difference(skipped)):
             if _MAY_HOLD_A_TARGET.search((self._folder / path).read_bytes()):
                 module = self.readable(path)
                 if module and module.has("evolve"):
                     yield module
 
-    def _imported_by(self, module: Module) -> Iterator[str]:
+    def _resolve_imports(self, module: Module) -> Iterator[str]:
         for statement in module.imports:
             for name in imported_modules(statement):
                 dots = name[: len(name) - len(name.lstrip("."))]
                 parts = name.lstrip(".").split(".")
-                for length in range(not dots, len(parts) + 1):
+                for length in range(0 if dots else 1, len(parts) + 1):
                     if path := self.resolve(dots + ".".join(parts[:length]), module.path):
                         yield path
 
     def libraries(self, modules: Iterable[Module]) -> tuple[str, ...]:
-        """What the modules import at their top level from outside the project."""
-        own = {part for path in self._paths for part in _module_path(path).parts}
+        """Return what the modules import at their top level from outside the project."""
+        own = {part for path in self._paths for part in _to_module_path(path).parts}
         names = (
             name
             for module in modules
@@ -150,7 +161,7 @@ class Modules:
 
 
 def imported_modules(statement: ast.Import | ast.ImportFrom) -> list[str]:
-    """The dotted names that the statement may load. `from a import b` may load `a.b`."""
+    """Return the dotted names that an import may load. `from a import b` may load `a.b`."""
     if isinstance(statement, ast.Import):
         return [alias.name for alias in statement.names]
     package = "." * statement.level + (statement.module or "")
@@ -158,13 +169,13 @@ def imported_modules(statement: ast.Import | ast.ImportFrom) -> list[str]:
     return [package, *(package + joint + alias.name for alias in statement.names if alias.name != "*")]
 
 
-def _module_path(path: str) -> PurePosixPath:
+def _to_module_path(path: str) -> PurePosixPath:
     file = PurePosixPath(path)
     return file.parent if file.stem == "__init__" else file.with_suffix("")
 
 
-def _named_in_strings(tree: ast.Module) -> Iterator[str]:
-    """The parts of what may be a module's name, a script's path or an import, outside docstrings and goals."""
+def _find_names_in_strings(tree: ast.Module) -> Iterator[str]:
+    """Yield the words in string literals that may name a module or script. Docstrings and goals are skipped."""
     nodes = list(ast.walk(tree))
     prose = {
         node.value

@@ -1,4 +1,4 @@
-"""The settings that decorators carry."""
+"""Reads the settings that are given to decorators as keywords."""
 
 import ast
 import operator
@@ -32,28 +32,32 @@ class Decoration:
 
     @property
     def place(self) -> str:
+        """The decorator's file and line, for a message."""
         return f"{self.path} line {self.mark.decorator.lineno}"
 
 
 def decorations(modules: Iterable[Module], seen: Seen, *, overridden: Collection[str] = ()) -> list[Decoration]:
-    """Read each decorator's keywords: as it was called if it has run, else from its source."""
+    """Read each decorator's keywords: from its call if it has run, and otherwise from its source."""
     found = []
     for module in modules:
         for mark in module.marks:
             lines = range(mark.decorator.lineno, (mark.decorator.end_lineno or 0) + 1)
             given = next((seen[module.path, line] for line in lines if (module.path, line) in seen), None)
-            found.append(Decoration(module.path, mark, _read(module, mark, overridden) if given is None else given))
+            found.append(
+                Decoration(module.path, mark, _read_keywords(module, mark, overridden) if given is None else given)
+            )
     return found
 
 
-def _read(module: Module, mark: Mark, overridden: Collection[str]) -> dict[str, Any]:
+def _read_keywords(module: Module, mark: Mark, overridden: Collection[str]) -> dict[str, Any]:
+    """Read a decorator's keywords from its source. One that cannot be read is an error, unless it is `overridden`."""
     if not isinstance(mark.decorator, ast.Call):
         return {}
     written = [(keyword.arg, keyword.value) for keyword in mark.decorator.keywords]
     keywords: dict[str, Any] = {}
     for name, node in [("goal", argument) for argument in mark.decorator.args[:1]] + written:
         try:
-            value = _value(node, module.tree)
+            value = _evaluate(node, module.tree)
             keywords.update({name: value} if name else value)
         except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
             if name not in overridden:
@@ -65,21 +69,25 @@ def _read(module: Module, mark: Mark, overridden: Collection[str]) -> dict[str, 
     return keywords
 
 
-def _value(node: ast.expr, module: ast.Module) -> Any:
+def _evaluate(node: ast.expr, module: ast.Module) -> Any:
+    """Evaluate literals, module-level constants and simple arithmetic, without running any code."""
     if isinstance(node, ast.Name):
-        return _value(_constant(node.id, module), module)
+        return _evaluate(_find_constant(node.id, module), module)
     if isinstance(node, ast.List | ast.Tuple):
-        return [_value(item, module) for item in node.elts]
+        return [_evaluate(item, module) for item in node.elts]
     if isinstance(node, ast.Dict) and all(node.keys):
         return {
-            _value(key, module): _value(item, module) for key, item in zip(node.keys, node.values, strict=True) if key
+            _evaluate(key, module): _evaluate(item, module)
+            for key, item in zip(node.keys, node.values, strict=True)
+            if key
         }
     if isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:
-        return _ARITHMETIC[type(node.op)](_value(node.left, module), _value(node.right, module))
+        return _ARITHMETIC[type(node.op)](_evaluate(node.left, module), _evaluate(node.right, module))
     return ast.literal_eval(node)
 
 
-def _constant(name: str, module: ast.Module) -> ast.expr:
+def _find_constant(name: str, module: ast.Module) -> ast.expr:
+    """Return the expression of a module-level name. Raises `ValueError` unless it is set once and never changed."""
     setters = [node for node in module.body if name in bound_names([node]) | changed_names(node)]
     node = dict(definitions(setters)).get(name)
     if (

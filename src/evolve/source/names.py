@@ -1,4 +1,4 @@
-"""Which names a piece of Python binds, reads and changes."""
+"""Finds the names that a piece of Python binds, reads and changes."""
 
 import ast
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ Scope = Definition | ast.Lambda | _Comprehension
 
 
 def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """The nodes and all below them, in source order. An inner scope is listed but not entered."""
+    """Yield the nodes and all below them, in source order. An inner scope is yielded but not entered."""
     pending = list(nodes)[::-1]
     while pending:
         node = pending.pop()
@@ -20,7 +20,7 @@ def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 
 def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
-    """What the statements bind in the scope where they stand."""
+    """Return the names that the statements bind in their own scope."""
     names = set()
     for node in in_scope(nodes):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
@@ -37,17 +37,19 @@ def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
 
 
 def bound_by(alias: ast.alias) -> str:
+    """Return the name that one item of an import binds."""
     return alias.asname or alias.name.partition(".")[0]
 
 
 def local_names(scope: Scope) -> set[str]:
+    """Return the names that are local to a function, class or comprehension."""
     children = list(ast.iter_child_nodes(scope))
     shared = {name for node in in_scope(children) if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
     return bound_names(children) - shared
 
 
 def free_names(nodes: Iterable[ast.AST]) -> set[str]:
-    """What the statements look up in the scope where they stand, or further out."""
+    """Return the names that the statements look up in their own scope or further out."""
     names = set()
     for node in in_scope(nodes):
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
@@ -64,7 +66,7 @@ def free_names(nodes: Iterable[ast.AST]) -> set[str]:
 
 
 def changed_names(statement: ast.stmt) -> set[str]:
-    """The names whose objects the statement may change in place, as `table[0] = 1` and `table.sort()` do."""
+    """Return the names whose objects the statement may change in place, as `table[0] = 1` and `table.sort()` do."""
     names = set()
     for node in in_scope([statement]):
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
@@ -75,19 +77,19 @@ def changed_names(statement: ast.stmt) -> set[str]:
 
 
 def is_main_guard(statement: ast.stmt) -> bool:
-    """Whether it is an `if __name__ == "__main__":`, however that is written."""
+    """Return whether a statement is `if __name__ == "__main__":`, however that is written."""
     return isinstance(statement, ast.If) and "__name__" in free_names([statement.test])
 
 
 def root_name(node: ast.AST) -> str:
-    """The `a` of `a.b[0].c`, or empty."""
+    """Return the `a` of `a.b[0].c`, or an empty string if the expression does not start with a name."""
     while isinstance(node, ast.Attribute | ast.Subscript):
         node = node.value
     return node.id if isinstance(node, ast.Name) else ""
 
 
 def dotted_name(node: ast.AST) -> str:
-    """`a.b.c` as text, or empty for any other expression."""
+    """Return `a.b.c` as text, or an empty string for any other kind of expression."""
     if isinstance(node, ast.Attribute):
         owner = dotted_name(node.value)
         return owner and f"{owner}.{node.attr}"
@@ -95,7 +97,7 @@ def dotted_name(node: ast.AST) -> str:
 
 
 def imported_names(nodes: Iterable[ast.AST]) -> dict[str, str]:
-    """The full name of what each import among `nodes` binds."""
+    """Map each name that an import among `nodes` binds to the full name of what it imports."""
     names = {}
     for node in nodes:
         if isinstance(node, ast.Import):
@@ -107,7 +109,7 @@ def imported_names(nodes: Iterable[ast.AST]) -> dict[str, str]:
 
 
 def definitions(nodes: Iterable[ast.AST], prefix: str = "") -> Iterator[tuple[str, ast.stmt]]:
-    """Each function, class and plain assignment with its qualified name, in source order."""
+    """Yield each function, class and plain assignment with its qualified name, in source order."""
     for node in in_scope(nodes):
         if isinstance(node, Definition):
             yield prefix + node.name, node

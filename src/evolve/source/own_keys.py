@@ -1,4 +1,4 @@
-"""Evolve's own keys, where a project's file holds one. The snapshot has a mask in its place.
+"""Masks Evolve's own API keys in the snapshot, where a project's file contains one.
 
 No key is stored, so a patch gets it back from the user's own file.
 """
@@ -14,7 +14,7 @@ _KEY = rb"([^\s\[\]\"']{%d,})" % SHORTEST_KEY
 
 
 def mask_keys(content: bytes, keys: Sequence[str]) -> bytes:
-    """Replace each key with a mask of its own, which the file did not hold before. The longest must come first."""
+    """Replace each key with its own mask, one that the file did not contain. The longest key must come first."""
     masks = (f"[hidden#{number}]".encode() if number > 1 else HIDDEN.encode() for number in count(1))
     for key in (key.encode(errors="replace") for key in keys):
         if key in content:
@@ -23,7 +23,7 @@ def mask_keys(content: bytes, keys: Sequence[str]) -> bytes:
 
 
 def find_keys(masked: bytes, real: bytes) -> dict[bytes, bytes]:
-    """What each mask stands for, from the nearest line of the real file that is otherwise the same."""
+    """Return the key behind each mask, read from the nearest line of the real file that is otherwise the same."""
     keys: dict[bytes, bytes] = {}
     lines = [line.strip() for line in real.splitlines()]
     for number, line in enumerate(map(bytes.strip, masked.splitlines())):
@@ -43,4 +43,5 @@ def find_keys(masked: bytes, real: bytes) -> dict[bytes, bytes]:
 
 
 def unmask(content: bytes, keys: dict[bytes, bytes]) -> bytes:
+    """Replace each mask with its key. A mask with no known key stays."""
     return MASK.sub(lambda mask: keys.get(mask[0], mask[0]), content)

@@ -14,8 +14,8 @@ from pathlib import Path
 from evolve.errors import EvolveError, InvalidConfigError, RejectedError
 from evolve.program import Program, Target
 from evolve.source.additions import require_new_names
-from evolve.source.definition import with_decorators, without_marks
-from evolve.source.dependencies import is_import, needed
+from evolve.source.definition import merge_decorators, without_marks
+from evolve.source.dependencies import is_import, select_needed
 from evolve.source.document import Document
 from evolve.source.names import bound_names, free_names, imported_names
 from evolve.source.own_keys import MASK, find_keys, unmask
@@ -25,22 +25,22 @@ from evolve.source.target_file import TargetFile
 
 _NO_NEWLINE = b"\n\\ No newline at end of file\n"
 _HUNK = re.compile(rb"^@@ -(\d+),(\d+) \+(\d+),(\d+) @@\n( [^\n]*\n)", re.MULTILINE)
-"""With its first line, if that is context."""
+"""Matches a hunk's header and its first line, if that line is context."""
 
 
 def patch(sources: Sources, program: Program, root: Path | None = None) -> bytes:
-    """A unified diff from the original.
+    """Return a unified diff from the original to the program.
 
-    Its context leaves out lines with a masked key. Where such a line must be in it, the key is read from the file
+    Its context leaves out lines with a masked key. Where such a line must be in the diff, the key is read from the file
     under `root`. Without `root`, as for a patch that is stored or shown, the mask stays and Git refuses the patch.
 
-    It has no `diff --git` line: with one, Git would read the paths from the repository, not from the project.
+    It has no `diff --git` line, which would make Git read the paths from the repository and not from the project.
     """
     parts = []
     for path, new in sources.render(program).items():
         old = sources.files[path].document.content
         if MASK.search(diff := _diff(path, old, new, context=3)):
-            diff = _HUNK.sub(_without_masked_start, _diff(path, old, new, context=1))
+            diff = _HUNK.sub(_drop_masked_context, _diff(path, old, new, context=1))
         if MASK.search(diff) and root and (root / path).is_file():
             diff = unmask(diff, find_keys(old, (root / path).read_bytes()))
         if _adds_a_mask_unchecked(diff, old):
@@ -51,19 +51,22 @@ def patch(sources: Sources, program: Program, root: Path | None = None) -> bytes
 
 def _diff(path: str, old: bytes, new: bytes, *, context: int) -> bytes:
     before, after = (io.BytesIO(version).readlines() for version in (old, new))
-    old_name, new_name = (os.fsencode(f"{side}/{path}\t" if " " in path else f"{side}/{path}") for side in "ab")
+    old_name, new_name = (os.fsencode(f"{prefix}/{path}\t" if " " in path else f"{prefix}/{path}") for prefix in "ab")
     lines = difflib.diff_bytes(difflib.unified_diff, before, after, old_name, new_name, n=context)
     return b"".join(line if line.endswith(b"\n") else line + _NO_NEWLINE for line in lines)
 
 
 def _adds_a_mask_unchecked(diff: bytes, old: bytes) -> bool:
-    """Whether it writes one of the file's masks, and quotes no masked line that would keep it from being applied."""
+    """Return whether a diff writes one of the file's masks, and quotes no masked line that would make Git refuse it."""
     quoted = b"".join(line for line in diff.splitlines() if not line.startswith(b"+"))
     return any(mask in diff and mask not in quoted for mask in MASK.findall(old))
 
 
-def _without_masked_start(hunk: re.Match[bytes]) -> bytes:
-    """Git needs no context before a change. It takes one with none after it to be at the file's end."""
+def _drop_masked_context(hunk: re.Match[bytes]) -> bytes:
+    """Drop a hunk's first line of context if it contains a mask.
+
+    Git needs no context before a change. The context after it must stay, or Git expects the end of the file.
+    """
     old_start, old_length, new_start, new_length = map(int, hunk.groups()[:4])
     if not MASK.search(hunk[5]):
         return hunk[0]
@@ -71,12 +74,12 @@ def _without_masked_start(hunk: re.Match[bytes]) -> bytes:
 
 
 def apply(sources: Sources, program: Program, root: Path) -> list[str]:
-    """Write the program into the files under `root` as they are now, all or none. Returns the paths that changed."""
+    """Write the program into the current files under `root`, all or none. Return the paths that changed."""
     changed = {}
     for path in sources.render(program):
         try:
             content = (root / path).read_bytes()
-            new = _merged(*_with_keys(sources.files[path], program, content), Document(path, content))
+            new = _merge_program(*_restore_keys(sources.files[path], program, content), Document(path, content))
             _require_no_mask(sources.files[path], content, new)
         except (OSError, InvalidConfigError, RejectedError) as error:
             raise EvolveError(
@@ -88,8 +91,8 @@ def apply(sources: Sources, program: Program, root: Path) -> list[str]:
     return list(changed)
 
 
-def _with_keys(then: TargetFile, program: Program, real: bytes) -> tuple[TargetFile, Program]:
-    """The run's file and the program, with the keys that the real file has in place of their masks."""
+def _restore_keys(then: TargetFile, program: Program, real: bytes) -> tuple[TargetFile, Program]:
+    """Return the run's file and the program, with the keys of the real file in place of their masks."""
     keys = find_keys(then.render(program), real) | find_keys(then.document.content, real)  # It may be applied already.
     if not keys:
         return then, program
@@ -104,15 +107,17 @@ def _with_keys(then: TargetFile, program: Program, real: bytes) -> tuple[TargetF
 
 
 def _require_no_mask(then: TargetFile, real: bytes, new: bytes) -> None:
+    """Raise `RejectedError` if the new content would write a mask into the user's file."""
     if any(mask in new and mask not in real for mask in MASK.findall(then.document.content)):
         raise RejectedError(f"The program uses a key that {then.path} no longer holds.")
 
 
-def _merged(then: TargetFile, program: Program, document: Document) -> bytes:
+def _merge_program(then: TargetFile, program: Program, document: Document) -> bytes:
+    """Return today's `document` with the program in it. Raises `RejectedError` if a target has since changed."""
     now = TargetFile(document, then.targets)
 
     def same(target: Target, text: str) -> bool:
-        return _unmarked(then, target, text) == _unmarked(now, target, now.originals[target.id])
+        return _strip_settings(then, target, text) == _strip_settings(now, target, now.originals[target.id])
 
     helpers = program.helpers.get(now.path, ())
     is_applied = all(same(target, program.targets[target.id]) for target in now.targets)
@@ -123,20 +128,20 @@ def _merged(then: TargetFile, program: Program, document: Document) -> bytes:
         if not same(target, then.originals[target.id]):
             raise RejectedError(f"{target.id} has changed since the run.")
         new, current = program.targets[target.id], now.originals[target.id]
-        texts[target.id] = with_decorators(new, current, now.spellings) if _may_be_marked(target) else new
-    missing = tuple(_not_yet_in(now, helpers))
+        texts[target.id] = merge_decorators(new, current, now.spellings) if _may_be_marked(target) else new
+    missing = tuple(_find_missing_helpers(now, helpers))
     return now.render(replace(program, targets=texts, helpers={now.path: missing}))
 
 
-def _not_yet_in(file: TargetFile, helpers: tuple[str, ...]) -> Iterator[str]:
+def _find_missing_helpers(file: TargetFile, helpers: tuple[str, ...]) -> Iterator[str]:
     for helper in helpers:
         if helper not in (file.document.lines[statement.lineno - 1] for statement in file.imports):
             require_new_names(file, helper)
             yield helper
 
 
-def _unmarked(file: TargetFile, target: Target, text: str) -> str:
-    """The settings on a target may change after a run without changing the target."""
+def _strip_settings(file: TargetFile, target: Target, text: str) -> str:
+    """Return a target's text without Evolve's decorators, whose settings may change without changing the target."""
     return without_marks(text, file.spellings) if _may_be_marked(target) else text
 
 
@@ -164,13 +169,18 @@ def write_all(contents: Mapping[Path, bytes]) -> None:
 
 
 def transplanted(program: Program, then: Sources, now: Sources) -> Program:
-    """The program over `now`, whose further targets stay as they are. Raises where it no longer fits."""
+    """Move a program from the sources that it was made for to today's sources.
+
+    Targets that it lacks stay as they are. Raises `InvalidConfigError` if it no longer fits.
+    """
     targets = dict(now.original("").targets)
     if gone := [id for id in program.targets if id not in targets]:
         raise InvalidConfigError(f"It has {', '.join(gone)}, and the targets are now {', '.join(targets)}.")
     targets.update(program.targets)
     helpers = {
-        path: _helpers(program, file, now.files[path]) for path, file in then.files.items() if file.document.is_python
+        path: _collect_helpers(program, file, now.files[path])
+        for path, file in then.files.items()
+        if file.document.is_python
     }
     moved = Program(id=program.id, targets=targets, helpers=helpers)
     for path in helpers:
@@ -178,17 +188,20 @@ def transplanted(program: Program, then: Sources, now: Sources) -> Program:
     return moved
 
 
-def _helpers(program: Program, then: TargetFile, now: TargetFile) -> tuple[str, ...]:
-    """Its own, and what it uses that the file has lost since, such as an import."""
-    lost = [text for node, text in _rest(then).items() if bound_names([node]) - now.defined]
-    wanted = needed([*lost, *program.helpers.get(then.path, ())], _used_by(then, program.targets))
+def _collect_helpers(program: Program, then: TargetFile, now: TargetFile) -> tuple[str, ...]:
+    """Return the program's helpers, and what it uses that the file has since lost, such as an import."""
+    lost = [text for node, text in _list_other_statements(then).items() if bound_names([node]) - now.defined]
+    wanted = select_needed([*lost, *program.helpers.get(then.path, ())], _find_names_used_by(then, program.targets))
     # All or none: one that is left out could be the only way by which the targets reach another.
-    return () if set(wanted) <= set(_rest(now).values()) else tuple(wanted)
+    return () if set(wanted) <= set(_list_other_statements(now).values()) else tuple(wanted)
 
 
 def _require_no_clash(file: TargetFile, program: Program) -> None:
-    """A helper goes just above its target, where it hides an applied copy that has been edited since."""
-    rest, helpers = _rest(file), program.helpers[file.path]
+    """Raise `InvalidConfigError` if one of the program's helpers conflicts with a name in the file.
+
+    A helper goes just above its target, where it would hide an applied copy that the user has since edited.
+    """
+    rest, helpers = _list_other_statements(file), program.helpers[file.path]
     if not helpers:
         return
     try:
@@ -198,24 +211,24 @@ def _require_no_clash(file: TargetFile, program: Program) -> None:
     own = {name: ast.dump(node) for text in helpers for node in parse(text).body for name in bound_names([node])}
     last = {name: ast.dump(node) for node in rendered for name in bound_names([node])}
     changed = {name for node in rest for name in bound_names([node]) if own.get(name, ast.dump(node)) != ast.dump(node)}
-    changed -= {name for text in helpers if is_import(text) for name in _imported_alike(text, file)}
-    of_targets = needed(list(rest.values()), _used_by(file, file.originals))
+    changed -= {name for text in helpers if is_import(text) for name in _find_identical_imports(text, file)}
+    of_targets = select_needed(list(rest.values()), _find_names_used_by(file, file.originals))
     others = [node for node, text in rest.items() if text not in of_targets and not bound_names([node]) & own.keys()]
     if clashes := sorted(name for name in changed if last[name] != own[name] or name in free_names(others)):
         raise InvalidConfigError(f"It brings its own `{clashes[0]}`, and {file.path} now has another of that name.")
 
 
-def _rest(file: TargetFile) -> dict[ast.stmt, str]:
-    """The top-level statements that hold no target, each with its text."""
+def _list_other_statements(file: TargetFile) -> dict[ast.stmt, str]:
+    """Return the top-level statements that contain no target, each with its text."""
     lines, targets = file.document.lines, file.spans.values()
     spans = ((node, span_of(node, lines)) for node in file.module.body)
     outside = (node for node, span in spans if not any(t.start < span.end and span.start < t.end for t in targets))
     return {node: source_of(node, lines) for node in outside}
 
 
-def _used_by(file: TargetFile, texts: Mapping[str, str]) -> Iterable[str]:
+def _find_names_used_by(file: TargetFile, texts: Mapping[str, str]) -> Iterable[str]:
     return free_names(node for each in file.targets if each.kind != "text" for node in parse(texts[each.id]).body)
 
 
-def _imported_alike(text: str, file: TargetFile) -> set[str]:
+def _find_identical_imports(text: str, file: TargetFile) -> set[str]:
     return {name for name, full in imported_names(parse(text).body).items() if file.imported.get(name) == full}

@@ -19,11 +19,12 @@ class Sources:
         self.targets: tuple[Target, ...] = tuple(target for file in self.files.values() for target in file.targets)
 
     def original(self, id: str) -> Program:
+        """Return the unchanged targets as a program with this id."""
         texts = {name: text for file in self.files.values() for name, text in file.originals.items()}
         return Program(id=id, targets=texts)
 
     def restore(self, parent: Program, text: str) -> str:
-        """Proposed text with the credentials of these files, and of the parent, in place of their masks.
+        """Put the credentials of these files and of the parent back into proposed text.
 
         Those of other files stay masked, so that proposed code cannot copy them into a patch.
         """
@@ -33,18 +34,18 @@ class Sources:
         return self.credentials.restore(text, chain(files, helpers, targets))
 
     def render(self, program: Program) -> dict[str, bytes]:
-        """The files that the program changes, by path."""
+        """Return the content of each file that the program changes, by path."""
         if not program.targets:
             return {}
         rendered = {path: file.render(program) for path, file in self.files.items()}
         return {path: content for path, content in rendered.items() if content != self.files[path].document.content}
 
     def whole(self, program: Program) -> dict[str, str]:
-        """The text of every file, changed or not. Spliced into any parent, they give the program."""
+        """Return the text of every file, changed or not. Splicing them into any parent gives the program."""
         return {path: file.document.decode(file.render(program)) for path, file in self.files.items()}
 
     def texts(self, program: Program) -> dict[str, str]:
-        """The files that the program changes, as text with their own line ends."""
+        """Return the files that the program changes, as text with their own line ends."""
         return {path: self.files[path].document.decode(content) for path, content in self.render(program).items()}
 
 

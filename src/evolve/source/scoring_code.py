@@ -1,4 +1,4 @@
-"""The code that a reader needs to see how the targets are scored."""
+"""Finds the code that shows how the targets are scored, and the code that only the holdout uses."""
 
 import ast
 from collections import deque
@@ -29,27 +29,33 @@ _Providers = dict[str, dict[str, list[ast.stmt]]]
 
 @dataclass(frozen=True)
 class Scoring:
+    """The scoring code of a project, divided into what a model may see and what it may not."""
+
     shown: tuple[Excerpt, ...]
     """The entry point and the checks, then the top-level statements that they and the targets use, nearest first.
 
     One that starts on the line of a hidden one is the part of that line which the scoring needs.
     """
     hidden: tuple[Excerpt, ...]
-    """The holdout, and what defines a name that only it uses."""
+    """The holdout, and the statements that define names which only it uses."""
     hidden_names: Mapping[str, frozenset[str]]
     """Those names, by path."""
     data: Mapping[str, frozenset[str]]
     """The variables that the scoring uses and the targets do not, by path."""
 
 
-def scoring_code(modules: Modules, sources: Sources, found: Sequence[Decoration]) -> Scoring:
+def find_scoring_code(modules: Modules, sources: Sources, found: Sequence[Decoration]) -> Scoring:
+    """Follow the names that the entry point, checks, targets and holdout use, and return the statements reached."""
+
     def places(*kinds: str) -> list[tuple[str, int]]:
         return [(each.path, each.mark.node.lineno) for kind in kinds for each in found if each.mark.kind == kind]
 
     files = [file for file in sources.files.values() if file.document.is_python]
     targets = [(file.path, span.end) for file in files for span in file.spans.values()]
     providers: _Providers = {}
-    search, holdout, own = (_Trace(modules, providers) for _ in range(3))
+    search = _UsageTracer(modules, providers)
+    holdout = _UsageTracer(modules, providers)
+    own = _UsageTracer(modules, providers)
     used = search.follow(places("main_entrypoint", "check") + targets)
     held = holdout.follow(places("holdout"))
     own.follow(targets)
@@ -72,40 +78,43 @@ def scoring_code(modules: Modules, sources: Sources, found: Sequence[Decoration]
     hidden |= {each.mark.node: each.path for each in found if each.mark.kind == "holdout"}
     shared = {(path, node.lineno) for node, path in hidden.items()}
     excerpts = (
-        _needed_part(path, node, names.get(path, ()), is_mixed=node in hidden)
+        _excerpt_visible_part(path, node, names.get(path, ()), is_mixed=node in hidden)
         if (path, node.lineno) in shared
-        else _excerpt(modules.read(path), node, sources)
+        else _make_excerpt(modules.read(path), node, sources)
         for node, path in list(used.items())[:_MAX_EXCERPTS]
     )
     spans = (
         (modules.read(path).document, span_of(node, modules.read(path).document.lines)) for node, path in hidden.items()
     )
     return Scoring(
-        shown=(*dict.fromkeys(filter(None, excerpts)), *_around_blocks(sources)),
+        shown=(*dict.fromkeys(filter(None, excerpts)), *_excerpt_around_blocks(sources)),
         hidden=tuple(Excerpt(document.path, span.start, document.text(span)) for document, span in spans),
         hidden_names={path: kept - modules.read(path).imported for path, kept in names.items()},
         data=data,
     )
 
 
-def _around_blocks(sources: Sources) -> Iterator[Excerpt]:
+def _excerpt_around_blocks(sources: Sources) -> Iterator[Excerpt]:
+    """Yield the text around the marked blocks of each file that is not Python."""
     for file in sources.files.values():
         if not file.document.is_python and file.targets[0].name:
             shown = dict(enumerate(file.document.lines))
             for target, span in file.spans.items():
-                _blank(shown, Span(span.start - 1, span.end + 1), f"... {target.name} stands here ...\n")
+                _replace_lines(shown, Span(span.start - 1, span.end + 1), f"... {target.name} stands here ...\n")
             yield Excerpt(file.path, 0, "".join(shown.values()))
 
 
-class _Trace:
+class _UsageTracer:
+    """Follows names from statement to statement, across the project's modules."""
+
     def __init__(self, modules: Modules, providers: _Providers) -> None:
-        """Traces that share `providers` find the very same statements."""
+        """Start a trace. Tracers that share `providers` return the same node objects, so results can be compared."""
         self._modules, self._providers = modules, providers
         self.names: set[tuple[str, str]] = set()
         """The top-level names that have been looked up, each with its file."""
 
     def follow(self, places: Sequence[tuple[str, int]]) -> dict[ast.stmt, str]:
-        """The top-level statements at these lines, and all that they use, each with its file."""
+        """Return the top-level statements at these lines and all that they use, each with its file."""
         pending = deque(
             (path, node)
             for path, line in places
@@ -117,10 +126,10 @@ class _Trace:
             path, node = pending.popleft()
             if node not in seen:
                 seen[node] = path
-                pending += self._used_by(path, node)
+                pending += self._find_used_statements(path, node)
         return seen
 
-    def _used_by(self, path: str, node: ast.stmt) -> Iterator[_Statement]:
+    def _find_used_statements(self, path: str, node: ast.stmt) -> Iterator[_Statement]:
         # A decorator's keywords are settings, which a prompt has no use for.
         marks = [mark.decorator for mark in self._modules.read(path).marks]
         parts = [child for child in ast.iter_child_nodes(node) if child not in marks]
@@ -131,58 +140,64 @@ class _Trace:
         for inner in (inner for part in parts for inner in ast.walk(part)):
             head, dot, rest = dotted_name(inner).partition(".")
             if head in local_imports:
-                yield from self._elsewhere(path, local_imports[head] + dot + rest, set())
+                yield from self._follow_import(path, local_imports[head] + dot + rest, set())
             elif head in names:
-                yield from self._named(path, head, dot + rest, set())
+                yield from self._find_providers(path, head, dot + rest, set())
 
-    def _named(self, path: str, name: str, rest: str, visited: set[tuple[str, str]]) -> Iterator[_Statement]:
+    def _find_providers(self, path: str, name: str, rest: str, visited: set[tuple[str, str]]) -> Iterator[_Statement]:
+        """Yield the statements that bind or change `name` in a file. `rest` is what follows it, such as `.a.b`."""
         if (path, name) in visited:
             return
         visited.add((path, name))
-        providers = self._providers_in(path)
+        providers = self._index_providers(path)
         for node in providers.get(name, ()):
             self.names.add((path, name))
             yield path, node
             if full := imported_names(in_scope([node])).get(name):
-                yield from self._elsewhere(path, full + rest, visited)
+                yield from self._follow_import(path, full + rest, visited)
         for node in providers.get("*", ()) if name not in providers else ():
             if isinstance(node, ast.ImportFrom):
-                yield from self._elsewhere(path, f"{imported_modules(node)[0]}.{name}{rest}", visited)
+                yield from self._follow_import(path, f"{imported_modules(node)[0]}.{name}{rest}", visited)
 
-    def _elsewhere(self, importer: str, full: str, visited: set[tuple[str, str]]) -> Iterator[_Statement]:
+    def _follow_import(self, importer: str, full: str, visited: set[tuple[str, str]]) -> Iterator[_Statement]:
         module, dot, name = full.rpartition(".")
         path = self._modules.resolve(module if module.strip(".") else module + dot, importer) if dot else None
         if path and self._modules.readable(path):
-            yield from self._named(path, name, "", visited)
+            yield from self._find_providers(path, name, "", visited)
 
-    def _providers_in(self, path: str) -> dict[str, list[ast.stmt]]:
+    def _index_providers(self, path: str) -> dict[str, list[ast.stmt]]:
         if path not in self._providers:
             providers = self._providers.setdefault(path, {})
-            for node in (part for whole in self._modules.read(path).tree.body for part in _assignments(whole)):
+            for node in (part for whole in self._modules.read(path).tree.body for part in _split_assignment(whole)):
                 if not is_main_guard(node):
                     for name in bound_names([node]) | changed_names(node):
                         providers.setdefault(name, []).append(node)
         return self._providers[path]
 
 
-def _assignments(node: ast.stmt) -> list[ast.stmt]:
-    """`a, b = 1, 2` and `a = b = 1` as two statements on the same lines, since the holdout may own just one."""
+def _split_assignment(node: ast.stmt) -> list[ast.stmt]:
+    """Split `a, b = 1, 2` or `a = b = 1` into two statements on the same lines, since the holdout may own only one."""
     if not isinstance(node, ast.Assign):
         return [node]
-    pairs = [pair for target in node.targets for pair in _pairs(target, node.value)]
+    pairs = [pair for target in node.targets for pair in _pair_targets_with_values(target, node.value)]
     return [ast.copy_location(ast.Assign([name], value), node) for name, value in pairs] if pairs[1:] else [node]
 
 
-def _pairs(target: ast.expr, value: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
+def _pair_targets_with_values(target: ast.expr, value: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
     if isinstance(target, ast.Tuple | ast.List) and isinstance(value, ast.Tuple | ast.List):
         is_starred = any(isinstance(each, ast.Starred) for each in (*target.elts, *value.elts))
         if len(target.elts) == len(value.elts) and not is_starred:
-            return [pair for both in zip(target.elts, value.elts, strict=True) for pair in _pairs(*both)]
+            return [
+                pair for both in zip(target.elts, value.elts, strict=True) for pair in _pair_targets_with_values(*both)
+            ]
     return [(target, value)]
 
 
-def _needed_part(path: str, node: ast.stmt, hidden: Collection[str], *, is_mixed: bool) -> Excerpt | None:
-    """Of `TRAIN, TEST = split(ALL)` it is `TRAIN, _ = split(ALL)`. There is none where data may be written out."""
+def _excerpt_visible_part(path: str, node: ast.stmt, hidden: Collection[str], *, is_mixed: bool) -> Excerpt | None:
+    """Return the part of a line that the scoring needs, when the holdout uses another part.
+
+    For `TRAIN, TEST = split(ALL)` that is `TRAIN, _ = split(ALL)`. Return `None` if the line may spell out data.
+    """
     if is_mixed and not (isinstance(node, ast.Assign) and not any(map(_is_data, ast.walk(node.value)))):
         return None
     part = parse(ast.unparse(node))
@@ -197,8 +212,8 @@ def _is_data(node: ast.AST) -> bool:
     return is_text or isinstance(node, ast.List | ast.Tuple | ast.Set | ast.Dict)
 
 
-def _excerpt(module: Module, node: ast.stmt, sources: Sources) -> Excerpt | None:
-    """The statement without Evolve's decorators, and with a remark in place of each target."""
+def _make_excerpt(module: Module, node: ast.stmt, sources: Sources) -> Excerpt | None:
+    """Return a statement without Evolve's decorators, and with a comment in place of each target."""
     lines, span = module.document.lines, span_of(node, module.document.lines)
     shown = dict(enumerate(lines[span.start : span.end], span.start))
     file = sources.files.get(module.path)
@@ -206,15 +221,15 @@ def _excerpt(module: Module, node: ast.stmt, sources: Sources) -> Excerpt | None
         if hole.start <= span.start and span.end <= hole.end:
             return None
         if span.start <= hole.start and hole.end <= span.end:
-            _blank(shown, hole, f"{indentation(module.document.text(hole))}...  # {target.name} stands here\n")
+            _replace_lines(shown, hole, f"{indentation(module.document.text(hole))}...  # {target.name} stands here\n")
     for mark in module.marks:
         if mark.kind == "holdout" and span.start < mark.node.lineno <= span.end:
-            _blank(shown, span_of(mark.node, lines), "")
+            _replace_lines(shown, span_of(mark.node, lines), "")
         if mark.node is node:
-            _blank(shown, decorator_span(mark.decorator, lines), "")
+            _replace_lines(shown, decorator_span(mark.decorator, lines), "")
     return Excerpt(module.path, span.start, "".join(shown.values()))
 
 
-def _blank(shown: dict[int, str], span: Span, remark: str) -> None:
+def _replace_lines(shown: dict[int, str], span: Span, remark: str) -> None:
     shown.update(dict.fromkeys(range(span.start, span.end), ""))
     shown[span.start] = remark

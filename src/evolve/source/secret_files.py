@@ -1,4 +1,4 @@
-"""Which of a project's files are secrets, by name or by content."""
+"""Decides which of a project's files are secrets, by name or by content."""
 
 import os
 import re
@@ -31,7 +31,7 @@ _NAMES = GitIgnoreSpec.from_lines(
     ]
 )
 _FOLDERS = {"secrets", "credentials"}
-"""All in them but code is secret, as is a file that has one of these as its whole name."""
+"""Everything in these folders except code is secret. So is a file that has one of these names."""
 _CREDENTIAL_FILE = re.compile(
     r"\A\s*(-+ ?BEGIN [A-Z0-9 ]*PRIVATE KEY|PuTTY-User-Key-File|AGE-SECRET-KEY-)"
     r'|\A\s*\{(?=.*"type": ?"(service_account|authorized_user)")(?=.*"(private_key|refresh_token)":)'
@@ -44,21 +44,24 @@ _PEM_LABEL = re.compile(rb"BEGIN ([A-Za-z0-9 ]+?) ?-")
 _LARGEST_CERTIFICATES_BYTES = 1 << 20
 _MOST_LISTED = 5
 _LONGEST_LIST = 1024
-"""Characters of a file that may be a mere list of keys."""
+"""The most characters in a file that is checked for being only a list of keys."""
 
 
 def is_config(path: str) -> bool:
-    """Whether the file's name is that of settings or plain text, in which a value needs no quotes."""
+    """Return whether a file is named like settings or plain text, in which a value needs no quotes."""
     return bool(path and _CONFIG.fullmatch(path.rpartition("/")[2].lower()))
 
 
 def has_secret_name(path: str) -> bool:
-    """Whether the name alone marks a secret file or, with a final `/`, a folder that is kept for secrets."""
+    """Return whether the name alone marks a secret file or, with a final `/`, a folder of secrets."""
     return _NAMES.match_file(path.lower()) or path.lower().rstrip("/").rpartition("/")[2] in _FOLDERS
 
 
 def is_secret(path: str, entry: os.DirEntry[str], *, by_content: bool = True) -> bool:
-    """`path` is relative to the project, and ends with `/` for a folder. A file that cannot be read is no secret."""
+    """Return whether a file or folder is a secret. A file that cannot be read is judged by its name only.
+
+    `path` is relative to the project, and ends with `/` for a folder.
+    """
     path = path.lower()
     if _NAMES.match_file(path) and not (path.endswith(".pem") and _is_certificates(entry)):
         return True
@@ -76,13 +79,13 @@ def is_secret(path: str, entry: os.DirEntry[str], *, by_content: bool = True) ->
 
 
 def list_some(paths: Sequence[str]) -> str:
-    """The first few paths, for a message."""
+    """Join the first few paths for a message, and say how many more there are."""
     first = ", ".join(paths[:_MOST_LISTED])
     return f"{first} and {len(paths) - _MOST_LISTED:,} more" if len(paths) > _MOST_LISTED else first
 
 
 def _is_certificates(entry: os.DirEntry[str]) -> bool:
-    """Whether it holds certificates and no key, as the list of authorities that a library ships does."""
+    """Return whether a file has certificates and no key, like the list of authorities that a library ships."""
     try:
         if not entry.is_file(follow_symlinks=False) or entry.stat().st_size > _LARGEST_CERTIFICATES_BYTES:
             return False
@@ -93,7 +96,10 @@ def _is_certificates(entry: os.DirEntry[str]) -> bool:
 
 
 def _is_mostly_credentials(text: str) -> bool:
-    """Settings that hold a password among much else stay, since the code needs the rest."""
+    """Return whether a text is mostly credentials.
+
+    Settings with one password among many other values are not, because the code needs those values.
+    """
     if _CREDENTIAL_FILE.match(text):
         return True
     spans = find_credentials(text, is_code=False) if len(text) <= _LONGEST_LIST else []

@@ -30,7 +30,7 @@ _NOT_THE_PROJECTS = GitIgnoreSpec.from_lines(
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
-    """A project's files, less its secrets. Editing the project afterwards does not change them."""
+    """A copy of a project's files, without its secrets. Later edits to the project do not change it."""
 
     root: Path
     """The user's own folder, resolved."""
@@ -45,7 +45,7 @@ class Snapshot:
     secrets: tuple[str, ...] = ()
     """The paths of the secret files, and of such folders with a final `/`, which the copy lacks."""
     granted: tuple[str, ...] = ()
-    """Those of them, or the files within them, that `read_paths` names."""
+    """The secrets, or files within secret folders, that `read_paths` names."""
     granted_outside: tuple[str, ...] = ()
     """The absolute paths of the secret files outside the project that `read_paths` names."""
 
@@ -58,10 +58,11 @@ class Snapshot:
         return [path for path in self.secrets if path.rstrip("/") not in self.granted]
 
     def hides(self, path: str) -> bool:
-        """Whether the path is a secret file, or lies in a secret folder."""
+        """Return whether the path is a secret file, or is in a secret folder."""
         return any(path == secret or (secret.endswith("/") and path.startswith(secret)) for secret in self.secrets)
 
     def read(self, path: str) -> bytes:
+        """Return the content of a file in the copy."""
         return (self.folder / path).read_bytes()
 
 
@@ -74,12 +75,18 @@ def take_snapshot(
     hold: Sequence[Path] = (),
     grant: Sequence[Path] = (),
 ) -> Snapshot:
-    """Copy the project at `root` into `folder`. `exclude` holds patterns as in `.gitignore`, and the others paths."""
+    """Copy the project at `root` into `folder`.
+
+    `exclude` has patterns as in `.gitignore`, and `keys` are masked in the copy. `hold` lists the paths that only the
+    holdout may read, and `grant` the paths of the `read_paths` setting.
+    """
     root = root.resolve()
-    walk = _Walk(root, folder.resolve(), _patterns(exclude))
-    entries = _within_limits(root, walk)
-    for path in _among(walk.secrets, root, hold):
-        raise InvalidConfigError(f"`holdout_paths` names {path}, which is hidden as a secret. Rename or move it.")
+    walk = _Walk(root, folder.resolve(), _compile_patterns(exclude))
+    entries = _list_within_limits(root, walk)
+    if held_secrets := _select_secret_paths(walk.secrets, root, hold):
+        raise InvalidConfigError(
+            f"`holdout_paths` names {held_secrets[0]}, which is hidden as a secret. Rename or move it."
+        )
     hashes, linked, masked = {}, [], []
     held: dict[str, bytes] = {}
     folder.mkdir(parents=True, exist_ok=True)
@@ -115,24 +122,24 @@ def take_snapshot(
         linked=tuple(linked),
         masked=tuple(masked),
         secrets=tuple(sorted(walk.secrets)),
-        granted=_among(walk.secrets, root, grant),
-        granted_outside=tuple(_secret_files_outside(root, grant)),
+        granted=_select_secret_paths(walk.secrets, root, grant),
+        granted_outside=tuple(_find_secret_files_outside(root, grant)),
         held=held,
     )
 
 
 def shareable(folder: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """What a snapshot of any folder would hold, by relative path, a folder before its contents."""
-    return iter(_Walk(folder, folder, _patterns(())))
+    """Yield what a snapshot of a folder would contain, by relative path. A folder comes before its contents."""
+    return iter(_Walk(folder, folder, _compile_patterns(())))
 
 
-def _among(secrets: Sequence[str], root: Path, paths: Sequence[Path]) -> tuple[str, ...]:
-    """Those of the paths that are secrets or lie within one, relative to the project."""
+def _select_secret_paths(secrets: Sequence[str], root: Path, paths: Sequence[Path]) -> tuple[str, ...]:
+    """Return those of `paths` that are secrets or are inside one, relative to the project."""
     inside = (path for path in paths if any(path.is_relative_to(root / secret) for secret in secrets))
     return tuple(path.relative_to(root).as_posix() for path in inside)
 
 
-def _secret_files_outside(root: Path, paths: Sequence[Path]) -> Iterator[str]:
+def _find_secret_files_outside(root: Path, paths: Sequence[Path]) -> Iterator[str]:
     for path in (path for path in paths if not path.is_relative_to(root)):
         if os.path.isfile(path) and has_secret_name(f"{path.parent.name}/{path.name}"):
             yield str(path)
@@ -140,7 +147,7 @@ def _secret_files_outside(root: Path, paths: Sequence[Path]) -> Iterator[str]:
             yield from map(str, sorted(path.glob("*")))
 
 
-def _patterns(exclude: Sequence[str]) -> GitIgnoreSpec:
+def _compile_patterns(exclude: Sequence[str]) -> GitIgnoreSpec:
     try:
         return GitIgnoreSpec.from_lines(exclude)
     except (ValueError, re.error) as error:
@@ -149,18 +156,20 @@ def _patterns(exclude: Sequence[str]) -> GitIgnoreSpec:
 
 @dataclass(frozen=True)
 class _Walk:
+    """Walks a project, skipping secrets, excluded paths, virtual environments and the copy itself."""
+
     root: Path
     copy: Path
     excluded: GitIgnoreSpec
     secrets: list[str] = field(default_factory=list)
-    """Those that it has passed over so far."""
+    """The secrets that it has skipped so far."""
 
     def __iter__(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
-        """Each entry that evaluated code may see, a folder before its contents."""
+        """Yield each entry that evaluated code may see, a folder before its contents."""
         prefixes = [""]
         while prefixes:
             prefix = prefixes.pop()
-            for entry in _listed(self.root / prefix):
+            for entry in _list_folder(self.root / prefix):
                 is_folder = entry.is_dir(follow_symlinks=False)
                 path = prefix + entry.name
                 as_matched = f"{path}/" if is_folder else path
@@ -175,7 +184,8 @@ class _Walk:
                     yield path, entry
 
 
-def _within_limits(root: Path, walk: _Walk) -> list[tuple[str, os.DirEntry[str]]]:
+def _list_within_limits(root: Path, walk: _Walk) -> list[tuple[str, os.DirEntry[str]]]:
+    """List the walk's entries. Raises `InvalidConfigError` if there are too many files or bytes to copy."""
     entries, size = [], 0
     for path, entry in walk:
         entries.append((path, entry))
@@ -196,23 +206,24 @@ def _is_large_data(entry: os.DirEntry[str]) -> bool:
 
 
 def is_environment(folder: Path) -> bool:
+    """Return whether a folder is a virtual environment or a conda environment."""
     return os.path.exists(folder / "pyvenv.cfg") or os.path.isdir(folder / "conda-meta")
 
 
-def _listed(folder: Path) -> list[os.DirEntry[str]]:
+def _list_folder(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             return sorted(entries, key=lambda entry: entry.name)
     except OSError as error:
-        raise _unreadable(error) from error
+        raise _make_read_error(error) from error
 
 
 def _read(entry: os.DirEntry[str]) -> bytes:
     try:
         return Path(entry).read_bytes()
     except OSError as error:
-        raise _unreadable(error) from error
+        raise _make_read_error(error) from error
 
 
-def _unreadable(error: OSError) -> InvalidConfigError:
+def _make_read_error(error: OSError) -> InvalidConfigError:
     return InvalidConfigError(f"Cannot read {error.filename}: {error.strerror}. Leave it out with `exclude`.")

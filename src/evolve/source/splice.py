@@ -1,6 +1,6 @@
-"""Lifts the targets, and the new names that they use, out of proposed code.
+"""Builds a program from proposed code.
 
-All the rest is dropped.
+The targets, and the new names that they use, are taken from the proposal. All the rest is dropped.
 """
 
 import ast
@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 
 from evolve.errors import RejectedError
 from evolve.program import Program, Target
-from evolve.source.additions import additions
-from evolve.source.decorators import BLOCK_END, BLOCK_START, marked_blocks
-from evolve.source.definition import fitted, with_annotations, with_docstring, with_new_methods
+from evolve.source.additions import select_helpers
+from evolve.source.decorators import BLOCK_END, BLOCK_START, find_marked_blocks
+from evolve.source.definition import fit_definition, merge_methods, with_annotations, with_docstring
 from evolve.source.names import Definition, Function, definitions, in_scope
 from evolve.source.project import Sources
 from evolve.source.syntax import (
@@ -27,53 +27,6 @@ from evolve.source.syntax import (
 )
 from evolve.source.target_file import TargetFile
 
-
-def lift_text(file: TargetFile, parent: Program, key: str, text: str) -> dict[str, str]:
-    """New text for the file's text targets, by id. `key` says what the text is meant for, as in a proposal."""
-    targets = [target for target in file.targets if target.kind == "text" and key in ("", file.path, target.id)]
-    if not targets:
-        return {}
-    if "\0" in text:
-        raise RejectedError("The text holds a zero byte.")
-    lines = split_lines(text.removesuffix("\n") + "\n" if text else "")
-    if not targets[0].name:
-        return {targets[0].id: "".join(lines)}
-    try:
-        spans = marked_blocks(lines)
-    except ValueError as error:
-        raise RejectedError(f"The markers in the new {file.path} do not pair up: {error}.") from error
-    if len(spans) == len(targets):
-        return {target.id: "".join(lines[span.start : span.end]) for target, span in zip(targets, spans, strict=True)}
-    if not spans and len(targets) == 1 and (key == targets[0].id or len(file.targets) == 1):
-        return {targets[0].id: _unmarked(file, targets[0], parent, lines)}
-    if not spans and len(targets) < len(file.targets):
-        return {}
-    raise RejectedError(
-        f"{file.path} has {len(targets)} marked blocks, and the new text has {len(spans)}. "
-        f"Give every block, between its {BLOCK_START} and {BLOCK_END} lines."
-    )
-
-
-def _unmarked(file: TargetFile, target: Target, parent: Program, lines: Sequence[str]) -> str:
-    """Text without markers is the block, once what it repeats of the file around the block is cut."""
-    span, old = file.spans[target], parent.targets[target.id]
-    before, after = file.document.lines[: span.start - 1], file.document.lines[span.end + 1 :]
-    start, end = _repeated(before, lines), _repeated(after[::-1], lines[::-1])
-    if (start or not "".join(before).strip()) and (end or not "".join(after).strip()):
-        lines = lines[start : len(lines) - end]
-    text = "".join(lines)
-    if file.document.is_python and text.strip() and indentation(text) != indentation(old):
-        return reindent(text, indentation(old), file.unit)
-    return text
-
-
-def _repeated(known: Sequence[str], lines: Sequence[str]) -> int:
-    """How many of `lines` it takes to repeat all of `known`, blank lines aside; 0 if they do not."""
-    wanted = [line.strip() for line in known if line.strip()]
-    given = [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()][: len(wanted)]
-    return given[-1][0] if wanted and [line for _, line in given] == wanted else 0
-
-
 MAX_CODE_CHARACTERS = 4_000_000
 _MASK = re.compile(r"\[hidden#\w+\]|\[hidden\](?=[\"'])")
 """A bare `[hidden]` is ordinary code, unless it ends a string."""
@@ -81,9 +34,9 @@ _STUBS = [[ast.dump(ast.parse(code).body[0])] for code in ("...", "pass")]
 
 
 def splice(sources: Sources, parent: Program, code: str | Mapping[str, str]) -> Program:
-    """The parent, with the proposed code in place of its own. A mapping's keys are paths, target ids, or empty.
+    """Return the parent with the proposed code in place of its own, and with masked credentials put back.
 
-    Masked credentials are put back.
+    A mapping's keys are paths, target ids or empty. Raises `RejectedError` if the code cannot be used.
     """
     pieces = {"": code} if isinstance(code, str) else code
     if sum(map(len, pieces.values())) > MAX_CODE_CHARACTERS:
@@ -98,23 +51,28 @@ def splice(sources: Sources, parent: Program, code: str | Mapping[str, str]) -> 
 
 
 def describe(error: SyntaxError) -> str:
+    """Return the message that rejects code for a syntax error."""
     quoted = f": {error.text.strip()[:200]}" if error.text else ""
     return f"The code is not valid Python ({error.msg}){quoted}"
 
 
 @dataclass
 class _Piece:
+    """One text of a proposal, with a record of what has been taken from it."""
+
     key: str
     text: str
     used: bool = False
     lines: list[str] = field(default_factory=list)
     statements: list[ast.stmt] = field(default_factory=list)
-    lifted: set[ast.stmt] = field(default_factory=set)
+    extracted: set[ast.stmt] = field(default_factory=set)
 
     def is_for(self, target: Target) -> bool:
+        """Return whether this text may contain the target."""
         return self.key in ("", target.path, target.id)
 
     def read(self) -> list[ast.stmt]:
+        """Parse the text, once, and return its statements."""
         if not self.lines:
             module = parse(self.text)
             if len(self.text) > MAX_DEPTH:
@@ -124,21 +82,22 @@ class _Piece:
 
 
 def _splice(sources: Sources, parent: Program, pieces: Sequence[_Piece]) -> Program:
+    """Take each file's targets and helpers from the pieces, and return the new program."""
     targets, helpers = dict(parent.targets), {}
     for file in sources.files.values():
         for piece in pieces:
             if piece.key or len(sources.files) == 1:
-                found = lift_text(file, parent, piece.key, piece.text)
+                found = _extract_text_targets(file, parent, piece.key, piece.text)
                 targets.update(found)
                 piece.used |= bool(found)
         python = [target for target in file.targets if target.kind != "text"]
-        mine = [piece for piece in pieces if any(map(piece.is_for, python))]
+        relevant = [piece for piece in pieces if any(map(piece.is_for, python))]
         for target in python:
-            for piece in mine:
-                if piece.is_for(target) and (text := _lift(sources, file, target, targets[target.id], piece)):
+            for piece in relevant:
+                if piece.is_for(target) and (text := _extract_target(sources, file, target, targets[target.id], piece)):
                     targets[target.id], piece.used = text, True
-        proposed = [(node, piece.lines) for piece in mine for node in piece.read() if node not in piece.lifted]
-        if added := additions(file, targets, parent.helpers.get(file.path, ()), proposed):
+        proposed = [(node, piece.lines) for piece in relevant for node in piece.read() if node not in piece.extracted]
+        if added := select_helpers(file, targets, parent.helpers.get(file.path, ()), proposed):
             helpers[file.path] = added
         _require_no_mask(file, [*(targets[target.id] for target in file.targets), *added])
     child = replace(parent, targets=targets, helpers=helpers)
@@ -148,6 +107,7 @@ def _splice(sources: Sources, parent: Program, pieces: Sequence[_Piece]) -> Prog
 
 
 def _require_no_mask(file: TargetFile, texts: Sequence[str]) -> None:
+    """Raise `RejectedError` if the code contains a mask that could not be restored."""
     for mask in (mask for text in texts for mask in _MASK.findall(text)):
         if mask.encode() not in file.document.content:
             raise RejectedError(
@@ -156,27 +116,30 @@ def _require_no_mask(file: TargetFile, texts: Sequence[str]) -> None:
             )
 
 
-def _lift(sources: Sources, file: TargetFile, target: Target, old: str, piece: _Piece) -> str | None:
-    nodes = _definitions_of(sources, file, target, old, piece)
+def _extract_target(sources: Sources, file: TargetFile, target: Target, old: str, piece: _Piece) -> str | None:
+    """Return a target's new text from a piece, fitted to its place, or `None` if the piece lacks it."""
+    nodes = _find_target_definitions(sources, file, target, old, piece)
     if not nodes:
-        return _lift_methods(file, target, old, piece) if target.kind == "class" else None
-    piece.lifted.update(nodes)
+        return _extract_methods(file, target, old, piece) if target.kind == "class" else None
+    piece.extracted.update(nodes)
     versions = [source_of(node, piece.lines) for node in nodes]
     if len(nodes) > 1:  # A reply may quote the old code, before or after the new.
-        before = _body(parse(old).body[0])
+        before = _dump_body(parse(old).body[0])
         versions = [
-            text for node, text in zip(nodes, versions, strict=True) if _body(node) not in (before, *_STUBS)
+            text for node, text in zip(nodes, versions, strict=True) if _dump_body(node) not in (before, *_STUBS)
         ] or versions
     _require_no_new_sibling(file, target, nodes[-1], piece)
     if versions[-1] == old:
         return old
-    new = fitted(versions[-1], old, file.unit, file.spellings, file.definitions[target.name])
+    new = fit_definition(versions[-1], old, file.unit, file.spellings, file.definitions[target.name])
     original = file.originals[target.id]
     return with_annotations(with_docstring(new, original), original) if file.keeps_descriptions else new
 
 
-def _definitions_of(sources: Sources, file: TargetFile, target: Target, old: str, piece: _Piece) -> list[ast.stmt]:
-    """The statements of a piece that are meant as the target: by its whole name, else by its last part."""
+def _find_target_definitions(
+    sources: Sources, file: TargetFile, target: Target, old: str, piece: _Piece
+) -> list[ast.stmt]:
+    """Return the statements of a piece that are meant as the target: by its whole name, or else by its last part."""
     name, _, number = target.name.partition("#")
     is_constant = target.kind == "constant"
     found = [(known, node) for known, node in definitions(piece.read()) if isinstance(node, Definition) != is_constant]
@@ -187,37 +150,40 @@ def _definitions_of(sources: Sources, file: TargetFile, target: Target, old: str
         nodes = [node for known, node in found if name.endswith(f".{known}")]
         bare = name.rpartition(".")[2]
         if bare in file.defined and bare != name:  # The file also has a top-level namesake.
-            nodes = [node for node in nodes if _first_parameter(node) == _first_parameter(parse(old).body[0])]
-        rivals = [other for other in sources.targets if other.name.endswith(f".{bare}")]
+            nodes = [node for node in nodes if _first_parameter_of(node) == _first_parameter_of(parse(old).body[0])]
+        matches = [other for other in sources.targets if other.name.endswith(f".{bare}")]
     else:
-        rivals = [other for other in sources.targets if other.name.partition("#")[0] == name]
-    rivals = [other for other in rivals if piece.is_for(other)]
-    if nodes and len(rivals) > 1:
-        listed = " or ".join(rival.id for rival in rivals)
+        matches = [other for other in sources.targets if other.name.partition("#")[0] == name]
+    matches = [other for other in matches if piece.is_for(other)]
+    if nodes and len(matches) > 1:
+        listed = " or ".join(match.id for match in matches)
         raise RejectedError(f"The code could be meant for {listed}. Give its file's name, and a method's class.")
     return nodes
 
 
-def _lift_methods(file: TargetFile, target: Target, old: str, piece: _Piece) -> str | None:
-    """Methods of a class target that come without their class."""
-    nodes = [node for node in piece.read() if _first_parameter(node) in ("self", "cls") and node not in piece.lifted]
+def _extract_methods(file: TargetFile, target: Target, old: str, piece: _Piece) -> str | None:
+    """Return a class target with the methods that a piece gives without their class, or `None` if it gives none."""
+    nodes = [
+        node for node in piece.read() if _first_parameter_of(node) in ("self", "cls") and node not in piece.extracted
+    ]
     known = {name.rpartition(".")[2] for name, _ in definitions(parse(old).body)}
     if not any(isinstance(node, Function) and node.name in known for node in nodes):
         return None
-    piece.lifted.update(nodes)
-    return with_new_methods(
+    piece.extracted.update(nodes)
+    return merge_methods(
         old, [source_of(node, piece.lines) for node in nodes], file.unit, file.spellings, file.definitions[target.name]
     )
 
 
 def _require_no_new_sibling(file: TargetFile, target: Target, node: ast.stmt, piece: _Piece) -> None:
+    """Raise `RejectedError` if a method uses a new member of its class, which would be dropped."""
     owner = target.name.rpartition(".")[0]
     if not owner:
         return
     called = {inner.attr for inner in ast.walk(node) if isinstance(inner, ast.Attribute)}
     for name, other in definitions(piece.statements):
         bare = name.rpartition(".")[2]
-        is_sibling = name == f"{owner}.{bare}" or (name == bare and _first_parameter(other) == "self")
+        is_sibling = name == f"{owner}.{bare}" or (name == bare and _first_parameter_of(other) == "self")
         if is_sibling and bare in called and f"{owner}.{bare}" not in file.definitions:
             raise RejectedError(
                 f"{target.name} uses `{bare}`, a new member of {owner}, but only {target.name} may change. "
@@ -226,7 +192,7 @@ def _require_no_new_sibling(file: TargetFile, target: Target, node: ast.stmt, pi
 
 
 def _explain_no_change(sources: Sources, parent: Program, pieces: Sequence[_Piece]) -> None:
-    """Code that restates its parent goes on to be a duplicate. Code that misses the targets is refused."""
+    """Raise `RejectedError` if the code misses the targets. Code that repeats its parent becomes a duplicate."""
     names = ", ".join(target.name or target.path for target in sources.targets)
     if not any(piece.used for piece in pieces):
         raise RejectedError(f"The code holds no new version of {names}.")
@@ -236,27 +202,75 @@ def _explain_no_change(sources: Sources, parent: Program, pieces: Sequence[_Piec
 
 
 def _changes_the_rest(file: TargetFile, parent: Program, piece: _Piece) -> bool:
+    """Return whether a piece changes code outside the targets."""
     shown = "".join(text for text, _ in file.segments(parent))
     if not (piece.statements and file.document.is_python):
         return piece.key == file.path and not set(piece.text.split()) <= set(shown.split())
-    known = {ast.dump(node) for node in _members(parse(shown).body)}
-    outside = set(_members(piece.statements)) - piece.lifted
+    known = {ast.dump(node) for node in _flatten_classes(parse(shown).body)}
+    outside = set(_flatten_classes(piece.statements)) - piece.extracted
     restated = [node for name, node in definitions(piece.statements) if node in outside and name in file.definitions]
     return any(ast.dump(node) not in known for node in restated)
 
 
-def _members(statements: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+def _flatten_classes(statements: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+    """Yield the statements, with each class replaced by its members."""
     for node in in_scope(statements):
         if isinstance(node, ast.ClassDef):
-            yield from _members(node.body)
+            yield from _flatten_classes(node.body)
         elif isinstance(node, ast.stmt):
             yield node
 
 
-def _body(node: ast.stmt) -> list[str]:
+def _dump_body(node: ast.stmt) -> list[str]:
     return [ast.dump(child) for child in getattr(node, "body", [node])]
 
 
-def _first_parameter(node: ast.stmt) -> str | None:
+def _first_parameter_of(node: ast.stmt) -> str | None:
     parameters = node.args.posonlyargs + node.args.args if isinstance(node, Function) else []
     return parameters[0].arg if parameters else None
+
+
+def _extract_text_targets(file: TargetFile, parent: Program, key: str, text: str) -> dict[str, str]:
+    """Return the new text of the file's text targets, by id. `key` is the path or target id that `text` is for."""
+    targets = [target for target in file.targets if target.kind == "text" and key in ("", file.path, target.id)]
+    if not targets:
+        return {}
+    if "\0" in text:
+        raise RejectedError("The text holds a zero byte.")
+    lines = split_lines(text.removesuffix("\n") + "\n" if text else "")
+    if not targets[0].name:
+        return {targets[0].id: "".join(lines)}
+    try:
+        spans = find_marked_blocks(lines)
+    except ValueError as error:
+        raise RejectedError(f"The markers in the new {file.path} do not pair up: {error}.") from error
+    if len(spans) == len(targets):
+        return {target.id: "".join(lines[span.start : span.end]) for target, span in zip(targets, spans, strict=True)}
+    if not spans and len(targets) == 1 and (key == targets[0].id or len(file.targets) == 1):
+        return {targets[0].id: _extract_unmarked_block(file, targets[0], parent, lines)}
+    if not spans and len(targets) < len(file.targets):
+        return {}
+    raise RejectedError(
+        f"{file.path} has {len(targets)} marked blocks, and the new text has {len(spans)}. "
+        f"Give every block, between its {BLOCK_START} and {BLOCK_END} lines."
+    )
+
+
+def _extract_unmarked_block(file: TargetFile, target: Target, parent: Program, lines: Sequence[str]) -> str:
+    """Return text without markers as the block, after cutting what it repeats of the file around the block."""
+    span, old = file.spans[target], parent.targets[target.id]
+    before, after = file.document.lines[: span.start - 1], file.document.lines[span.end + 1 :]
+    start, end = _count_repeated_lines(before, lines), _count_repeated_lines(after[::-1], lines[::-1])
+    if (start or not "".join(before).strip()) and (end or not "".join(after).strip()):
+        lines = lines[start : len(lines) - end]
+    text = "".join(lines)
+    if file.document.is_python and text.strip() and indentation(text) != indentation(old):
+        return reindent(text, indentation(old), file.unit)
+    return text
+
+
+def _count_repeated_lines(known: Sequence[str], lines: Sequence[str]) -> int:
+    """Return how many of `lines` it takes to repeat all of `known`, ignoring blank lines, or 0 if they do not."""
+    wanted = [line.strip() for line in known if line.strip()]
+    given = [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()][: len(wanted)]
+    return given[-1][0] if wanted and [line for _, line in given] == wanted else 0

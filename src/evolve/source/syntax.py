@@ -14,19 +14,21 @@ MAX_DEPTH = 200
 
 _FIRST_CODE_LINE = re.compile(r"^([ \t]*)[^\s#]", re.MULTILINE)
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_NOT_CODE = (tokenize.NL, tokenize.COMMENT, tokenize.ENDMARKER)
 
 
 def split_lines(text: str) -> list[str]:
-    """Lines as Python counts them, ends kept: unlike `str.splitlines`, a form feed or U+2028 ends none."""
+    """Split text into lines as Python counts them, keeping their ends. A form feed or U+2028 does not end a line."""
     return _LINE.findall(text)
 
 
 def with_plain_line_ends(text: str) -> str:
+    """Convert Windows and old Mac line ends to Unix ones."""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def indentation(text: str) -> str:
-    """The white space before the first line of code."""
+    """Return the white space before the first line of code."""
     found = _FIRST_CODE_LINE.search(text)
     return found[1] if found else ""
 
@@ -43,7 +45,8 @@ def parse(text: str) -> ast.Module:
     except ValueError as error:
         raise SyntaxError(str(error)) from error
     except SyntaxError as error:
-        error.lineno = error.lineno and error.lineno - indented
+        if indented and error.lineno:
+            error.lineno -= 1
         raise
     if indented:
         block, *rest = ast.increment_lineno(module, -1).body
@@ -53,7 +56,7 @@ def parse(text: str) -> ast.Module:
 
 
 def require_tame(module: ast.Module) -> None:
-    """Refuse what Python parses but cannot walk or print."""
+    """Raise `SyntaxError` for code that Python can parse, but is too deep to walk or has a number too long to print."""
     level: list[ast.AST] = [module]
     for _ in range(MAX_DEPTH):
         if any(
@@ -66,38 +69,35 @@ def require_tame(module: ast.Module) -> None:
 
 
 def span_of(statement: ast.stmt, lines: Sequence[str]) -> Span:
-    """The lines of a statement, with its decorators."""
+    """Return the lines of a statement, with its decorators."""
     decorators = getattr(statement, "decorator_list", None)
     start = decorator_span(decorators[0], lines).start if decorators else statement.lineno - 1
     return Span(start, statement.end_lineno or statement.lineno)
 
 
 def decorator_span(decorator: ast.expr, lines: Sequence[str]) -> Span:
-    """From the line of its `@`, which a bracket may part from the expression."""
+    """Return a decorator's lines, from its `@`. After a bracket, the expression may start on a later line."""
     start = next(number for number in range(decorator.lineno - 1, -1, -1) if lines[number].lstrip().startswith("@"))
     return Span(start, decorator.end_lineno or decorator.lineno)
 
 
 def stands_alone(statement: ast.stmt, lines: Sequence[str]) -> bool:
-    """Whether no other statement shares its lines."""
+    """Return whether no other statement shares this one's lines."""
     before = lines[statement.lineno - 1].encode()[: statement.col_offset]
     after = lines[(statement.end_lineno or statement.lineno) - 1].encode()[statement.end_col_offset :]
     return not before.strip() and after.strip(b" \t\f\n;")[:1] in (b"", b"#")
 
 
 def source_of(statement: ast.stmt, lines: Sequence[str]) -> str:
-    """A statement as whole lines of its own."""
+    """Return a statement's text as whole lines of its own."""
     if not stands_alone(statement, lines):
         return ast.unparse(statement) + "\n"
     span = span_of(statement, lines)
     return "".join(lines[span.start : span.end]).removesuffix("\n") + "\n"
 
 
-_NOT_CODE = (tokenize.NL, tokenize.COMMENT, tokenize.ENDMARKER)
-
-
-def indent_unit(statements: Iterable[ast.stmt], lines: Sequence[str]) -> str | None:
-    """What the first indented block among the statements adds to its header's indentation."""
+def find_indent_unit(statements: Iterable[ast.stmt], lines: Sequence[str]) -> str | None:
+    """Return the indentation that the first indented block adds to its header, or `None` if there is no such block."""
     for statement in statements:
         body = getattr(statement, "body", None)
         if body:
@@ -108,12 +108,12 @@ def indent_unit(statements: Iterable[ast.stmt], lines: Sequence[str]) -> str | N
 
 
 def reindent(text: str, base: str, unit: str) -> str:
-    """`text`, which must parse, with its outer level at `base` and `unit` more for each level below."""
+    """Return `text` with its outer level at `base` and `unit` more for each inner level. The text must parse."""
     lines, module = split_lines(text), parse(text)
-    old_unit = indent_unit(module.body, lines) or unit
+    old_unit = find_indent_unit(module.body, lines) or unit
     if indentation(text) == base and old_unit == unit:
         return text
-    levels, frozen = _levels(text), _inside_strings(module)
+    levels, frozen = _find_depths(text), _find_lines_inside_strings(module)
     old, new = indentation(text), base
     moved = []
     for number, line in enumerate(lines, 1):
@@ -132,8 +132,8 @@ def reindent(text: str, base: str, unit: str) -> str:
     return "".join(moved)
 
 
-def _levels(text: str) -> dict[int, int]:
-    """The depth of each line on which a statement starts."""
+def _find_depths(text: str) -> dict[int, int]:
+    """Return the depth of each line on which a statement starts."""
     levels, depth, fresh = {}, -1 if indentation(text) else 0, True
     try:
         for token in tokenize.generate_tokens(io.StringIO(text).readline):
@@ -148,8 +148,8 @@ def _levels(text: str) -> dict[int, int]:
     return levels
 
 
-def _inside_strings(module: ast.Module) -> set[int]:
-    """The lines whose leading white space is part of a value. A docstring's is layout."""
+def _find_lines_inside_strings(module: ast.Module) -> set[int]:
+    """Return the lines whose leading white space is part of a string's value. Docstrings do not count."""
     docstrings = {
         node.body[0].value
         for node in ast.walk(module)

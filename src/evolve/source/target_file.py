@@ -1,4 +1,4 @@
-"""Where the targets stand in one file, and how a program is written into it."""
+"""Locates the targets in one file, and writes a program into it."""
 
 import ast
 import difflib
@@ -10,8 +10,8 @@ from itertools import pairwise
 
 from evolve.errors import InvalidConfigError
 from evolve.program import Program, Target
-from evolve.source.decorators import Spellings, marked_blocks
-from evolve.source.dependencies import is_import, needed
+from evolve.source.decorators import Spellings, find_marked_blocks
+from evolve.source.dependencies import is_import, select_needed
 from evolve.source.document import Document, Span
 from evolve.source.names import (
     Definition,
@@ -23,14 +23,14 @@ from evolve.source.names import (
     imported_names,
     in_scope,
 )
-from evolve.source.syntax import indent_unit, indentation, parse, span_of, stands_alone
+from evolve.source.syntax import find_indent_unit, indentation, parse, span_of, stands_alone
 
 
 class TargetFile:
     """One file of the project, with the places of its targets."""
 
     def __init__(self, document: Document, targets: Iterable[Target], *, also_used: Iterable[str] = ()) -> None:
-        """`also_used` holds the names of the modules that import `*` from this one."""
+        """Locate the targets. `also_used` has the names read by the modules that import `*` from this one."""
         self.document = document
         self.path = document.path
         self.keeps_descriptions = False
@@ -38,7 +38,7 @@ class TargetFile:
         self.off_limits: frozenset[str] = frozenset()
         """The names that only the holdout uses."""
         self.off_limits_elsewhere: Sequence[str] = ()
-        """Those of other modules, as `module.name`."""
+        """The names in other modules that only the holdout uses, as `module.name`."""
         self.scorers_data_elsewhere: Sequence[str] = ()
         """The variables of other modules that the scoring uses and the targets do not, in the same form."""
         self._also_used = frozenset(also_used)
@@ -54,20 +54,23 @@ class TargetFile:
 
     @cached_property
     def module(self) -> ast.Module:
+        """The file's syntax tree."""
         return parse_document(self.document)
 
     @cached_property
     def definitions(self) -> dict[str, ast.stmt]:
+        """The file's functions, classes and constants, by qualified name."""
         return numbered_definitions(self.module)
 
     @cached_property
     def spellings(self) -> Spellings:
+        """The names that the file gives to Evolve's decorators."""
         return Spellings(self.module)
 
     @cached_property
     def unit(self) -> str:
         """One level of indentation, as the file has it."""
-        return indent_unit(self.module.body, self.document.lines) or "    "
+        return find_indent_unit(self.module.body, self.document.lines) or "    "
 
     @cached_property
     def defined(self) -> set[str]:
@@ -81,18 +84,18 @@ class TargetFile:
 
     @cached_property
     def scorers_data(self) -> set[str]:
-        """The top-level names that the file's other functions use, but for tables that they fill for the targets."""
+        """The top-level names that the file's other functions use, except tables that they fill for the targets."""
         in_targets = {word for text in self.originals.values() for word in re.findall(r"\w+", text)}
         functions = [node for node in self.module.body if isinstance(node, Definition)]
         bodies = [node.body for node in self.definitions.values() if isinstance(node, Function)]
         filled = {name for body in bodies for statement in body for name in changed_names(statement)}
-        outside = {node.id for node in self._outside(functions) if isinstance(node, ast.Name)}
+        outside = {node.id for node in self._walk_outside_targets(functions) if isinstance(node, ast.Name)}
         return (self.defined & free_names(functions) & outside) - (in_targets & filled)
 
     @cached_property
     def words_outside(self) -> set[str]:
-        """The words of the file, less its targets."""
-        lines = (line for number, line in enumerate(self.document.lines, 1) if not self._in_a_target(number))
+        """The words of the file outside its targets."""
+        lines = (line for number, line in enumerate(self.document.lines, 1) if not self._is_in_a_target(number))
         return {word for line in lines for word in re.findall(r"\w+", line)}
 
     @cached_property
@@ -101,53 +104,58 @@ class TargetFile:
         members = (
             member for node in self.definitions.values() if isinstance(node, ast.ClassDef) for member in node.body
         )
-        return {node.name for node in members if isinstance(node, Function) and not self._in_a_target(node.lineno)}
+        return {node.name for node in members if isinstance(node, Function) and not self._is_in_a_target(node.lineno)}
 
     @cached_property
     def imported(self) -> dict[str, str]:
+        """The full name behind each name that the file imports at its top level."""
         return imported_names(in_scope(self.module.body))
 
     @cached_property
     def imports(self) -> list[ast.Import | ast.ImportFrom]:
         """The imports that have surely run by the first target."""
-        first = self._anchor(self.targets[0])
+        first = self._find_insertion_line(self.targets[0])
         return [
             node for node in self.module.body if isinstance(node, ast.Import | ast.ImportFrom) and node.lineno <= first
         ]
 
     def is_class(self, name: str) -> bool:
+        """Return whether the file defines a class with this qualified name."""
         return bool(name) and isinstance(self.definitions.get(name), ast.ClassDef)
 
     def defined_above(self, target: Target) -> set[str]:
-        """The top-level names that exist where the target's helpers go."""
-        anchor = self._anchor(target)
+        """Return the top-level names that exist at the place where the target's helpers go."""
+        anchor = self._find_insertion_line(target)
         return bound_names(statement for statement in self.module.body if statement.lineno <= anchor)
 
     def render(self, program: Program) -> bytes:
-        """The whole file, with the program's code in it."""
-        edits = self._additions(program)
+        """Return the whole file, with the program's code in it."""
+        edits = self._place_helpers(program)
         for target, span in self.spans.items():
             if program.targets[target.id] != self.originals[target.id]:
                 edits.append((span, program.targets[target.id]))
         return self.document.replaced(edits) if edits else self.document.content
 
     def segments(self, program: Program) -> list[tuple[str, bool]]:
-        """The rendered text in pieces, each with whether it may change."""
-        edits = self._additions(program) + [(span, program.targets[target.id]) for target, span in self.spans.items()]
+        """Return the rendered text in pieces, each with whether it may change."""
+        edits = self._place_helpers(program) + [
+            (span, program.targets[target.id]) for target, span in self.spans.items()
+        ]
         pieces, position = [], 0
         for span, text in sorted(edits, key=lambda edit: edit[0]):
             pieces += [(self.document.text(Span(position, span.start)), False), (text, True)]
             position = span.end
         return [*pieces, (self.document.text(Span(position, len(self.document.lines))), False)]
 
-    def _outside(self, statements: Iterable[ast.stmt]) -> Iterator[ast.expr]:
+    def _walk_outside_targets(self, statements: Iterable[ast.stmt]) -> Iterator[ast.expr]:
         nodes = (node for statement in statements for node in ast.walk(statement))
-        return (node for node in nodes if isinstance(node, ast.expr) and not self._in_a_target(node.lineno))
+        return (node for node in nodes if isinstance(node, ast.expr) and not self._is_in_a_target(node.lineno))
 
-    def _in_a_target(self, line: int) -> bool:
+    def _is_in_a_target(self, line: int) -> bool:
         return any(span.start < line <= span.end for span in self.spans.values())
 
-    def _additions(self, program: Program) -> list[tuple[Span, str]]:
+    def _place_helpers(self, program: Program) -> list[tuple[Span, str]]:
+        """Return the edits that insert the program's imports, and each helper above the first target that needs it."""
         helpers = program.helpers.get(self.path)
         if not helpers:
             return []
@@ -156,19 +164,19 @@ class TargetFile:
         if imports:
             line = self.imports[-1].end_lineno if self.imports else None
             if line is None:
-                line, imports = self._anchor(self.targets[0]), imports + "\n\n"
+                line, imports = self._find_insertion_line(self.targets[0]), imports + "\n\n"
             edits.append((Span(line, line), imports))
         waiting = [helper for helper in helpers if not is_import(helper)]
         for target in (target for target in self.targets if target.kind != "text"):
-            used = needed(waiting, free_names(parse(program.targets[target.id]).body))
+            used = select_needed(waiting, free_names(parse(program.targets[target.id]).body))
             waiting = [helper for helper in waiting if helper not in used]
             if used:
-                line = self._anchor(target)
-                edits.append((Span(line, line), _spaced(used)))
+                line = self._find_insertion_line(target)
+                edits.append((Span(line, line), _join_helpers(used)))
         return edits
 
-    def _anchor(self, target: Target) -> int:
-        """The line above the top-level statement that holds the target, and above that statement's comments."""
+    def _find_insertion_line(self, target: Target) -> int:
+        """Return the line above the top-level statement that contains the target, and above its comments."""
         lines, start, floor = self.document.lines, self.spans[target].start, 0
         for statement in self.module.body:
             span = span_of(statement, lines)
@@ -184,7 +192,7 @@ class TargetFile:
 
     def _locate(self, target: Target) -> Span:
         if target.kind == "text":
-            blocks = blocks_in(self.document)
+            blocks = find_blocks(self.document)
             span = blocks.get(target.name) if target.name else Span(0, len(self.document.lines))
             if span is None:
                 raise InvalidConfigError(f"{self.path} has no marked {target.name}.")
@@ -196,7 +204,7 @@ class TargetFile:
 
 
 def numbered_definitions(module: ast.Module) -> dict[str, ast.stmt]:
-    """Definitions by qualified name. A name's second definition is `name#2`."""
+    """Return a module's definitions by qualified name. The second definition of a name is `name#2`."""
     found: dict[str, ast.stmt] = {}
     counts: Counter[str] = Counter()
     for name, node in definitions(module.body):
@@ -206,7 +214,7 @@ def numbered_definitions(module: ast.Module) -> dict[str, ast.stmt]:
 
 
 def numbered_name(found: Mapping[str, ast.stmt], name: str) -> str:
-    """The definition that a user means by a plain name: its last, but a property's getter."""
+    """Return the definition that a user means by a plain name: the last one, or the getter of a property."""
     for known in (known for known in reversed(list(found)) if known.partition("#")[0] == name):
         roles = {getattr(each, "attr", "") for each in getattr(found[known], "decorator_list", ())}
         if roles.isdisjoint(("setter", "deleter")):
@@ -215,6 +223,7 @@ def numbered_name(found: Mapping[str, ast.stmt], name: str) -> str:
 
 
 def find_definition(path: str, found: Mapping[str, ast.stmt], name: str) -> ast.stmt:
+    """Return the definition of a name. Raises `InvalidConfigError`, with a suggestion, if there is none."""
     if name not in found:
         close = difflib.get_close_matches(name, found, 1) or [other for other in found if other.endswith(f".{name}")]
         hint = f" Did you mean {close[0]}?" if close else ""
@@ -223,6 +232,7 @@ def find_definition(path: str, found: Mapping[str, ast.stmt], name: str) -> ast.
 
 
 def parse_document(document: Document) -> ast.Module:
+    """Parse a whole file. Raises `InvalidConfigError`, with the line, if it is not valid Python."""
     try:
         module = parse(text := document.text())
         if module.body and indentation(text):
@@ -234,15 +244,15 @@ def parse_document(document: Document) -> ast.Module:
         ) from error
 
 
-def blocks_in(document: Document) -> dict[str, Span]:
-    """The marked blocks, by the names that they have as targets."""
+def find_blocks(document: Document) -> dict[str, Span]:
+    """Return a file's marked blocks, by the names that they have as targets."""
     try:
-        return {f"block {number}": span for number, span in enumerate(marked_blocks(document.lines), 1)}
+        return {f"block {number}": span for number, span in enumerate(find_marked_blocks(document.lines), 1)}
     except ValueError as error:
         raise InvalidConfigError(f"{document.path} {error}. Put the markers in pairs.") from error
 
 
-def _spaced(helpers: Sequence[str]) -> str:
-    """Two blank lines after each, except between one-line statements."""
+def _join_helpers(helpers: Sequence[str]) -> str:
+    """Join helpers with two blank lines after each, except between one-line statements."""
     one_line = [helper.count("\n") == 1 for helper in helpers] + [False]
-    return "".join(helper + "\n\n" * (not (one_line[i] and one_line[i + 1])) for i, helper in enumerate(helpers))
+    return "".join(helper if one_line[i] and one_line[i + 1] else helper + "\n\n" for i, helper in enumerate(helpers))
