@@ -1,13 +1,18 @@
 import os
+import shutil
 import socket
 import sqlite3
-from contextlib import closing
+import subprocess
+import sys
+import tempfile
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from scripted import answer
 
-from evolve.cli import db
+from evolve.cli import db, history
 from evolve.database import ProgramDatabase
 from evolve.database.lease import leased
 from evolve.database.sqlite import SQLiteStorage
@@ -22,7 +27,7 @@ def storage(user):
 
 @pytest.fixture
 def backup(tmp_path):
-    return tmp_path / "shelf" / "runs #1?.db"
+    return tmp_path / "backups" / "runs #1?.db"
 
 
 def test_a_backup_is_one_file_that_a_restore_does_not_write_to(user, storage, backup):
@@ -85,16 +90,92 @@ def test_a_delete_on_a_full_disk_says_what_it_did(user, storage, monkeypatch, ca
 
 
 def test_the_file_is_not_rewritten_beside_a_live_run(storage):
+    def count_free_pages():
+        with closing(sqlite3.connect(storage.path)) as connection:
+            return connection.execute("PRAGMA freelist_count").fetchone()[0]
+
     storage.put("old", "bulk", bytes(100_000))
     storage.delete_run("old")
     with leased(storage, "live"):
         storage.compact()
-        assert storage._run("PRAGMA freelist_count") != [(0,)]
+        assert count_free_pages() > 0
     storage.compact()
-    assert storage._run("PRAGMA freelist_count") == [(0,)]
+    assert count_free_pages() == 0
 
 
 def test_a_live_owner_whose_lock_is_out_of_sight_keeps_its_run(storage, tmp_path):
     storage.claim("run", f"{socket.gethostname()} {os.getppid()} {tmp_path / 'private' / 'lock'}", 30)
     with pytest.raises(InvalidConfigError, match="is live"), leased(storage, "run"):
         pass
+
+
+def test_the_lock_folders_of_killed_runs_are_removed_and_no_others(storage, tmp_path, monkeypatch):
+    temporary = tmp_path / "temporary"
+    temporary.mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+
+    def kill_the_owner_of(run):
+        code = (
+            f"import os, pathlib, sys; from {leased.__module__} import {leased.__name__} as hold\n"
+            "from evolve.database.sqlite import SQLiteStorage\n"
+            "with hold(SQLiteStorage(pathlib.Path(sys.argv[1])), sys.argv[2]): os._exit(0)"
+        )
+        before = set(temporary.iterdir())
+        subprocess.run([sys.executable, "-c", code, storage.path, run], check=True)
+        [folder] = set(temporary.iterdir()) - before
+        return folder
+
+    with leased(storage, "live"):
+        [live] = temporary.iterdir()
+        resumed, abandoned = kill_the_owner_of("resumed"), kill_the_owner_of("abandoned")
+        starting = Path(tempfile.mkdtemp(prefix="evolve-lease-"))
+        for folder in (live, abandoned):
+            os.utime(folder, (0, 0))
+        with leased(storage, "resumed"):
+            assert not resumed.exists() and not abandoned.exists()
+        assert set(temporary.iterdir()) == {live, starting}
+
+
+@contextmanager
+def not_as_root(folder):
+    """Act as an ordinary user who owns the folder, since root may write anywhere."""
+    if os.getuid() != 0:
+        yield
+        return
+    nobody = 65534
+    for path in (folder, *folder.rglob("*")):
+        os.chown(path, nobody, -1)
+    os.setresuid(nobody, nobody, 0)
+    try:
+        yield
+    finally:
+        os.setresuid(0, 0, 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It changes the user, and relies on file modes.")
+@pytest.mark.parametrize("was_killed", [False, True])
+def test_a_run_in_a_read_only_folder_can_be_shown(user, model, storage, monkeypatch, capfd, was_killed):
+    model.script(answer(7))
+    run = user.run().run
+    if not was_killed:  # While a connection is open, the run is only in the write-ahead log.
+        storage.close()
+    capfd.readouterr()
+    history.show()
+    history.diff()
+    expected = capfd.readouterr().out
+    assert run in expected and "+    return 7" in expected
+
+    with tempfile.TemporaryDirectory() as parent:  # Another user cannot reach `tmp_path`.
+        project = shutil.copytree(user.folder, Path(parent, "project"))
+        state = project / ".evolve"
+        for path in (*state.rglob("*"), state):
+            path.chmod(0o500 if path.is_dir() else 0o400)
+        before = sorted(state.rglob("*"))
+        with monkeypatch.context() as patched, not_as_root(Path(parent)):
+            patched.chdir(project)
+            history.show()
+            history.diff()
+            with closing(SQLiteStorage(state / "evolve.db")) as opened, pytest.raises(DatabaseError, match="readonly"):
+                opened.append(run, "{}")
+        assert capfd.readouterr().out == expected and sorted(state.rglob("*")) == before

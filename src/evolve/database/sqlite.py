@@ -1,5 +1,6 @@
 """Storage in one SQLite file, which several processes may share."""
 
+import os
 import sqlite3
 import threading
 import time
@@ -28,25 +29,38 @@ _SCHEMA = (
 
 
 class SQLiteStorage(Storage):
+    """Keeps runs in one SQLite file. A file that cannot be written is opened for reading only."""
+
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
+        """Open the file, and create it if it is missing, unless `read_only` is set."""
         self.path = path
         self._lock = threading.RLock()
-        with self._explained():
+        with self._translate_errors():
+            self._is_write_protected = _is_write_protected(path)
+            read_only = read_only or self._is_write_protected
             path.parent.mkdir(parents=True, exist_ok=True)
             if not read_only:
                 with suppress(FileExistsError):  # To open and close one that exists would drop this process's locks.
                     path.touch(mode=0o600, exist_ok=False)
-            address = f"{path.absolute().as_uri()}?mode=ro" if read_only else path
+            address = self._make_read_only_uri() if read_only else path
             self._connection = sqlite3.connect(
                 address, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=read_only
             )
         try:
-            self._check() if read_only else self._prepare()
+            if read_only:
+                self._check()
+            else:
+                self._prepare()
+                for ending in ("", "-wal", "-shm"):
+                    restrict_to_owner(Path(f"{path}{ending}"))
         except DatabaseError:
             self.close()
             raise
-        for ending in () if read_only else ("", "-wal", "-shm"):
-            restrict_to_owner(Path(f"{path}{ending}"))
+
+    def warnings(self) -> list[str]:
+        if self._is_write_protected:
+            return [f"{self.path} or its folder is read-only. Its runs can be shown, but no run can be stored in it."]
+        return []
 
     def append(self, run: str, record: str) -> int:
         with self._transaction():
@@ -86,19 +100,31 @@ class SQLiteStorage(Storage):
                 self._run(f"DELETE FROM {table} WHERE run = ?", run)
 
     def compact(self) -> None:
-        """Not beside a live run, whose writes would wait for it and could time out. New records reuse the space."""
+        """Shrink the file, unless a run is live: its writes could time out. New records reuse the space anyway."""
         if not self._run("SELECT 1 FROM leases WHERE expires > ?", time.time()):
             self._run("VACUUM")
 
     def seal(self) -> None:
-        """Leave all in the one file, in a form that can be read where nothing can be written."""
+        """Put all the data in the one file, in a form that can be read from a read-only folder."""
         self._run("PRAGMA journal_mode = DELETE")
 
     def close(self) -> None:
         with self._lock:
             self._connection.close()
 
+    def _make_read_only_uri(self) -> str:
+        """Return the URI that opens the file for reading.
+
+        Even to read, SQLite creates two files beside the database, unless it is told that the database is immutable.
+        That makes it ignore a log beside the file, so it is only right when there is none.
+        """
+        file = self.path.resolve()
+        has_log = any(os.path.exists(f"{file}{ending}") for ending in ("-wal", "-journal"))
+        option = "immutable=1" if self._is_write_protected and not has_log else "mode=ro"
+        return f"{file.as_uri()}?{option}"
+
     def _prepare(self) -> None:
+        """Create the tables if the file is new, check it, and set it up for shared writing."""
         if self._is_empty():
             with self._transaction():
                 for statement in _SCHEMA if self._is_empty() else ():  # Another process may have come first.
@@ -108,6 +134,7 @@ class SQLiteStorage(Storage):
         self._run("PRAGMA synchronous = NORMAL")  # With that log, a commit survives any crash but the machine's.
 
     def _check(self) -> None:
+        """Raise `DatabaseError` unless the file is an undamaged database that this release can read."""
         if self._is_empty():
             raise DatabaseError(f"{self.path} is empty.")
         if self._run("PRAGMA application_id") != [(_APPLICATION_ID,)]:
@@ -118,7 +145,7 @@ class SQLiteStorage(Storage):
                 f"{self.path} was written by a newer release of Evolve (format {version}). Upgrade Evolve."
             )
         if self.path.stat().st_size < _CHECKED_BYTES and (found := self._run("PRAGMA quick_check(1)")) != [("ok",)]:
-            raise self._damaged(" ".join(found[0][0].split()))
+            raise self._make_damage_error(" ".join(found[0][0].split()))
 
     def _use_write_ahead_log(self) -> None:
         deadline = time.monotonic() + _BUSY_SECONDS
@@ -131,7 +158,7 @@ class SQLiteStorage(Storage):
                     raise
                 time.sleep(0.01)
 
-    def _damaged(self, why: object) -> DatabaseError:
+    def _make_damage_error(self, why: object) -> DatabaseError:
         return DatabaseError(
             f"The database {self.path} is damaged ({why}), and was left as it is.\n"
             "Move it away and use `evolve db restore`, or name another file in `database`."
@@ -141,22 +168,29 @@ class SQLiteStorage(Storage):
         return not self._run("SELECT 1 FROM sqlite_master LIMIT 1")
 
     def _run(self, statement: str, *values: object) -> list[Any]:
-        with self._lock, self._explained():
+        with self._lock, self._translate_errors():
             return self._connection.execute(statement, values).fetchall()
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        with self._lock, self._explained(), self._connection:
+        with self._lock, self._translate_errors(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
+        """Turn an error of SQLite or of the file system into a `DatabaseError`."""
         try:
             yield
         except (sqlite3.Error, OSError) as error:
             if type(error) is sqlite3.DatabaseError:
-                raise self._damaged(error) from error
+                raise self._make_damage_error(error) from error
             raise DatabaseError(
-                f"The database {self.path} cannot be used: {error}.\nMend that, or name another file in `database`."
+                f"The database {self.path} cannot be used: {error}.\nFix that, or name another file in `database`."
             ) from error
+
+
+def _is_write_protected(path: Path) -> bool:
+    """Return whether a database exists, and this user may not write to it or to its folder."""
+    file = path.resolve()
+    return file.is_file() and not (os.access(file, os.W_OK) and os.access(file.parent, os.W_OK))
