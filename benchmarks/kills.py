@@ -37,6 +37,8 @@ SCRIPT = script(
 
 
 class Trial:
+    """One run that is killed and resumed until it finishes."""
+
     def __init__(self, model, database, rng):
         self.model, self.database, self.rng = model, database, rng
         self.sent, self.kills, self.left = {}, [], 0
@@ -48,7 +50,7 @@ class Trial:
         return answer(number + 1)
 
     def run(self, folder, kills, longest):
-        """Returns the seconds that the last, unkilled, start took."""
+        """Kill the run up to `kills` times, and return the seconds that its last start took."""
         Path(folder, "main.py").write_text(SCRIPT + "main()")
         command = [sys.executable, "main.py", "--evolve", "--json", "--quiet", "--executor", "local", "--resume"]
         command += ["--api-base", self.model.url, "--model", "scripted", "--database", self.database]
@@ -68,6 +70,7 @@ class Trial:
                 return time.monotonic() - began
 
     def _kill(self, process):
+        """Kill the process, and count its descendants that survive."""
         family = []
         with suppress(psutil.NoSuchProcess):
             process.suspend()
@@ -76,11 +79,12 @@ class Trial:
             process.kill()
         process.wait()
         deadline = time.monotonic() + 5
-        while (alive := sum(map(lives, family))) and time.monotonic() < deadline:
+        while (alive := sum(map(is_alive, family))) and time.monotonic() < deadline:
             time.sleep(0.02)
         self.left += alive
 
     def lost(self):
+        """Count the replies that were sent well before a kill and never scored."""
         database = ProgramDatabase(self.database, self.result["run"])
         with closing(database.storage):
             kept = {int(re.search(r"return (\d+)", each.code)[1]) for each in database if each.status == "ok"}
@@ -90,13 +94,15 @@ class Trial:
         return len(self.sent.keys() - kept - spared - late)
 
 
-def lives(process):
+def is_alive(process):
+    """Return whether the process is running, and is not a zombie."""
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
 
 
 def main():
+    """Run trials until there have been enough kills, and print the totals after each."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--kills", type=int, default=200)
     wanted, rng = parser.parse_args().kills, random.Random(0)
@@ -110,7 +116,7 @@ def main():
                 for run in storage.runs():
                     storage.delete_run(run)
             trial = Trial(model, location, rng)
-            seconds = trial.run(folder, (wanted - kills) * bool(runs), longest)
+            seconds = trial.run(folder, wanted - kills if runs else 0, longest)
             longest = longest or seconds
             runs, kills, replies = runs + 1, kills + len(trial.kills), replies + len(trial.sent)
             lost, left = lost + trial.lost(), left + trial.left

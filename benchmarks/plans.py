@@ -63,39 +63,44 @@ PATTERNS = {
 }
 
 
-def planned(**settings):
+def begin_plan(**settings):
+    """Begin a quiet plan for main.py with the built-in proposer."""
     return Evolution().define_problem("main.py", proposer="builtin", quiet=True, **settings)
 
 
 def start(*words):
+    """Run `child` in another process."""
     return psutil.Popen([sys.executable, SELF, "child", *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
 
 def child(what, name=""):
+    """Run one plan, or a chain of plain runs, and print its status and its number of candidates."""
     if what == "pattern":
-        result = PATTERNS[name](planned(), 72).run_with_checkpoints()
+        result = PATTERNS[name](begin_plan(), 72).run_with_checkpoints()
     elif what == "chain":
         result = None
         for _ in range(3):
             earlier = [result.run] if result else []
             result = evolve.run("main.py", iterations=40, workers=1, proposer="builtin", quiet=True, start_from=earlier)
     else:
-        plan = planned(workers=1) if what == "stages" else planned()
+        plan = begin_plan(workers=1) if what == "stages" else begin_plan()
         for number in range(3 if what == "stages" else 100):
             plan = plan.add_stage(str(number), 40) if what == "stages" else plan.add_stage(str(number), 10, after=[])
         result = plan.run_with_checkpoints()
     print(json.dumps([result.status, result.counts.proposed]))
 
 
-def fresh(sleep):
+def enter_new_project(sleep):
+    """Move to a new project whose script takes `sleep` seconds."""
     os.chdir(tempfile.mkdtemp(dir=HOME))
     Path("main.py").write_text(SCRIPT.format(sleep=sleep))
 
 
 def overhead():
+    """Time a plan of three stages against three chained runs."""
     took = {}
     for what in ("chain", "stages"):
-        fresh(0.25)
+        enter_new_project(0.25)
         began = time.monotonic()
         assert b"completed" in start(what).communicate()[0]
         took[what] = time.monotonic() - began
@@ -105,7 +110,7 @@ def overhead():
 
 
 def finish(process, seconds):
-    """Approves any review. Returns whether the process ended by itself."""
+    """Wait for the process, and approve any review. Return whether it ended within `seconds`."""
     deadline = time.monotonic() + seconds
     while process.poll() is None and time.monotonic() < deadline:
         time.sleep(0.05)
@@ -118,10 +123,11 @@ def finish(process, seconds):
 
 
 def kills():
+    """Kill and resume plans of every pattern, and count the candidates of stages that ran again."""
     rng, count, plans, again, longest = random.Random(0), 0, 0, 0, {}
     while count < 100:
         for name in PATTERNS:
-            fresh(0.02)
+            enter_new_project(0.02)
             limit = min(100, count + 8)
             while True:
                 began, process = time.monotonic(), start("pattern", name)
@@ -144,7 +150,8 @@ def kills():
 
 
 def branches():
-    fresh(0)
+    """Measure the time and the memory of 100 stages that run side by side."""
+    enter_new_project(0)
     began, process, peak = time.monotonic(), start("branches"), 0
     while process.poll() is None:
         with suppress(psutil.Error):
@@ -155,11 +162,12 @@ def branches():
 
 
 def patterns():
-    fresh(0)
+    """Print the error that each pattern reaches, beside that of one plain run."""
+    enter_new_project(0)
     for name, build in {"one plain run": None, **PATTERNS}.items():
         if name != "with_human_guidance":
             results = [
-                build(planned(seed=seed, workers=1, database="memory"), 600).run()
+                build(begin_plan(seed=seed, workers=1, database="memory"), 600).run()
                 if build
                 else evolve.run(
                     "main.py", iterations=600, seed=seed, workers=1, database="memory", proposer="builtin", quiet=True

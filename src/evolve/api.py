@@ -21,13 +21,64 @@ from evolve.runner.request import RunRequest
 from evolve.runner.tasks.policy import on_bare_code
 from evolve.runner.tasks.service import TASKS_AT_ONCE, TaskResult, TaskService, TaskStatus
 
+__all__ = ["Engine", "Evolution", "ExplorationStrategy", "OptimizationStrategy", "ResourceBudget", "run"]
+
 _POLL_SECONDS = 0.1
+_SWITCHES = ("apply", "require_improvement", "quiet")
+
+
+def run(
+    script: str | os.PathLike[str],
+    *,
+    arguments: Sequence[object] = (),
+    apply: bool = False,
+    require_improvement: bool = False,
+    resume: bool | str = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> Result:
+    """Evolve the targets of a script, and return the result. The script runs only in the sandbox.
+
+    Args:
+        script: The file with the `@main_entrypoint`.
+        arguments: The script's own command-line arguments.
+        apply: Whether to write the winner into the project's files.
+        require_improvement: Whether to raise an error if there is no gain.
+        resume: `True` to resume the latest run, or the id of a run to resume.
+        quiet: Whether to hide the progress display.
+        **settings: Any settings.
+
+    Returns:
+        The result of the run.
+
+    Raises:
+        ConfigurationError: If the settings or the script are invalid.
+        NoImprovementError: If `require_improvement` is set and there is no gain.
+        ConvergenceError: In its place, if the proposer only repeated itself.
+        EvolveError: If an error ends the run. Its `result` holds the result so far.
+    """
+    request = RunRequest(
+        script=Path(script).expanduser().resolve(),
+        overrides=Layer("run()", Path.cwd(), settings),
+        cwd=Path.cwd(),
+        resume=resume,
+        arguments=tuple(map(str, arguments)),
+    )
+    return _run_request(request, apply=apply, require_improvement=require_improvement, quiet=quiet)
 
 
 class Engine:
-    """Carries out up to `max_tasks` tasks at once, on one pool of `workers`. Other keywords are settings.
+    """Carries out many tasks at once, on one pool of `workers`.
 
-    Tasks are kept in the project's `.evolve` folder, and a new engine goes on with those that had not ended.
+    Tasks are kept in the project's `.evolve` folder, and a new engine resumes those that had not ended. Use it with
+    `async with`, or call `close`.
+
+    Args:
+        max_tasks: The most tasks that run at once.
+        **settings: Any settings. They are also the limits of what a task may ask for.
+
+    Raises:
+        InvalidConfigError: If a setting is invalid.
     """
 
     def __init__(self, *, max_tasks: int = TASKS_AT_ONCE, **settings: Any) -> None:
@@ -41,7 +92,7 @@ class Engine:
         await self.close()
 
     async def close(self) -> None:
-        """Leave unfinished tasks for the next engine."""
+        """Stop the engine. Unfinished tasks are left for the next one."""
         if not self._is_closed:
             self._is_closed = True
             await asyncio.to_thread(self._task_service.close)
@@ -56,17 +107,29 @@ class Engine:
         files: Mapping[str, str] | None = None,
         **settings: Any,
     ) -> str:
-        """Queue a task, and return its id, which is also its run's.
+        """Queue a task. Give either `code` or `script`.
 
-        `code` is a script with the decorators, and `files` what it needs beside it; or `script` is one in the project.
-        With a `blueprint`, a name or a file, it is bare code, and `targets` may narrow down its functions.
-        Its keywords and `settings` can narrow what the engine allows, and never widen it.
+        Args:
+            code: The text of a script with Evolve's decorators, or of bare code if there is a `blueprint`.
+            goal: What a better version is.
+            blueprint: The name or the file of a blueprint that scores bare code. The setting `targets` may then choose
+                among its functions.
+            script: The path of a script in the project.
+            files: Other files that `code` needs, as a mapping from path to text.
+            **settings: Settings for this task. They can narrow what the engine allows, but never widen it.
+
+        Returns:
+            The task's id, which is also its run's.
+
+        Raises:
+            InvalidConfigError: If the code or a setting is invalid, or the task may not set it.
+            BusyError: If too many tasks are waiting.
         """
         optimize_request = None if blueprint is None else on_bare_code(os.fspath(blueprint), settings, Path.cwd())
         if not all(isinstance(text, str) for text in (code or "", *(files or {}), *(files or {}).values())):
             raise InvalidConfigError("`code` and `files` must be text. To name a file of the project, use `script`.")
         return await asyncio.to_thread(
-            self._open.start,
+            self._service.start,
             code=code,
             script=script if script is None else os.path.abspath(script),
             files=files or {},
@@ -75,71 +138,106 @@ class Engine:
         )
 
     async def get_task_status(self, task_id: str) -> TaskStatus:
-        return await asyncio.to_thread(self._open.status, task_id)
+        """Return how far a task has got.
+
+        Args:
+            task_id: The id that `start_task` returned.
+
+        Returns:
+            Its `stage`, its `progress` from 0 to 100, and any `error`.
+
+        Raises:
+            NoRunError: If there is no such task.
+        """
+        return await asyncio.to_thread(self._service.status, task_id)
 
     async def get_task_results(self, task_id: str) -> TaskResult:
-        """Waits for the task's end. If it has failed, raises an `EvolveError` with the result so far as `result`."""
+        """Wait for a task to end, and return its result.
+
+        Args:
+            task_id: The id that `start_task` returned.
+
+        Returns:
+            The run's result, with the best `code` and the gain in `metrics`.
+
+        Raises:
+            EvolveError: If the task has failed. Its `result` holds the result so far.
+        """
         while (status := await self.get_task_status(task_id)).stage != "completed" and not status.error:
             await asyncio.sleep(_POLL_SECONDS)
-        return await asyncio.to_thread(self._open.result, task_id)
+        return await asyncio.to_thread(self._service.result, task_id)
 
     async def list_tasks(self) -> list[str]:
-        """Their ids, oldest first."""
-        return [task.id for task in await asyncio.to_thread(self._open.tasks.all)]
+        """List the project's tasks.
+
+        Returns:
+            Their ids, oldest first.
+        """
+        return [task.id for task in await asyncio.to_thread(self._service.tasks.all)]
 
     async def provide_guidance(self, task_id: str, guidance: str) -> None:
-        await asyncio.to_thread(self._open.steer, task_id, "guide", guidance)
+        """Add advice to a task's later prompts.
+
+        Args:
+            task_id: The id that `start_task` returned.
+            guidance: The advice.
+
+        Raises:
+            InvalidConfigError: If the advice is empty or too long.
+            NotLiveError: If the task has ended.
+        """
+        await asyncio.to_thread(self._service.steer, task_id, "guide", guidance)
 
     async def pause_task(self, task_id: str) -> None:
-        await asyncio.to_thread(self._open.steer, task_id, "pause")
+        """Pause a task until `continue_task` is called.
+
+        Args:
+            task_id: The id that `start_task` returned.
+
+        Raises:
+            NotLiveError: If the task has ended.
+        """
+        await asyncio.to_thread(self._service.steer, task_id, "pause")
 
     async def continue_task(self, task_id: str) -> None:
-        """Ends a pause, or resumes a task whose run has failed."""
-        await asyncio.to_thread(self._open.steer, task_id, "continue")
+        """End a task's pause, or resume a task whose run has failed.
+
+        Args:
+            task_id: The id that `start_task` returned.
+
+        Raises:
+            NotLiveError: If the task has ended in any other way.
+        """
+        await asyncio.to_thread(self._service.steer, task_id, "continue")
 
     async def cancel_task(self, task_id: str) -> None:
-        """One that has begun drops what is in flight, and still gets its verdict."""
-        await asyncio.to_thread(self._open.cancel, task_id)
+        """Cancel a task. One that has begun drops the work in flight, and still gets its verdict.
+
+        Args:
+            task_id: The id that `start_task` returned.
+
+        Raises:
+            NoRunError: If there is no such task.
+            NotLiveError: If the task has ended.
+        """
+        await asyncio.to_thread(self._service.cancel, task_id)
 
     @property
-    def _open(self) -> TaskService:
+    def _service(self) -> TaskService:
+        """The task service. Using it raises once the engine is closed."""
         if self._is_closed:
             raise InvalidConfigError("This engine is closed. A new one goes on with its tasks.")
         return self._task_service
 
 
-def run(
-    script: str | os.PathLike[str],
-    *,
-    arguments: Sequence[object] = (),
-    apply: bool = False,
-    require_improvement: bool = False,
-    resume: bool | str = False,
-    quiet: bool = False,
-    **settings: Any,
-) -> Result:
-    """Evolve the targets of `script`, which runs only in the sandbox, with `arguments` as its own.
-
-    `resume` is true for the latest run, or a run's id. Other keywords are settings.
-    An `EvolveError` that ends a run under way has the result so far as its `result`.
-    """
-    request = RunRequest(
-        script=Path(script).expanduser().resolve(),
-        overrides=Layer("run()", Path.cwd(), settings),
-        cwd=Path.cwd(),
-        resume=resume,
-        arguments=tuple(map(str, arguments)),
-    )
-    return carry_out(request, apply=apply, require_improvement=require_improvement, quiet=quiet)
-
-
-def carry_out(request: RunRequest, *, apply: bool, require_improvement: bool, quiet: bool) -> Result:
+def _run_request(request: RunRequest, *, apply: bool, require_improvement: bool, quiet: bool) -> Result:
+    """Carry out a request with a progress display, and apply or require a gain if asked to."""
     with showing_progress(quiet=quiet) as watch:
         outcome = evolve_script(request, watch, confirm)
     try:
         if apply:
             outcome.apply()
-        if error := outcome.error or (require_improvement and outcome.lack_of_gain()):
+        if error := outcome.error or (require_improvement and outcome.make_no_gain_error()):
             raise error
     except EvolveError as error:
         error.result = outcome.result
@@ -147,47 +245,94 @@ def carry_out(request: RunRequest, *, apply: bool, require_improvement: bool, qu
     return outcome.result
 
 
-__all__ = ["Evolution", "ExplorationStrategy", "OptimizationStrategy", "ResourceBudget"]
-
-_SWITCHES = ("apply", "require_improvement", "quiet")
-
-
 class Evolution(Planner):
-    """Describes a plan by a chain of calls, and runs it. Keywords are settings."""
+    """Describes a plan by a chain of calls, and runs it.
+
+    Args:
+        **settings: Settings for the whole plan.
+    """
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
         self._script: Path | None = None
         self._arguments: tuple[str, ...] = ()
         self._settings |= settings
-        self._files = _calling_files()
+        self._files = _find_calling_files()
 
     def define_problem(
         self, script: str | os.PathLike[str], *, arguments: Sequence[object] = (), **settings: Any
     ) -> "Evolution":
-        """The script with the entry point. Budgets among the settings hold for all the stages together."""
+        """Name the script whose targets the plan evolves.
+
+        Args:
+            script: The file with the `@main_entrypoint`.
+            arguments: The script's own command-line arguments.
+            **settings: Settings for the whole plan. A budget among them limits all the stages together.
+
+        Returns:
+            This object.
+        """
         self._script, self._arguments = Path(script).expanduser().resolve(), tuple(map(str, arguments))
         self._settings |= settings
         return self
 
     def with_execution(self, executor: Any, **settings: Any) -> "Evolution":
-        """The executor, by name or as an instance."""
+        """Choose where candidates are evaluated.
+
+        Args:
+            executor: An executor's name, or an instance.
+            **settings: More settings for the whole plan.
+
+        Returns:
+            This object.
+        """
         self._settings |= {"executor": executor, **settings}
         return self
 
     def scale_to_cloud(self, max_instances: int = 4, **settings: Any) -> "Evolution":
-        """Modal, with that many workers."""
+        """Evaluate candidates on Modal.
+
+        Args:
+            max_instances: The number of workers.
+            **settings: More settings for the whole plan.
+
+        Returns:
+            This object.
+        """
         return self.with_execution("modal", workers=max_instances, **settings)
 
     def run(self, **keywords: Any) -> Result:
-        """Starts afresh. It takes settings, and `apply`, `require_improvement` and `quiet`, as `evolve.run` does."""
-        return self._run(keywords, goes_on=False)
+        """Run the plan from its start.
+
+        Args:
+            **keywords: Settings, and `apply`, `require_improvement` and `quiet`, as for `evolve.run`.
+
+        Returns:
+            The result of the whole plan, with a row for each stage.
+
+        Raises:
+            InvalidConfigError: If the plan or its settings are invalid.
+            EvolveError: If an error ends the plan. Its `result` holds the result so far.
+        """
+        return self._run(keywords, resumes=False)
 
     def run_with_checkpoints(self, **keywords: Any) -> Result:
-        """The same, but if this plan's latest run was killed, interrupted or has failed, it goes on with that."""
-        return self._run(keywords, goes_on=True)
+        """Run the plan, or resume its latest run if that was killed, was interrupted or has failed.
 
-    def _run(self, keywords: dict[str, Any], *, goes_on: bool) -> Result:
+        Args:
+            **keywords: The same as for `run`.
+
+        Returns:
+            The result of the whole plan, with a row for each stage.
+
+        Raises:
+            InvalidConfigError: If the plan is invalid, or the project has changed since the run to resume.
+            EvolveError: If an error ends the plan. Its `result` holds the result so far.
+        """
+        return self._run(keywords, resumes=True)
+
+    def _run(self, keywords: dict[str, Any], *, resumes: bool) -> Result:
+        """Make the plan's run request, and carry it out."""
         if self._script is None:
             raise InvalidConfigError('The plan has no script. Begin with: Evolution().define_problem("main.py")')
         settings = {**self._settings, **keywords}
@@ -198,11 +343,12 @@ class Evolution(Planner):
             cwd=Path.cwd(),
             arguments=self._arguments,
             plan=replace(
-                self._plan(), files=self._files | _calling_files(), keeps_checkpoints=goes_on, goes_on=goes_on
+                self._plan(), files=self._files | _find_calling_files(), keeps_checkpoints=resumes, resumes=resumes
             ),
         )
-        return carry_out(request, **switches)
+        return _run_request(request, **switches)
 
 
-def _calling_files() -> frozenset[Path]:
+def _find_calling_files() -> frozenset[Path]:
+    """Return the files on the call stack. They describe the plan, so editing them does not prevent a resume."""
     return frozenset(Path(frame.f_code.co_filename).resolve() for frame, _ in traceback.walk_stack(sys._getframe()))

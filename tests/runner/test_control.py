@@ -1,18 +1,19 @@
 """Steering a run from another process."""
 
 import json
+import signal
 import threading
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from people import KEY, eventually
+from people import KEY, eventually, script
 from redis_server import RedisServer
 from scripted import answer
 
 from evolve.database import ProgramDatabase
 from evolve.database.tally import Tally
-from evolve.events import RunEnded, RunStarted, Steered
+from evolve.events import Notice, RunEnded, RunStarted, Steered
 from evolve.runner.control import post, steer
 from evolve.runner.history import History
 from evolve.search.budget import Steering
@@ -30,6 +31,11 @@ def database(request, tmp_path, monkeypatch):
 
 def result_of(process):
     return json.loads(process.communicate(timeout=300)[0].splitlines()[-1])
+
+
+def notices():
+    with closing(History()) as history:
+        return [event.text for _, event in history.run().log.read() if isinstance(event, Notice)]
 
 
 def tell(action, text=""):
@@ -67,6 +73,24 @@ def test_a_stop_waits_for_a_paid_reply_and_a_second_does_not(user, model):
         tell("stop")
         result = result_of(run)
     assert (result["stop_reason"], result["improved"], run.returncode, len(model.requests)) == ("stopped", True, 0, 2)
+
+
+def test_a_run_that_is_interrupted_twice_is_not_shown_as_running(user, model):
+    model.script(answer(7), lambda *asked: threading.Event().wait(600))
+    hangs_when_asked = "import os, time\n@evolve()\ndef answer():\n    return 0"
+    hang = user.folder.with_name("signals") / "hang"
+    hang.parent.mkdir()
+    user.write(script(hangs_when_asked, f"os.path.exists({str(hang)!r}) and time.sleep(600) or answer()"))
+    with user.running("--iterations", 9, "--concurrency", 1, "--read-paths", hang.parent, "--timeout", 600) as run:
+        eventually(lambda: len(model.requests) == 2)
+        hang.touch()  # The verdict cannot end before the second interrupt.
+        run.send_signal(signal.SIGINT)
+        eventually(lambda: any("Interrupt again" in text for text in notices()))
+        run.send_signal(signal.SIGINT)
+        run.communicate(timeout=300)
+    result = user.summary().result
+    assert (result.status, result.stop_reason, result.improved) == ("interrupted", "interrupted", False)
+    assert "not live" in user.types("evolve", "stop", exits=1).stderr
 
 
 def test_a_resumed_run_keeps_its_guidance_and_forgets_its_pause(user, model):

@@ -13,8 +13,7 @@ from evolve.database.sqlite import SQLiteStorage
 from evolve.errors import ExecutionError
 from evolve.executor.remote.archive import pack_project, unpack_project
 from evolve.masking import Mask
-from evolve.runner.builders.masks import drafts_mask, keys_mask, prompts_mask
-from evolve.runner.builders.run import recorded_flags, secret_flags
+from evolve.runner.builders.masks import drafts_mask, find_secret_flags, keys_mask, prompts_mask, select_stored_flags
 from evolve.runner.history import History
 from evolve.runner.tasks.policy import Operator
 from evolve.source.credentials import Credentials
@@ -91,7 +90,7 @@ OPTIONS = {"max_tokens": 5, "extra_headers": {"X-Api-Key": "short", "Authorizati
 )
 def test_stored_flags_hold_no_header_and_no_key(tmp_path, key, given, kept):
     flags = [Layer("the flags", tmp_path, {key: given, "seed": 1})]
-    assert recorded_flags(flags, "auto", Mask()).get(key) == kept and secret_flags(flags, Mask()) == [key]
+    assert select_stored_flags(flags, "auto", Mask()).get(key) == kept and find_secret_flags(flags, Mask()) == [key]
 
 
 @pytest.mark.parametrize("mask", [keys_mask, lambda config: prompts_mask(drafts_mask(config), Credentials())])

@@ -19,34 +19,48 @@ SILENT = f"The run has not answered in {_ANSWER_SECONDS} s. If it is only busy, 
 
 
 def steer(run: StoredRun, action: Action, text: str = "", by: str = "", config: EvolveConfig | None = None) -> str:
-    """Waits until the run has taken it up. Returns what the sender should know, if anything."""
+    """Send an action to a run, and wait until the run has read it.
+
+    Return what the sender should know, or an empty string. Raise `NotLiveError` if the run has ended.
+    """
     result = run.summary.result
     if result.status != "running" and not result.awaits_review:
-        again = "Start another from its best with" if result.status == "completed" else "Go on with it by"
-        flag = f"--start-from {result.run}" if result.status == "completed" else f"--run {result.run}"
-        raise NotLiveError(f"Run {result.run} is not live: it is {result.status}.\n{again}: {flag}")
+        if result.status == "completed":
+            remedy = f"Start another from its best with: --start-from {result.run}"
+        else:
+            remedy = f"Resume it with: --run {result.run}"
+        raise NotLiveError(f"Run {result.run} is not live: it is {result.status}.\n{remedy}")
     if action == "guide":
         config = config or EvolveConfig(read_saved(_script_folder(run)))
         passed = [*config.pass_env, *run.summary.started.settings.get("pass_env", ())]
-        text = guidance(text, config.model_copy(update={"pass_env": passed}))
+        text = clean_guidance(text, config.model_copy(update={"pass_env": passed}))
     if action == "continue" and text:
-        text = _parents(run, text.split())
+        text = _resolve_parents(run, text.split())
+    note_id = post(run.log, action, text, by)
     if result.status != "running":
-        post(run.log, action, text, by)
         return _NOTED
-    id, deadline = post(run.log, action, text, by), time.monotonic() + _ANSWER_SECONDS
+    return _wait_for_answer(run, action, note_id)
+
+
+def _wait_for_answer(run: StoredRun, action: Action, note_id: str) -> str:
+    """Wait until a live run has read the note, and return what the sender should know, if anything."""
+    result = run.summary.result
+    deadline = time.monotonic() + _ANSWER_SECONDS
     while time.monotonic() < deadline:
-        summary, ids = stored_summary(run.log), [note["id"] for note in read_notes(run.log, STEERING)]
-        if summary and (id not in ids or summary.steered in ids[ids.index(id) :]):
-            is_unread = action == "guide" and result.proposer == "builtin"
-            return "It is noted, but this run has the built-in proposer, which reads no guidance." * is_unread
+        summary = stored_summary(run.log)
+        ids = [note["id"] for note in read_notes(run.log, STEERING)]
+        if summary and (note_id not in ids or summary.steered in ids[ids.index(note_id) :]):
+            if action == "guide" and result.proposer == "builtin":
+                return "It is noted, but this run has the built-in proposer, which reads no guidance."
+            return ""
         if not summary or summary.result.status != "running":
             return "The run has just ended."
         time.sleep(0.05)
     return _NOTED if result.awaits_review else SILENT
 
 
-def _parents(run: StoredRun, names: list[str]) -> str:
+def _resolve_parents(run: StoredRun, names: list[str]) -> str:
+    """Return the ids, joined by spaces, of the programs that a reviewer chose as parents."""
     if not run.summary.result.awaits_review:
         raise NotLiveError(f"Run {run.log.run} awaits no review, and only a review can choose parents.")
     programs = [run.program(name) for name in names]
@@ -57,13 +71,13 @@ def _parents(run: StoredRun, names: list[str]) -> str:
 
 
 def post(log: Log, action: Action, text: str = "", by: str = "") -> str:
-    """The run need not have begun."""
+    """Store an action in a run's log without waiting, and return the note's id. The run need not have begun."""
     add_notes(log, STEERING, note := Steered(id=os.urandom(8).hex(), action=action, text=text, by=by))
     return note.id
 
 
-def guidance(text: str, config: EvolveConfig, what: str = "guidance") -> str:
-    """Someone's words, fit to be stored and put in a prompt."""
+def clean_guidance(text: str, config: EvolveConfig, what: str = "guidance") -> str:
+    """Check the length of a user's text and mask its secrets, so that it can be stored and put in a prompt."""
     if not 0 < len(text := text.strip()) <= MAX_GUIDANCE:
         raise InvalidConfigError(f"The {what} has {len(text):,} characters. Give from 1 to {MAX_GUIDANCE:,}.")
     return secrets_mask(config)(text.encode(errors="replace").decode())

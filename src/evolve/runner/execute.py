@@ -7,68 +7,33 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from evolve.database import ProgramDatabase
-from evolve.errors import ConvergenceError, EvolutionError, NoImprovementError
+from evolve.database.charges import Charge
+from evolve.database.summary import store_summary, stored_summary
+from evolve.errors import ConvergenceError, DatabaseError, EvolutionError, NoImprovementError
 from evolve.program import Program
 from evolve.result import Result
 from evolve.runner.builders.executor import Confirm
-from evolve.runner.builders.run import assemble, require_usable
+from evolve.runner.builders.run import assemble_run, prepare_run
 from evolve.runner.request import RunRequest, load, scratch_folder
-from evolve.runner.resume import resuming
+from evolve.runner.resume import find_run_to_resume
 from evolve.search.evaluator import Slots
 from evolve.search.run import Run
 from evolve.source.patch import apply
 from evolve.source.project import Sources
 from evolve.text import counted
 
-
-def build_run(
-    request: RunRequest,
-    resources: ExitStack,
-    confirm: Confirm,
-    *,
-    notify: Callable[[str], None] = lambda text: None,
-    slots: Slots | None = None,
-) -> Run:
-    """`notify` hears of what takes time before there is a run to tell of it."""
-    copy, terms = resources.enter_context(scratch_folder()) / "project", None
-    if request.optimize_request:
-        from evolve.runner.optimize import Chooser, load_optimize
-
-        config, project, terms = load_optimize(request, copy, Chooser(request, confirm, notify))
-    else:
-        config, project = load(request, copy)
-    if request.plan:
-        from evolve.runner.plans.build import build_plan
-
-        run = build_plan(request, config, project, resources, confirm)
-    else:
-        run = assemble(Run, request, config, project, resources, confirm, slots, terms)
-    if run.database.started:
-        flags, done = " with its earlier flags," * bool(request.earlier), run.so_far().counts.proposed
-        run.notices.insert(0, (f"Resuming run {run.database.run},{flags} after {counted(done, 'candidate')}.", False))
-    return run
-
-
-def require_buildable(request: RunRequest) -> None:
-    """Raise all that can be found wrong without running any code."""
-    with scratch_folder() as folder:
-        if request.optimize_request:
-            from evolve.runner.optimize import load_optimize
-
-            require_usable(request, *load_optimize(request, folder / "project"))
-        else:
-            require_usable(request, *load(request, folder / "project"))
-
-
 _RECURSION_LIMIT = 3000
 
 
 @dataclass(frozen=True, kw_only=True)
 class FinishedRun:
+    """The result of a run, with what is needed to write its winner into the project."""
+
     result: Result
     error: Exception | None
     """What ended the run early."""
@@ -77,9 +42,11 @@ class FinishedRun:
     winner: Program | None
 
     def apply(self) -> list[str]:
+        """Write the winner, if there is one, into the project's files. Return the paths that changed."""
         return apply(self.sources, self.winner, self.root) if self.winner else []
 
-    def lack_of_gain(self) -> EvolutionError | None:
+    def make_no_gain_error(self) -> EvolutionError | None:
+        """Return the error that says why the run found no gain, or `None` if it found one."""
         if self.result.improved:
             return None
         if self.result.stop_reason == "converged":
@@ -93,7 +60,7 @@ def evolve_script(
     confirm: Confirm,
     notify: Callable[[str], None] = lambda text: None,
 ) -> FinishedRun:
-    """`watch` may subscribe to the run before it starts.
+    """Build a run and carry it out. `watch` may subscribe to its database before it starts.
 
     A `KeyboardInterrupt` ends the search and leads to the verdict. A second one is raised.
     """
@@ -101,11 +68,15 @@ def evolve_script(
         if sys.getrecursionlimit() > _RECURSION_LIMIT:  # With a higher one, deeply nested code can overflow the stack.
             resources.callback(sys.setrecursionlimit, sys.getrecursionlimit())
             sys.setrecursionlimit(_RECURSION_LIMIT)
-        request = resuming(request) if request.resume else request
+        request = find_run_to_resume(request) if request.resume else request
         run = build_run(request, resources, confirm, notify=notify)
         project = run.executor.project
         watch(run.database)
-        result = _wait_for(run)
+        try:
+            result = _run_in_thread(run)
+        except KeyboardInterrupt:
+            _mark_interrupted(run.database)
+            raise
         return FinishedRun(
             result=result,
             error=run.budget.error,
@@ -115,8 +86,65 @@ def evolve_script(
         )
 
 
-def _wait_for(run: Run) -> Result:
-    """The run has a thread of its own, so the caller may be inside an event loop, and only the caller sees signals."""
+def build_run(
+    request: RunRequest,
+    resources: ExitStack,
+    confirm: Confirm,
+    *,
+    notify: Callable[[str], None] = lambda text: None,
+    slots: Slots | None = None,
+) -> Run:
+    """Load the project, and build the run or the plan that the request asks for.
+
+    What must be closed is left on `resources`. `notify` reports slow work that happens before the run exists.
+    """
+    copy = resources.enter_context(scratch_folder()) / "project"
+    spec = None
+    if request.optimize_request:
+        from evolve.runner.optimize import Chooser, load_optimize
+
+        config, project, spec = load_optimize(request, copy, Chooser(request, confirm, notify))
+    else:
+        config, project = load(request, copy)
+    if request.plan:
+        from evolve.runner.plans.build import build_plan
+
+        run = build_plan(request, config, project, resources, confirm)
+    else:
+        run = assemble_run(partial(Run, slots=slots), prepare_run(request, config, project, spec), resources, confirm)
+    if run.database.started:
+        flags = " with its earlier flags," if request.earlier else ""
+        done = run.so_far().counts.proposed
+        run.notices.insert(0, (f"Resuming run {run.database.run},{flags} after {counted(done, 'candidate')}.", False))
+    return run
+
+
+def require_buildable(request: RunRequest) -> None:
+    """Raise any error in the request that can be found without running code."""
+    with scratch_folder() as folder:
+        if request.optimize_request:
+            from evolve.runner.optimize import load_optimize
+
+            prepare_run(request, *load_optimize(request, folder / "project"))
+        else:
+            prepare_run(request, *load(request, folder / "project"))
+
+
+def _mark_interrupted(database: ProgramDatabase) -> None:
+    """Store that the run was abandoned before its verdict. Otherwise it would look live until its lease expired."""
+    with suppress(DatabaseError):  # The interrupt is what the caller must see.
+        summary = stored_summary(database.log)
+        if summary and summary.result.status == "running":
+            verdict = "The run was interrupted before its verdict."
+            result = replace(summary.result, status="interrupted", stop_reason="interrupted", verdict=verdict)
+            database.store(store_summary, database.log, replace(summary, result=result, reserved=Charge()))
+
+
+def _run_in_thread(run: Run) -> Result:
+    """Carry out the run in a thread of its own, and wait for its result.
+
+    This lets the caller be inside an event loop, and only the caller sees signals.
+    """
     running: Future[tuple[asyncio.AbstractEventLoop, asyncio.Task[object] | None]] = Future()
     finished: Future[Result] = Future()
 
@@ -130,12 +158,12 @@ def _wait_for(run: Run) -> Result:
         except BaseException as error:
             finished.set_exception(error)
 
-    def tell(action: Callable[[], object]) -> None:
+    def call_in_loop(action: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # The loop has just closed.
             running.result()[0].call_soon_threadsafe(action)
 
     def join() -> Result:
-        while not wait([finished], 0.2).done:  # A signal that another thread took would not end one long wait.
+        while not wait([finished], 0.2).done:  # One long wait would miss a signal that went to another thread.
             pass
         return finished.result()
 
@@ -143,11 +171,11 @@ def _wait_for(run: Run) -> Result:
         threading.Thread(target=contextvars.copy_context().run, args=[work], name="evolve", daemon=True).start()
         return join()
     except KeyboardInterrupt:
-        tell(run.interrupt)
+        call_in_loop(run.interrupt)
     try:
         return join()
     except KeyboardInterrupt:
         if task := running.result()[1]:
-            tell(task.cancel)
+            call_in_loop(task.cancel)
         wait([finished], 2)
         raise

@@ -1,4 +1,4 @@
-"""Finding the runs that a project has stored."""
+"""Finds and reads the runs that a project has stored."""
 
 import shutil
 import time
@@ -27,23 +27,27 @@ from evolve.serialization import plain
 from evolve.source.project import Sources
 
 Stage = Literal["idle", "initializing", "running", "paused", "completed", "failed"]
-_CATALOGUES, _LATEST_RUNS = 8, 50
+_CACHED_INDEXES = 8
+_LATEST_RUNS = 50
 
 
 @dataclass
 class StoredRun:
+    """A run as it is read from a database. Another process may still be carrying it out."""
+
     log: Log
     summary: Summary
     root: Path
     is_ours: bool
     """Whether it is this project's, and not another's that shares the database."""
-    catalogues: "Callable[[str], ProgramIndex]"
+    index_of: "Callable[[str], ProgramIndex]"
 
     def catalogue(self) -> ProgramIndex:
-        return self.catalogues(self.log.run).caught_up()
+        """Return the index of the run's programs, brought up to date with its log."""
+        return self.index_of(self.log.run).caught_up()
 
     def overview(self) -> dict[str, Any]:
-        """An `Overview`, as plain data."""
+        """Return the run's `Overview`, as plain data."""
         if (stored := self.log.get(OVERVIEW)) is None:
             overview_builder = OverviewBuilder.of(event for _, event in self.log.read())
             stored = plain(overview_builder.overview(number_of(self.summary.result.best.id)))
@@ -51,15 +55,16 @@ class StoredRun:
 
     @cached_property
     def database(self) -> ProgramDatabase:
-        """Reading it replays the log."""
+        """The run's database. The first use replays the whole log."""
         return ProgramDatabase(self.log.storage, self.log.run)
 
     @cached_property
     def sources(self) -> Sources:
+        """The files with the targets, as they were when the run started."""
         return stored_sources(self.log, self.summary.started)
 
     def program(self, name: str) -> Program:
-        """By its id, or by the number after the dot."""
+        """Find a program by its id, or by the number after the dot. Raise `UnknownNameError` if there is none."""
         program = self.catalogue().get(f"{self.log.run}.{name.rpartition('.')[2]}")
         if program is None:
             last = len(self.catalogue()) - 1
@@ -67,34 +72,41 @@ class StoredRun:
         return program
 
     def winner(self) -> Program | None:
+        """Return the program whose gain the verdict confirmed, if there is one."""
         result = self.summary.result
         return self.program(result.best.id) if result.improved else None
 
     def why_no_winner(self) -> str:
+        """Return a message that says why the run has no winner, and what to use instead."""
         result = self.summary.result
-        unchecked = f"\nIts best so far is {result.best.id}: name that to use it unchecked."
-        why = result.verdict or "It has not reached its verdict."
-        return f"Run {result.run} has no winner. {why}{unchecked * (result.best.id != result.baseline.id)}"
+        message = f"Run {result.run} has no winner. {result.verdict or 'It has not reached its verdict.'}"
+        if result.best.id != result.baseline.id:
+            message += f"\nIts best so far is {result.best.id}: name that to use it unchecked."
+        return message
 
     @property
     def stage(self) -> Stage:
+        """The run's state, in the words of the task API."""
         summary, status = self.summary, self.summary.result.status
         if summary.result.awaits_review:
             return "paused"
+        if status == "running" and summary.paused:
+            return "paused"
         if status == "running":
-            return "paused" if summary.paused else "running" if summary.result.baseline.metrics else "initializing"
+            return "running" if summary.result.baseline.metrics else "initializing"
         return "idle" if status == "interrupted" else status
 
     @property
     def progress(self) -> float:
+        """How much of the run is done, from 0 to 100."""
         return 100 if self.stage in ("completed", "failed") else min(99, round(100 * self.summary.progress, 1))
 
 
 class History:
-    """The database that `location` names, or else the one that the project's latest run used."""
+    """The runs in the database that `location` names, or else in the one that the project's latest run used."""
 
     def __init__(self, location: str | None = None, folder: Path | None = None, *, create: bool = False) -> None:
-        """`folder` is where to look for the project from. With `create`, the database need not exist."""
+        """Open the database. The project is looked for from `folder` upwards. With `create`, it need not exist."""
         folder = folder or Path.cwd()
         self._state = StateFolder.above(folder)
         if create and not location and not self._state:
@@ -104,8 +116,9 @@ class History:
             restrict_to_owner(self._state.path)
         latest = self._state.latest() if self._state else None
         self._latest = latest.run if latest else None
-        location = location or (latest.database if latest else self._state.default_database if self._state else None)
-        if location is None:
+        if not location and self._state:
+            location = latest.database if latest else self._state.default_database
+        if not location:
             raise NoRunError(
                 "There is no run here: no .evolve folder is at or above this one.\n"
                 "Go to the project, or start a run with: python main.py --evolve"
@@ -116,7 +129,7 @@ class History:
                 "Its patch, if it made one, is under .evolve. For earlier runs, give `--database .evolve/evolve.db`."
             )
         if HIDDEN in location and latest:
-            location = _with_password(location, latest.script_folder)
+            location = _restore_password(location, latest.script_folder)
         if is_file(location) and not Path(location).is_file() and not create:
             raise NoRunError(f"There is no database {location}.")
         folders = [
@@ -127,16 +140,21 @@ class History:
         self._is_local = bool(self._state and Path(location).resolve().is_relative_to(self._state.root))
         self.location = location
         self.storage: Storage = open_storage(location, folders)
-        self._catalogues = lru_cache(_CATALOGUES)(lambda run: ProgramIndex(self.storage, run))
+        self._index_of = lru_cache(_CACHED_INDEXES)(lambda run: ProgramIndex(self.storage, run))
 
     def close(self) -> None:
+        """Close the database."""
         self.storage.close()
 
     def runs(self) -> list[StoredRun]:
+        """Read all the runs, oldest first, except the stages of plans."""
         return [run for name in listed_runs(self.storage) if (run := self.read(name))]
 
     def run(self, name: str | None = None, *, or_older: bool = True) -> StoredRun:
-        """The default is the project's latest; `or_older` allows another, if the database lacks that one."""
+        """Read the named run, or else the project's latest.
+
+        If the database lacks the latest, `or_older` allows the newest run that it does hold.
+        """
         known = listed_runs(self.storage)
         latest = [run for run in known if run == self._latest] or (known[-1:] if or_older or not self._latest else [])
         for id in [self.run_id(name)] if name else latest:
@@ -145,14 +163,15 @@ class History:
         raise NoRunError("The database holds no run yet.")
 
     def stages_of(self, run: StoredRun) -> list[tuple[str, StoredRun]]:
-        """The runs of a plan's stages, each with its stage's name."""
+        """Read the runs of a plan's stages, each with its stage's name."""
         return [(stage, each) for id, stage in stage_runs(run.log).items() if (each := self.read(id))]
 
     def has_tasks(self) -> bool:
+        """Return whether any task is stored in the project."""
         return bool(self._state and any(self._state.tasks_folder.glob("*/task.json")))
 
     def delete(self, run: str) -> None:
-        """With its task or its stages, if it has any."""
+        """Delete a run, with its task or its stages. Raise if it is live, or is a stage of a stored plan."""
         if is_stage_run(run) and (stage := self.read(run)) and self.read(plan := stage.summary.started.part_of):
             raise InvalidConfigError(f"Run {run} is a stage of run {plan}. Delete that, and its stages go with it.")
         with leased(self.storage, run):
@@ -163,7 +182,7 @@ class History:
             self._state.checkpoints_file(run).unlink(missing_ok=True)
 
     def live_run(self) -> StoredRun:
-        """The project's latest run or, if that has ended, its one other that is live."""
+        """Read the project's latest run or, if that has ended, its only live run."""
         latest = self.run()
         if latest.summary.result.status == "running":
             return latest
@@ -174,7 +193,7 @@ class History:
         return live[0] if live else latest
 
     def run_id(self, name: str) -> str:
-        """From an id, the start of one, or a program's id."""
+        """Return a run's full id, given its id, the start of its id, or the id of one of its programs."""
         matches = [run for run in self.storage.runs() if run.startswith(name.partition(".")[0])]
         if len(matches) != 1:
             problem = "Several runs start with" if matches else "There is no run"
@@ -182,6 +201,7 @@ class History:
         return matches[0]
 
     def read(self, name: str) -> StoredRun | None:
+        """Read the run with this exact id. One that has been silent for longer than its lease counts as interrupted."""
         log = Log(self.storage, name)
         summary = stored_summary(log)
         if summary is None:
@@ -189,20 +209,23 @@ class History:
         if summary.result.status == "running" and time.time() - summary.updated > LEASE_SECONDS:
             result = replace(summary.result, status="interrupted", verdict="The run was killed before its verdict.")
             summary = replace(summary, result=result)
-        root = self._root(name, Path(summary.started.root))
+        root = self._find_root(name, Path(summary.started.root))
         is_ours = bool(self._state and root in (self._state.root, self._state.tasks_folder / name / root.name))
-        return StoredRun(log, summary, root, is_ours, self._catalogues)
+        return StoredRun(log, summary, root, is_ours, self._index_of)
 
-    def _root(self, run: str, stored: Path) -> Path:
-        """A project may have been moved or copied since the run. A shared database may hold another project's run."""
+    def _find_root(self, run: str, stored: Path) -> Path:
+        """Return the folder of a run's project.
+
+        The project may have been moved or copied since the run, and a shared database may hold another project's runs.
+        """
         if self._state and stored.parent.name == run:
             return self._state.tasks_folder / run / stored.name
         is_ours = self._state and (run == self._latest or self._state.patch_file(run).exists() or not stored.is_dir())
         return self._state.root if self._state and (is_ours or self._is_local) else stored
 
 
-def _with_password(masked: str, folder: Path) -> str:
-    """No password is stored, so it has to come from the settings again."""
+def _restore_password(masked: str, folder: Path) -> str:
+    """Return the database's full address from the settings, because its password is never stored."""
     location = EvolveConfig(read_saved(folder)).database
     if without_password(location) != masked:
         raise InvalidConfigError(

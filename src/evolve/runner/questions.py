@@ -1,4 +1,4 @@
-"""Has the model answer a question from a run's records. Nothing of the holdout is among what it is shown."""
+"""Has the model answer a question from a run's records. The model is shown nothing of the holdout."""
 
 import asyncio
 import re
@@ -23,7 +23,7 @@ from evolve.proposers.llm.reply import read
 from evolve.proposers.llm.router import ModelRouter, Purpose
 from evolve.proposers.model.prompt import outcome_of
 from evolve.runner.builders.masks import keys_mask
-from evolve.runner.control import guidance
+from evolve.runner.control import clean_guidance
 from evolve.runner.history import StoredRun
 from evolve.search.budget import Budget
 from evolve.search.request_limiter import RequestLimiter
@@ -32,12 +32,14 @@ from evolve.text import CHARACTERS_IN_A_TOKEN, fenced, shortened
 
 _MOST_PROGRAMS, _MOST_STEPS, _EARLIER = 5, 12, 3
 _ONE_PROGRAM, _ONE_STEP, _LONGEST_ANSWER = 6000, 500, 8000
-_turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 """Questions that draw on one budget go one at a time, since each may take all that is left."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class QuestionAnswer:
+    """A question about a run and the model's answer, as they are stored."""
+
     time: float
     by: str
     question: str
@@ -47,18 +49,24 @@ class QuestionAnswer:
 
 
 async def answer(run: StoredRun, question: str, about: Sequence[int], config: EvolveConfig, by: str) -> QuestionAnswer:
-    """`about` holds the numbers of the programs that the asker is looking at."""
+    """Ask the model a question about a run, charge it to the run's budget, and store the answer.
+
+    `about` holds the numbers of the programs that the asker is looking at.
+    """
     started = run.summary.started
     has_a_cap = started.part_of or started.limits.cost is not None or started.limits.tokens is not None
-    async with _turns.setdefault(started.part_of or run.log.run, asyncio.Lock()) if has_a_cap else nullcontext():
+    async with _locks.setdefault(started.part_of or run.log.run, asyncio.Lock()) if has_a_cap else nullcontext():
         return await _answer(run, question, about, config, by)
 
 
 async def _answer(run: StoredRun, question: str, about: Sequence[int], config: EvolveConfig, by: str) -> QuestionAnswer:
-    question, endpoint = guidance(question, config, "question"), _endpoint(run, config)
-    records = await asyncio.to_thread(lambda: "\n\n".join(_records(run, question, about)))
-    mask, database = keys_mask(config), ProgramDatabase()
-    limiter = RequestLimiter(_budget_left(run, database), 1)
+    """Do the work of `answer`, once no other question is using the same budget."""
+    question = clean_guidance(question, config, "question")
+    endpoint = _choose_endpoint(run, config)
+    records = await asyncio.to_thread(lambda: "\n\n".join(_describe_run(run, question, about)))
+    mask = keys_mask(config)
+    database = ProgramDatabase()
+    limiter = RequestLimiter(_make_budget(run, database), 1)
     models = ModelRouter([endpoint], database, limiter, mask=mask, patient=False)
     try:
         async with models:
@@ -81,10 +89,12 @@ async def _answer(run: StoredRun, question: str, about: Sequence[int], config: E
     return given
 
 
-def _budget_left(run: StoredRun, database: ProgramDatabase) -> Budget:
+def _make_budget(run: StoredRun, database: ProgramDatabase) -> Budget:
     """Make the budget of one question. What `database` records is charged to the run, or to its plan's run."""
     log = Log(run.log.storage, run.summary.started.part_of or run.log.run)
-    summary, charges, charged = stored_summary(log) or run.summary, database.tally.charges, Usage()
+    summary = stored_summary(log) or run.summary
+    charges = database.tally.charges
+    charged = Usage()
     usage, limits = summary.result.usage, summary.started.limits
     budget = Budget(Limits(iterations=0, cost=limits.cost, tokens=limits.tokens), database)
     earlier = [from_plain(Usage, note["usage"]) for note in read_notes(run.log, CONVERSATION)]
@@ -115,8 +125,8 @@ def _budget_left(run: StoredRun, database: ProgramDatabase) -> Budget:
     return budget
 
 
-def _endpoint(run: StoredRun, config: EvolveConfig) -> Endpoint:
-    """The one in the settings. A run of this project lends its own, as it would to `--resume`."""
+def _choose_endpoint(run: StoredRun, config: EvolveConfig) -> Endpoint:
+    """Return the model to ask. For a run of this project it is the run's own, as it would be for `--resume`."""
     used = run.summary.started.settings
     names = config.model_fields_set & {"model", "models", "api_base"}
     if run.is_ours and used.get("models") and not config.models and names != {"model", "api_base"}:
@@ -127,7 +137,8 @@ def _endpoint(run: StoredRun, config: EvolveConfig) -> Endpoint:
     return found[0]
 
 
-def _records(run: StoredRun, question: str, about: Sequence[int]) -> Iterator[str]:
+def _describe_run(run: StoredRun, question: str, about: Sequence[int]) -> Iterator[str]:
+    """Yield the paragraphs that tell the model about the run, the most important first."""
     started, result, overview = run.summary.started, run.summary.result, run.overview()
     goals = " ".join(dict.fromkeys(target.goal for target in started.targets))
     yield f"Goal: {shortened(goals, 2000)}\nThe search is to {started.ranking.describe()}."
@@ -140,7 +151,7 @@ def _records(run: StoredRun, question: str, about: Sequence[int]) -> Iterator[st
     named = [int(number) for number in re.findall(r"(?:#|\bprograms? )(\d{1,9})\b", question, re.IGNORECASE)]
     for number in list(dict.fromkeys([*about, *named, best, 0]))[:_MOST_PROGRAMS]:
         if program := run.catalogue().get(f"{result.run}.{number}"):
-            yield _described(run, program, is_viewed=number in about)
+            yield _describe_program(run, program, is_viewed=number in about)
     for number in overview["line"][1:][-_MOST_STEPS:]:
         program = run.program(str(number))
         step = outcome_of(program, run.program(program.parents[0]), started.ranking, _ONE_STEP)
@@ -152,7 +163,7 @@ def _records(run: StoredRun, question: str, about: Sequence[int]) -> Iterator[st
         yield f"Asked before: {shortened(earlier['question'], 500)}\nAnswered: {shortened(earlier['answer'], 1000)}"
 
 
-def _described(run: StoredRun, program: Program, *, is_viewed: bool) -> str:
+def _describe_program(run: StoredRun, program: Program, *, is_viewed: bool) -> str:
     parents = " and ".join(str(number_of(id)) for id in program.parents)
     searched = (event for event in run.catalogue().evaluations(program.id) if event.context == "search")
     facts = {
@@ -163,7 +174,8 @@ def _described(run: StoredRun, program: Program, *, is_viewed: bool) -> str:
         "Error": program.error,
         "Output": next((event.evaluation.output for event in searched), ""),
     }
-    lines = [f"Program {number_of(program.id)}{', which the asker is looking at' * is_viewed}"]
+    viewed = ", which the asker is looking at" if is_viewed else ""
+    lines = [f"Program {number_of(program.id)}{viewed}"]
     lines += [f"{name}: {shortened(text, 1500)}" for name, text in facts.items() if text]
     code = "".join(text for texts in program.helpers.values() for text in texts) + program.code
     return "\n".join([*lines, fenced("", shortened(code, _ONE_PROGRAM))])

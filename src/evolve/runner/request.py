@@ -1,6 +1,6 @@
-"""A request for a run, and loading its settings and its project.
+"""Describes a request for a run, and loads its settings and its project.
 
-Each depends on the other, since decorators carry settings.
+The two are loaded together, because decorators in the project carry settings, and settings say what the project is.
 """
 
 import os
@@ -34,27 +34,12 @@ if TYPE_CHECKING:
 _SCRATCH_PREFIX = "evolve-snapshot-"
 
 
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """A temporary folder. One that a killed run left behind is known by its free lock, and removed."""
-    for old in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*"):
-        with suppress(OSError):
-            if not old.is_symlink() and time.time() - old.stat().st_mtime > 60:
-                with FileLock(old / "lock", blocking=False):
-                    shutil.rmtree(old)
-    with (
-        tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, ignore_cleanup_errors=True) as name,
-        FileLock(Path(name) / "lock", thread_local=False),
-    ):
-        yield Path(name)
-
-
 @dataclass(frozen=True, kw_only=True)
 class RunRequest:
     """How a run was asked for."""
 
     script: Path
-    """For a commission, a file in the folder whose settings apply."""
+    """The script to run. For an optimize request, any file in the folder whose settings apply."""
     overrides: Layer
     """The flags, or the keywords of `run()`."""
     cwd: Path
@@ -74,10 +59,11 @@ class RunRequest:
     """Set for code that has no scorer."""
     plan: "Plan | None" = None
     keys: tuple[str, ...] = field(default=(), repr=False)
-    """Those of a plan and of all its stages, which each of its runs masks."""
+    """The API keys of a plan and of all its stages. Each of the plan's runs masks them all."""
 
     @property
     def flags(self) -> list[Layer]:
+        """The layers of flags: those of the run that is resumed, if any, and then the new ones."""
         return [self.earlier, self.overrides] if self.earlier else [self.overrides]
 
     @property
@@ -86,41 +72,51 @@ class RunRequest:
         return self.script.parents[self.module.count(".") if self.module else 0]
 
     def script_folder(self, project: Project) -> Path:
+        """Return the folder whose saved settings apply to the run."""
         root = project.snapshot.root
         return root if self.optimize_request else (root / project.command.script).parent
 
     def plugin_folders(self, project: Project) -> list[Path]:
-        """Where a class that a setting names is imported from. A submitted project's own code is never."""
+        """Return the folders that plugins are imported from. A submitted task's files are never among them."""
         return [self.operator.folder] if self.operator else [self.script_folder(project), project.snapshot.root]
 
 
 def request_for(optimize_request: OptimizeRequest, overrides: Layer, cwd: Path) -> RunRequest:
+    """Make the run request for an optimize request. The settings of its first target's folder apply."""
     first = cwd / os.path.expanduser("".join(optimize_request.targets[:1]).partition("::")[0].replace("\\", "/"))
     file = first.resolve() if os.path.isfile(first) else (first if os.path.isdir(first) else cwd).resolve() / "main.py"
     return RunRequest(script=file, overrides=overrides, cwd=cwd, optimize_request=optimize_request)
 
 
 def load(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Project]:
-    """Settle the settings, and take the project's snapshot in `copy`."""
+    """Merge the settings, and load the project from a snapshot that is written to the folder `copy`."""
     if not request.script.is_file() or request.script.suffix not in (".py", ".pyw"):
         raise InvalidConfigError(f"There is no Python script {request.script}. Name the .py file with the entry point.")
     saved = request.operator.saved if request.operator else read_saved(request.script.parent)
     name = request.script.name
-    found = _decorations(request, request.script.parent, Modules(request.script.parent, [name], []), name)
-    config, taken = _settings(request, saved, found), None
+    found = _find_decorations(request, request.script.parent, Modules(request.script.parent, [name], []), name)
+    config = _merge_settings(request, saved, found)
+    taken = None
     for _ in range(2):  # A decorator in another module may change what the project is.
         root = project_root(request, config)
         keys = request.plan.keys(config) if request.plan else ()
-        wanted = root, config.exclude, config.read_paths, [*keys, *own_keys(config)], _held_paths(config, root)
+        wanted = (
+            root,
+            config.exclude,
+            config.read_paths,
+            [*keys, *own_keys(config)],
+            _resolve_holdout_paths(config, root),
+        )
         if wanted != taken:
             shutil.rmtree(copy, ignore_errors=True)
-            command = _command(request, root)
+            command = _make_command(request, root)
             snapshot = snapshot_for(config, root, copy, keys=keys)
             require_visible(snapshot, command.script, "The script")
-            found = _decorations(request, root, modules_of(root, root, snapshot.hashes, command), command.script)
+            found = _find_decorations(request, root, modules_of(root, root, snapshot.hashes, command), command.script)
             entry_point = entry_point_among(found, command.script, request.entry_point)
             found = [other for other in found if other.mark.kind != "main_entrypoint" or other is entry_point]
-            config, taken = _settings(request, saved, found), wanted
+            config = _merge_settings(request, saved, found)
+            taken = wanted
     listed = []
     for spec in config.targets:
         path, joint, qualified = spec.partition("::")
@@ -128,23 +124,43 @@ def load(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Project]:
     return config, capture(snapshot, command, found, entry_point, listed=listed, goal=config.goal)
 
 
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yield a temporary folder. First remove those that killed runs left behind, whose locks are free."""
+    for old in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*"):
+        with suppress(OSError):
+            if not old.is_symlink() and time.time() - old.stat().st_mtime > 60:
+                with FileLock(old / "lock", blocking=False):
+                    shutil.rmtree(old)
+    with (
+        tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, ignore_cleanup_errors=True) as name,
+        FileLock(Path(name) / "lock", thread_local=False),
+    ):
+        yield Path(name)
+
+
 def snapshot_for(
     config: EvolveConfig, root: Path, copy: Path, *, also: Sequence[str] = (), keys: Sequence[str] = ()
 ) -> Snapshot:
-    """`also` holds more patterns to leave out, and `keys` more values to mask."""
-    hidden = ["/.*"] * (root == Path(os.path.expanduser("~")).resolve()) + _own_files(config, root)
+    """Copy the project to `copy`. `also` holds more patterns to leave out, and `keys` more values to mask."""
+    hidden = _list_database_files(config, root)
+    if root == Path(os.path.expanduser("~")).resolve():  # The dot files of a home folder hold credentials.
+        hidden.insert(0, "/.*")
     return take_snapshot(
         root,
         copy,
         exclude=[*hidden, *config.exclude, *also],
         keys=Mask([*own_keys(config), *keys], shortest=SHORTEST_KEY),
         grant=[config.resolve_path("read_paths", written) for written in config.read_paths],
-        hold=_held_paths(config, root),
+        hold=_resolve_holdout_paths(config, root),
     )
 
 
 def project_path(config: EvolveConfig, key: str, written: str, root: Path) -> str:
-    """A file that a setting names, relative to the project. If it is not where it was written, the project is tried."""
+    """Return the path, relative to the project, of a file that the setting `key` names.
+
+    If the file is not found relative to where the setting was written, it is looked for in the project's root.
+    """
     path = config.resolve_path(key, written.replace("\\", "/"))
     if not os.path.exists(path) and (root / written).exists():
         path = (root / written).resolve()
@@ -153,7 +169,8 @@ def project_path(config: EvolveConfig, key: str, written: str, root: Path) -> st
     return path.relative_to(root).as_posix()
 
 
-def _decorations(request: RunRequest, root: Path, modules: Modules, script: str) -> list[Decoration]:
+def _find_decorations(request: RunRequest, root: Path, modules: Modules, script: str) -> list[Decoration]:
+    """Find Evolve's decorators in the modules that the script imports, with their keywords."""
     real = {(Path(file).resolve(), line): given for (file, line), given in request.seen.items()}
     seen = {
         (f.relative_to(root).as_posix(), line): given for (f, line), given in real.items() if f.is_relative_to(root)
@@ -164,7 +181,8 @@ def _decorations(request: RunRequest, root: Path, modules: Modules, script: str)
     return [d for d in found if d.mark.kind != "main_entrypoint" or request.entry_point in (None, d.mark.node.name)]
 
 
-def _settings(request: RunRequest, saved: Saved, found: Sequence[Decoration]) -> EvolveConfig:
+def _merge_settings(request: RunRequest, saved: Saved, found: Sequence[Decoration]) -> EvolveConfig:
+    """Merge the saved settings, the decorators' keywords, the plan's settings and the flags, in that order."""
     layers = []
     first: dict[str, tuple[str, Any]] = {}
     several = sum(decoration.mark.kind == "main_entrypoint" for decoration in found) > 1
@@ -186,6 +204,7 @@ def _settings(request: RunRequest, saved: Saved, found: Sequence[Decoration]) ->
 
 
 def project_root(request: RunRequest, config: EvolveConfig) -> Path:
+    """Return the project's folder: `mount_dir`, or else the marked folder that holds the script."""
     if config.mount_dir is None:
         marked = default_project(request.script.parent)
         return marked if request.folder.is_relative_to(marked) else request.folder
@@ -197,7 +216,8 @@ def project_root(request: RunRequest, config: EvolveConfig) -> Path:
     return root
 
 
-def _held_paths(config: EvolveConfig, root: Path) -> list[Path]:
+def _resolve_holdout_paths(config: EvolveConfig, root: Path) -> list[Path]:
+    """Return `holdout_paths` as full paths. Raise if one is missing, or overlaps `read_paths`."""
     held = [root / project_path(config, "holdout_paths", written, root) for written in config.holdout_paths]
     granted = [config.resolve_path("read_paths", written) for written in config.read_paths]
     for path in held:
@@ -210,14 +230,15 @@ def _held_paths(config: EvolveConfig, root: Path) -> list[Path]:
     return held
 
 
-def _own_files(config: EvolveConfig, root: Path) -> list[str]:
-    """A database that is kept in the project is not for evaluated code to read."""
+def _list_database_files(config: EvolveConfig, root: Path) -> list[str]:
+    """Return patterns for the database's files if they are in the project, so that evaluated code cannot read them."""
     file = config.resolve_path("database", config.database) if "database" in config.model_fields_set else root.parent
     inside = file.is_relative_to(root) and file != root
     return [f"/{file.relative_to(root).as_posix()}{ending}" for ending in ("", "-wal", "-shm")] if inside else []
 
 
-def _command(request: RunRequest, root: Path) -> Command:
+def _make_command(request: RunRequest, root: Path) -> Command:
+    """Describe how to start the script in the sandbox as the user started it."""
     cwd = request.cwd.resolve()
     paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
     return Command(

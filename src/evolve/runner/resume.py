@@ -1,6 +1,6 @@
-"""Going on from earlier work: `--resume` and `start_from`."""
+"""Continues from earlier work: `--resume` and `start_from`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -24,29 +24,28 @@ from evolve.source.splice import splice
 _NOT_READ_BY_SCORERS = (".log", ".out", ".err", ".md", ".rst", ".patch", ".swp", ".ipynb", ".DS_Store")
 
 
-def resuming(request: RunRequest) -> RunRequest:
-    """The launch, with the id of the run to resume and the flags that started it; with no id if there is no run."""
+def find_run_to_resume(request: RunRequest) -> RunRequest:
+    """Return the request with the id of the run to resume, and the flags that started that run.
+
+    If there is no earlier run and none is needed, return the request as it is.
+    """
     config = EvolveConfig(read_saved(request.script.parent), [request.overrides])
+    optimize = request.optimize_request
+    needs_earlier_targets = optimize is not None and not (optimize.targets or optimize.workload)
     location = config.resolve_database() if "database" in config.model_fields_set else None
     name = request.resume if isinstance(request.resume, str) else None
     try:
         with closing(History(location, request.script.parent)) as history:
             run = history.run(name, or_older=False)
     except NoRunError:
-        if name or (
-            request.optimize_request and not (request.optimize_request.targets or request.optimize_request.workload)
-        ):
+        if name or needs_earlier_targets:
             raise
         return request
     started = run.summary.started
     earlier = Layer(f"the flags of run {run.log.run}", Path(started.flags_folder or request.cwd), started.flags)
     if location is None:
         earlier = replace(earlier, values={**started.flags, "database": history.location})
-    if (
-        request.optimize_request
-        and started.optimize_request
-        and not (request.optimize_request.targets or request.optimize_request.workload)
-    ):
+    if needs_earlier_targets and started.optimize_request:
         request = request_for(started.optimize_request, request.overrides, run.root)
     return replace(request, resume=run.log.run, earlier=earlier)
 
@@ -54,7 +53,10 @@ def resuming(request: RunRequest) -> RunRequest:
 def require_same(
     database: ProgramDatabase, project: Project, now: RunStarted, plan_files: Collection[Path] = ()
 ) -> None:
-    """Scores from one project, scorer or rule must never be ranked against another's."""
+    """Raise `InvalidConfigError` if the project, scorer or ranking has changed since the run first started.
+
+    Scores from before such a change must never be ranked against scores from after it.
+    """
     then = database.started
     if then is None:
         return
@@ -66,32 +68,50 @@ def require_same(
         if hashes.get(path) != stored and (path in paths or _may_be_scored(path, project, plan_files))
         if not project.snapshot.hides(path)
     ]
-    differences = {
-        "its plan had other stages": bool(then.plan and now.plan) and then.plan != now.plan,
-        "it had a plan, which the same --plan or run_with_checkpoints() goes on with"
-        if then.plan
-        else "it had no plan": then.plan != now.plan,
-        "`evolve optimize` was asked for something else": bool(now.optimize_request)
-        and then.optimize_request != now.optimize_request,
-        "it was started by `evolve optimize`": bool(then.optimize_request and not now.optimize_request),
-        f"{', '.join(changed[:5])}{' and more' * (len(changed) > 5)} changed": bool(changed),
-        f"it was started from {then.script}": then.script != now.script,
-        f"the script's arguments were {list(then.arguments)}": then.arguments != now.arguments,
-        "its targets were others": [target.id for target in then.targets] != [target.id for target in now.targets],
-        f"it was to {then.ranking.describe()}": then.ranking != now.ranking,
-        "its `scorer` was another": then.settings.get("scorer", "script") != now.settings["scorer"],
-        "its `judge` was another": then.settings.get("judge", {}) != now.settings["judge"],
-        "its `checks` were others": then.settings.get("checks", []) != now.settings["checks"],
-    }
-    for difference in (text for text, differs in differences.items() if differs):
+    if difference := next(_find_differences(then, now, changed), None):
         raise InvalidConfigError(
             f"Run {database.run} cannot be resumed, because {difference}.\n"
             f"To go on from its best program, scored afresh, use `start_from`: --start-from {database.run}"
         )
 
 
+def _find_differences(then: RunStarted, now: RunStarted, changed: Sequence[str]) -> Iterator[str]:
+    """Yield each reason why the two starts are not of the same run. `changed` lists the files that were edited."""
+    if then.plan != now.plan:
+        if not then.plan:
+            yield "it had no plan"
+        elif now.plan:
+            yield "its plan had other stages"
+        else:
+            yield "it had a plan, which the same --plan or run_with_checkpoints() goes on with"
+    if now.optimize_request and then.optimize_request != now.optimize_request:
+        yield "`evolve optimize` was asked for something else"
+    if then.optimize_request and not now.optimize_request:
+        yield "it was started by `evolve optimize`"
+    if changed:
+        more = " and more" if len(changed) > 5 else ""
+        yield f"{', '.join(changed[:5])}{more} changed"
+    if then.script != now.script:
+        yield f"it was started from {then.script}"
+    if then.arguments != now.arguments:
+        yield f"the script's arguments were {list(then.arguments)}"
+    if [target.id for target in then.targets] != [target.id for target in now.targets]:
+        yield "it had other targets"
+    if then.ranking != now.ranking:
+        yield f"it was to {then.ranking.describe()}"
+    if then.settings.get("scorer", "script") != now.settings["scorer"]:
+        yield "its `scorer` was another"
+    if then.settings.get("judge", {}) != now.settings["judge"]:
+        yield "it had a different `judge`"
+    if then.settings.get("checks", []) != now.settings["checks"]:
+        yield "it had other `checks`"
+
+
 def _may_be_scored(path: str, project: Project, plan_files: Collection[Path]) -> bool:
-    """A file that describes a plan is scored only if the script, or a target, imports it."""
+    """Return whether a change to the file could change a score.
+
+    A file that describes a plan can do so only if the script, or a target, imports it.
+    """
     snapshot, command = project.snapshot, project.command
     if snapshot.root / path not in plan_files:
         return not path.endswith(_NOT_READ_BY_SCORERS)
@@ -99,11 +119,12 @@ def _may_be_scored(path: str, project: Project, plan_files: Collection[Path]) ->
     return any(module.path == path for module in modules.reachable(command.script, project.sources.files))
 
 
-def starters(config: EvolveConfig, project: Project, storage: Storage) -> list[Proposal]:
+def load_starters(config: EvolveConfig, project: Project, storage: Storage) -> list[Proposal]:
+    """Load the programs that `start_from` names, and check that each fits the targets."""
     found = []
     for written in config.start_from:
         file = config.resolve_path("start_from", written)
-        code = _from_file(file, project) if file.is_file() else _from_run(written, storage)
+        code = _read_starter_file(file, project) if file.is_file() else _read_starter_run(written, storage)
         try:
             splice(project.sources, project.sources.original(""), code)
         except EvolveError as error:
@@ -112,13 +133,15 @@ def starters(config: EvolveConfig, project: Project, storage: Storage) -> list[P
     return found
 
 
-def _from_file(file: Path, project: Project) -> dict[str, str]:
+def _read_starter_file(file: Path, project: Project) -> dict[str, str]:
+    """Return a file's text, under the path of the target file that it matches by name or suffix."""
     paths = [PurePosixPath(path) for path in project.sources.files]
     alike = [path for path in paths if path.name == file.name] or [path for path in paths if path.suffix == file.suffix]
     return {str(alike[0]) if len(alike) == 1 else "": Document(file.name, file.read_bytes()).text()}
 
 
-def _from_run(written: str, storage: Storage) -> dict[str, str]:
+def _read_starter_run(written: str, storage: Storage) -> dict[str, str]:
+    """Return the files of the named program, or of the named run's winner or best program."""
     run, dot, number = written.partition(".")
     matches = [known for known in storage.runs() if run and known.startswith(run)]
     if len(matches) != 1:

@@ -1,4 +1,4 @@
-"""Scoring outside a run. What is measured here is kept in memory only."""
+"""Scores programs outside a run. What is measured here is kept in memory only."""
 
 import secrets
 from collections.abc import AsyncIterator, Callable
@@ -39,6 +39,8 @@ _ERROR_SHOWN, _OUTPUT_SHOWN = 4000, 1500
 
 @dataclass(frozen=True)
 class StandaloneEvaluator:
+    """Provides an evaluator and models to commands that are not runs, such as `eval` and `design`."""
+
     confirm: Confirm
     notify: Callable[[str], None]
     database: ProgramDatabase = field(default_factory=ProgramDatabase)
@@ -73,7 +75,10 @@ class StandaloneEvaluator:
             yield evaluator
 
     def models(self, config: EvolveConfig) -> ModelRouter:
-        """They may spend up to `max_cost` and `max_total_tokens`, together with all else that this bench has spent."""
+        """Build a router for the models in the settings.
+
+        All that this object spends counts together against `max_cost` and `max_total_tokens`.
+        """
         limiter = RequestLimiter(
             Budget(Limits(iterations=0, cost=config.max_cost, tokens=config.max_total_tokens), self.database), 1
         )
@@ -82,7 +87,9 @@ class StandaloneEvaluator:
 
 
 def why_failed(evaluation: Evaluation, timeout: float) -> str:
+    """Return a message that says why an evaluation failed, with the end of its output."""
     if evaluation.timed_out:
         return f"It did not finish within the `timeout` of {timeout:g} s."
     output = evaluation.output[-_OUTPUT_SHOWN:].rstrip()
-    return (evaluation.error or "")[-_ERROR_SHOWN:].rstrip() + f"\nIts last output:\n{output}" * bool(output)
+    error = (evaluation.error or "")[-_ERROR_SHOWN:].rstrip()
+    return f"{error}\nIts last output:\n{output}" if output else error

@@ -14,6 +14,8 @@ from evolve.plugins import is_file
 
 @dataclass(frozen=True)
 class Latest:
+    """Which run was the project's latest, and where it is stored."""
+
     run: str
     database: str
     script_folder: Path
@@ -21,42 +23,51 @@ class Latest:
 
 @dataclass(frozen=True)
 class StateFolder:
+    """The paths and small files within a project's `.evolve` folder."""
+
     root: Path
     """The project."""
 
     @classmethod
     def above(cls, folder: Path) -> "StateFolder | None":
+        """Find the nearest state folder at or above `folder`, if there is one."""
         return next((cls(above) for above in (folder, *folder.parents) if (above / ".evolve").is_dir()), None)
 
     @classmethod
     def of(cls, folder: Path) -> "StateFolder":
-        """The one at or above the folder, or else the one that its project would get."""
+        """Find the nearest state folder at or above `folder`, or else return the one that its project would get."""
         return cls.above(folder) or cls(default_project(folder))
 
     @property
     def path(self) -> Path:
+        """The `.evolve` folder itself."""
         return self.root / ".evolve"
 
     @property
     def default_database(self) -> str:
+        """The database that is used unless `database` is set."""
         return str(self.path / "evolve.db")
 
     @property
     def tasks_folder(self) -> Path:
+        """The folder of the submitted tasks."""
         return self.path / "tasks"
 
     @property
     def service_file(self) -> Path:
+        """The database of the service's own records."""
         return self.path / "service.db"
 
     def checkpoints_file(self, run: str) -> Path:
+        """Return the path of a plan's checkpoints."""
         return self.path / run / "plan.db"
 
     def patch_file(self, run: str) -> Path:
+        """Return the path of a run's patch."""
         return self.path / run / "best.patch"
 
     def remember(self, latest: Latest) -> None:
-        """Paths within the project are kept relative, so that it can be moved."""
+        """Store which run is the latest. Paths within the project are kept relative, so that it can be moved."""
         database = (
             self._relative(Path(latest.database)) if is_file(latest.database) else without_password(latest.database)
         )
@@ -64,15 +75,19 @@ class StateFolder:
         self._write("latest.json", json.dumps(record))
 
     def create(self) -> None:
+        """Create the folder, readable only by its owner and ignored by Git."""
         self._write(".gitignore", "*\n")
 
     def may_upload(self) -> bool:
+        """Return whether the user has agreed to upload the project to Modal."""
         return (self.path / "may-upload").exists()
 
     def allow_upload(self) -> None:
+        """Store that the user has agreed to upload the project to Modal."""
         self._write("may-upload", "This project may go up to Modal. Delete this file to be asked again.\n")
 
     def _write(self, name: str, text: str) -> None:
+        """Replace a file in the folder in one step, so that no reader sees a part of it."""
         try:
             self.path.mkdir(mode=0o700, exist_ok=True)
             restrict_to_owner(self.path)
@@ -87,6 +102,7 @@ class StateFolder:
             ) from error
 
     def latest(self) -> Latest | None:
+        """Read which run is the latest, if there has been one."""
         try:
             record = json.loads((self.path / "latest.json").read_bytes())
             database = str(self.root / record["database"]) if is_file(record["database"]) else record["database"]

@@ -25,11 +25,13 @@ from evolve.scorers import Scorer
 from evolve.search.evaluator import Evaluator
 from evolve.source.project import Project
 from evolve.source.splice import splice
-from evolve.testing.sample import RULE_PATH, rule, sample_project
+from evolve.testing.sample import RULE_PATH, render_rule, sample_project
+
+_Result = TypeVar("_Result")
 
 
 class StorageContract:
-    """Needs a fixture `storage`, which gives an empty one."""
+    """Tests that every `Storage` must pass. Subclass it, and define a fixture `storage` that gives an empty one."""
 
     def test_each_run_has_its_own_log(self, storage: Storage) -> None:
         assert [storage.append(run, f"{run}{n}") for n, run in enumerate("babb")] == [0, 0, 1, 2]
@@ -81,23 +83,21 @@ class StorageContract:
         assert (again.programs(), again.best(), again.get("z")) == (programs, programs[1], None)
 
 
-_Result = TypeVar("_Result")
-
-
 class ExecutorContract:
-    """Needs a fixture `executor`, which gives one that is not yet over a project.
+    """Tests that every `Executor` must pass.
 
-    Each test covers several promises, since entering a remote executor can take minutes.
+    Subclass it, and define a fixture `executor` that gives one that has no project yet. Each test covers several
+    promises, because starting a remote executor can take minutes.
     """
 
     confines = True
     """Set it to false for an executor that is no sandbox."""
 
     def test_it_scores_the_original_and_each_candidate(self, executor: Executor, tmp_path: Path) -> None:
-        seeded = _job("return random.random()", seed=3)
-        jobs = Job(), _job("print('hello')", "return 2.5"), Job(), _job("return float('nan')"), seeded, seeded
-        original, changed, again, odd, drawn, redrawn, other = _in_turn(
-            executor, tmp_path, *jobs, _job("return random.random()", seed=4)
+        seeded = _make_job("return random.random()", seed=3)
+        jobs = Job(), _make_job("print('hello')", "return 2.5"), Job(), _make_job("return float('nan')"), seeded, seeded
+        original, changed, again, odd, drawn, redrawn, other = _run_in_turn(
+            executor, tmp_path, *jobs, _make_job("return random.random()", seed=4)
         )
         assert (original.error, original.metrics) == (None, {"fitness": 1, "data": 5})
         assert original.notes == {"arguments": "--size 2"}
@@ -107,9 +107,13 @@ class ExecutorContract:
         assert drawn.metrics == redrawn.metrics != other.metrics
 
     def test_a_candidates_failure_is_returned_and_harms_no_other(self, executor: Executor, tmp_path: Path) -> None:
-        leaves_a_file = _job("open('left', 'a').write('x')", "return os.path.getsize('left')")
-        jobs = _job("raise ValueError('no' + 'pe')"), _job("os._exit(0)"), _job("while True: pass", timeout=1)
-        raised, exited, endless, before, after = _in_turn(executor, tmp_path, *jobs, leaves_a_file, leaves_a_file)
+        leaves_a_file = _make_job("open('left', 'a').write('x')", "return os.path.getsize('left')")
+        jobs = (
+            _make_job("raise ValueError('no' + 'pe')"),
+            _make_job("os._exit(0)"),
+            _make_job("while True: pass", timeout=1),
+        )
+        raised, exited, endless, before, after = _run_in_turn(executor, tmp_path, *jobs, leaves_a_file, leaves_a_file)
         assert raised.status == "failed" and "ValueError: nope" in str(raised.error)
         assert exited.status == "failed"
         assert endless.status == "timeout"
@@ -118,12 +122,12 @@ class ExecutorContract:
 
     def test_it_runs_checks_the_holdout_and_stages(self, executor: Executor, tmp_path: Path) -> None:
         command = f"grep -q 'return 2' {RULE_PATH}"
-        checked, held, passed, failed, pruned = _in_turn(
+        checked, held, passed, failed, pruned = _run_in_turn(
             executor,
             tmp_path,
-            _job("return -1"),
+            _make_job("return -1"),
             Job(files={"unseen.txt": b"40"}, holdout=True),
-            _job("return 2", commands=(command,)),
+            _make_job("return 2", commands=(command,)),
             Job(commands=(command,)),
             Job(metric="fitness", cutoffs=(Cutoff(lowest=5),)),
         )
@@ -135,26 +139,26 @@ class ExecutorContract:
     def test_jobs_run_together_and_can_be_cancelled(self, executor: Executor, tmp_path: Path) -> None:
         async def use(entered: Executor) -> list[Evaluation]:
             await entered.run(Job())
-            stuck = asyncio.ensure_future(entered.run(_job("time.sleep(3000)", timeout=3000)))
+            stuck = asyncio.ensure_future(entered.run(_make_job("time.sleep(3000)", timeout=3000)))
             await asyncio.sleep(0.2)
             stuck.cancel()
             await asyncio.wait([stuck])
-            first = await asyncio.gather(entered.run(_job("return 10")), entered.run(_job("return 11")))
-            return [*first, await entered.run(_job("return 12"))]
+            first = await asyncio.gather(entered.run(_make_job("return 10")), entered.run(_make_job("return 11")))
+            return [*first, await entered.run(_make_job("return 12"))]
 
-        assert [done.metrics["fitness"] for done in _using(executor, tmp_path, use, workers=2)] == [10, 11, 12]
+        assert [done.metrics["fitness"] for done in _use_executor(executor, tmp_path, use, workers=2)] == [10, 11, 12]
 
     def test_code_gets_only_what_it_is_granted(self, executor: Executor, tmp_path: Path, monkeypatch: Any) -> None:
         monkeypatch.setenv("NOT_PASSED", "1")
         (private := tmp_path / "private.txt").write_text("1")
-        passed, unpassed, dotenv, outside, greedy = _in_turn(
+        passed, unpassed, dotenv, outside, greedy = _run_in_turn(
             executor,
             tmp_path,
-            _job("print(os.environ['PASSED'])", "return len(os.environ['PASSED'])"),
-            _job("return int(os.environ['NOT_PASSED'])"),
-            _job("return len(open('.env').read())"),
-            _job(f"return int(open({str(private)!r}).read())"),
-            _job("held = b'x' * (600 << 20)", "time.sleep(20)", "return len(held)") if self.confines else Job(),
+            _make_job("print(os.environ['PASSED'])", "return len(os.environ['PASSED'])"),
+            _make_job("return int(os.environ['NOT_PASSED'])"),
+            _make_job("return len(open('.env').read())"),
+            _make_job(f"return int(open({str(private)!r}).read())"),
+            _make_job("held = b'x' * (600 << 20)", "time.sleep(20)", "return len(held)") if self.confines else Job(),
             env={"PASSED": "open sesame"},
             memory_mb=400,
         )
@@ -163,18 +167,25 @@ class ExecutorContract:
         assert not self.confines or (outside.status, greedy.status) == ("failed", "failed")
 
 
-def _job(*body: str, **fields: Any) -> Job:
-    return Job(files={RULE_PATH: rule(*body)}, **fields)
+def _make_job(*body: str, **fields: Any) -> Job:
+    """Make a job in which the sample's target has these lines as its body."""
+    return Job(files={RULE_PATH: render_rule(*body)}, **fields)
 
 
-def _in_turn(executor: Executor, folder: Path, *jobs: Job, **settings: Any) -> list[Evaluation]:
+def _run_in_turn(executor: Executor, folder: Path, *jobs: Job, **settings: Any) -> list[Evaluation]:
+    """Run the jobs one after another over the sample project, and return their evaluations."""
+
     async def use(entered: Executor) -> list[Evaluation]:
         return [await entered.run(job) for job in jobs]
 
-    return _using(executor, folder, use, **settings)
+    return _use_executor(executor, folder, use, **settings)
 
 
-def _using(executor: Executor, folder: Path, use: Callable[[Executor], Awaitable[_Result]], **settings: Any) -> _Result:
+def _use_executor(
+    executor: Executor, folder: Path, use: Callable[[Executor], Awaitable[_Result]], **settings: Any
+) -> _Result:
+    """Start the executor over the sample project, and return what `use` makes of it."""
+
     async def main() -> _Result:
         async with executor.over(sample_project(folder), SandboxSettings(**settings)) as entered:
             return await use(entered)
@@ -183,32 +194,33 @@ def _using(executor: Executor, folder: Path, use: Callable[[Executor], Awaitable
 
 
 class StrategyContract:
-    """Needs a fixture `strategy`."""
+    """Tests that every `SamplingStrategy` must pass. Subclass it, and define a fixture `strategy`."""
 
     def test_it_picks_one_of_the_programs_however_they_stand(self, strategy: SamplingStrategy) -> None:
-        for programs in (_programs(1, 1), _programs(20, 1), _programs(POPULATION_BOUND, 50)):
+        for programs in (_make_programs(1, 1), _make_programs(20, 1), _make_programs(POPULATION_BOUND, 50)):
             strategy.rng = random.Random(1)
             assert all(strategy.sample(list(programs)) in programs for _ in range(30))
 
     def test_a_seed_repeats_its_choices(self, strategy: SamplingStrategy) -> None:
-        programs, choices = _programs(40, 10), []
+        programs, choices = _make_programs(40, 10), []
         for twin in (copy.deepcopy(strategy), copy.deepcopy(strategy)):
             twin.rng = random.Random(2)
             choices.append([twin.sample(list(programs)).id for _ in range(30)])
         assert choices[0] == choices[1]
 
     def test_it_keeps_fewer_than_the_bound(self, strategy: SamplingStrategy) -> None:
-        programs = _programs(POPULATION_BOUND + 1, 70)
+        programs = _make_programs(POPULATION_BOUND + 1, 70)
         strategy.rng = random.Random(3)
         kept = strategy.keep(list(programs))
         assert 0 < len(kept) < POPULATION_BOUND and all(program in programs for program in kept)
 
 
-def _programs(count: int, scores: int) -> list[Program]:
+def _make_programs(count: int, scores: int) -> list[Program]:
+    """Make `count` scored programs that have `scores` different scores among them."""
     return [
         Program(
             id=str(number),
-            parents=(str(number // 2),) * (number > 0),
+            parents=(str(number // 2),) if number > 0 else (),
             targets={"main.py::f": f"def f():\n    return {number}\n"},
             status="ok",
             metrics={"fitness": -(number % scores)},
@@ -219,7 +231,10 @@ def _programs(count: int, scores: int) -> list[Program]:
 
 
 class ProposerContract:
-    """Needs a fixture `proposer`, which gives one that has not been entered."""
+    """Tests that every `Proposer` must pass.
+
+    Subclass it, and define a fixture `proposer` that gives one that has not been entered.
+    """
 
     def test_it_brings_new_code_for_requests_made_at_once(self, proposer: Proposer, tmp_path: Path) -> None:
         project = sample_project(tmp_path)
@@ -244,7 +259,7 @@ class ProposerContract:
 
 
 class ScorerContract:
-    """Needs a fixture `scorer`.
+    """Tests that every `Scorer` must pass. Subclass it, and define a fixture `scorer`.
 
     By default it scores a small project whose script returns `fitness`. For a scorer that needs another kind of
     project, override the fixtures `project` and `broken_code`, and set `metric`. Override `ask` if it needs a model.
@@ -255,17 +270,17 @@ class ScorerContract:
 
     @pytest.fixture
     def project(self, tmp_path: Path) -> Project:
-        """The project to score."""
+        """Return the project to score."""
         return sample_project(tmp_path)
 
     @pytest.fixture
     def broken_code(self) -> str:
-        """A version of the project's target that must fail."""
+        """Return a version of the project's target that must fail."""
         return "def answer():\n    raise ValueError('broken')"
 
     @pytest.fixture
     def ask(self) -> Any:
-        """What the scorer gets as `ScorerSetup.ask`."""
+        """Return what the scorer gets as `ScorerSetup.ask`."""
         return None
 
     def test_it_scores_the_original_in_every_context_and_returns_a_failure(

@@ -37,15 +37,16 @@ if __name__ == "__main__":
 RULE_PATH = "parts/rule.py"
 
 
-def rule(*body: str) -> bytes:
-    """The file with the target, given the lines of its body."""
+def render_rule(*body: str) -> bytes:
+    """Return the file with the target, given the lines of the target's body."""
     head = 'import os, random, time\n\nfrom evolve import evolve\n\n\n@evolve(goal="Return more")\ndef answer():\n'
     return (head + "".join(f"    {line}\n" for line in body)).encode()
 
 
 def sample_project(folder: Path) -> Project:
+    """Write the sample project in `folder`, and load it."""
     root = folder.resolve() / "sample"
-    files = {"main.py": SCRIPT.encode(), RULE_PATH: rule("return 1"), "data.txt": b"5", ".env": b"HIDDEN=1\n"}
+    files = {"main.py": SCRIPT.encode(), RULE_PATH: render_rule("return 1"), "data.txt": b"5", ".env": b"HIDDEN=1\n"}
     for path, content in files.items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_bytes(content)

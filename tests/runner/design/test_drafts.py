@@ -4,8 +4,8 @@ import pytest
 
 from evolve.errors import RejectedError
 from evolve.program import Target
-from evolve.runner.design.mutants import broken_versions
-from evolve.runner.design.script_file import Draft, commented
+from evolve.runner.design.mutants import make_mutants
+from evolve.runner.design.script_file import Draft, comment_out
 from evolve.source.document import Document
 from evolve.source.project import Sources
 from evolve.source.target_file import TargetFile
@@ -40,7 +40,7 @@ def test_an_unusable_draft_is_refused_with_the_reason(code, why):
 def test_any_goal_and_any_reason_stay_text():
     goal = 'a "b" \\ \n\u2028 😀'
     draft = Draft('"""Doc."""\nfrom __future__ import annotations\n' + DRAFT.replace("def main", "async def main"))
-    script = commented("a\rb()\0\fc()") + draft.script({"goal": goal}, "src")
+    script = comment_out("a\rb()\0\fc()") + draft.script({"goal": goal}, "src")
     assert repr(goal) in script and "asyncio.run(main())" in script and compile(script, "draft.py", "exec")
 
 
@@ -66,5 +66,5 @@ def test_each_broken_version_runs_and_differs(code, name, kind, use, versions):
         return eval(use, names)
 
     original = sources.original("r.0")
-    results = [used(broken.program) for broken in broken_versions(sources, original, target)]
+    results = [used(broken.program) for broken in make_mutants(sources, original, target)]
     assert len(results) == versions and used(original) not in results

@@ -63,13 +63,13 @@ def test_each_alert_reaches_the_log_and_the_webhook_once(user, model, monkeypatc
 def test_a_refused_alert_is_posted_up_to_three_times_with_one_warning(monkeypatch, refusals, tries):
     warnings = []
     monkeypatch.setattr("evolve.runner.monitoring.alerts._FIRST_WAIT", 0)
-    monkeypatch.setattr("evolve.runner.monitoring.alerts._PARTING_SECONDS", 60)
+    monkeypatch.setattr("evolve.runner.monitoring.alerts._CLOSING_SECONDS", 60)
     monkeypatch.setattr(
         "evolve.runner.monitoring.alerts.LOGGER.warning", lambda text, *parts: warnings.append(text % parts)
     )
     with receiver(refusals) as (url, posts):
         webhook = AlertWebhook(f"{url}/hook-secret", "one")
-        webhook.hear(Alerted(kind="disk", text="Full."))
+        webhook.on_event(Alerted(kind="disk", text="Full."))
         webhook.close()
     assert len(posts) == tries
     assert warnings == ["Run one: `alert_webhook` did not take an alert (503)."]
@@ -81,7 +81,7 @@ def test_a_run_that_finishes_nothing_is_stalled(monkeypatch):
     alerts = Alerts(database, Limits(), Thresholds(stall=60, failure_rate=0, budget=0, memory_mb=0, disk_mb=0), [])
     for now in (0, 59, 61, 62):
         monkeypatch.setattr(database.tally, "seconds", lambda now=now: now)
-        alerts.look()
+        alerts.check()
     assert [(type(event), event.kind) for event in heard] == [(Alerted, "stalled")] and "61 s" in heard[0].text
 
 

@@ -15,7 +15,7 @@ from evolve import Evolution, OptimizationStrategy, ResourceBudget
 from evolve.cli.app import app
 from evolve.errors import EvolveError, InvalidConfigError
 from evolve.program import Target
-from evolve.runner.plans.stages import Ground
+from evolve.runner.plans.stages import PlanContext
 
 PAGE = (Path(__file__).parents[3] / "docs/plans.md").read_text(encoding="utf-8")
 TWO = script(
@@ -250,7 +250,7 @@ def test_patterns_spend_their_budgets_and_stop_when_they_should(user):
 
 def test_hyperband_has_the_brackets_of_the_paper():
     plan = Evolution().hyperband_phases(ResourceBudget(generations=1), ResourceBudget(generations=81), eta=3)._plan()
-    stages = plan.stages(Ground(targets=[Target(path="a.py", name="f", kind="function")], budget={}))
+    stages = plan.stages(PlanContext(targets=[Target(path="a.py", name="f", kind="function")], budget={}))
 
     def rung(name):
         found = [stage.budget["iterations"] for stage in stages if stage.name.startswith(f"hyperband {name}.")]

@@ -1,4 +1,4 @@
-"""How long a run goes on, and how much of it is in flight at once."""
+"""Decides how long a run goes on, and how much of its work runs at once."""
 
 from evolve.config import EvolveConfig
 from evolve.events import Limits
@@ -10,7 +10,10 @@ _GENERATIONS = 3
 
 
 def limits_for(config: EvolveConfig, proposer: str) -> Limits:
-    """The default of `iterations` gives way only to a budget that this proposer is sure to use up."""
+    """Return the limits that end a run.
+
+    The default of `iterations` is dropped only if there is another budget that this proposer is sure to use up.
+    """
     budgets = [config.max_evaluations, config.max_time]
     budgets += [config.max_cost, config.max_total_tokens] if proposer in PAID or config.judge else []
     is_set, is_bounded = "iterations" in config.model_fields_set, any(budgets)
@@ -26,8 +29,11 @@ def limits_for(config: EvolveConfig, proposer: str) -> Limits:
     )
 
 
-def pace(config: EvolveConfig, limits: Limits, proposer: str, workers: int) -> tuple[int, int]:
-    """Requests in flight, and steps in flight: a few more, so that neither the model nor the workers wait."""
+def choose_concurrency(config: EvolveConfig, limits: Limits, proposer: str, workers: int) -> tuple[int, int]:
+    """Return how many model requests, and how many steps, may be in progress at once.
+
+    There are a few more steps than requests, so that neither the model nor the workers wait.
+    """
     if proposer == "builtin":
         is_serial = workers == 1 or config.concurrency == 1
         return config.concurrency or CONCURRENCY, 1 if is_serial else workers + 1 + workers // 8

@@ -1,22 +1,20 @@
-"""Builds a run from its settings.
+"""Builds a run from its settings, in two steps.
 
-Below here, each part is given only what it needs.
+`prepare_run` checks the settings and opens nothing. `assemble_run` then opens the database and connects the parts.
 """
 
-import json
 import random
-import re
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from evolve import plugins
-from evolve.config import SECRETS, EvolveConfig, setting_named
-from evolve.config_sources import Layer
-from evolve.database import ProgramDatabase, SamplingStrategy
+from evolve.config import EvolveConfig
+from evolve.database import ProgramDatabase, SamplingStrategy, Storage
 from evolve.database.lease import leased
 from evolve.database.location import open_storage
 from evolve.database.overview import OverviewBuilder
@@ -25,299 +23,274 @@ from evolve.database.strategies import STRATEGIES
 from evolve.errors import InvalidConfigError
 from evolve.events import RunStarted
 from evolve.executor.base import Executor
-from evolve.masking import Mask, without_password
+from evolve.masking import Mask
 from evolve.plugins import is_file
-from evolve.program import ASKS_THE_MODEL
+from evolve.program import ASKS_THE_MODEL, Evaluation, Job
 from evolve.proposers import Proposal
 from evolve.proposers.llm.endpoint import find_endpoints
 from evolve.ranking import Ranking
-from evolve.runner.builders.executor import Confirm, executor_name, named_executor, passed_variables, sandbox_warnings
-from evolve.runner.builders.limits import limits_for, pace
-from evolve.runner.builders.masks import is_headers, prompts_mask, secrets_mask
-from evolve.runner.builders.proposer import Proposing
+from evolve.runner.builders.executor import (
+    Confirm,
+    build_project_executor,
+    executor_name,
+    require_valid_pass_env,
+    sandbox_warnings,
+)
+from evolve.runner.builders.limits import choose_concurrency, limits_for
+from evolve.runner.builders.masks import (
+    find_secret_flags,
+    prompts_mask,
+    secrets_mask,
+    select_stored_flags,
+    select_stored_settings,
+)
+from evolve.runner.builders.proposer import ProposerSetup, Proposing, build_proposer
 from evolve.runner.builders.scorer import build_scorer
 from evolve.runner.monitoring.alerts import Alerts, Thresholds
 from evolve.runner.request import RunRequest
-from evolve.runner.resume import require_same, starters
+from evolve.runner.resume import load_starters, require_same
 from evolve.runner.state_folder import Latest, StateFolder
+from evolve.scorers import Scorer
 from evolve.search.budget import Budget
-from evolve.search.evaluator import Slots
 from evolve.search.run import Run
-from evolve.serialization import plain
 from evolve.source.project import Project
 from evolve.source.secret_files import list_some
 
 if TYPE_CHECKING:
     from evolve.scorers.optimize_spec import OptimizeSpec
 
-_MAY_HOLD_CREDENTIALS = ("executor_config", "mcp_servers")
-_MAY_HOLD_HEADERS = ("model_options", "models")
-_ADDRESS = re.compile(r"\b\w+://\S+")
-_PLAIN = (str, int, float, list, tuple, Path, type(None))
 
-
-def recorded_settings(config: EvolveConfig, proposer: str, models: Sequence[str], mask: Mask) -> dict[str, Any]:
-    settings = {key: value for key, value in config if key not in SECRETS}
-    settings["models"] = list(models)
-    settings["model"] = ", ".join(models) if proposer in ASKS_THE_MODEL else None
-    settings["model_options"] = _without_headers(config.model_options)
-    for key in _MAY_HOLD_CREDENTIALS:
-        settings[key] = sorted(settings[key])
-    for key in ("strategy", "executor"):
-        settings[key] = settings[key] if isinstance(settings[key], str) else type(settings[key]).__name__
-    return {key: _masked(plain(value), mask) for key, value in settings.items()}
-
-
-def recorded_flags(layers: Sequence[Layer], proposer: str, mask: Mask) -> dict[str, Any]:
-    """The flags that a resumed run is given again: all that are plain data and no secret."""
-    flags = _plain_flags(layers)
-    if len(flags.keys() & {"proposer", "team", "agent"}) > 1:  # In one layer, their order no longer shows.
-        flags["proposer"] = proposer
-    flags |= {key: _without_headers(flags[key]) for key in _MAY_HOLD_HEADERS if key in flags}
-    return {key: value for key, value in flags.items() if _masked(value, mask) == value}
-
-
-def secret_flags(layers: Sequence[Layer], mask: Mask) -> list[str]:
-    """The flags that are recorded only in part, or not at all, for what they hold."""
-    flags = _plain_flags(layers)
-    recorded = recorded_flags(layers, "", mask)
-    return [key for key, value in flags.items() if key != "proposer" and recorded.get(key) != value]
-
-
-def _plain_flags(layers: Sequence[Layer]) -> dict[str, Any]:
-    flags = {setting_named(key) or key: value for layer in layers for key, value in layer.values.items()}
-    private = (*SECRETS, "database", *_MAY_HOLD_CREDENTIALS)
-    kept = {key: plain(value) for key, value in flags.items() if key not in private and _is_plain(value)}
-    return kept | {key: _parsed(kept[key]) for key in _MAY_HOLD_HEADERS if key in kept}
-
-
-def _parsed(value: Any) -> Any:
-    """A flag gives an object as JSON, and several as a list of such texts."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with suppress(ValueError):
-            value = json.loads(value)
-    if isinstance(value, dict) and "model_options" in value:
-        return value | {"model_options": _parsed(value["model_options"])}
-    return [_parsed(item) for item in value] if isinstance(value, list) else value
-
-
-def _without_headers(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_headers(item) for key, item in value.items() if not is_headers(str(key))}
-    return [_without_headers(item) for item in value] if isinstance(value, list) else value
-
-
-def _is_plain(value: object) -> bool:
-    return all(map(_is_plain, value.values())) if isinstance(value, dict) else isinstance(value, _PLAIN)
-
-
-def _masked(value: Any, mask: Mask) -> Any:
-    if isinstance(value, dict):
-        return {key: _masked(item, mask) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_masked(item, mask) for item in value]
-    return mask(_ADDRESS.sub(lambda found: without_password(found[0]), value)) if isinstance(value, str) else value
-
-
-def attach_watchers(config: EvolveConfig, run: Run, location: str, resources: ExitStack) -> None:
-    database = run.database
-    thresholds = Thresholds(
-        stall=config.alert_stall,
-        failure_rate=config.alert_failure_rate,
-        budget=config.alert_budget,
-        memory_mb=config.alert_memory_mb,
-        disk_mb=config.alert_disk_mb,
-    )
-    folders = [Path(tempfile.gettempdir()), *[Path(location).parent] * is_file(location)]
-    run.on_beat.append(Alerts(database, run.started.limits, thresholds, folders).look)
-    if config.alert_webhook:
-        from evolve.runner.monitoring.alerts import AlertWebhook
-
-        webhook = AlertWebhook(config.alert_webhook.get_secret_value(), database.run)
-        database.subscribe(resources.enter_context(closing(webhook)).hear)
-    if config.otlp_endpoint:
-        from evolve.runner.monitoring.tracing import Traces
-
-        database.subscribe(resources.enter_context(closing(Traces(config.otlp_endpoint, database.run))).hear)
+_Run = TypeVar("_Run", bound=Run)
+_Notice = tuple[str, bool]
+"""A message for the user, and whether it is a warning."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class StageContext:
-    """What makes a run a stage of a plan's run, whose executor, slots and storage it uses."""
+class RunSetup:
+    """What a run is built from, once its settings have been checked. It holds nothing that must be closed."""
 
-    of: Run
+    request: RunRequest
+    config: EvolveConfig
+    project: Project
+    spec: "OptimizeSpec | None"
+    secrets: Mask
+    proposer: ProposerSetup
+    scorer: Scorer
+    strategy: SamplingStrategy
+    notices: list[_Notice]
+    """What to tell the user when the run starts. Building the run adds to it, so a setup serves one run only."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Environment:
+    """Where a run evaluates and stores its programs. A stage gets these from its plan's run."""
+
+    executor_name: str
     executor: Executor
-    starters: Sequence[Proposal]
+    storage: Storage
+    warnings: Sequence[str] = ()
+    plan: str = ""
+    """For a plan's own run, the plan's fingerprint."""
+    part_of: str = ""
+    """For a stage, the id of the plan's run."""
+    starters: Sequence[Proposal] = ()
+    """For a stage, the programs that it starts from."""
 
 
-_Run = TypeVar("_Run", bound=Run)
+def prepare_run(
+    request: RunRequest, config: EvolveConfig, project: Project, spec: "OptimizeSpec | None" = None
+) -> RunSetup:
+    """Check the settings, and choose the proposer, the scorer and the strategy. No database or sandbox is opened.
+
+    Raises:
+        ConfigurationError: If one of those, or `pass_env`, is invalid.
+    """
+    folders = request.plugin_folders(project)
+    notices = [(text, True) for text in config.warnings]
+    require_valid_pass_env(config)
+    secrets = secrets_mask(config, request.keys, code=project.sources.original("").code)
+    proposer = Proposing(config, project, ranking_of(config), folders, lambda text: notices.append((text, False)), spec)
+    return RunSetup(
+        request=request,
+        config=config,
+        project=project,
+        spec=spec,
+        secrets=secrets,
+        proposer=proposer,
+        scorer=build_scorer(config, folders, spec),
+        strategy=_build_strategy(config, folders),
+        notices=notices,
+    )
 
 
-def assemble(
-    make_run: Callable[..., _Run],
-    request: RunRequest,
-    config: EvolveConfig,
-    project: Project,
-    resources: ExitStack,
-    confirm: Confirm,
-    slots: Slots | None = None,
-    terms: "OptimizeSpec | None" = None,
-    *,
-    plan: str = "",
-    part: StageContext | None = None,
+def assemble_run(
+    make_run: Callable[..., _Run], setup: RunSetup, resources: ExitStack, confirm: Confirm, *, plan: str = ""
 ) -> _Run:
-    """What must be closed after the run is left on `resources`. `plan` is the fingerprint of one that it directs."""
-    return _Assembly(request, config, project, terms).run(make_run, resources, confirm, slots, plan, part)
+    """Build a run with an executor and a database of its own, and note it as the project's latest.
+
+    Args:
+        make_run: `Run`, or a subclass.
+        setup: What `prepare_run` returned.
+        resources: Receives all that must be closed after the run.
+        confirm: Asks the user before the project is uploaded.
+        plan: For a plan's own run, the plan's fingerprint.
+    """
+    request, config, project = setup.request, setup.config, setup.project
+    name = executor_name(config, project, builtin=setup.proposer.name == "builtin", confirm=confirm)
+    executor = build_project_executor(name, request, config, project, lambda text: run.database.notify(text))
+    state = StateFolder(project.snapshot.root)
+    location = location_of(config, project)
+    if Path(location).is_relative_to(state.path):
+        state.create()
+    environment = _Environment(
+        executor_name=name,
+        executor=executor,
+        storage=resources.enter_context(closing(open_storage(location, request.plugin_folders(project)))),
+        warnings=sandbox_warnings(config, name),
+        plan=plan,
+    )
+    run: _Run = _assemble(make_run, setup, environment, resources)
+    if not request.operator or request.operator.keeps_runs:
+        state.remember(Latest(run.database.run, location, request.script_folder(project)))
+    return run
 
 
-def require_usable(
-    request: RunRequest, config: EvolveConfig, project: Project, terms: "OptimizeSpec | None" = None
-) -> None:
-    """Raise what `assemble` would of the proposer and the strategy, and open nothing."""
-    _Assembly(request, config, project, terms)
+def assemble_stage_run(
+    make_run: Callable[..., _Run], setup: RunSetup, resources: ExitStack, plan_run: Run, starters: Sequence[Proposal]
+) -> _Run:
+    """Build the run of a stage, which starts from `starters` and uses the executor, slots and storage of `plan_run`."""
+    environment = _Environment(
+        executor_name=plan_run.started.executor,
+        executor=_SharedExecutor(plan_run.executor),
+        storage=plan_run.database.storage,
+        part_of=plan_run.database.run,
+        starters=starters,
+    )
+    return _assemble(partial(make_run, slots=plan_run.slots), setup, environment, resources)
 
 
 def location_of(config: EvolveConfig, project: Project) -> str:
+    """Return the location of the run's database: the `database` setting, or the project's own file."""
     is_set = "database" in config.model_fields_set
     return config.resolve_database() if is_set else StateFolder(project.snapshot.root).default_database
 
 
 def ranking_of(config: EvolveConfig) -> Ranking:
-    aims = config.objectives or {config.primary_metric: config.direction}
-    first, *further = (Ranking(metric=metric, direction=direction) for metric, direction in aims.items())
+    """Return the ranking that `objectives`, or else `primary_metric` and `direction`, describe."""
+    objectives = config.objectives or {config.primary_metric: config.direction}
+    first, *further = (Ranking(metric=metric, direction=direction) for metric, direction in objectives.items())
     return replace(first, then=tuple(further))
 
 
-class _Assembly:
-    """Making it finds what is wrong with the proposer, the strategy and the variables."""
+def _assemble(make_run: Callable[..., _Run], setup: RunSetup, environment: _Environment, resources: ExitStack) -> _Run:
+    """Take the run's lease, read what it has stored, and connect its parts."""
+    request, config, project = setup.request, setup.config, setup.project
+    run_id = request.resume if isinstance(request.resume, str) else new_run_id()
+    lease = resources.enter_context(leased(environment.storage, run_id))
+    overview_builder = OverviewBuilder()
+    database = ProgramDatabase(environment.storage, run_id, _follower=overview_builder.add)
+    started = _make_start_event(setup, environment, database)
+    _require_resumable(setup, database, started)
+    setup.notices.extend(_collect_notices(setup, environment, database))
 
-    def __init__(
-        self, request: RunRequest, config: EvolveConfig, project: Project, terms: "OptimizeSpec | None"
-    ) -> None:
-        self._request, self._config, self._project, self._terms = request, config, project, terms
-        self._folders = request.plugin_folders(project)
-        self._notices = [(text, True) for text in config.warnings]
-        passed_variables(config)
-        self._mask = secrets_mask(config, request.keys, code=project.sources.original("").code)
-        self._proposing = Proposing(config, project, ranking_of(config), self._folders, self._tell, terms)
-        self._scorer = build_scorer(config, self._folders, terms)
-        self._strategy = _strategy_of(config, self._folders)
-
-    def run(
-        self,
-        make_run: Callable[..., _Run],
-        resources: ExitStack,
-        confirm: Confirm,
-        slots: Slots | None,
-        plan: str,
-        part: StageContext | None,
-    ) -> _Run:
-        request, config, project, proposing = self._request, self._config, self._project, self._proposing
-        state, location = StateFolder(project.snapshot.root), location_of(config, project)
-        is_builtin = proposing.name == "builtin"
-        if part:
-            place, executor, storage = part.of.started.executor, part.executor, part.of.database.storage
-        else:
-            place = executor_name(config, project, builtin=is_builtin, confirm=confirm)
-            executor = named_executor(place, request, config, project, lambda text: database.notify(text))
-            self._notices += [(text, True) for text in sandbox_warnings(config, place)]
-            if Path(location).is_relative_to(state.path):
-                state.create()
-            storage = resources.enter_context(closing(open_storage(location, self._folders)))
-        id = request.resume if isinstance(request.resume, str) else new_run_id()
-        lease = resources.enter_context(leased(storage, id))
-        overview_builder = OverviewBuilder()
-        database = ProgramDatabase(storage, id, _follower=overview_builder.add)
-        started = replace(self._start(database, place), plan=plan, part_of=part.of.database.run if part else "")
-        self._introduce(database, started)
-        concurrency, lanes = pace(config, started.limits, proposing.name, executor.settings.workers)
-        budget = Budget(started.limits, database, builtin=is_builtin)
-        budget.cap.verdict_share = None if part else proposing.verdict_share
-        mask = prompts_mask(self._mask, project.sources.credentials)
-        proposer, models = proposing.parts(database, budget, concurrency, mask)
-        run = make_run(
-            started=started,
-            strategy=self._strategy,
-            proposer=proposer,
-            scorer=self._scorer,
-            models=models,
-            min_gain=config.min_gain,
-            tunes=config.tune_constants,
-            executor=executor,
-            database=database,
-            overview_builder=overview_builder,
-            slots=part.of.slots if part else slots,
-            keeps_holds=request.operator is not None,
-            lease=lease,
-            budget=budget,
-            lanes=lanes,
-            timeout=config.timeout,
-            patch_file=state.patch_file(id),
-            commands=config.checks,
-            starters=self._starters(database, part),
-            notices=self._notices,
-        )
-        attach_watchers(config, run, location, resources)
-        if not part and (not request.operator or request.operator.keeps_runs):
-            state.remember(Latest(id, location, request.script_folder(project)))
-        return run
-
-    def _start(self, database: ProgramDatabase, executor: str) -> RunStarted:
-        request, config, project, proposer = self._request, self._config, self._project, self._proposing.name
-        limits, models = limits_for(config, proposer), [endpoint.model for endpoint in self._proposing.endpoints]
-        usual_seed = database.started.seed if database.started else random.SystemRandom().randrange(1_000_000)
-        return RunStarted(
-            root=str(project.snapshot.root),
-            script=project.command.script,
-            arguments=tuple(map(self._mask, project.command.arguments)),
-            targets=project.targets,
-            ranking=ranking_of(config),
-            proposer=proposer,
-            executor=executor,
-            seed=usual_seed if config.seed is None else config.seed,
-            limits=request.operator.bounded(limits, proposer) if request.operator else limits,
-            flags=recorded_flags(request.flags, config.proposer, self._mask),
-            flags_folder=str(request.flags[0].folder),
-            settings=recorded_settings(config, proposer, models, self._mask),
-            optimize_request=self._terms.optimize_request if self._terms else None,
-            module=project.command.module,
-            entry_point=project.entry_point,
-        )
-
-    def _introduce(self, database: ProgramDatabase, started: RunStarted) -> None:
-        require_same(database, self._project, started, self._request.plan.files if self._request.plan else ())
-        if database.started and database.started.proposer in ASKS_THE_MODEL and self._config.proposer == "auto":
-            find_endpoints(self._config, required=True)  # A lost key must not turn a paid run into a free one.
-        if not database.started and self._request.resume and not self._request.operator and not started.part_of:
-            self._warn("There is no run to resume, so this is a new one.")
-        for text in database.storage.warnings():
-            self._warn(text)
-        snapshot = self._project.snapshot
-        for path in snapshot.masked:
-            self._warn(
-                f"{path} holds a key, which evaluated code has as [hidden]. "
-                "`evolve apply` leaves it in your file. Move it to .env."
-            )
-        if started.part_of:
-            return
-        if hidden := [path for path in snapshot.denied if not Path(path).name.startswith(".env")]:
-            self._tell(f"Hidden from evaluated code as secrets: {list_some(hidden)}. `read_paths` grants one.")
-        for key in secret_flags(self._request.flags, self._mask):
-            self._tell(f"`{key}` holds headers or a secret, which are not stored. To resume, give it again.")
-
-    def _starters(self, database: ProgramDatabase, part: StageContext | None) -> Sequence[Proposal]:
-        if database.tally.counts.proposed:
-            return []
-        return part.starters if part else starters(self._config, self._project, database.storage)
-
-    def _tell(self, text: str) -> None:
-        self._notices.append((text, False))
-
-    def _warn(self, text: str) -> None:
-        self._notices.append((text, True))
+    concurrency, steps = choose_concurrency(
+        config, started.limits, setup.proposer.name, environment.executor.settings.workers
+    )
+    budget = Budget(started.limits, database, builtin=setup.proposer.name == "builtin")
+    budget.cap.verdict_share = None if environment.part_of else setup.proposer.verdict_share
+    mask = prompts_mask(setup.secrets, project.sources.credentials)
+    proposer, models = build_proposer(setup.proposer, database, budget, concurrency, mask)
+    run = make_run(
+        started=started,
+        strategy=setup.strategy,
+        proposer=proposer,
+        scorer=setup.scorer,
+        models=models,
+        min_gain=config.min_gain,
+        tunes=config.tune_constants,
+        executor=environment.executor,
+        database=database,
+        overview_builder=overview_builder,
+        keeps_holds=request.operator is not None,
+        lease=lease,
+        budget=budget,
+        lanes=steps,
+        timeout=config.timeout,
+        patch_file=StateFolder(project.snapshot.root).patch_file(run_id),
+        commands=config.checks,
+        starters=_find_starters(setup, environment, database),
+        notices=setup.notices,
+    )
+    _attach_monitoring(config, run, location_of(config, project), resources)
+    return run
 
 
-def _strategy_of(config: EvolveConfig, folders: Sequence[Path]) -> SamplingStrategy:
+def _make_start_event(setup: RunSetup, environment: _Environment, database: ProgramDatabase) -> RunStarted:
+    """Describe the run for its log, without any secret. A resumed run keeps its seed, unless `seed` is set."""
+    request, config, project = setup.request, setup.config, setup.project
+    proposer = setup.proposer.name
+    limits = limits_for(config, proposer)
+    models = [endpoint.model for endpoint in setup.proposer.endpoints]
+    default_seed = database.started.seed if database.started else random.SystemRandom().randrange(1_000_000)
+    return RunStarted(
+        root=str(project.snapshot.root),
+        script=project.command.script,
+        arguments=tuple(map(setup.secrets, project.command.arguments)),
+        targets=project.targets,
+        ranking=ranking_of(config),
+        proposer=proposer,
+        executor=environment.executor_name,
+        seed=default_seed if config.seed is None else config.seed,
+        limits=request.operator.bound_limits(limits, proposer) if request.operator else limits,
+        flags=select_stored_flags(request.flags, config.proposer, setup.secrets),
+        flags_folder=str(request.flags[0].folder),
+        settings=select_stored_settings(config, proposer, models, setup.secrets),
+        optimize_request=setup.spec.optimize_request if setup.spec else None,
+        module=project.command.module,
+        entry_point=project.entry_point,
+        plan=environment.plan,
+        part_of=environment.part_of,
+    )
+
+
+def _require_resumable(setup: RunSetup, database: ProgramDatabase, started: RunStarted) -> None:
+    """Raise if the database holds an earlier start of this run that this one cannot continue."""
+    require_same(database, setup.project, started, setup.request.plan.files if setup.request.plan else ())
+    if database.started and database.started.proposer in ASKS_THE_MODEL and setup.config.proposer == "auto":
+        find_endpoints(setup.config, required=True)  # A lost key must not turn a paid run into a free one.
+
+
+def _collect_notices(setup: RunSetup, environment: _Environment, database: ProgramDatabase) -> Iterator[_Notice]:
+    """Yield what the user should know about the sandbox, the database and the project's secrets."""
+    request, snapshot = setup.request, setup.project.snapshot
+    for text in environment.warnings:
+        yield text, True
+    if not database.started and request.resume and not request.operator and not environment.part_of:
+        yield "There is no run to resume, so this is a new one.", True
+    for text in database.storage.warnings():
+        yield text, True
+    for path in snapshot.masked:
+        remedy = "`evolve apply` leaves it in your file. Move it to .env."
+        yield f"{path} holds a key, which evaluated code has as [hidden]. {remedy}", True
+    if environment.part_of:  # The plan's run has said the rest.
+        return
+    if hidden := [path for path in snapshot.denied if not Path(path).name.startswith(".env")]:
+        yield f"Hidden from evaluated code as secrets: {list_some(hidden)}. `read_paths` grants one.", False
+    for key in find_secret_flags(request.flags, setup.secrets):
+        yield f"`{key}` holds headers or a secret, which are not stored. To resume, give it again.", False
+
+
+def _find_starters(setup: RunSetup, environment: _Environment, database: ProgramDatabase) -> Sequence[Proposal]:
+    """Return the programs to score before the search. A run that already has candidates gets none."""
+    if database.tally.counts.proposed:
+        return []
+    if environment.part_of:
+        return environment.starters
+    return load_starters(setup.config, setup.project, database.storage)
+
+
+def _build_strategy(config: EvolveConfig, folders: Sequence[Path]) -> SamplingStrategy:
+    """Build the sampling strategy, which the settings give by name, as a class or as an instance."""
     chosen = config.strategy
     if isinstance(chosen, str):
         chosen = STRATEGIES.get(chosen) or plugins.load_class("strategy", chosen, SamplingStrategy, folders)
@@ -327,3 +300,40 @@ def _strategy_of(config: EvolveConfig, folders: Sequence[Path]) -> SamplingStrat
             f"The strategy {type(strategy).__name__} must extend evolve.database.SamplingStrategy."
         )
     return strategy
+
+
+def _attach_monitoring(config: EvolveConfig, run: Run, location: str, resources: ExitStack) -> None:
+    """Connect the alerts to the run, and the webhook and the trace exporter if they are set."""
+    database = run.database
+    thresholds = Thresholds(
+        stall=config.alert_stall,
+        failure_rate=config.alert_failure_rate,
+        budget=config.alert_budget,
+        memory_mb=config.alert_memory_mb,
+        disk_mb=config.alert_disk_mb,
+    )
+    folders = [Path(tempfile.gettempdir())]
+    if is_file(location):
+        folders.append(Path(location).parent)
+    run.on_beat.append(Alerts(database, run.started.limits, thresholds, folders).check)
+    if config.alert_webhook:
+        from evolve.runner.monitoring.alerts import AlertWebhook
+
+        webhook = AlertWebhook(config.alert_webhook.get_secret_value(), database.run)
+        database.subscribe(resources.enter_context(closing(webhook)).on_event)
+    if config.otlp_endpoint:
+        from evolve.runner.monitoring.tracing import TraceExporter
+
+        database.subscribe(resources.enter_context(closing(TraceExporter(config.otlp_endpoint, database.run))).on_event)
+
+
+class _SharedExecutor(Executor):
+    """A stage's view of the plan's executor. Leaving it does not stop the executor, so the next stage can use it."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self.project = executor.project
+        self.settings = executor.settings
+
+    async def run(self, job: Job) -> Evaluation:
+        return await self._executor.run(job)

@@ -25,45 +25,12 @@ from evolve.source.project import Project
 from evolve.text import CHARACTERS_IN_A_TOKEN, fenced, shortened
 
 _FILES_LISTED = 60
-
-
-def briefing_for(goal: str, subject: DesignSubject, config: EvolveConfig, project: Project) -> dict[str, str]:
-    snapshot = project.snapshot
-    path = subject.file.relative_to(snapshot.root).as_posix()
-    paths = [project_path(config, "context_files", written, snapshot.root) for written in config.context_files]
-    for each in paths:
-        require_visible(snapshot, each, "The context file")
-    code, *context = (fenced(each, Document(each, snapshot.read(each)).text()) for each in (path, *paths))
-    names, room = ", ".join(subject.names), config.max_prompt_tokens * CHARACTERS_IN_A_TOKEN // 2
-    if subject.is_open:
-        targets = f'Choose the fewest that the goal is about from {names}, as @main_entrypoint(targets=["name"]).'
-    else:
-        targets = f"The target is {names or f'the text of {path}'}."
-    if len(code) > room and not subject.is_open:
-        code = f"{shortened(code, room // 2)}\n{fenced('', project.sources.original('').code)}"
-    files = sorted({*snapshot.hashes, *snapshot.linked} - {project.command.script}, key=lambda p: (p.count("/"), p))
-    facts = [
-        targets,
-        f"Import it from the module `{subject.module}`." * bool(subject.module),
-        f"The search will {ranking_of(config).describe()}.",
-        f"One evaluation is stopped after {config.timeout:g} s{'' if config.network else ', and has no network'}.",
-        f"The script is {project.command.script}. The project has: {', '.join(files[:_FILES_LISTED])}.",
-        config.instructions,
-    ]
-    return {
-        "goal": goal,
-        "facts": "\n".join(filter(None, facts)),
-        "code": shortened(code, room),
-        "context": shortened("\n".join(context), room // 2),
-    }
-
-
 _MARKS = [rf"@(\w+\.)?{kind}\b" for kind in ("main_entrypoint", "check", "holdout")]
 
 
 @dataclass(kw_only=True)
 class Design:
-    """`--json` prints these fields."""
+    """The outcome of `evolve design`. `--json` prints these fields."""
 
     script: str | None = None
     """Where the draft is, if there is one."""
@@ -80,10 +47,13 @@ class Design:
 
 
 def design(
-    goal: str, subject: DesignSubject, script: Path, attempts: int, flags: Layer, bench: StandaloneEvaluator
+    goal: str, subject: DesignSubject, script: Path, attempts: int, flags: Layer, evaluator: StandaloneEvaluator
 ) -> Design:
-    """Raises only before the model is asked. What ends it later is in the result, beside the draft."""
-    designer = _Designer(goal, subject, script, flags, bench)
+    """Have the model draft a scoring script for `subject`, and write the best draft to `script`.
+
+    It raises only before the model is asked. A later error is reported in the result, so the draft is not lost.
+    """
+    designer = _Designer(goal, subject, script, flags, evaluator)
     try:
         script.touch(exist_ok=False)
     except FileExistsError:
@@ -93,9 +63,10 @@ def design(
     try:
         asyncio.run(designer.run(attempts))
     except KeyboardInterrupt:
-        designer.stopped, designer.interrupted = "It was interrupted.", True
+        designer.stopped = "It was interrupted."
+        designer.interrupted = True
     except EvolveError as error:
-        if not bench.database.tally.usage.requests:
+        if not evaluator.database.tally.usage.requests:
             raise
         designer.stopped = str(error)
     finally:
@@ -103,17 +74,55 @@ def design(
     return result
 
 
+def _make_prompt_fields(goal: str, subject: DesignSubject, config: EvolveConfig, project: Project) -> dict[str, str]:
+    """Return what the model is told: the goal, facts about the project, the code and the context files."""
+    snapshot = project.snapshot
+    path = subject.file.relative_to(snapshot.root).as_posix()
+    paths = [project_path(config, "context_files", written, snapshot.root) for written in config.context_files]
+    for each in paths:
+        require_visible(snapshot, each, "The context file")
+    code, *context = (fenced(each, Document(each, snapshot.read(each)).text()) for each in (path, *paths))
+    names = ", ".join(subject.names)
+    room = config.max_prompt_tokens * CHARACTERS_IN_A_TOKEN // 2
+    if subject.is_open:
+        targets = f'Choose the fewest that the goal is about from {names}, as @main_entrypoint(targets=["name"]).'
+    else:
+        targets = f"The target is {names or f'the text of {path}'}."
+    if len(code) > room and not subject.is_open:
+        code = f"{shortened(code, room // 2)}\n{fenced('', project.sources.original('').code)}"
+    files = sorted({*snapshot.hashes, *snapshot.linked} - {project.command.script}, key=lambda p: (p.count("/"), p))
+    facts = [
+        targets,
+        f"Import it from the module `{subject.module}`." if subject.module else "",
+        f"The search will {ranking_of(config).describe()}.",
+        f"One evaluation is stopped after {config.timeout:g} s{'' if config.network else ', and has no network'}.",
+        f"The script is {project.command.script}. The project has: {', '.join(files[:_FILES_LISTED])}.",
+        config.instructions,
+    ]
+    return {
+        "goal": goal,
+        "facts": "\n".join(filter(None, facts)),
+        "code": shortened(code, room),
+        "context": shortened("\n".join(context), room // 2),
+    }
+
+
 class _Designer:
+    """Asks for drafts and validates each, until one passes."""
+
     def __init__(
-        self, goal: str, subject: DesignSubject, script: Path, flags: Layer, bench: StandaloneEvaluator
+        self, goal: str, subject: DesignSubject, script: Path, flags: Layer, evaluator: StandaloneEvaluator
     ) -> None:
         if not goal.strip():
             raise InvalidConfigError('The goal is empty. Say what a better version is, such as "Make it faster".')
         if not is_python(script.name) or script.stem == "evolve":
             raise InvalidConfigError(f"`--output` cannot be {script.name}. It is a .py file, not named evolve.py.")
-        self._goal, self._subject, self._script, self._bench = goal.strip(), subject, script, bench
+        self._goal = goal.strip()
+        self._subject = subject
+        self._script = script
+        self._evaluator = evaluator
         self._request = RunRequest(script=script, overrides=flags, cwd=flags.folder)
-        self._config = config = _without_judge(EvolveConfig(read_saved(script.parent), [flags]))
+        self._config = config = _remove_judge(EvolveConfig(read_saved(script.parent), [flags]))
         _require_sandbox(config)
         root = (
             config.resolve_path("mount_dir", config.mount_dir) if config.mount_dir else default_project(script.parent)
@@ -130,24 +139,27 @@ class _Designer:
         self._mask = drafts_mask(config)
         self._file = DraftFile(script, self._goal, subject, config, flags)
         self._attempts: list[DraftAttempt] = []
-        self.stopped, self.interrupted = "", False
+        self.stopped = ""
+        self.interrupted = False
 
     async def run(self, attempts: int) -> None:
-        briefing, models = await self._probe(), self._bench.models(self._config)
+        """Ask for up to `attempts` drafts. Each request shows the model its last draft, and why that failed."""
+        briefing = await self._probe()
+        models = self._evaluator.models(self._config)
         async with models:
             from evolve.proposers.llm.signatures import design_messages
 
             earlier = problem = ""
             for number in range(1, attempts + 1):
                 await models.limiter.check()
-                self._bench.notify(f"Asking {models.live[0]} for draft {number} of at most {attempts}.")
+                self._evaluator.notify(f"Asking {models.live[0]} for draft {number} of at most {attempts}.")
                 reply = await _ask(models, design_messages(**briefing, draft=earlier, problem=problem))
                 try:
-                    await self._prove(self._take(reply), reply)
+                    await self._prove(self._save_reply(reply), reply)
                     return
                 except RejectedError as error:
                     problem = self._mask(str(error))
-                self._bench.notify(f"Draft {number} is not proved. {problem}")
+                self._evaluator.notify(f"Draft {number} is not proved. {problem}")
                 if self._attempts:
                     last = self._attempts[-1]
                     last.reason = problem if last.reason == UNFINISHED else last.reason
@@ -155,8 +167,8 @@ class _Designer:
         self.stopped = "No `--attempts` are left." if self._attempts else f"No reply held a script. {problem}"
 
     def finish(self) -> Design:
-        """Leave the draft that got furthest, and no file if there is none."""
-        tally = self._bench.database.tally
+        """Save the draft that got furthest, or delete the file if there is none, and return the outcome."""
+        tally = self._evaluator.database.tally
         result = Design(
             attempts=tally.charges.answers, stopped=self.stopped, interrupted=self.interrupted, usage=tally.usage
         )
@@ -175,44 +187,50 @@ class _Designer:
         )
 
     async def _probe(self) -> dict[str, str]:
-        """Find what would fail any draft before one is paid for. Returns what the model is told."""
+        """Check that the subject can be imported in the sandbox before a draft is paid for.
+
+        Return the prompt's fields.
+        """
         self._file.save_probe()
         with scratch_folder() as scratch:
             config, project = self._load(scratch)
-            async with self._bench.open(self._request, config, project) as scorer:
+            async with self._evaluator.open(self._request, config, project) as scorer:
                 evaluation = await scorer.score(project.sources.original("probe.0"), "search")
             if evaluation.error:
-                or_checks = ", or `checks` fail" * bool(config.checks)
+                or_checks = ", or `checks` fail" if config.checks else ""
                 raise ExecutionError(
                     f"{self._subject.file.name} cannot be imported in the sandbox{or_checks}, so no draft could run. "
                     f"Nothing was spent.\n{why_failed(evaluation, config.timeout)}"
                 )
-            return briefing_for(self._goal, self._subject, config, project)
+            return _make_prompt_fields(self._goal, self._subject, config, project)
 
-    def _take(self, reply: Reply) -> DraftAttempt:
-        """It is saved before anything else is done with it."""
+    def _save_reply(self, reply: Reply) -> DraftAttempt:
+        """Take the script from a reply, and save it at once, so that a paid draft is never lost."""
         code = self._mask(script_in(reply.text, *_MARKS))
         self._attempts.append(attempt := DraftAttempt(code=code, text=code))
         self._file.save(attempt)
         return attempt
 
     async def _prove(self, attempt: DraftAttempt, reply: Reply) -> None:
+        """Validate a draft, first by reading it and then in the sandbox. Raise `RejectedError` if it fails."""
         subject = self._subject
         try:
             draft = Draft(attempt.code)
         except RejectedError as error:
-            cut = "\nThe reply was cut off, so the script must be shorter, or `max_tokens` higher." * reply.cut_off
-            raise RejectedError(f"{error}{cut}") from error
+            if reply.cut_off:
+                remedy = "The reply was cut off, so the script must be shorter, or `max_tokens` higher."
+                raise RejectedError(f"{error}\n{remedy}") from error
+            raise
         names = list(dict.fromkeys(draft.named_targets())) if subject.is_open else list(subject.names)
         known = [name for name in names if name.partition(".")[0] in subject.names or not subject.is_open]
-        attempt.text, attempt.targets = self._file.fitted(draft, known), subject.listed(known, self._script)
+        attempt.text, attempt.targets = self._file.render(draft, known), subject.list_targets(known, self._script)
         attempt.steps = 1
         self._file.save(attempt)
         if not names or known != names:
             raise RejectedError(f"Its `targets` keyword must list names from: {', '.join(subject.names)}.")
         draft.require_complete(names)
         attempt.steps = 2
-        self._bench.notify("Proving it in the sandbox.")
+        self._evaluator.notify("Proving it in the sandbox.")
         with scratch_folder() as scratch:
             try:
                 config, project = self._load(scratch)
@@ -222,17 +240,19 @@ class _Designer:
             targets = [
                 t for t in project.targets if t.path == path and (t.kind == "text" or t.name.partition("#")[0] in names)
             ]
-            async with self._bench.open(self._request, config, project) as scorer:
+            async with self._evaluator.open(self._request, config, project) as scorer:
                 await Prover(scorer, project, ranking_of(config), config.timeout, attempt.proof).prove(targets)
         attempt.reason = ""
 
     def _load(self, scratch: Path) -> tuple[EvolveConfig, Project]:
+        """Load the settings and the project, with the script as it is now saved."""
         config, project = load(self._request, scratch / "project")
         _require_sandbox(config)  # A decorator in one of the user's modules can set it too.
-        return _without_judge(config), project
+        return _remove_judge(config), project
 
 
 async def _ask(models: ModelRouter, messages: list[Message]) -> Reply:
+    """Ask the model for a draft. If the request is refused, say how to make it smaller."""
     try:
         return await models.ask_first(messages, Purpose(kind="design", program="draft.0"))
     except RefusedError as error:
@@ -244,8 +264,8 @@ def _require_sandbox(config: EvolveConfig) -> None:
         raise InvalidConfigError("A model's draft runs only in a sandbox. Choose another `executor`.")
 
 
-def _without_judge(config: EvolveConfig) -> EvolveConfig:
-    """The proof is of the script's own metrics."""
+def _remove_judge(config: EvolveConfig) -> EvolveConfig:
+    """Return the settings without the judge and its metrics, since only the script's own metrics are validated."""
     objectives = {metric: way for metric, way in config.objectives.items() if metric not in config.judge}
     primary = "fitness" if config.primary_metric in config.judge else config.primary_metric
     return config.model_copy(update={"judge": {}, "objectives": objectives, "primary_metric": primary})

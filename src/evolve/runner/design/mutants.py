@@ -29,7 +29,7 @@ def _evolve_spoil(value):
         return ~value if value.dtype == bool else -(abs(value) + 1) * int(uniform(10, 100))
     return None
 """
-# It works only once, so that it is faster than the original: a timing alone must not seem to have caught it.
+# It calls the function only once, so it is faster than the original. A script that only times it will not catch it.
 _WRONG = """\
 def _evolve_wrong(function):
     from functools import wraps
@@ -54,31 +54,34 @@ def _evolve_wrong(function):
 
 
 @dataclass(frozen=True)
-class Broken:
+class Mutant:
+    """A version of the program with one target broken on purpose."""
+
     how: str
     """Completes "A version that ..."."""
     program: Program
 
 
-def broken_versions(sources: Sources, original: Program, target: Target) -> Iterator[Broken]:
-    """Those that run, and are of no use."""
+def make_mutants(sources: Sources, original: Program, target: Target) -> Iterator[Mutant]:
+    """Yield versions of the target that still run, but are useless."""
     if target.kind == "text":
-        yield Broken("is empty", _with_text(original, target, "\n"))
+        yield Mutant("is empty", _with_text(original, target, "\n"))
     elif target.kind == "constant":
-        yield Broken("has a wrong value", _changed(sources, original, target, _spoil))
+        yield Mutant("has a wrong value", _mutate(sources, original, target, _spoil))
     else:
-        yield Broken("does nothing", _changed(sources, original, target, _do_nothing))
-        if any(map(_gives_answers, _functions(sources.files[target.path].definitions[target.name]))):
-            yield Broken("gives wrong answers", _changed(sources, original, target, _answer_wrongly))
+        yield Mutant("does nothing", _mutate(sources, original, target, _do_nothing))
+        if any(map(_gives_answers, _list_functions(sources.files[target.path].definitions[target.name]))):
+            yield Mutant("gives wrong answers", _mutate(sources, original, target, _answer_wrongly))
 
 
-def raising_version(sources: Sources, original: Program, target: Target) -> Broken | None:
-    """Whatever calls it fails. There is none of a constant or a text."""
+def make_raising_mutant(sources: Sources, original: Program, target: Target) -> Mutant | None:
+    """Return a version of the target that raises when it is called, or `None` for a constant or a text."""
     is_called = target.kind in ("function", "class")
-    return Broken("raises an error", _changed(sources, original, target, _raise)) if is_called else None
+    return Mutant("raises an error", _mutate(sources, original, target, _raise)) if is_called else None
 
 
-def _changed(sources: Sources, original: Program, target: Target, change: Callable[[ast.stmt], None]) -> Program:
+def _mutate(sources: Sources, original: Program, target: Target, change: Callable[[ast.stmt], None]) -> Program:
+    """Return the program with `change` applied to a copy of the target's syntax tree."""
     node = copy.deepcopy(sources.files[target.path].definitions[target.name])
     change(node)
     text = textwrap.indent(ast.unparse(node) + "\n", indentation(original.targets[target.id]))
@@ -90,30 +93,38 @@ def _with_text(original: Program, target: Target, text: str) -> Program:
 
 
 def _spoil(node: ast.stmt) -> None:
+    """Give a constant a wrong value."""
     assert isinstance(node, ast.Assign | ast.AnnAssign) and node.value
     node.value = ast.Call(ast.Name("_evolve_spoil"), [node.value], [])
 
 
 def _do_nothing(node: ast.stmt) -> None:
+    """Make each function return `None`."""
     _set_bodies(node, "return None")
 
 
 def _raise(node: ast.stmt) -> None:
+    """Make each function raise an error."""
     _set_bodies(node, "raise RuntimeError('This version is broken on purpose.')")
 
 
 def _answer_wrongly(node: ast.stmt) -> None:
-    for function in filter(_gives_answers, _functions(node)):
+    """Make each function that returns a value return a wrong one."""
+    for function in filter(_gives_answers, _list_functions(node)):
         function.decorator_list.append(ast.Name("_evolve_wrong"))
 
 
 def _set_bodies(node: ast.stmt, code: str) -> None:
-    for function in _functions(node):
-        function.body = ast.parse(code + "\nyield" * _yields(function)).body
+    """Replace the body of each function with `code`. A generator stays a generator."""
+    for function in _list_functions(node):
+        function.body = ast.parse(f"{code}\nyield" if _yields(function) else code).body
 
 
-def _functions(node: ast.stmt) -> list[Function]:
-    """A class keeps its constructor, so that the break shows in what it does and not in a missing attribute."""
+def _list_functions(node: ast.stmt) -> list[Function]:
+    """Return the function itself, or the methods of a class.
+
+    Constructors are left out, so that the break shows in what the class does and not as a missing attribute.
+    """
     if isinstance(node, Function):
         return [node]
     methods = [member for member in getattr(node, "body", ()) if isinstance(member, Function)]
@@ -121,6 +132,7 @@ def _functions(node: ast.stmt) -> list[Function]:
 
 
 def _gives_answers(function: Function) -> bool:
+    """Return whether the function returns something other than `None`, and is not a generator."""
     returned = (node.value for node in in_scope(function.body) if isinstance(node, ast.Return) and node.value)
     return not _yields(function) and any(ast.unparse(value) != "None" for value in returned)
 

@@ -1,4 +1,4 @@
-"""Events as log records, and records as lines of JSON."""
+"""Turns events into log records, and log records into lines of JSON."""
 
 import logging
 import sys
@@ -10,6 +10,7 @@ LOGGER = logging.getLogger("evolve")
 
 
 def json_handler() -> logging.Handler:
+    """Return a logging handler that writes each record to standard error as a line of JSON."""
     from pythonjsonlogger.json import JsonFormatter
 
     handler = logging.StreamHandler(sys.stderr)
@@ -20,16 +21,22 @@ def json_handler() -> logging.Handler:
 
 
 def log_event(run: str, event: Event) -> None:
-    """Each candidate's records are at the level `DEBUG`. None holds code, a prompt or output."""
+    """Log a run's event. Those about one candidate have the level `DEBUG`. No record holds code, a prompt or output."""
     is_bad = isinstance(event, Alerted) or (isinstance(event, Notice) and event.warning)
     is_news = isinstance(event, RunStarted | RunEnded | Steered | Notice)
-    level = logging.WARNING if is_bad else logging.INFO if is_news else logging.DEBUG
+    if is_bad:
+        level = logging.WARNING
+    elif is_news:
+        level = logging.INFO
+    else:
+        level = logging.DEBUG
     if LOGGER.isEnabledFor(level):
-        text, facts = _told(event)
+        text, facts = _describe_event(event)
         LOGGER.log(level, "Run %s: %s", run, text, extra={"run": run, "event": type(event).__name__, **plain(facts)})
 
 
-def _told(event: Event) -> tuple[str, dict[str, object]]:
+def _describe_event(event: Event) -> tuple[str, dict[str, object]]:
+    """Return an event's message, and the fields to log with it."""
     match event:
         case RunStarted():
             return "started", {"script": event.script, "proposer": event.proposer, "executor": event.executor}

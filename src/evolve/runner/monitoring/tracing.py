@@ -16,24 +16,27 @@ with needing("otel", "`otlp_endpoint`"):
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
     from opentelemetry.trace import StatusCode, set_span_in_context
 
-_PARTING_SECONDS = 1
+_CLOSING_SECONDS = 1
 
 
-class _SaidOnce(logging.Handler):
-    """The exporter complains of every batch."""
+class _WarnOnce(logging.Handler):
+    """Turns the exporter's warnings, which come for every batch, into a single one."""
 
-    has_spoken = False
+    has_warned = False
 
     def emit(self, record: logging.LogRecord) -> None:
-        if not self.has_spoken:
-            self.has_spoken = True
+        """Log the warning if it has not been logged yet."""
+        if not self.has_warned:
+            self.has_warned = True
             LOGGER.warning("Traces are being lost: `otlp_endpoint` does not take them, or not fast enough.")
 
 
-logging.getLogger("opentelemetry").addHandler(_SaidOnce(logging.WARNING))
+logging.getLogger("opentelemetry").addHandler(_WarnOnce(logging.WARNING))
 
 
-class Traces:
+class TraceExporter:
+    """Sends a run's steps to an OpenTelemetry collector."""
+
     def __init__(self, endpoint: str, run: str) -> None:
         resource = Resource.create({"service.name": "evolve"}).merge(OTELResourceDetector().detect())
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
@@ -43,7 +46,8 @@ class Traces:
         self._run = run
         self._steps: dict[str, list[Event]] = {}
 
-    def hear(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
+        """Add the event to its step, and send the step if the event ends it."""
         if isinstance(event, Answered):
             id, ends = event.program, event.kind == "lessons"
         elif isinstance(event, Proposed):
@@ -57,11 +61,13 @@ class Traces:
             self._send(id, self._steps.pop(id))
 
     def close(self) -> None:
+        """Send what is still queued, but wait only briefly for the collector."""
         flushing = threading.Thread(target=self._provider.shutdown, daemon=True)
         flushing.start()
-        flushing.join(_PARTING_SECONDS)
+        flushing.join(_CLOSING_SECONDS)
 
     def _send(self, id: str, events: list[Event]) -> None:
+        """Send one step as a span, with a child span for each of its parts."""
         spans, about = timeline(events), {"evolve.run": self._run, "evolve.program": id}
         step = self._tracer.start_span("step", Context(), attributes=about, start_time=_nanoseconds(spans[0].start))
         for span in spans:
@@ -69,8 +75,9 @@ class Traces:
             part = self._tracer.start_span(
                 span.name, set_span_in_context(step), attributes=facts, start_time=_nanoseconds(span.start)
             )
-            for each in (part, step) if span.failed else ():
-                each.set_status(StatusCode.ERROR)
+            if span.failed:
+                part.set_status(StatusCode.ERROR)
+                step.set_status(StatusCode.ERROR)
             part.end(_nanoseconds(span.end))
         step.end(_nanoseconds(max(span.end for span in spans)))
 

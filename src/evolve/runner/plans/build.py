@@ -1,4 +1,4 @@
-"""From a launch that has a plan to the plan's own run, which directs the stages and gives the verdict."""
+"""Builds a plan's own run, which carries out the stages and gives the verdict."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -13,17 +13,16 @@ from evolve.database.log import Log
 from evolve.database.programs import listed_runs, stage_run_id
 from evolve.database.summary import stored_summary
 from evolve.errors import InvalidConfigError, needing
-from evolve.executor import Executor
-from evolve.program import Evaluation, Job, Program
+from evolve.program import Program
 from evolve.proposers.llm.endpoint import has_model
 from evolve.runner.builders.executor import Confirm
 from evolve.runner.builders.limits import BUILTIN_SECONDS
-from evolve.runner.builders.run import StageContext, assemble, location_of, require_usable
+from evolve.runner.builders.run import assemble_run, assemble_stage_run, location_of, prepare_run
 from evolve.runner.plans.budget import BUDGETS, Amounts, amounts_in
 from evolve.runner.plans.execute import PlanExecution, config_for
 from evolve.runner.plans.focus import as_proposal
 from evolve.runner.plans.runs import PlanRun, StageRun
-from evolve.runner.plans.stages import Ground, Plan, Stage, fingerprint, require_sound
+from evolve.runner.plans.stages import Plan, PlanContext, Stage, fingerprint, require_valid_graph
 from evolve.runner.request import RunRequest
 from evolve.runner.state_folder import StateFolder
 from evolve.search.run import Run
@@ -32,23 +31,14 @@ from evolve.source.project import Project
 _RUNS_SEARCHED = 200
 
 
-class _Borrowed(Executor):
-    """The plan's executor, which stays warm from stage to stage."""
-
-    def __init__(self, executor: Executor) -> None:
-        self._executor, self.project, self.settings = executor, executor.project, executor.settings
-
-    async def run(self, job: Job) -> Evaluation:
-        return await self._executor.run(job)
-
-
 def build_plan(
     request: RunRequest, config: EvolveConfig, project: Project, resources: ExitStack, confirm: Confirm
 ) -> Run:
+    """Expand the request's plan into stages, check them all, and build the plan's run."""
     plan = request.plan
     assert plan
     with needing("plans", "A plan"):
-        if not find_spec("langgraph.checkpoint.sqlite"):  # Importing it takes a second, which the original can use.
+        if not find_spec("langgraph.checkpoint.sqlite"):  # The slow import happens later, while the original is scored.
             raise ImportError
     if plan.review_frequency and location_of(config, project) == "memory":
         raise InvalidConfigError(
@@ -65,19 +55,20 @@ def build_plan(
     amounts = amounts_in(config)
     # Saved `iterations` are meant for a plain run, and are no reason to refuse or cut short a plan.
     caps = {key: amount for key, amount in amounts.items() if key != "iterations" or key in given}
-    stages = plan.stages(Ground(targets=project.targets, budget=caps))
-    require_sound(stages, {key: amount for key, amount in caps.items() if key in given})
+    stages = plan.stages(PlanContext(targets=project.targets, budget=caps))
+    require_valid_graph(stages, {key: amount for key, amount in caps.items() if key in given})
     for stage in {repr(stage.settings): stage for stage in stages}.values():
-        require_usable(request, config_for(stage, config, request, {}, 0), project)
+        prepare_run(request, config_for(stage, config, request, {}, 0), project)
     mark = fingerprint(stages, plan.review_frequency)
-    request = _going_on(request, config, project, mark) if plan.goes_on and not request.resume else request
+    request = _resume_unfinished(request, config, project, mark) if plan.resumes and not request.resume else request
     idle = Layer("the plan", request.cwd, {"iterations": 0, "alert_stall": 0})
     own = config.with_layer(idle, without=[*BUDGETS, "patience", "tune_constants"])
     try:
-        run = assemble(PlanRun, request, own, project, resources, confirm, plan=mark)
+        run = assemble_run(PlanRun, prepare_run(request, own, project), resources, confirm, plan=mark)
     except InvalidConfigError as error:
-        hint = "\nTo start this plan afresh, use run()." * (plan.goes_on and "cannot be resumed" in str(error))
-        raise type(error)(f"{error}{hint}") from error
+        if plan.resumes and "cannot be resumed" in str(error):
+            raise type(error)(f"{error}\nTo start this plan afresh, use run().") from error
+        raise
     run.execution = _build_execution(request, plan, config, run, stages, amounts, caps)
     return run
 
@@ -91,21 +82,20 @@ def _build_execution(
     amounts: Amounts,
     caps: Amounts,
 ) -> PlanExecution:
-    executor, project = _Borrowed(run.executor), run.executor.project
+    """Build the object that carries out the stages.
 
-    def build(stage: Stage, leg: int, budget: Amounts, starts: Sequence[Program], resources: ExitStack) -> Run:
-        own = config_for(stage, config, request, budget, run.started.seed + leg)
-        id = stage_run_id(run.database.run, stage.name, leg)
-        part = StageContext(
-            of=run,
-            executor=executor,
-            starters=[as_proposal(each, project.sources, f"From {each.id}") for each in starts if each.parents],
-        )
+    `amounts` are all the set budgets, and `caps` those that bind the plan.
+    """
+    project = run.executor.project
+
+    def build(stage: Stage, number: int, budget: Amounts, starts: Sequence[Program], resources: ExitStack) -> Run:
+        own = config_for(stage, config, request, budget, run.started.seed + number)
+        id = stage_run_id(run.database.run, stage.name, number)
+        starters = [as_proposal(each, project.sources, f"From {each.id}") for each in starts if each.parents]
         keeps_the_original = not starts or any(not each.parents for each in starts)
         make_run = partial(StageRun, keeps_the_original=keeps_the_original, focus=stage.focus)
-        return assemble(
-            make_run, replace(request, resume=id), own, project, resources, lambda question: True, part=part
-        )
+        setup = prepare_run(replace(request, resume=id), own, project)
+        return assemble_stage_run(make_run, setup, resources, run, starters)
 
     paid: dict[str, bool] = {}
 
@@ -120,7 +110,9 @@ def _build_execution(
         run,
         stages,
         build,
-        pool=_pool(config, amounts, caps, shares, is_paid=any(is_paid(stage) for stage in stages if not stage.pool)),
+        pool=_size_pool(
+            config, amounts, caps, shares, is_paid=any(is_paid(stage) for stage in stages if not stage.pool)
+        ),
         is_paid=is_paid,
         caps=caps,
         review_frequency=plan.review_frequency,
@@ -128,8 +120,11 @@ def _build_execution(
     )
 
 
-def _pool(config: EvolveConfig, amounts: Amounts, caps: Amounts, shares: float, *, is_paid: bool) -> Amounts:
-    """For the stages without a budget. If the plan has none either, a share of 1 gets what a plain run would."""
+def _size_pool(config: EvolveConfig, amounts: Amounts, caps: Amounts, shares: float, *, is_paid: bool) -> Amounts:
+    """Return the budget for the stages that have none of their own.
+
+    If the plan has no budget either, a share of 1 gets what a plain run would.
+    """
     if "iterations" in caps or (caps and "iterations" not in amounts):
         return caps
     if "iterations" in amounts or is_paid:
@@ -137,8 +132,8 @@ def _pool(config: EvolveConfig, amounts: Amounts, caps: Amounts, shares: float, 
     return {"max_time": BUILTIN_SECONDS * shares}
 
 
-def _going_on(request: RunRequest, config: EvolveConfig, project: Project, mark: str) -> RunRequest:
-    """With the id of the latest run of this plan, if that did not reach its end."""
+def _resume_unfinished(request: RunRequest, config: EvolveConfig, project: Project, mark: str) -> RunRequest:
+    """Return the request with the id of this plan's latest run, if that run did not complete."""
     with closing(open_storage(location_of(config, project), request.plugin_folders(project))) as storage:
         for id in listed_runs(storage)[::-1][:_RUNS_SEARCHED]:
             summary = stored_summary(Log(storage, id))

@@ -1,6 +1,6 @@
 """Carries out a plan's stages as ordinary runs, and pauses for reviews.
 
-It is the run's ordinary pause, so every front end can end it.
+A review uses the run's ordinary pause, so every front end can end it.
 """
 
 import asyncio
@@ -25,74 +25,28 @@ from evolve.program import Program
 from evolve.ranking import Ranking
 from evolve.result import Result
 from evolve.runner.control import post
-from evolve.runner.plans import state, transfer
-from evolve.runner.plans.budget import BUDGETS, Amounts, exhausted, least, left_of, total
+from evolve.runner.plans import transfer
+from evolve.runner.plans.budget import BUDGETS, Amounts, find_exhausted, least, subtract_used, total
 from evolve.runner.plans.runs import PlanRun
-from evolve.runner.plans.spending import PRICED, Shares, Spending
+from evolve.runner.plans.spending import PRICED, BudgetShares, PlanSpending
 from evolve.runner.plans.stages import MetricCondition, Stage
-from evolve.runner.plans.state import LiveLeg, PlanState, StageAttempt, StageState
-from evolve.runner.plans.transfer import Harvest
+from evolve.runner.plans.state import (
+    LiveAttempt,
+    PlanState,
+    StageAttempt,
+    StageState,
+    add_stage_results,
+    catch_up,
+    update_spending,
+)
+from evolve.runner.plans.transfer import StageLeaders
 from evolve.runner.request import RunRequest
 from evolve.runner.standalone import PLACE_SETTINGS, SCORING_SETTINGS
 from evolve.search.run import Run
 from evolve.serialization import from_plain
 
-
-class Reviews:
-    def __init__(self, run: Run, ledger: PlanState, frequency: int | None, save: Callable[[], None]) -> None:
-        self._run, self._ledger, self.frequency, self._save = run, ledger, frequency, save
-        self._turn = asyncio.Lock()
-
-    def hear(self, event: Event) -> None:
-        """A resumed run hears the pause again, or else the answer that was given meanwhile."""
-        ledger = self._ledger
-        if not isinstance(event, Steered) or not ledger.awaits_review or event.action == "guide":
-            return
-        if event.action == "pause":
-            self._run.database.notify(
-                f"A review is due, after {self._done():,} candidates. `evolve show` has the best. "
-                "Approve with `evolve continue`, with --parent N to go on from that program, "
-                "after any `evolve guide`; or `evolve stop`."
-            )
-            return
-        ledger.awaits_review, ledger.reviewed = False, self._done()
-        ledger.parents = event.text.split() if event.action == "continue" else []
-        self._save()
-
-    def until_the_next(self) -> dict[str, float]:
-        """The candidates that a new leg may have, beside those that the legs under way may."""
-        if not self.frequency:
-            return {}
-        promised = _promised(leg for leg in self._ledger.legs if not leg.stop_reason)
-        return {"iterations": max(1, self._ledger.reviewed + self.frequency - self._done() - promised)}
-
-    async def hold_if_due(self, *, is_unfinished: bool, live: Mapping[str, LiveLeg]) -> None:
-        """A leg that `is_unfinished` has its candidates already."""
-        ledger, run = self._ledger, self._run
-        if is_unfinished:
-            await run.budget.steering.go_ahead()
-            return
-        async with self._turn:
-            due = ledger.reviewed + (self.frequency or math.inf)
-            while live and self._done() + _promised(each.leg for each in live.values()) >= due:
-                await asyncio.sleep(0.05)
-            if self._done() >= due and not run.budget.is_over():
-                post(run.database.log, "pause", by="the plan")
-                ledger.awaits_review, ledger.parents = True, []
-                self._save()
-            await run.budget.steering.go_ahead()
-
-    def _done(self) -> int:
-        return int(sum(leg.used.get("iterations", 0) for leg in self._ledger.legs))
-
-
-def _promised(legs: Iterable[StageAttempt]) -> float:
-    """The candidates that they may still have."""
-    return sum(left_of(leg.budget, leg.used).get("iterations", 0) for leg in legs)
-
-
 _RANKING = ("primary_metric", "direction", "objectives")
-_THE_PLANS = {
+_PLAN_WIDE_SETTINGS = {
     *SCORING_SETTINGS,
     *PLACE_SETTINGS,
     "targets",
@@ -105,30 +59,9 @@ _THE_PLANS = {
 }.difference(_RANKING)
 """All stages share one project and one pool of sandboxes, and their scores must be comparable."""
 _BUILTIN_PLATEAU, _MODEL_PLATEAU = 300, 12
-
-
-def config_for(stage: Stage, config: EvolveConfig, request: RunRequest, budget: Amounts, seed: int) -> EvolveConfig:
-    own: dict[str, Any] = {"seed": zlib.crc32(f"{seed} {stage.name}".encode()), **stage.settings, **budget}
-    named = set(map(setting_named, stage.settings))
-    for key in sorted(_THE_PLANS.intersection(named)):
-        raise InvalidConfigError(f'The stage "{stage.name}" sets `{key}`, which holds for a whole plan. Set it there.')
-    replaced = [*BUDGETS, "start_from", *["strategy_config"] * ("strategy" in named)]
-    replaced += ["objectives"] * bool({"primary_metric", "direction"} & named)
-    return config.with_layer(Layer(f'the stage "{stage.name}"', request.overrides.folder, own), without=replaced)
-
-
-def patience_for(stage: Stage, *, budget: Mapping[str, float], is_builtin: bool) -> dict[str, int]:
-    """Without a number, a plateau is a third of the stage's candidates, or what suits its proposer."""
-    if stage.plateau is None:
-        return {}
-    usual = _BUILTIN_PLATEAU if is_builtin else _MODEL_PLATEAU
-    return {"patience": stage.plateau or (max(3, int(budget["iterations"] // 3)) if "iterations" in budget else usual)}
-
-
-BuildLeg = Callable[[Stage, int, Amounts, Sequence[Program], ExitStack], Run]
-"""Makes the run of a stage's leg, with that number and budget, which starts from those programs."""
-
-AT_ONCE = 32
+_MOST_STAGES_AT_ONCE = 32
+BuildAttempt = Callable[[Stage, int, Amounts, Sequence[Program], ExitStack], Run]
+"""Builds the run of a stage attempt, given its number, its budget and the programs that it starts from."""
 
 
 class PlanExecution:
@@ -138,7 +71,7 @@ class PlanExecution:
         self,
         run: PlanRun,
         stages: Sequence[Stage],
-        build: BuildLeg,
+        build: BuildAttempt,
         *,
         pool: Amounts,
         caps: Amounts,
@@ -146,34 +79,42 @@ class PlanExecution:
         review_frequency: int | None,
         checkpoints: Path | None,
     ) -> None:
-        """`pool` is for the stages that have no budget of their own, and `caps` hold for all of them together."""
-        self._run, self._stages, self._build = run, stages, build
-        self._is_paid, self._checkpoints = is_paid, checkpoints
-        self._database, self._named = run.database, {stage.name: stage for stage in stages}
+        """Load the plan's stored state, if it has any.
+
+        `pool` is for the stages that have no budget of their own, and `caps` limit all the stages together.
+        """
+        self._run = run
+        self._stages = stages
+        self._build = build
+        self._is_paid = is_paid
+        self._checkpoints = checkpoints
+        self._database = run.database
+        self._named = {stage.name: stage for stage in stages}
         stored = run.database.log.get(PLAN_STATE)
-        self._ledger = from_plain(PlanState, stored) if stored else PlanState()
-        state.catch_up(self._ledger, run.database.storage)
-        self._reviews = Reviews(run, self._ledger, review_frequency, self._save)
-        self._shares = Shares(stages, self._ledger, pool, caps)
+        self._state = from_plain(PlanState, stored) if stored else PlanState()
+        catch_up(self._state, run.database.storage)
+        self._reviews = Reviews(run, self._state, review_frequency, self._save)
+        self._shares = BudgetShares(stages, self._state, pool, caps)
         self._failures: Counter[str] = Counter()
-        self._live: dict[str, LiveLeg] = {}
-        self._spending = Spending(run, self._ledger, caps, self._live)
-        self._harvest = Harvest(run)
+        self._live: dict[str, LiveAttempt] = {}
+        self._spending = PlanSpending(run, self._state, caps, self._live)
+        self._leaders = StageLeaders(run)
         self._had_ended = run.database.result is not None
-        run.keeps_holds = self._ledger.awaits_review
-        run.database.subscribe(self._reviews.hear)
-        run.database.subscribe(self._forward)
+        run.keeps_holds = self._state.awaits_review
+        run.database.subscribe(self._reviews.on_event)
+        run.database.subscribe(self._forward_steering)
 
     @property
     def ranking(self) -> Ranking:
+        """How the plan ranks programs."""
         return self._database.ranking
 
     async def run_stages(self) -> None:
-        """Carry out the stages, and have the plan's run take in the best of each. It may be cancelled."""
+        """Carry out the stages, and have the plan's run score the best programs of each. It may be cancelled."""
         run = self._run
         self._starting = [program for program in run.leaders() if program.parents]
-        self._room = asyncio.Semaphore(1 if self._spending.pays_for_scoring() else AT_ONCE)
-        self._recall()
+        self._semaphore = asyncio.Semaphore(1 if self._spending.pays_for_scoring() else _MOST_STAGES_AT_ONCE)
+        self._restore_leaders()
         self._shares.revise(self)
         if all(map(self.has_ended, self._named)):
             self._database.notify(
@@ -184,116 +125,144 @@ class PlanExecution:
         for condition in (stage.condition for stage in self._stages if isinstance(stage.condition, MetricCondition)):
             condition(self)  # A misspelt metric shows now, before anything is spent.
         graph = await asyncio.to_thread(importlib.import_module, "evolve.runner.plans.graph")
-        await graph.traverse(self._stages, self._carry_out, self._database.run, self._checkpoints)
-        ended = [leg.stop_reason for leg in self._ledger.legs if leg.stop_reason]
+        await graph.run_graph(self._stages, self._run_stage, self._database.run, self._checkpoints)
+        ended = [attempt.stop_reason for attempt in self._state.attempts if attempt.stop_reason]
         if not self._spending.is_over() and ended:
             run.budget.stop(ended[-1])
 
     async def collect_leaders(self) -> None:
-        await self._harvest.hand_in()
+        """Have the plan's run score the stages' best programs that it has not scored yet."""
+        await self._leaders.submit_best()
 
     def add_stages_to(self, result: Result) -> Result:
+        """Return the result with a row for each stage, and with the stages' candidates and usage."""
         for each in self._live.values():
-            each.note()
-        return state.tallied(result, self._stages, self._ledger)
+            each.update()
+        return add_stage_results(result, self._stages, self._state)
 
     def progress(self) -> float:
-        ended = sum(entry.status != "running" for entry in self._ledger.stages.values())
+        """Return the share of the stages that is done, from 0 to 1."""
+        ended = sum(entry.status != "running" for entry in self._state.stages.values())
         partly = sum(each.run.database.tally.progress(each.run.started.limits) for each in self._live.values())
         return min(1, (ended + partly) / len(self._stages))
 
     def so_far(self) -> Result:
-        """There is no verdict yet, so it is `improved` if the best so far beats the original."""
+        """Return the result as it stands.
+
+        There is no verdict yet, so `improved` means only that the best beats the original.
+        """
         result = self._run.so_far()
         return replace(result, improved=self.ranking.beats(result.best.metrics, result.baseline.metrics))
 
     def has_ended(self, stage: str) -> bool:
-        return stage in self._ledger.stages and self._ledger.stages[stage].status != "running"
+        """Return whether the stage has completed or was skipped."""
+        return stage in self._state.stages and self._state.stages[stage].status != "running"
 
     def leaders(self, stages: Sequence[str]) -> list[Program]:
-        runs = (id for name in stages if self.has_ended(name) for id in self._ledger.stages[name].sources)
-        return transfer.ranked(
-            [program for id in dict.fromkeys(runs) for program in self._harvest.leaders(id)], self.ranking
+        """Return the best programs of those of the stages that have ended, best first."""
+        runs = (id for name in stages if self.has_ended(name) for id in self._state.stages[name].sources)
+        return transfer.rank_programs(
+            [program for id in dict.fromkeys(runs) for program in self._leaders.leaders(id)], self.ranking
         )
 
-    def _recall(self) -> None:
-        for name, entry in self._ledger.stages.items():
-            for leg in (leg for leg in entry.legs if leg.stop_reason):
-                if entry.status == "running":  # A kill may have come before its best were handed in.
-                    self._harvest.add(leg.run, self._named[name])
+    def _restore_leaders(self) -> None:
+        """Register the stage attempts that ended before the plan was resumed."""
+        for name, entry in self._state.stages.items():
+            for attempt in (attempt for attempt in entry.attempts if attempt.stop_reason):
+                if entry.status == "running":  # The process may have died before the plan's run scored its best.
+                    self._leaders.add(attempt.run, self._named[name])
                 elif focus := self._named[name].focus:
-                    self._harvest.components[focus] = leg.run
+                    self._leaders.components[focus] = attempt.run
 
-    async def _carry_out(self, stage: Stage, before: list[str]) -> list[str]:
-        """It may be called again for a stage, after a failure or a kill, and then goes on where that was."""
-        async with self._room:
+    async def _run_stage(self, stage: Stage, before: list[str]) -> list[str]:
+        """Carry out a stage that follows the runs in `before`, and return the runs that hold its best programs.
+
+        If it is called again after a failure or a kill, it continues where it stopped.
+        """
+        async with self._semaphore:
             await self._wait_for_a_price(stage)
-            if stage.name not in self._ledger.stages and self._spending.is_over():
+            if stage.name not in self._state.stages and self._spending.is_over():
                 return before
-            entry = self._ledger.stages.get(stage.name) or self._begin(stage, before)
-            while entry.status == "running" and (leg := await self._next_leg(stage, entry)):
-                await self._run_leg(stage, entry, leg)
-                await self._harvest.hand_in()
+            entry = self._state.stages.get(stage.name) or self._begin(stage, before)
+            while entry.status == "running" and (attempt := await self._start_next_attempt(stage, entry)):
+                await self._run_attempt(stage, entry, attempt)
+                await self._leaders.submit_best()
             if entry.status == "running" and not self._has_more(entry):
-                await self._harvest.hand_in()
+                await self._leaders.submit_best()
                 entry.status = "completed"
                 self._save()
-                score = entry.legs[-1].metrics.get(self.ranking.metric)
+                score = entry.attempts[-1].metrics.get(self.ranking.metric)
                 best = f"; its best has {self.ranking.metric} {score:.6g}" if score is not None else ""
                 self._database.notify(f"Stage {stage.name} has ended{best}.")
             return entry.sources
 
     async def _wait_for_a_price(self, stage: Stage) -> None:
-        """Cost or tokens are divided among branches once it is known what a request takes."""
+        """Wait until it is known what one request takes, since cost and tokens cannot be divided before that."""
         if self._is_paid(stage) and PRICED & {*self._spending.caps, *stage.budget}:
-            while not self._spending.request and any(self._is_paid(self._named[name]) for name in self._running()):
+            while not self._spending.request and any(self._is_paid(self._named[name]) for name in self._list_running()):
                 await asyncio.sleep(0.05)
 
-    def _running(self) -> list[str]:
-        return [name for name, entry in self._ledger.stages.items() if any(leg.run in self._live for leg in entry.legs)]
+    def _list_running(self) -> list[str]:
+        """Return the names of the stages that have a live attempt."""
+        return [
+            name
+            for name, entry in self._state.stages.items()
+            if any(attempt.run in self._live for attempt in entry.attempts)
+        ]
 
     def _begin(self, stage: Stage, before: list[str]) -> StageState:
-        budget = self._shares.allotted(stage, self, self._spending.request)
-        is_skipped = exhausted(budget) or (stage.condition and not stage.condition(self))
+        """Allot a stage's budget, and decide whether it runs or is skipped."""
+        budget = self._shares.allot(stage, self, self._spending.request)
+        is_skipped = find_exhausted(budget) or (stage.condition and not stage.condition(self))
         entry = StageState(status="skipped" if is_skipped else "running", budget=budget, sources=before)
-        self._ledger.stages[stage.name] = entry
+        self._state.stages[stage.name] = entry
         return entry
 
     def _has_more(self, entry: StageState) -> bool:
-        if not entry.legs or not entry.legs[-1].stop_reason:
+        """Return whether the stage needs an attempt: its first, an unfinished one, or the next after a review."""
+        if not entry.attempts or not entry.attempts[-1].stop_reason:
             return True
-        is_divided = entry.legs[-1].stop_reason == "iterations" and self._reviews.frequency
-        return bool(is_divided) and not exhausted(entry.left)
+        is_divided = entry.attempts[-1].stop_reason == "iterations" and self._reviews.frequency
+        return bool(is_divided) and not find_exhausted(entry.left)
 
-    async def _next_leg(self, stage: Stage, entry: StageState) -> StageAttempt | None:
+    async def _start_next_attempt(self, stage: Stage, entry: StageState) -> StageAttempt | None:
+        """Wait for any review, and return the attempt to run next, or `None` if there is none."""
         if not self._has_more(entry) or self._spending.is_over():
             return None
-        is_unfinished = bool(entry.legs) and not entry.legs[-1].stop_reason
-        await self._reviews.hold_if_due(is_unfinished=is_unfinished, live=self._live)
+        is_unfinished = bool(entry.attempts) and not entry.attempts[-1].stop_reason
+        await self._reviews.pause_if_due(is_unfinished=is_unfinished, live=self._live)
         if self._spending.is_over():
             return None
-        if is_unfinished:  # The stage's budget may have been revised. A review still comes where it was to.
-            *earlier, leg = entry.legs
-            until_the_review = {"iterations": leg.budget["iterations"]} if self._reviews.frequency else {}
-            leg.budget = least(left_of(entry.budget, total(each.used for each in earlier)), until_the_review)
-            return leg
-        id = stage_run_id(self._database.run, stage.name, len(entry.legs))
-        entry.legs.append(leg := StageAttempt(run=id, budget=least(entry.left, self._reviews.until_the_next())))
+        if is_unfinished:  # The stage's budget may have changed, but the next review does not move.
+            *earlier, attempt = entry.attempts
+            until_the_review = {"iterations": attempt.budget["iterations"]} if self._reviews.frequency else {}
+            attempt.budget = least(subtract_used(entry.budget, total(each.used for each in earlier)), until_the_review)
+            return attempt
+        id = stage_run_id(self._database.run, stage.name, len(entry.attempts))
+        entry.attempts.append(
+            attempt := StageAttempt(run=id, budget=least(entry.left, self._reviews.budget_until_review()))
+        )
         self._save()
-        return leg
+        return attempt
 
-    async def _run_leg(self, stage: Stage, entry: StageState, leg: StageAttempt) -> None:
+    async def _run_attempt(self, stage: Stage, entry: StageState, attempt: StageAttempt) -> None:
+        """Build an attempt's run and carry it out. Raise its error only if the stage should be retried."""
         with ExitStack() as resources:
-            add_notes(Log(self._database.storage, leg.run), STEERING, *self._database.guidance)  # Each counts once.
+            add_notes(
+                Log(self._database.storage, attempt.run), STEERING, *self._database.guidance
+            )  # Duplicates are ignored.
             plateau = patience_for(stage, budget=entry.budget, is_builtin=not self._is_paid(stage))
-            room = {key: left + leg.used.get(key, 0) for key, left in self._spending.left().items()}
-            budget = {"iterations": 0} if exhausted(leg.budget) else {**least(leg.budget, room), **plateau}
-            run = self._build(stage, len(entry.legs) - 1, budget, self._starts(stage, entry), resources)
-            run.budget.shared, run.database.streaming = self._spending.gate, self._database.streaming
-            run.database.subscribe(lambda event: self._hear(leg, run, event))
-            self._live[leg.run] = LiveLeg(leg, run)
-            goes_on = len(entry.legs) > 1 or run.database.started
-            self._database.notify(f"Stage {stage.name} {'goes on' if goes_on else 'has begun'}, as run {leg.run}.")
+            room = {key: left + attempt.used.get(key, 0) for key, left in self._spending.left().items()}
+            budget = {"iterations": 0} if find_exhausted(attempt.budget) else {**least(attempt.budget, room), **plateau}
+            run = self._build(stage, len(entry.attempts) - 1, budget, self._find_starters(stage, entry), resources)
+            run.budget.shared = self._spending.waiting_line
+            run.database.streaming = self._database.streaming
+            run.database.subscribe(lambda event: self._on_stage_event(attempt, run, event))
+            self._live[attempt.run] = LiveAttempt(attempt, run)
+            is_resumed = len(entry.attempts) > 1 or run.database.started
+            self._database.notify(
+                f"Stage {stage.name} {'goes on' if is_resumed else 'has begun'}, as run {attempt.run}."
+            )
             running = asyncio.create_task(run.run())
             try:
                 await asyncio.shield(running)
@@ -302,7 +271,7 @@ class PlanExecution:
                 await running
                 raise
             finally:
-                self._end_leg(stage, entry, leg, run)
+                self._end_attempt(stage, entry, attempt, run)
         if error := run.budget.error:
             self._failures[stage.name] += 1
             if self._failures[stage.name] <= stage.retries and not isinstance(error, ConfigurationError):
@@ -310,42 +279,140 @@ class PlanExecution:
             self._run.budget.fail(error)  # Raising it would cancel the other branches' requests in flight.
             self._spending.is_over()
 
-    def _end_leg(self, stage: Stage, entry: StageState, leg: StageAttempt, run: Run) -> None:
-        self._live.pop(leg.run).note()
-        self._harvest.add(leg.run, stage, run)
+    def _end_attempt(self, stage: Stage, entry: StageState, attempt: StageAttempt, run: Run) -> None:
+        """Store what an attempt did. One that the plan's end cut short stays unfinished, so that it can be resumed."""
+        self._live.pop(attempt.run).update()
+        self._leaders.add(attempt.run, stage, run)
         result = run.database.result
-        left = left_of(leg.budget, leg.used)
-        had_room = not exhausted(left) and all(
+        left = subtract_used(attempt.budget, attempt.used)
+        had_room = not find_exhausted(left) and all(
             left.get(key, math.inf) >= n for key, n in self._spending.request.items()
         )
         is_cut_short = self._spending.is_over() and had_room
         if result and result.status == "completed" and not is_cut_short:
-            leg.stop_reason, entry.sources, self._ledger.parents = result.stop_reason or "iterations", [leg.run], []
+            attempt.stop_reason = result.stop_reason or "iterations"
+            entry.sources = [attempt.run]
+            self._state.parents = []
         self._save()
 
-    def _starts(self, stage: Stage, entry: StageState) -> list[Program]:
-        if chosen := [program for id in self._ledger.parents if (program := self._database.get(id))]:
+    def _find_starters(self, stage: Stage, entry: StageState) -> list[Program]:
+        """Return the programs that the stage's next attempt starts from. A reviewer's choice comes first."""
+        if chosen := [program for id in self._state.parents if (program := self._database.get(id))]:
             return chosen
-        before = [self._harvest.leaders(id) for id in entry.sources] or [self._starting]
-        if len(entry.legs) > 1:
-            return transfer.best_and_front(before[0], self.ranking, transfer.MOST_STARTERS)
-        before += [self._harvest.together()] if sum(bool(self._named[name].focus) for name in stage.after) > 1 else []
-        return transfer.starts_of(stage, before, self.ranking, lambda name: self.leaders([name]))
+        before = [self._leaders.leaders(id) for id in entry.sources] or [self._starting]
+        if len(entry.attempts) > 1:
+            return transfer.select_best_and_front(before[0], self.ranking, transfer.MOST_STARTERS)
+        if sum(bool(self._named[name].focus) for name in stage.after) > 1:
+            before.append(self._leaders.combine_components())
+        return transfer.select_starters(stage, before, self.ranking, lambda name: self.leaders([name]))
 
-    def _hear(self, leg: StageAttempt, run: Run, event: Event) -> None:
+    def _on_stage_event(self, attempt: StageAttempt, run: Run, event: Event) -> None:
+        """Follow what a stage spends, and pass its warnings on to the plan's run."""
         if isinstance(event, Answered):
-            self._spending.learn(run, event)
+            self._spending.record_answer(run, event)
         if isinstance(event, Answered | Unanswered | Evaluated):
-            state.note_spending(leg, run.database.tally)
+            update_spending(attempt, run.database.tally)
             if self._spending.caps.keys() - {"max_time", "iterations"}:
                 self._spending.is_over()
         elif isinstance(event, Notice) and event.warning:
             self._database.notify(event.text, warning=True)
 
-    def _forward(self, event: Event) -> None:
+    def _forward_steering(self, event: Event) -> None:
+        """Pass guidance, pauses and stops on to the live stages."""
         if isinstance(event, Steered):
             for each in self._live.values():
                 add_notes(each.run.database.log, STEERING, event)
 
     def _save(self) -> None:
-        self._database.store(self._database.log.put, PLAN_STATE, self._ledger)
+        self._database.store(self._database.log.put, PLAN_STATE, self._state)
+
+
+class Reviews:
+    """Pauses a plan for a person's review after every `frequency` candidates."""
+
+    def __init__(self, run: Run, state: PlanState, frequency: int | None, save: Callable[[], None]) -> None:
+        self._run = run
+        self._state = state
+        self.frequency = frequency
+        self._save = save
+        self._lock = asyncio.Lock()
+
+    def on_event(self, event: Event) -> None:
+        """Announce a review when the run pauses, and store its outcome when the pause ends.
+
+        A resumed run gets the pause again, or else the answer that was given in the meantime.
+        """
+        state = self._state
+        if not isinstance(event, Steered) or not state.awaits_review or event.action == "guide":
+            return
+        if event.action == "pause":
+            self._run.database.notify(
+                f"A review is due, after {self._count_candidates():,} candidates. `evolve show` has the best. "
+                "Approve with `evolve continue`, with --parent N to go on from that program, "
+                "after any `evolve guide`; or `evolve stop`."
+            )
+            return
+        state.awaits_review = False
+        state.reviewed = self._count_candidates()
+        state.parents = event.text.split() if event.action == "continue" else []
+        self._save()
+
+    def budget_until_review(self) -> dict[str, float]:
+        """Return how many candidates a new attempt may have before the next review, beside the live attempts."""
+        if not self.frequency:
+            return {}
+        promised = _count_remaining(attempt for attempt in self._state.attempts if not attempt.stop_reason)
+        return {"iterations": max(1, self._state.reviewed + self.frequency - self._count_candidates() - promised)}
+
+    async def pause_if_due(self, *, is_unfinished: bool, live: Mapping[str, LiveAttempt]) -> None:
+        """Pause for a review if one is due, and wait until the run may go on.
+
+        An attempt that `is_unfinished` was given its candidates earlier, so it starts no review.
+        """
+        state, run = self._state, self._run
+        if is_unfinished:
+            await run.budget.steering.go_ahead()
+            return
+        async with self._lock:
+            due = state.reviewed + (self.frequency or math.inf)
+            while live and self._count_candidates() + _count_remaining(each.attempt for each in live.values()) >= due:
+                await asyncio.sleep(0.05)
+            if self._count_candidates() >= due and not run.budget.is_over():
+                post(run.database.log, "pause", by="the plan")
+                state.awaits_review = True
+                state.parents = []
+                self._save()
+            await run.budget.steering.go_ahead()
+
+    def _count_candidates(self) -> int:
+        return int(sum(attempt.used.get("iterations", 0) for attempt in self._state.attempts))
+
+
+def _count_remaining(attempts: Iterable[StageAttempt]) -> float:
+    """Count the candidates that these attempts may still have."""
+    return sum(subtract_used(attempt.budget, attempt.used).get("iterations", 0) for attempt in attempts)
+
+
+def config_for(stage: Stage, config: EvolveConfig, request: RunRequest, budget: Amounts, seed: int) -> EvolveConfig:
+    """Return a stage's settings: the plan's, with the stage's own settings, budget and seed over them."""
+    own: dict[str, Any] = {"seed": zlib.crc32(f"{seed} {stage.name}".encode()), **stage.settings, **budget}
+    named = set(map(setting_named, stage.settings))
+    if key := min(_PLAN_WIDE_SETTINGS.intersection(named), default=None):
+        raise InvalidConfigError(f'The stage "{stage.name}" sets `{key}`, which holds for a whole plan. Set it there.')
+    replaced = [*BUDGETS, "start_from"]
+    if "strategy" in named:
+        replaced.append("strategy_config")
+    if {"primary_metric", "direction"} & named:
+        replaced.append("objectives")
+    return config.with_layer(Layer(f'the stage "{stage.name}"', request.overrides.folder, own), without=replaced)
+
+
+def patience_for(stage: Stage, *, budget: Mapping[str, float], is_builtin: bool) -> dict[str, int]:
+    """Return the `patience` setting of a stage that ends at a plateau.
+
+    If the stage gives no number, it is a third of the stage's candidates, or a default that suits its proposer.
+    """
+    if stage.plateau is None:
+        return {}
+    usual = _BUILTIN_PLATEAU if is_builtin else _MODEL_PLATEAU
+    return {"patience": stage.plateau or (max(3, int(budget["iterations"] // 3)) if "iterations" in budget else usual)}

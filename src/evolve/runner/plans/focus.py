@@ -9,8 +9,8 @@ from evolve.source.project import Sources
 from evolve.source.splice import splice
 
 
-def combined(program: Program, others: Mapping[str, Program]) -> Program:
-    """The program, with each of those targets as its own program has it."""
+def combine_targets(program: Program, others: Mapping[str, Program]) -> Program:
+    """Return `program`, with each target in `others` taken from the program that is given for it."""
     every = [program, *others.values()]
     helpers = {
         path: tuple(dict.fromkeys(text for each in every for text in each.helpers.get(path, ())))
@@ -21,17 +21,18 @@ def combined(program: Program, others: Mapping[str, Program]) -> Program:
 
 
 def as_proposal(program: Program, sources: Sources, idea: str) -> Proposal:
+    """Turn a program from another run into a proposal that a run can start from."""
     return Proposal(code=sources.whole(program), idea=idea, applied_by=STARTER)
 
 
-class Focused(Proposer):
-    """What the proposer does to any other target is dropped."""
+class FocusedProposer(Proposer):
+    """Wraps a proposer so that it changes only one target. Its changes to any other are dropped."""
 
     def __init__(self, proposer: Proposer, target: str) -> None:
         self._proposer, self._target = proposer, target
         self.wants_samples = proposer.wants_samples
 
-    async def __aenter__(self) -> "Focused":
+    async def __aenter__(self) -> "FocusedProposer":
         await self._proposer.__aenter__()
         return self
 
@@ -39,16 +40,19 @@ class Focused(Proposer):
         await self._proposer.__aexit__(*exception)
 
     async def propose(self, request: ProposalRequest) -> Proposal:
+        """Ask the wrapped proposer about the one target, and keep only its change to that target."""
         project, parent = request.project, request.parent
         narrowed = replace(project, targets=tuple(each for each in project.targets if each.id == self._target))
         proposal = await self._proposer.propose(replace(request, project=narrowed))
         child = splice(project.sources, parent, proposal.code)
         if all(text == child.targets[id] for id, text in parent.targets.items() if id != self._target):
             return proposal
-        return replace(proposal, code=project.sources.whole(combined(parent, {self._target: child})))
+        return replace(proposal, code=project.sources.whole(combine_targets(parent, {self._target: child})))
 
     def study(self, samples: str) -> None:
+        """Pass the samples on to the wrapped proposer."""
         self._proposer.study(samples)
 
     def learn(self, program: Program, parent: Program | None, *, best: bool) -> None:
+        """Pass the scored program on to the wrapped proposer."""
         self._proposer.learn(program, parent, best=best)

@@ -19,20 +19,23 @@ class _State(TypedDict):
     stage_runs: Annotated[dict[str, list[str]], operator.or_]
 
 
-async def traverse(
+async def run_graph(
     stages: Sequence[Stage],
-    carry_out: Callable[[Stage, list[str]], Awaitable[list[str]]],
+    run_stage: Callable[[Stage, list[str]], Awaitable[list[str]]],
     run: str,
     checkpoints: Path | None,
 ) -> None:
-    """`carry_out` is given the runs of the stages that a stage follows, and returns its own."""
+    """Run each stage after those that it follows, and continue from the checkpoints if there are any.
+
+    `run_stage` is given the runs of the stages that a stage follows, and returns that stage's own.
+    """
     graph = StateGraph(_State)
     names = {stage.name: _node_name(stage.name, number) for number, stage in enumerate(stages)}
 
     def node(stage: Stage) -> Any:
         async def work(state: _State) -> _State:
             before = dict.fromkeys(id for name in stage.after for id in state["stage_runs"][name])
-            return {"stage_runs": {stage.name: await carry_out(stage, list(before))}}
+            return {"stage_runs": {stage.name: await run_stage(stage, list(before))}}
 
         return work
 
@@ -53,6 +56,6 @@ async def traverse(
 
 
 def _node_name(name: str, number: int) -> str:
-    """LangGraph keeps some characters and names for itself."""
+    """Return a stage's name in the graph, without the characters and names that LangGraph reserves."""
     is_free = not re.search(r"[:|#]|^__|^stage_runs$", name)
     return name if is_free else f"#{number} {re.sub('[:|]', ' ', name)}"

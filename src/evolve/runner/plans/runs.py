@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from evolve.errors import SpentError
 from evolve.proposers import Proposal
 from evolve.result import Result
-from evolve.runner.plans.focus import Focused
+from evolve.runner.plans.focus import FocusedProposer
 from evolve.search.run import Run
 from evolve.search.verdict import Verdict
 
@@ -29,7 +29,7 @@ class PlanRun(Run):
         await self.execution.run_stages()
 
     async def give_verdict(self) -> Verdict:
-        """Take in the best programs of any stages that were cut short, and then give the verdict."""
+        """Score the best programs of any stages that were cut short, and then give the verdict."""
         await self.execution.collect_leaders()
         return await super().give_verdict()
 
@@ -41,7 +41,7 @@ class PlanRun(Run):
         """Return the share of the stages that is done."""
         return self.execution.progress()
 
-    async def take_in(self, proposals: Sequence[Proposal]) -> None:
+    async def score_from_stage(self, proposals: Sequence[Proposal]) -> None:
         """Score programs that a stage found."""
         candidates = self.candidates
         children = [candidates.make(candidates.original, candidates.next_id(), each) for each in proposals]
@@ -59,7 +59,7 @@ class StageRun(Run):
 
     def __post_init__(self) -> None:
         if self.focus:
-            self.proposer = Focused(self.proposer, self.focus)
+            self.proposer = FocusedProposer(self.proposer, self.focus)
         super().__post_init__()
 
     @property

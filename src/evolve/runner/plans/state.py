@@ -1,7 +1,4 @@
-"""What a plan's stages have done and spent. It is stored with the plan's run.
-
-It is stored with the plan's run.
-"""
+"""What a plan's stages have done and spent. It is stored with the plan's run."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +11,7 @@ from evolve.database.summary import stored_summary
 from evolve.database.tally import Tally
 from evolve.program import STARTER, Usage
 from evolve.result import Counts, Result, StageResult, StopReason
-from evolve.runner.plans.budget import left_of, total
+from evolve.runner.plans.budget import subtract_used, total
 from evolve.runner.plans.stages import Stage
 from evolve.search.run import Run
 
@@ -32,26 +29,31 @@ class StageAttempt:
     largest_scoring_request: Charge = field(default_factory=Charge)
     """A resumed plan expects requests as large as these."""
     metrics: dict[str, float] = field(default_factory=dict)
-    """Of its best program."""
+    """The metrics of its best program."""
     stop_reason: StopReason | None = None
     """`None` until it has ended for good."""
 
 
 @dataclass(kw_only=True)
 class StageState:
+    """How far a stage has got."""
+
     status: Literal["running", "completed", "skipped"] = "running"
     budget: dict[str, float] = field(default_factory=dict)
-    legs: list[StageAttempt] = field(default_factory=list)
+    attempts: list[StageAttempt] = field(default_factory=list, metadata={"stored_as": "legs"})
     sources: list[str] = field(default_factory=list)
     """The runs that hold its best programs. A stage that was skipped passes on those before it."""
 
     @property
     def left(self) -> dict[str, float]:
-        return left_of(self.budget, total(leg.used for leg in self.legs))
+        """What is left of the stage's budget."""
+        return subtract_used(self.budget, total(attempt.used for attempt in self.attempts))
 
 
 @dataclass(kw_only=True)
 class PlanState:
+    """How far a plan has got. A stage that has not begun has no entry."""
+
     stages: dict[str, StageState] = field(default_factory=dict)
     reviewed: int = 0
     """How many candidates there were at the latest review."""
@@ -60,48 +62,53 @@ class PlanState:
     """The programs that the latest review chose to go on from."""
 
     @property
-    def legs(self) -> list[StageAttempt]:
-        return [leg for entry in self.stages.values() for leg in entry.legs]
+    def attempts(self) -> list[StageAttempt]:
+        """The attempts of all the stages."""
+        return [attempt for entry in self.stages.values() for attempt in entry.attempts]
 
 
 @dataclass
-class LiveLeg:
-    leg: StageAttempt
+class LiveAttempt:
+    """A stage attempt whose run is in progress."""
+
+    attempt: StageAttempt
     run: Run
     _starters: Counts | None = None
-    """Once all of them are scored."""
+    """The counts of the programs that it started from, kept once they are all scored."""
 
-    def note(self) -> None:
+    def update(self) -> None:
+        """Copy the run's counts, spending and best metrics into the attempt."""
         database = self.run.database
-        starters = self._starters or _starters_in(database)
+        starters = self._starters or _count_starters(database)
         is_scored = sum(asdict(starters).values()) == 2 * starters.proposed
         self._starters = starters if is_scored and database.tally.counts.proposed else None
-        _note(self.leg, database, starters)
-        self.leg.metrics = dict(next((each.metrics for each in self.run.leaders()), {}))
+        _update_attempt(self.attempt, database, starters)
+        self.attempt.metrics = dict(next((each.metrics for each in self.run.leaders()), {}))
 
 
-def catch_up(ledger: PlanState, storage: Storage) -> None:
-    """After a kill, the runs of the unfinished legs hold more than the ledger does."""
-    for leg in (leg for leg in ledger.legs if not leg.stop_reason):
-        database = ProgramDatabase(storage, leg.run)
+def catch_up(state: PlanState, storage: Storage) -> None:
+    """Update the unfinished attempts from their runs' logs, which after a kill are ahead of the plan's state."""
+    for attempt in (attempt for attempt in state.attempts if not attempt.stop_reason):
+        database = ProgramDatabase(storage, attempt.run)
         database.tally.charges.charge_in_flight()
-        _note(leg, database, _starters_in(database))
+        _update_attempt(attempt, database, _count_starters(database))
         summary = stored_summary(database.log)  # The tally's clock has run on since then.
-        leg.used["max_time"] = summary.result.seconds if summary else 0
+        attempt.used["max_time"] = summary.result.seconds if summary else 0
 
 
-def _note(leg: StageAttempt, database: ProgramDatabase, starters: Counts) -> None:
-    """Bring a leg up to its run's tally. The programs that it started from were candidates of other stages."""
+def _update_attempt(attempt: StageAttempt, database: ProgramDatabase, starters: Counts) -> None:
+    """Copy a run's tally into its attempt. Its starters are not counted, since they were other stages' candidates."""
     tally = database.tally
-    leg.counts = Counts(**{name: max(0, count - starters[name]) for name, count in asdict(tally.counts).items()})
-    leg.usage = tally.usage
-    note_spending(leg, tally)
+    attempt.counts = Counts(**{name: max(0, count - starters[name]) for name, count in asdict(tally.counts).items()})
+    attempt.usage = tally.usage
+    update_spending(attempt, tally)
 
 
-def note_spending(leg: StageAttempt, tally: Tally) -> None:
-    leg.largest_request = tally.charges.largest_request
-    leg.largest_scoring_request = tally.charges.largest_scoring_request
-    leg.used = {
+def update_spending(attempt: StageAttempt, tally: Tally) -> None:
+    """Copy what a run has spent, and the size of its largest requests, into its attempt."""
+    attempt.largest_request = tally.charges.largest_request
+    attempt.largest_scoring_request = tally.charges.largest_scoring_request
+    attempt.used = {
         "iterations": max(0, tally.counts.proposed - tally.unpaid),
         "max_time": tally.seconds(),
         "max_total_tokens": tally.charges.total.tokens,
@@ -110,33 +117,37 @@ def note_spending(leg: StageAttempt, tally: Tally) -> None:
     }
 
 
-def _starters_in(database: ProgramDatabase) -> Counts:
+def _count_starters(database: ProgramDatabase) -> Counts:
+    """Count, by status, the programs that a run started from."""
     statuses = list[str]()
     while (program := database.get(f"{database.run}.{len(statuses) + 1}")) and program.applied_by == STARTER:
         statuses.append(program.status)
     return Counts(proposed=len(statuses), **Counter(status for status in statuses if status != "pending"))
 
 
-def tallied(result: Result, stages: Sequence[Stage], ledger: PlanState) -> Result:
+def add_stage_results(result: Result, stages: Sequence[Stage], state: PlanState) -> Result:
+    """Return the result with a row for each stage, and with the stages' candidates and usage."""
     rows = []
     for stage in stages:
-        entry = ledger.stages.get(stage.name)
-        legs = entry.legs if entry else []
-        is_cut_short = entry and entry.status == "running" and result.status != "running"
+        entry = state.stages.get(stage.name)
+        attempts = entry.attempts if entry else []
+        status: Literal["waiting", "running", "stopped", "completed", "skipped"]
+        if not entry or (entry.status == "running" and not attempts):
+            status = "waiting"
+        elif entry.status == "running" and result.status != "running":
+            status = "stopped"
+        else:
+            status = entry.status
         rows.append(
             StageResult(
                 name=stage.name,
-                status="waiting"
-                if not entry or (entry.status == "running" and not legs)
-                else "stopped"
-                if is_cut_short
-                else entry.status,
-                runs=[leg.run for leg in legs],
-                candidates=sum(leg.counts.proposed for leg in legs),
-                metrics=legs[-1].metrics if legs else {},
+                status=status,
+                runs=[attempt.run for attempt in attempts],
+                candidates=sum(attempt.counts.proposed for attempt in attempts),
+                metrics=attempts[-1].metrics if attempts else {},
             )
         )
-    counts = Counts(**{name: sum(leg.counts[name] for leg in ledger.legs) for name in asdict(Counts())})
-    usage = sum((leg.usage for leg in ledger.legs), Usage()) + result.usage
-    is_due = ledger.awaits_review and result.status != "completed"
+    counts = Counts(**{name: sum(attempt.counts[name] for attempt in state.attempts) for name in asdict(Counts())})
+    usage = sum((attempt.usage for attempt in state.attempts), Usage()) + result.usage
+    is_due = state.awaits_review and result.status != "completed"
     return replace(result, stages=rows, counts=counts, usage=usage, advice="", awaits_review=is_due)

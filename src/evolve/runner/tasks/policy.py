@@ -31,34 +31,43 @@ MOST_PROPOSALS, MOST_SECONDS = 100, 3600
 
 @dataclass(frozen=True, kw_only=True)
 class Operator:
+    """Whoever started the engine. Their settings limit what each task may do."""
+
     saved: Saved
     folder: Path
     """Where plugins are looked for, which must never be among a task's files."""
     keeps_runs: bool = True
 
     def settings_for(self, asked: Sequence[Layer]) -> EvolveConfig:
-        """The operator's settings, with as much of what the task asks for as it may have. It is told of the rest."""
-        own, allowed, told = EvolveConfig(self.saved), [], []
+        """Return the operator's settings, with as much of the task's as is allowed. Each refusal becomes a warning."""
+        own = EvolveConfig(self.saved)
+        allowed = []
+        warnings = []
         for layer in asked:
             refused = [written for written, value in layer.values.items() if not may_ask(written, value, own)]
-            told += [f"{layer.origin}: `{key}` is the operator's to set, and was ignored." for key in refused]
+            warnings += [f"{layer.origin}: `{key}` is the operator's to set, and was ignored." for key in refused]
             allowed.append(layer.without(refused.__contains__))
-        wanted, ceilings = EvolveConfig(self.saved, allowed), dict[str, Any]()
+        wanted = EvolveConfig(self.saved, allowed)
+        ceilings: dict[str, Any] = {}
         if wanted.checks != own.checks:
             ceilings["checks"] = list(dict.fromkeys([*own.checks, *wanted.checks]))
         if own.holdout_paths and wanted.holdout_paths != own.holdout_paths:
-            ceilings["holdout_paths"] = [*_paths(own, "holdout_paths"), *_paths(wanted, "holdout_paths")]
+            ceilings["holdout_paths"] = [
+                *_resolve_paths(own, "holdout_paths"),
+                *_resolve_paths(wanted, "holdout_paths"),
+            ]
         for key in CAPPED:
-            ceiling, value = _ceiling(own, key), getattr(wanted, key)
+            ceiling, value = _ceiling_of(own, key), getattr(wanted, key)
             is_lifted = value is None and (key != "concurrency" or own.concurrency is not None)
             if ceiling is not None and (is_lifted or (value or 0) > ceiling):
                 ceilings[key] = ceiling
-                told.append(f"`{key}` is held to the operator's {ceiling:,g}.")
+                warnings.append(f"`{key}` is held to the operator's {ceiling:,g}.")
         config = EvolveConfig(self.saved, [*allowed, Layer("the operator's settings", self.folder, ceilings)])
-        config.warnings.extend(told)
+        config.warnings.extend(warnings)
         return config
 
-    def bounded(self, limits: Limits, proposer: str) -> Limits:
+    def bound_limits(self, limits: Limits, proposer: str) -> Limits:
+        """Return limits that are sure to end the run, even if the operator has set no budget that would."""
         own = EvolveConfig(self.saved)
         if "iterations" in own.model_fields_set or own.max_evaluations or own.max_time:
             return limits
@@ -71,7 +80,10 @@ class Operator:
 
 
 def on_bare_code(blueprint: str, settings: dict[str, Any], folder: Path | None = None) -> OptimizeRequest:
-    """It takes `targets` out of the settings. Without a `folder` to find files from, only named blueprints count."""
+    """Make the optimize request for code that has no scorer. `targets` is removed from `settings`.
+
+    Without `folder`, the blueprint must be given by name and not as a file.
+    """
     file = blueprints.REGISTRY.find(blueprint, folder)
     try:
         named = TypeAdapter(config_types.Names).validate_python(settings.pop("targets", None) or [])
@@ -81,7 +93,10 @@ def on_bare_code(blueprint: str, settings: dict[str, Any], folder: Path | None =
 
 
 def may_ask(written: str, value: Any, own: EvolveConfig) -> bool:
-    """An unknown name passes, to be refused with a suggestion like any other."""
+    """Return whether a task may give this value to a setting.
+
+    An unknown name is allowed here, so that it is refused later with a suggestion.
+    """
     key = setting_named(written)
     if key == "strategy":
         return isinstance(value, str) and not (
@@ -97,38 +112,40 @@ def may_ask(written: str, value: Any, own: EvolveConfig) -> bool:
 
 
 def is_sandboxed(config: EvolveConfig) -> bool:
+    """Return whether the settings run evaluated code in a sandbox."""
     return bool(config.executor != "unsandboxed" and type(config.executor).__name__ != "UnsandboxedExecutor")
 
 
 def grant_of(own: EvolveConfig) -> dict[str, Any]:
-    """What an operator allows, as it is stored with a task. It holds no secret."""
-    grant = {key: _ceiling(own, key) for key in CAPPED if key not in ("concurrency", "workers")}
+    """Return what an operator allows, as it is stored with a task. It holds no secret."""
+    grant = {key: _ceiling_of(own, key) for key in CAPPED if key not in ("concurrency", "workers")}
     return {
         "ceilings": {key: ceiling for key, ceiling in grant.items() if ceiling is not None},
         "network": own.network,
         "pass_env": own.pass_env,
-        "read_paths": _paths(own, "read_paths"),
+        "read_paths": _resolve_paths(own, "read_paths"),
         "sandboxed": is_sandboxed(own),
         "has_model": has_model(own),
     }
 
 
-def held_to(grant: Mapping[str, Any], own: EvolveConfig) -> dict[str, Any]:
-    """The settings by which a later operator gives a task no more than the one that took it in."""
+def restrict_to_grant(grant: Mapping[str, Any], own: EvolveConfig) -> dict[str, Any]:
+    """Return settings that give a resumed task no more than both its first operator and the present one allow."""
     now = grant_of(own)
     if grant["sandboxed"] and not now["sandboxed"]:
-        raise NotOursError("The task was taken in to run in a sandbox, and this engine has none.")
+        raise NotOursError("The task was accepted to run in a sandbox, and this engine has none.")
     settings = {key: min(ceiling, now["ceilings"].get(key, ceiling)) for key, ceiling in grant["ceilings"].items()}
     settings |= {key: [each for each in now[key] if each in grant[key]] for key in ("pass_env", "read_paths")}
     settings["network"] = grant["network"] and now["network"]
     return settings | ({"proposer": "model"} if grant["has_model"] and own.proposer == "auto" else {})
 
 
-def _paths(config: EvolveConfig, key: str) -> list[str]:
+def _resolve_paths(config: EvolveConfig, key: str) -> list[str]:
     return [str(config.resolve_path(key, written)) for written in getattr(config, key)]
 
 
-def _ceiling(own: EvolveConfig, key: str) -> float | None:
+def _ceiling_of(own: EvolveConfig, key: str) -> float | None:
+    """Return the highest value that a task may give a setting, or `None` if there is no limit."""
     if key == "iterations" and key not in own.model_fields_set:
         return None
     ceiling: float | None = getattr(own, key)

@@ -15,11 +15,14 @@ from evolve.runner.tasks.store import Task, TaskStore
 from evolve.search.run import Run
 
 CANCELLED = "The task was cancelled while it waited."
-_PATIENCE_SECONDS, _RETRY_SECONDS = 8, 15
+_RESPONSE_SECONDS, _RETRY_SECONDS = 8, 15
 
 
 class Scheduler:
-    """First come, first served. `prepare` makes a task's run, and leaves what must be closed on the stack."""
+    """Runs tasks in order of arrival, up to `at_once` at a time.
+
+    `prepare` builds a task's run, and leaves what must be closed on the stack that it is given.
+    """
 
     def __init__(self, tasks: TaskStore, prepare: Callable[[Task, ExitStack], Run], at_once: int) -> None:
         self.waiting: set[str] = set()
@@ -28,14 +31,14 @@ class Scheduler:
         """Why an earlier engine's task cannot go on here. It is left as it is, and tried again now and then."""
         self._tasks = tasks
         self._prepare = prepare
-        self._room = asyncio.Semaphore(at_once)
+        self._semaphore = asyncio.Semaphore(at_once)
         self._work: dict[str, asyncio.Task[None]] = {}
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="evolve-engine", daemon=True)
         self._thread.start()
 
-    def take_on(self, id: str, *, is_new: bool = False) -> None:
-        """Unless it has ended, or an engine has it already."""
+    def enqueue(self, id: str, *, is_new: bool = False) -> None:
+        """Queue a task, unless it has ended or an engine already has it."""
         if (lock := self._tasks.claim(id)) is None:
             self.declined.pop(id, None)
         elif (task := self._tasks.get(id)).ended:
@@ -44,8 +47,10 @@ class Scheduler:
             self._add(task, lock, is_new)
 
     def _add(self, task: Task, lock: FileLock, is_new: bool) -> None:
+        """Start a task's coroutine, which holds `lock` until it ends."""
+
         def begin() -> None:
-            self._work[task.id] = work = self._loop.create_task(self._carry_out(task, is_new))
+            self._work[task.id] = work = self._loop.create_task(self._run_task(task, is_new))
             work.add_done_callback(lambda _: lock.release())
             work.add_done_callback(lambda _: self._work.pop(task.id, None))
 
@@ -53,7 +58,7 @@ class Scheduler:
         self._loop.call_soon_threadsafe(begin)
 
     def withdraw(self, task: Task) -> bool:
-        """Whether the task was still waiting, and now never runs."""
+        """Cancel a task that is still waiting. Return false if it is too late for that."""
 
         async def withdraw() -> bool:
             if task.id not in self.waiting and (task.id in self.active or task.id not in self.declined):
@@ -67,12 +72,13 @@ class Scheduler:
         return asyncio.run_coroutine_threadsafe(withdraw(), self._loop).result()
 
     def is_responsive(self) -> bool:
+        """Return whether the event loop answers within a few seconds."""
         answered = threading.Event()
         self._loop.call_soon_threadsafe(answered.set)
-        return answered.wait(_PATIENCE_SECONDS)
+        return answered.wait(_RESPONSE_SECONDS)
 
     def close(self) -> None:
-        """Unfinished tasks stay as they are, for the next engine."""
+        """Stop all work. Unfinished tasks stay as they are, for the next engine."""
 
         async def drop_all() -> None:
             for work in self._work.values():
@@ -85,8 +91,9 @@ class Scheduler:
         self._thread.join()
         self._loop.close()
 
-    async def _carry_out(self, task: Task, is_new: bool) -> None:
-        async with self._room:
+    async def _run_task(self, task: Task, is_new: bool) -> None:
+        """Wait for a free place, run the task, and store how it ended."""
+        async with self._semaphore:
             self.active.add(task.id)
             self.waiting.discard(task.id)
             try:
@@ -94,17 +101,21 @@ class Scheduler:
                 if not is_new and isinstance(error, MissingAPIKeyError | NotOursError | DatabaseError):
                     self._decline(task, error)
                 elif threading.main_thread().is_alive():  # What fails as Python exits is no fault of the task's.
-                    said = None if error is None else str(error) if isinstance(error, EvolveError) else repr(error)
-                    self._tasks.save(replace(task, ended=True, error=said))
+                    message = None
+                    if error is not None:
+                        message = str(error) if isinstance(error, EvolveError) else repr(error)
+                    self._tasks.save(replace(task, ended=True, error=message))
             except EvolveError as error:
                 LOGGER.error("Task %s has ended, but that could not be noted. %s", task.id, error)
             finally:
                 self.active.discard(task.id)
 
     def _decline(self, task: Task, error: Exception) -> None:
+        """Leave a task that cannot run here for another engine, and try it again later."""
+
         def try_again() -> None:
             with suppress(EvolveError, OSError):  # It has been deleted.
-                self.take_on(task.id)
+                self.enqueue(task.id)
 
         if self.declined.get(task.id) != str(error):
             LOGGER.warning("Task %s is left for another engine. %s", task.id, error)
@@ -112,7 +123,7 @@ class Scheduler:
         self._loop.call_later(_RETRY_SECONDS, try_again)
 
     async def _run(self, task: Task) -> Exception | None:
-        """Why it failed, if it did."""
+        """Build a task's run and carry it out. Return the error that ended it, if any."""
         resources = ExitStack()
         preparing = self._loop.run_in_executor(None, self._prepare, task, resources)
         try:

@@ -1,4 +1,4 @@
-"""Takes in tasks, and says how they stand. The engine, the service and the MCP server are all fronts to this."""
+"""Accepts tasks and reports on them. The engine, the REST API and the MCP server all use this."""
 
 import math
 import tempfile
@@ -20,12 +20,12 @@ from evolve.masking import without_password
 from evolve.program import OptimizeRequest, Subscriptable
 from evolve.result import Result, metric_of_gain
 from evolve.runner.builders.executor import is_on_modal, workers_for
-from evolve.runner.control import guidance, post, steer
+from evolve.runner.control import clean_guidance, post, steer
 from evolve.runner.execute import build_run, require_buildable
 from evolve.runner.history import History, Stage, StoredRun
 from evolve.runner.request import RunRequest
 from evolve.runner.state_folder import StateFolder
-from evolve.runner.tasks.policy import Operator, grant_of, held_to, may_ask
+from evolve.runner.tasks.policy import Operator, grant_of, may_ask, restrict_to_grant
 from evolve.runner.tasks.scheduler import Scheduler
 from evolve.runner.tasks.store import SCRIPT, Task, TaskStore
 from evolve.search.evaluator import Slots
@@ -40,6 +40,8 @@ _OF_THE_PROJECT = ("targets", "goal", "checks", "context_files", "holdout_paths"
 
 @dataclass(frozen=True, kw_only=True)
 class TaskStatus(Subscriptable):
+    """How far a task has got."""
+
     task_id: str
     stage: Stage
     progress: float
@@ -49,6 +51,8 @@ class TaskStatus(Subscriptable):
 
 @dataclass(frozen=True, kw_only=True)
 class Improvement(Subscriptable):
+    """The score before and after a task."""
+
     improvement: float
     """Per cent of the original's score: 0 with no gain, and infinite for a gain on a score of 0."""
     before: float
@@ -57,25 +61,29 @@ class Improvement(Subscriptable):
 
 @dataclass(frozen=True, kw_only=True)
 class TaskResult(Result):
+    """The result of a task: a run's `Result`, with the code and the gain."""
+
     code: str
     """The whole file of the targets, as the winner has it, or as it was if there is no gain."""
     metrics: Improvement
 
 
 class TaskService:
-    """Every method may block, and may be called from any thread."""
+    """Starts, steers and reports on a project's tasks. Every method may block, and may be called from any thread."""
 
     def __init__(self, folder: Path, settings: Layer, at_once: int = TASKS_AT_ONCE) -> None:
-        """`settings` are the operator's, over those that are saved for `folder`."""
+        """Open the project's tasks, and resume the unfinished ones. `settings` override those saved for `folder`."""
         if type(at_once) is not int or at_once < 1:
             raise InvalidConfigError(f"`max_tasks` cannot be {at_once!r}. Give a whole number, 1 or more.")
         self._saved, self._settings = read_saved(folder), settings
         self.config = config = EvolveConfig(self._saved, [settings])
         self.state = home = StateFolder.of(folder)
         self._location = config.resolve_database() if "database" in config.model_fields_set else home.default_database
-        self._passing = tempfile.TemporaryDirectory(prefix="evolve-engine-") if self._location == "memory" else None
-        if self._passing:
-            home = StateFolder(Path(self._passing.name))
+        self._temporary_folder = (
+            tempfile.TemporaryDirectory(prefix="evolve-engine-") if self._location == "memory" else None
+        )
+        if self._temporary_folder:
+            home = StateFolder(Path(self._temporary_folder.name))
             self._location = home.default_database
         home.create()
         self.tasks = TaskStore(home.tasks_folder)
@@ -85,35 +93,41 @@ class TaskService:
         self._scheduler = Scheduler(self.tasks, self._prepare, 1 if shares_no_device else at_once)
         for task in self.tasks.all():
             if not task.ended:
-                self._scheduler.take_on(task.id)
+                self._scheduler.enqueue(task.id)
 
     def close(self) -> None:
+        """Stop all work, and close the database. Unfinished tasks are left for the next engine."""
         self._scheduler.close()
         self.history.close()
-        if self._passing:
-            self._passing.cleanup()
+        if self._temporary_folder:
+            self._temporary_folder.cleanup()
 
     @property
     def active(self) -> set[str]:
+        """The ids of the tasks that are running."""
         return self._scheduler.active.copy()
 
     @property
     def waiting(self) -> set[str]:
+        """The ids of the tasks that wait for their turn."""
         return self._scheduler.waiting.copy()
 
     def is_responsive(self) -> bool:
+        """Return whether the scheduler answers within a few seconds."""
         return self._scheduler.is_responsive()
 
     def task(self, id: str) -> Task | None:
+        """Return the task with this id, or `None` if there is none."""
         with suppress(NoRunError):
             return self.tasks.get(id)
         return None
 
     def known(self, name: str) -> str:
-        """The id of a task, or of the run that starts so."""
+        """Return the full id of the task with this id, or of the run whose id starts with `name`."""
         return name if self.task(name) else self.history.run_id(name)
 
     def has_ended(self, id: str) -> bool:
+        """Return whether a task or a run has ended."""
         task = self.task(id)
         return task.ended if task else self.history.run(id).summary.result.status != "running"
 
@@ -128,21 +142,24 @@ class TaskService:
         settings: Mapping[str, Any],
         id: str | None = None,
     ) -> str:
-        """All that can be found wrong without running the code is raised here.
+        """Store and queue a task, and return its id. Raise any error that can be found without running its code.
 
-        A copy of `folder` is the project of a `commission`. One without targets is for all of `code` or `script`.
-        A caller that must not start a task twice notes a new `id` first, and gives it here.
+        Give one of `code`, `script` and `folder`, which is copied as the project of an optimize request. An optimize
+        request without targets applies to all of `code` or `script`.
+
+        A caller that must not start a task twice stores a new `id` first, and gives it here.
         """
         if [code, script, folder].count(None) != 2 or (files and code is None) or SCRIPT in files:
             raise InvalidConfigError(f"Give either `script`, or `code` (which is {SCRIPT}) with any other `files`.")
-        for written in (written for written, value in settings.items() if not may_ask(written, value, self.config)):
-            raise InvalidConfigError(f"A task may not set `{written}` so. That is for whoever starts the engine.")
+        for written, value in settings.items():
+            if not may_ask(written, value, self.config):
+                raise InvalidConfigError(f"A task may not set `{written}` to that. Only whoever starts the engine may.")
         if len(self._scheduler.waiting) >= MOST_WAITING:
             raise BusyError(f"{MOST_WAITING} tasks are waiting already. Try again when some have ended.")
         task = Task(
             id=id or new_run_id(),
             script=script or "",
-            settings=_storable(settings),
+            settings=_make_storable(settings),
             grant=grant_of(self.config),
             database=self._database_name(),
             optimize_request=optimize_request
@@ -152,18 +169,19 @@ class TaskService:
             if folder:
                 self.tasks.copy_project(task.id, folder)
             else:
-                self.tasks.write_project(task.id, {} if code is None else {SCRIPT: _dedented(code), **files})
-            require_buildable(self._request(task))
+                self.tasks.write_project(task.id, {} if code is None else {SCRIPT: _dedent(code), **files})
+            require_buildable(self._make_request(task))
             self.tasks.save(task)
         except BaseException as error:
             self.tasks.discard(task.id)
             if isinstance(error, InvalidConfigError) and code is not None and str(error).startswith(SCRIPT):
                 raise InvalidConfigError(f"In `code`: {error}") from error
             raise
-        self._scheduler.take_on(task.id, is_new=True)
+        self._scheduler.enqueue(task.id, is_new=True)
         return task.id
 
     def status(self, id: str) -> TaskStatus:
+        """Return how far a task has got. If the engine that had it is gone, queue it here."""
         is_waiting, is_active = id in self._scheduler.waiting, id in self._scheduler.active
         task, run = self.tasks.get(id), self.history.read(id)
         if task.ended:
@@ -174,62 +192,72 @@ class TaskService:
         if run and not is_waiting and (is_active or run.summary.result.status == "running"):
             stage = run.stage if run.summary.result.status == "running" else "running"
         elif not is_waiting and not is_active:
-            self._scheduler.take_on(id)  # The engine that had it is gone.
+            self._scheduler.enqueue(id)  # The engine that had it is gone.
         return TaskStatus(task_id=id, stage=stage, progress=min(99, run.progress) if run else 0)
 
     def result(self, id: str) -> TaskResult:
-        """Of a task that has ended. One that failed raises, with the result so far if it has one."""
+        """Return the result of a task that has ended. If it failed, raise an error that holds the result so far."""
         task, run = self.tasks.get(id), self.history.read(id)
         if not task.ended:
             raise NotLiveError(f"Task {id} has not ended yet. {self._scheduler.declined.get(id, '')}".strip())
         if run is None or task.error:
             error = EvolveError(task.error or f"The run of task {id} is in {task.database}, unless it was deleted.")
-            error.result = run and _task_result(run)
+            error.result = run and _make_task_result(run)
             raise error
-        return _task_result(run)
+        return _make_task_result(run)
 
     def steer(self, id: str, action: Action, text: str = "", by: str = "") -> str:
-        """A run of the project, or a task, begun or not. Returns what the sender should know, if anything."""
+        """Send an action to a run, or to a task that may not have begun.
+
+        Return what the sender should know, if anything.
+        """
         run, task = self.history.read(id), self.task(id)
         status = run.summary.result.status if run else None
         if task and task.ended:
             self._reopen(task, is_asked=action == "continue" and status == "failed")
             return ""
-        if task and self._steered_ahead(task, action, text, by, has_begun=status == "running"):
+        if task and self._steer_before_start(task, action, text, by, has_begun=status == "running"):
             return ""
         return steer(run or self.history.run(id), action, text, by, self.config)
 
     def cancel(self, id: str, by: str = "") -> None:
-        """A second stop does not wait for what is in flight."""
+        """Stop a task without waiting for the work in flight. Sending `stop` twice does that."""
         self.tasks.get(id)
         self.steer(id, "stop", by=by)
         with suppress(NotLiveError):
             self.steer(id, "stop", by=by)
 
     def _reopen(self, task: Task, *, is_asked: bool) -> None:
-        """All that can be done to a task that has ended is to have a failed one continue."""
+        """Queue a failed task again if it was asked to continue. Any other action on an ended task raises."""
         if not (task.error and is_asked):
             raise NotLiveError(f"Task {task.id} has ended.")
         self.tasks.save(replace(task, ended=False, error=None))
-        self._scheduler.take_on(task.id, is_new=True)
+        self._scheduler.enqueue(task.id, is_new=True)
 
-    def _steered_ahead(self, task: Task, action: Action, text: str, by: str, *, has_begun: bool) -> bool:
+    def _steer_before_start(self, task: Task, action: Action, text: str, by: str, *, has_begun: bool) -> bool:
         """Withdraw the task, or leave a note for when it begins. False if it has a live run, which can answer."""
         if action == "stop" and self._scheduler.withdraw(task):
             return True
         if has_begun and task.id not in self._scheduler.waiting:
             return False
-        post(Log(self.history.storage, task.id), action, guidance(text, self.config) if action == "guide" else "", by)
+        post(
+            Log(self.history.storage, task.id),
+            action,
+            clean_guidance(text, self.config) if action == "guide" else "",
+            by,
+        )
         return True
 
     def _database_name(self) -> str:
-        """Within the project it is relative, so that the project can be moved."""
+        """Return the database's location without its password, and relative to the project so that it can be moved."""
         return without_password(self._location).removeprefix(f"{self.state.root}/")
 
     def _prepare(self, task: Task, resources: ExitStack) -> Run:
-        return build_run(self._request(task), resources, lambda question: True, slots=self._slots)
+        """Build a task's run. There is no user to ask, so every question is answered with yes."""
+        return build_run(self._make_request(task), resources, lambda question: True, slots=self._slots)
 
-    def _request(self, task: Task) -> RunRequest:
+    def _make_request(self, task: Task) -> RunRequest:
+        """Make a task's run request, within what its operator allowed."""
         root = self.state.root if task.script else self.tasks.project(task.id).resolve()
         script = (root / (task.script or SCRIPT)).resolve() if "\0" not in task.script else root.parent
         if not script.is_relative_to(root):
@@ -239,8 +267,9 @@ class TaskService:
         layers = list(self._saved.layers)
         if not task.script:
             layers = [layer.without(lambda written: setting_named(written) in _OF_THE_PROJECT) for layer in layers]
-        fixed = {**held_to(task.grant, self.config), "database": self._location, "workers": self._slots.size}
-        fixed |= {} if task.script and self.config.mount_dir else {"mount_dir": str(root)}
+        fixed = {**restrict_to_grant(task.grant, self.config), "database": self._location, "workers": self._slots.size}
+        if not (task.script and self.config.mount_dir):
+            fixed["mount_dir"] = str(root)
         saved = replace(self._saved, layers=(*layers, self._settings, Layer("the engine", self.state.root, fixed)))
         return RunRequest(
             script=script,
@@ -248,11 +277,12 @@ class TaskService:
             cwd=root,
             resume=task.id,
             optimize_request=task.optimize_request,
-            operator=Operator(saved=saved, folder=self.state.root, keeps_runs=not self._passing),
+            operator=Operator(saved=saved, folder=self.state.root, keeps_runs=not self._temporary_folder),
         )
 
 
-def _storable(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _make_storable(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a task's settings as plain data."""
     try:
         stored = {
             key: value.total_seconds() if isinstance(value, timedelta) else plain(value)
@@ -263,12 +293,15 @@ def _storable(settings: Mapping[str, Any]) -> dict[str, Any]:
     return stored
 
 
-def _task_result(run: StoredRun) -> TaskResult:
+def _make_task_result(run: StoredRun) -> TaskResult:
+    """Return a run's result, with the winner's file and the gain in per cent."""
     result, files = run.summary.result, run.sources.files
     path = next(iter(result.best.files), None) or next(iter(files))
     metric = metric_of_gain(result)
     before, after = (version.metrics.get(metric, math.nan) for version in (result.baseline, result.best))
-    share = 0.0 if not result.improved else 100 * abs(after - before) / abs(before) if before else math.inf
+    share = 0.0
+    if result.improved:
+        share = 100 * abs(after - before) / abs(before) if before else math.inf
     return TaskResult(
         **vars(result),
         code=result.best.files.get(path) or files[path].document.decode(files[path].document.content),
@@ -276,6 +309,6 @@ def _task_result(run: StoredRun) -> TaskResult:
     )
 
 
-def _dedented(code: str) -> str:
-    """As from a triple-quoted string inside a function."""
+def _dedent(code: str) -> str:
+    """Remove the indentation that code gets from a triple-quoted string inside a function."""
     return textwrap.dedent(code) if indentation(code) else code

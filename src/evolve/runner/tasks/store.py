@@ -23,13 +23,15 @@ MAX_FILES = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
+    """A submitted task, as it is stored."""
+
     id: str
-    """Its run has the same."""
+    """The id of the task, and also of its run."""
     script: str = ""
     """A script in the engine's own project. Without one, the task has its own files."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     grant: Mapping[str, Any] = field(default_factory=dict)
-    """What its operator allowed when it was taken in."""
+    """What the operator allowed when the task was accepted."""
     database: str = ""
     created: float = field(default_factory=time.time)
     ended: bool = False
@@ -39,12 +41,16 @@ class Task:
 
 @dataclass(frozen=True)
 class TaskStore:
+    """Keeps each task's record and files in a folder of its own."""
+
     folder: Path
 
     def project(self, id: str) -> Path:
+        """Return the folder that holds a task's own files."""
         return self.folder / id / "project"
 
     def write_project(self, id: str, files: Mapping[str, str]) -> None:
+        """Write a task's files. Raise `InvalidConfigError` for a path that leaves its project."""
         if len(files) > MAX_FILES:
             raise InvalidConfigError(f"`files` is past the limit of {MAX_FILES:,}.")
         with serialization.writing_to(self.folder, "Tasks"):
@@ -62,30 +68,36 @@ class TaskStore:
                 raise InvalidConfigError(f'"{name:.100}" of `files` cannot be written: {why}.') from error
 
     def copy_project(self, id: str, folder: Path) -> None:
-        """Without its secrets, and without links that lead out of it."""
+        """Copy a folder as a task's project, without its secrets and without links that lead out of it."""
         with serialization.writing_to(self.folder, "Tasks"):
             self.project(id).mkdir(parents=True)
             for path, entry in shareable(folder := folder.resolve()):
-                if not entry.is_symlink():
-                    (self.project(id) / path).mkdir() if entry.is_dir() else shutil.copy(entry, self.project(id) / path)
-                elif (real := Path(os.path.realpath(entry))).is_relative_to(folder):
-                    (self.project(id) / path).symlink_to(os.path.relpath(real, Path(entry).parent))
+                if entry.is_symlink():
+                    if (real := Path(os.path.realpath(entry))).is_relative_to(folder):
+                        (self.project(id) / path).symlink_to(os.path.relpath(real, Path(entry).parent))
+                elif entry.is_dir():
+                    (self.project(id) / path).mkdir()
+                else:
+                    shutil.copy(entry, self.project(id) / path)
 
     def save(self, task: Task) -> None:
+        """Store a task's record."""
         with serialization.writing_to(self.folder, "Tasks"):
             serialization.write_record(self.folder / task.id / "task.json", task)
 
     def discard(self, id: str) -> None:
+        """Delete a task's record and files."""
         shutil.rmtree(self.folder / id, ignore_errors=True)
 
     def get(self, id: str) -> Task:
+        """Read a task. Raise `NoRunError` if there is none with this id."""
         file, remedy = self.folder / id / "task.json", "It was left as it is."
         if re.fullmatch(r"\w{1,40}", id) and (task := serialization.read_record(file, Task, remedy=remedy)):
             return task
         raise NoRunError(f'There is no task "{id:.100}".')
 
     def all(self) -> list[Task]:
-        """Oldest first. One that cannot be read holds up no other."""
+        """Read all the tasks, oldest first. One that cannot be read is logged and skipped."""
         found = []
         for file in self.folder.glob("*/task.json"):
             try:
@@ -95,7 +107,7 @@ class TaskStore:
         return sorted(found, key=lambda task: task.created)
 
     def claim(self, id: str) -> FileLock | None:
-        """The held lock of the engine that carries the task out, or `None` if another has it."""
+        """Lock a task for this engine, and return the held lock. Return `None` if another engine has it."""
         lock = FileLock(self.folder / id / "lock", blocking=False, thread_local=False)
         try:
             lock.acquire()
