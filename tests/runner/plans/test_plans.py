@@ -51,7 +51,7 @@ def test_the_manuals_plans_work(user):
     assert space["result"].stages[0].runs[0].encode() in stored and b"def answer" not in stored
 
 
-def test_export_prune_and_delete_take_in_a_plans_stages(user, model):
+def test_export_prune_and_delete_include_a_plans_stages(user, model):
     model.script(lambda number, _: answer([5, 0, 7][number]))
     result = planned(concurrency=1).add_stage("a", 2).add_stage("b", 1).run()
     rows = [json.loads(line) for line in typed("export").splitlines()]
@@ -140,7 +140,7 @@ def test_a_plan_leaves_its_judge_enough_for_the_verdict(user, model, cap):
 
 
 @pytest.mark.parametrize("cap", [{"max_cost": 0.006}, {"max_total_tokens": 90}])
-def test_branches_draw_on_one_purse(user, model, cap):
+def test_branches_draw_on_one_budget(user, model, cap):
     model.script(lambda number, _: time.sleep(0.3 * bool(number)) or answer(2 + number))
     result = planned(**cap).hyperband_search(1, 4, eta=4).run()
     assert len(model.requests) == 3 and result.stop_reason in ("cost", "tokens")
@@ -173,7 +173,7 @@ def test_every_stage_masks_the_keys_of_all_the_others(user, model, monkeypatch):
     assert not [key for key in (KEY, own, named) if key in shown + stored + "".join(model.prompts)]
 
 
-def test_a_mended_plan_goes_on_with_the_budgets_that_it_has_now(user, model, no_waiting):
+def test_an_edited_plan_goes_on_with_the_budgets_that_it_has_now(user, model, no_waiting):
     model.script(lambda number, request: Refusal(401) if request["model"] == "wrong" else answer(10 + number))
 
     def drive(name, generations):

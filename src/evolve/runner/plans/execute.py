@@ -138,7 +138,7 @@ class PlanExecution:
         """Return the result with a row for each stage, and with the stages' candidates and usage."""
         for each in self._live.values():
             each.update()
-        return add_stage_results(result, self._stages, self._state)
+        return add_stage_results(result, self._stages, self._state, self._run.budget.stop_reason)
 
     def progress(self) -> float:
         """Return the share of the stages that is done, from 0 to 1."""

@@ -125,8 +125,13 @@ def _count_starters(database: ProgramDatabase) -> Counts:
     return Counts(proposed=len(statuses), **Counter(status for status in statuses if status != "pending"))
 
 
-def add_stage_results(result: Result, stages: Sequence[Stage], state: PlanState) -> Result:
-    """Return the result with a row for each stage, and with the stages' candidates and usage."""
+def add_stage_results(
+    result: Result, stages: Sequence[Stage], state: PlanState, stop_reason: StopReason | None
+) -> Result:
+    """Return the result with a row for each stage, and with the stages' candidates and usage.
+
+    `stop_reason` says why the plan's search has ended, or is `None` while it goes on.
+    """
     rows = []
     for stage in stages:
         entry = state.stages.get(stage.name)
@@ -134,7 +139,7 @@ def add_stage_results(result: Result, stages: Sequence[Stage], state: PlanState)
         status: Literal["waiting", "running", "stopped", "completed", "skipped"]
         if not entry or (entry.status == "running" and not attempts):
             status = "waiting"
-        elif entry.status == "running" and result.status != "running":
+        elif entry.status == "running" and stop_reason:
             status = "stopped"
         else:
             status = entry.status
@@ -149,5 +154,5 @@ def add_stage_results(result: Result, stages: Sequence[Stage], state: PlanState)
         )
     counts = Counts(**{name: sum(attempt.counts[name] for attempt in state.attempts) for name in asdict(Counts())})
     usage = sum((attempt.usage for attempt in state.attempts), Usage()) + result.usage
-    is_due = state.awaits_review and result.status != "completed"
+    is_due = state.awaits_review and stop_reason in (None, "interrupted", "error")
     return replace(result, stages=rows, counts=counts, usage=usage, advice="", awaits_review=is_due)
