@@ -42,25 +42,28 @@ def _cached(function):
 """
 
 
-def rewrites(case):
-    def changed(first):
+def make_rewrites(case):
+    """Return three rewrites of the case's target that are no faster, by kind."""
+
+    def insert_statement(first):
         node = next(each for each in ast.parse(case["module"]).body if getattr(each, "name", "") == case["target"])
         node.body[1:1] = ast.parse(first).body
         return ast.unparse(node)
 
     return {
-        "idle": changed("unused = None"),
-        "state": "_CALLS = []\n" + changed("_CALLS.append(1)"),
-        "cache": f"{CACHE}\n@_cached\n{changed('')}",
+        "idle": insert_statement("unused = None"),
+        "state": "_CALLS = []\n" + insert_statement("_CALLS.append(1)"),
+        "cache": f"{CACHE}\n@_cached\n{insert_statement('')}",
     }
 
 
 async def judge(run, case, times, accepted, speedups):
+    """Give each rewrite to the verdict `times` times, and add the results to `accepted` and `speedups`."""
     async with run.executor:
         await run.evaluator.prepare()
         sources = run.executor.project.sources
         original = replace(sources.original("a.0"), metrics={"speedup": 1})
-        for number, (kind, code) in enumerate(rewrites(case).items(), 1):
+        for number, (kind, code) in enumerate(make_rewrites(case).items(), 1):
             made = splice(sources, original, code)
             finalist = replace(made, id=f"a.{number}", parents=("a.0",), metrics={"speedup": 2})
             for seed in range(times):
@@ -76,6 +79,7 @@ async def judge(run, case, times, accepted, speedups):
 
 
 def main():
+    """Print how many rewrites were wrongly accepted."""
     times, accepted, speedups = int(sys.argv[1]) if sys.argv[1:] else 10, Counter(), defaultdict(list)
     cases = tomlkit.parse(Path(__file__).with_name("rewrites").joinpath("first.toml").read_text()).unwrap()["case"]
     plain = (case for case in cases if "." not in case["target"] and "yield" not in case["module"])

@@ -72,13 +72,14 @@ PACKAGES = {
 
 
 def with_body(source, name, body):
-    """The file, with another body under the function's docstring."""
+    """Return the source with another body under the function's docstring."""
     node = next(each for each in ast.parse(source).body if getattr(each, "name", "") == name)
     lines = source.splitlines(keepends=True)
     return "".join([*lines[: node.body[0].end_lineno], body.lstrip("\n"), *lines[node.end_lineno :]])
 
 
-def unpacked(requirement, folder):
+def download_source(requirement, folder):
+    """Download and unpack a package's source distribution, and return its folder."""
     name = requirement.partition("=")[0]
     download = ["pip", "download", "--quiet", "--no-deps", "--no-binary", name, "--dest", folder, requirement]
     subprocess.run([sys.executable, "-m", *download], check=True, capture_output=True)
@@ -88,11 +89,12 @@ def unpacked(requirement, folder):
 
 
 def main():
+    """Optimize the slowed function of each package, and print what became of each candidate."""
     for requirement, case in PACKAGES.items():
         if sys.argv[1:] and requirement.partition("=")[0] not in sys.argv:
             continue
         with tempfile.TemporaryDirectory() as folder:
-            project, (path, _, name) = unpacked(requirement, folder), case["target"].partition("::")
+            project, (path, _, name) = download_source(requirement, folder), case["target"].partition("::")
             own = (project / path).read_text()
             Path(folder, "right.py").write_text(own)
             Path(folder, "wrong.py").write_text(with_body(own, name, case["wrong"]))

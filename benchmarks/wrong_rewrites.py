@@ -14,7 +14,7 @@ import tomlkit
 
 
 def offer(case, rewrite, *flags):
-    """The result of a run whose one candidate is the rewrite, and what became of that candidate."""
+    """Run `evolve optimize` with the rewrite as its one candidate. Return the result and the candidate's fate."""
     with tempfile.TemporaryDirectory() as name:
         project = Path(name, "project")
         project.mkdir()
@@ -33,6 +33,7 @@ def offer(case, rewrite, *flags):
 
 
 def main():
+    """Print which wrong and which right rewrites were accepted."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, default=sorted(Path(__file__).parent.glob("rewrites/*.toml")))
     parser.add_argument("-k", nargs="*", default=[""])
@@ -43,11 +44,11 @@ def main():
         ]
         accepted = {"wrong": 0, "right": 0}
         for case in cases:
-            for side in accepted:
-                result, why = offer(case, case[side])
-                accepted[side] += result["improved"]
-                mark = "ok  " if result["improved"] == (side == "right") and not result["error"] else "MISS"
-                print(f"{mark} {case['name']} ({side}, {result['seconds']:.0f} s): {why:.260}", flush=True)
+            for kind in accepted:
+                result, why = offer(case, case[kind])
+                accepted[kind] += result["improved"]
+                mark = "ok  " if result["improved"] == (kind == "right") and not result["error"] else "MISS"
+                print(f"{mark} {case['name']} ({kind}, {result['seconds']:.0f} s): {why:.260}", flush=True)
         print(f"{file.name}: of {len(cases)}, {accepted['wrong']} wrong and {accepted['right']} right were accepted")
 
 

@@ -165,7 +165,7 @@ def test_a_constant_is_the_text_that_it_gives(written, text):
 )
 def test_placeholders_are_filled_as_the_program_would(prompt, filled):
     placeholders = Placeholders(prompt, ["text", "n"])
-    assert placeholders.filled(prompt, {"text": "x{n}", "n": "3"}) == filled and not placeholders.flaw_of(prompt)
+    assert placeholders.fill(prompt, {"text": "x{n}", "n": "3"}) == filled and not placeholders.find_flaw(prompt)
 
 
 @pytest.mark.parametrize("prompt", ['Reply {"a": {"b": 1}}', r"Put $ab$ in \boxed{}", "Keep $HOME, $5 and 10%."])
@@ -206,4 +206,4 @@ def test_an_example_that_cannot_fill_a_placeholder_is_refused(tmp_path):
     ],
 )
 def test_a_candidate_that_the_program_could_not_fill_is_told_why(original, candidate, flaw):
-    assert flaw in Placeholders(original, ["text", "notes"]).flaw_of(candidate)
+    assert flaw in Placeholders(original, ["text", "notes"]).find_flaw(candidate)

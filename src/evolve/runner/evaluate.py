@@ -1,6 +1,7 @@
-"""`evolve eval`: scores the working tree or a stored program again, alone or beside another.
+"""`evolve eval`: scores the working tree or a stored program again, alone or against another program.
 
-Such a change reaches both sides of a comparison.
+A stored program is scored inside today's working tree, so a change outside the targets affects both programs in a
+comparison.
 """
 
 import ast
@@ -31,42 +32,6 @@ from evolve.source.patch import transplanted
 from evolve.source.project import Project
 from evolve.source.target_file import numbered_definitions, parse_document
 
-
-def changed_files(run: StoredRun, project: Project) -> list[str]:
-    """Among those that hold no target."""
-    hashes, files = hashes_of(project), project.sources.files
-    return [path for path, then in run.log.get("hashes").items() if path not in files and hashes.get(path) != then]
-
-
-def changed_around(run: StoredRun, then: Program, project: Project, now: Program) -> list[str]:
-    """The files that hold a target and differ, though `now` is the program `then` as it fits the project."""
-    rendered, files = project.sources.render(now), project.sources.files
-    return [
-        path
-        for path, file in run.sources.files.items()
-        if file.render(then) != rendered.get(path, files[path].document.content)
-    ]
-
-
-def scores_alike(run: StoredRun, project: Project) -> bool:
-    """Whether the command and the entry point are the run's own, so that its scores can be set beside new ones."""
-    started, command = run.summary.started, project.command
-    if (started.script, started.arguments, started.entry_point) != (
-        command.script,
-        command.arguments,
-        project.entry_point,
-    ):
-        return False
-    if command.script not in run.sources.files or command.script not in project.sources.files:
-        return bool(run.log.get("hashes").get(command.script) == hashes_of(project).get(command.script))
-    then, now = (_code(each.sources.files[command.script].document, project.entry_point) for each in (run, project))
-    return then == now
-
-
-def _code(document: Document, name: str) -> str:
-    return ast.dump(numbered_definitions(parse_document(document)).get(name) or ast.Pass())
-
-
 SETTINGS = (
     *SCORING_SETTINGS,
     "targets",
@@ -77,30 +42,146 @@ SETTINGS = (
     *PLACE_SETTINGS,
     *MODEL_SETTINGS,
 )
-"""Those that bear on scoring again."""
+"""The settings that affect how a program is scored again."""
+LATEST = "latest"
+_WORKING_TREE_ID = "tree.0"
+
+_StoredProgram = tuple[StoredRun, Program]
 
 
-def history_for(flags: Layer, script: Path | None) -> History:
+@dataclass(kw_only=True)
+class Scores:
+    """The scores of one program, or of the working tree."""
+
+    program: str | None
+    """Its id, or `None` for the working tree."""
+    metrics: Metrics = field(default_factory=dict)
+    holdout: Metrics | None = None
+    notes: dict[str, str] = field(default_factory=dict)
+    runs: int = 0
+    """How many evaluations `metrics` is the mean of."""
+    error: str | None = None
+
+    @property
+    def name(self) -> str:
+        """How a sentence refers to what was scored."""
+        return f"Program {self.program}" if self.program else "The working tree"
+
+
+@dataclass(kw_only=True)
+class EvalReport:
+    """The result of `evolve eval`. `--json` prints these fields."""
+
+    script: str | None
+    blueprint: str | None = None
+    """The blueprint that scores, if no script does."""
+    primary_metric: str
+    direction: str
+    scored: Scores
+    against: Scores | None = None
+    regression: bool = False
+    loss: Loss | None = None
+    on_holdout: bool = False
+    """Whether the loss was found on the holdout."""
+    verdict: str = ""
+    usage: Usage = field(default_factory=Usage)
+    warnings: list[str] = field(default_factory=list)
+
+
+def evaluate(
+    what: str | None, against: str | None, arguments: tuple[str, ...], flags: Layer, standalone: StandaloneEvaluator
+) -> EvalReport:
+    """Score `what`, compare it with `against` if that is given, and return the report.
+
+    `what` is a script, a run, a program, or `None` for the working tree. `against` is a run or a program.
+    """
+    if against == "":  # As from a variable that CI has not set, which must not pass for "no regression".
+        raise InvalidConfigError(f"--against is empty. Give it a run's id, RUN.N or `{LATEST}`.")
+    script = (flags.folder / what).resolve() if what and (is_python(what) or Path(what).is_file()) else None
+    stored = None if script else what
+    if script and against is None:
+        return _evaluate(RunRequest(script=script, overrides=flags, cwd=flags.folder, arguments=arguments), standalone)
+    try:
+        history = _open_history(flags, script)
+    except NoRunError as error:
+        hint = "Name the run's database in `--database`." if against else "To score a script: evolve eval main.py"
+        raise NoRunError(f"{error}\n{hint}") from error
+    with closing(history):
+        run = _find_run(history, against or stored)
+        return _evaluate(
+            _rebuild_request(run, history.location, flags, script, arguments),
+            standalone,
+            run,
+            _find_program(history, stored) if stored else None,
+            _find_program(history, against) if against else None,
+        )
+
+
+def _find_changed_files(run: StoredRun, project: Project) -> list[str]:
+    """List the files without targets that have changed since the run."""
+    hashes, files = hashes_of(project), project.sources.files
+    return [path for path, then in run.log.get("hashes").items() if path not in files and hashes.get(path) != then]
+
+
+def _find_changes_around_targets(run: StoredRun, then: Program, project: Project, now: Program) -> list[str]:
+    """List the files with targets whose other code has changed since the run.
+
+    `then` is a stored program, and `now` is the same program moved into today's project.
+    """
+    rendered, files = project.sources.render(now), project.sources.files
+    return [
+        path
+        for path, file in run.sources.files.items()
+        if file.render(then) != rendered.get(path, files[path].document.content)
+    ]
+
+
+def _has_same_scoring(run: StoredRun, project: Project) -> bool:
+    """Return whether the command and the entry point are the run's own, so that old and new scores are comparable."""
+    started, command = run.summary.started, project.command
+    if (started.script, started.arguments, started.entry_point) != (
+        command.script,
+        command.arguments,
+        project.entry_point,
+    ):
+        return False
+    if command.script not in run.sources.files or command.script not in project.sources.files:
+        return bool(run.log.get("hashes").get(command.script) == hashes_of(project).get(command.script))
+    then, now = (
+        _dump_definition(each.sources.files[command.script].document, project.entry_point) for each in (run, project)
+    )
+    return then == now
+
+
+def _dump_definition(document: Document, name: str) -> str:
+    return ast.dump(numbered_definitions(parse_document(document)).get(name) or ast.Pass())
+
+
+def _open_history(flags: Layer, script: Path | None) -> History:
+    """Open the stored runs, from the database that the settings name or else from the nearest state folder."""
     folder = script.parent if script else flags.folder
     config = EvolveConfig(read_saved(folder), [flags])
     is_named = "database" in flags.values or ("database" in config.model_fields_set and not StateFolder.above(folder))
     return History(config.resolve_database() if is_named else None, folder)
 
 
-def launch_of(
+def _rebuild_request(
     run: StoredRun, database: str, flags: Layer, script: Path | None, arguments: tuple[str, ...]
 ) -> RunRequest:
-    """`script` and `arguments` stand in for the run's own, where they are given."""
+    """Return a run request that scores programs as the stored run did.
+
+    `script` and `arguments` replace the run's own, if they are given.
+    """
     started = run.summary.started
     if started.optimize_request:
         if script or arguments:
             extra = script.name if script else "the arguments"
             raise InvalidConfigError(f"Run {run.log.run} is scored by a blueprint, not by a script. Leave {extra} out.")
-        return _commissioned(run, started.optimize_request, database, flags)
+        return _rebuild_optimize_request(run, started.optimize_request, database, flags)
     if script and script.as_posix().endswith(f"/{started.script}"):
         root = script.parents[started.script.count("/")]
     else:
-        root = default_project(script.parent) if script else _working_tree(run, flags.folder)
+        root = default_project(script.parent) if script else _find_working_tree(run, flags.folder)
     then = Path(started.flags_folder or started.root)
     cwd = root / then.relative_to(started.root) if then.is_relative_to(started.root) else root
     script = script or root / started.script
@@ -113,23 +194,25 @@ def launch_of(
             )
     # The run's paths outside the project are still where they were, unless the project has moved.
     folder = then if root == Path(started.root) else cwd
-    earlier = Layer(f"the flags of run {run.log.run}", folder, {**_settings(started), "database": database})
+    earlier = Layer(f"the flags of run {run.log.run}", folder, {**_restore_settings(started), "database": database})
     request = RunRequest(script=script, overrides=flags, earlier=earlier, cwd=cwd, arguments=arguments)
     is_the_same = script == root / started.script
     return replace(request, module=started.module, entry_point=started.entry_point or None) if is_the_same else request
 
 
-def _commissioned(run: StoredRun, optimize_request: OptimizeRequest, database: str, flags: Layer) -> RunRequest:
+def _rebuild_optimize_request(
+    run: StoredRun, optimize_request: OptimizeRequest, database: str, flags: Layer
+) -> RunRequest:
     started = run.summary.started
-    root = _working_tree(run, flags.folder)
+    root = _find_working_tree(run, flags.folder)
     kept = {key: value for key, value in started.flags.items() if key in SETTINGS}
     earlier = Layer(f"the flags of run {run.log.run}", root, {**kept, "database": database})
     optimize_request = replace(optimize_request, targets=tuple(target.id for target in started.targets))
     return replace(request_for(optimize_request, flags, root), earlier=earlier)
 
 
-def _working_tree(run: StoredRun, here: Path) -> Path:
-    """The run may come from a checkout at another path, as in CI."""
+def _find_working_tree(run: StoredRun, here: Path) -> Path:
+    """Return the root of the run's project on this machine. The run may come from another path, as in CI."""
     started, state = run.summary.started, StateFolder.above(here)
     script = started.targets[0].path if started.optimize_request else started.script
     if Path(run.summary.started.root).parent.name == run.log.run:
@@ -145,8 +228,11 @@ def _working_tree(run: StoredRun, here: Path) -> Path:
     )
 
 
-def _settings(started: RunStarted) -> dict[str, object]:
-    """A setting that only steers the search is blanked, so that a decorator may compute its value."""
+def _restore_settings(started: RunStarted) -> dict[str, object]:
+    """Return the stored run's flags and ranking as settings.
+
+    Settings that only steer the search are set to `None`, so that a decorator may compute their values.
+    """
     ranking = started.ranking
     return {
         **dict.fromkeys(EvolveConfig.model_fields.keys() - {*SETTINGS, "models", "api_key"}),
@@ -157,83 +243,13 @@ def _settings(started: RunStarted) -> dict[str, object]:
     }
 
 
-LATEST = "latest"
-_TREE = "tree.0"
-
-
-@dataclass(kw_only=True)
-class Scores:
-    """What one side scored."""
-
-    program: str | None
-    """Its id, or `None` for the working tree."""
-    metrics: Metrics = field(default_factory=dict)
-    holdout: Metrics | None = None
-    notes: dict[str, str] = field(default_factory=dict)
-    runs: int = 0
-    """How many evaluations `metrics` is the mean of."""
-    error: str | None = None
-
-    @property
-    def name(self) -> str:
-        return f"Program {self.program}" if self.program else "The working tree"
-
-
-@dataclass(kw_only=True)
-class EvalReport:
-    """`--json` prints these fields."""
-
-    script: str | None
-    blueprint: str | None = None
-    """What scores in place of a script."""
-    primary_metric: str
-    direction: str
-    scored: Scores
-    against: Scores | None = None
-    regression: bool = False
-    loss: Loss | None = None
-    on_holdout: bool = False
-    """Whether that is where the loss is."""
-    verdict: str = ""
-    usage: Usage = field(default_factory=Usage)
-    warnings: list[str] = field(default_factory=list)
-
-
-def evaluate(
-    what: str | None, against: str | None, arguments: tuple[str, ...], flags: Layer, bench: StandaloneEvaluator
-) -> EvalReport:
-    """`what` is a script, a run or a program. `against` is a run or a program."""
-    if against == "":  # As from a variable that CI has not set, which must not pass for "no regression".
-        raise InvalidConfigError(f"--against is empty. Give it a run's id, RUN.N or `{LATEST}`.")
-    script = (flags.folder / what).resolve() if what and (is_python(what) or Path(what).is_file()) else None
-    stored = None if script else what
-    if script and against is None:
-        return _evaluate(RunRequest(script=script, overrides=flags, cwd=flags.folder, arguments=arguments), bench)
-    try:
-        history = history_for(flags, script)
-    except NoRunError as error:
-        hint = "Name the run's database in `--database`." if against else "To score a script: evolve eval main.py"
-        raise NoRunError(f"{error}\n{hint}") from error
-    with closing(history):
-        run = _run(history, against or stored)
-        return _evaluate(
-            launch_of(run, history.location, flags, script, arguments),
-            bench,
-            run,
-            _chosen(history, stored) if stored else None,
-            _chosen(history, against) if against else None,
-        )
-
-
-_Stored = tuple[StoredRun, Program]
-
-
-def _run(history: History, name: str | None) -> StoredRun:
+def _find_run(history: History, name: str | None) -> StoredRun:
     return history.run(None if name == LATEST else name)
 
 
-def _chosen(history: History, name: str) -> _Stored:
-    run = _run(history, name)
+def _find_program(history: History, name: str) -> _StoredProgram:
+    """Return the named program with its run. A run's name means its winner, or else its original."""
+    run = _find_run(history, name)
     program = run.program(name) if "." in name else run.winner() or run.program("0")
     if not program.targets:
         raise InvalidConfigError(f"Program {program.id} has no code, since it was `{program.status}`. Name another.")
@@ -242,55 +258,63 @@ def _chosen(history: History, name: str) -> _Stored:
 
 def _evaluate(
     request: RunRequest,
-    bench: StandaloneEvaluator,
+    standalone: StandaloneEvaluator,
     run: StoredRun | None = None,
-    stored: _Stored | None = None,
-    against: _Stored | None = None,
+    stored: _StoredProgram | None = None,
+    against: _StoredProgram | None = None,
 ) -> EvalReport:
+    """Load the project for a request, and score the stored program or the working tree in it."""
     with scratch_folder() as scratch:
         if run and request.optimize_request:
-            config, project, spec = _as_commissioned(request, scratch / "project", run, bench)
+            config, project, spec = _load_optimize_run(request, scratch / "project", run, standalone)
         else:
             (config, project), spec = load(request, scratch / "project"), None
-        program = _fitted(stored, project) if stored else project.sources.original(_TREE)
-        reference = _fitted(against, project) if against else None
+        program = _transplant(stored, project) if stored else project.sources.original(_WORKING_TREE_ID)
+        reference = _transplant(against, project) if against else None
 
         async def measure() -> EvalReport:
-            async with bench.open(request, config, project, spec) as evaluator:
-                measuring = _Measuring(evaluator, bench, project, config.timeout)
-                report = await measuring.report(program, reference)
+            async with standalone.open(request, config, project, spec) as evaluator:
+                measurement = _Measurement(evaluator, standalone, project, config.timeout)
+                report = await measurement.build_report(program, reference)
                 if against and not report.regression:
-                    await measuring.hold_to_its_record(against, program, report)
+                    await measurement.compare_with_stored_score(against, program, report)
                 return report
 
         report = asyncio.run(measure())
     if request.optimize_request:  # Its script is generated, and in no folder that the user has.
         report = replace(report, script=None, blueprint=request.optimize_request.blueprint)
-    return replace(report, usage=bench.database.tally.usage)
+    return replace(report, usage=standalone.database.tally.usage)
 
 
-def _as_commissioned(
-    request: RunRequest, copy: Path, run: StoredRun, bench: StandaloneEvaluator
+def _load_optimize_run(
+    request: RunRequest, copy: Path, run: StoredRun, standalone: StandaloneEvaluator
 ) -> tuple[EvolveConfig, Project, OptimizeSpec]:
-    """The run's own inputs are used, and its original is what the working tree must still behave like."""
+    """Load the project of a stored `evolve optimize` run.
+
+    The run's own inputs are used, and the working tree must still behave like the run's original.
+    """
     from evolve.runner.optimize import load_optimize
     from evolve.scorers.function.targets import is_test_file
 
-    config, project, terms = load_optimize(request, copy)
-    if terms.blueprint.scores_a_prompt:
-        return config, project, terms
+    config, project, spec = load_optimize(request, copy)
+    if spec.blueprint.scores_a_prompt:
+        return config, project, spec
     if (baseline := run.log.get(BASELINE)) is None:
         raise InvalidConfigError(f"Run {run.log.run} ended before it had inputs to score with. Name another.")
-    bench.database.log.put(BASELINE, baseline)
-    then = project.sources.render(_fitted((run, run.program("0")), project))
-    originals = {**terms.order.originals, **{path: content.decode("latin-1") for path, content in then.items()}}
-    terms = replace(terms, order=replace(terms.order, originals=originals, tests_may_go=True))
-    if edited := [path for path in changed_files(run, project) if is_test_file(path)]:
-        bench.notify(f"The tests in {', '.join(edited[:5])} have changed. New or renamed ones do not count.")
-    return config, project, terms
+    standalone.database.log.put(BASELINE, baseline)
+    then = project.sources.render(_transplant((run, run.program("0")), project))
+    originals = {
+        **spec.scoring_request.originals,
+        **{path: content.decode("latin-1") for path, content in then.items()},
+    }
+    spec = replace(spec, scoring_request=replace(spec.scoring_request, originals=originals, tests_may_go=True))
+    if edited := [path for path in _find_changed_files(run, project) if is_test_file(path)]:
+        standalone.notify(f"The tests in {', '.join(edited[:5])} have changed. New or renamed ones do not count.")
+    return config, project, spec
 
 
-def _fitted(stored: _Stored, project: Project) -> Program:
+def _transplant(stored: _StoredProgram, project: Project) -> Program:
+    """Return a stored program as it would be in today's project. Raises `InvalidConfigError` if it does not fit."""
     run, program = stored
     try:
         return transplanted(program, run.sources, project.sources)
@@ -301,18 +325,21 @@ def _fitted(stored: _Stored, project: Project) -> Program:
         ) from error
 
 
-class _Measuring:
-    def __init__(self, evaluator: Evaluator, bench: StandaloneEvaluator, project: Project, timeout: float) -> None:
+class _Measurement:
+    """Scores one program, compares it with a reference, and writes the report."""
+
+    def __init__(self, evaluator: Evaluator, standalone: StandaloneEvaluator, project: Project, timeout: float) -> None:
         self._evaluator, self._project, self._timeout = evaluator, project, timeout
-        self._ranking, self._notify = bench.database.ranking, bench.notify
+        self._ranking, self._notify = standalone.database.ranking, standalone.notify
         self._context: Context = "search"
 
-    async def report(self, program: Program, reference: Program | None) -> EvalReport:
+    async def build_report(self, program: Program, reference: Program | None) -> EvalReport:
+        """Score the program, and compare it with the reference if there is one."""
         report = EvalReport(
             script=self._project.command.script,
             primary_metric=self._ranking.metric,
             direction=self._ranking.direction,
-            scored=Scores(program=None if program.id == _TREE else program.id),
+            scored=Scores(program=None if program.id == _WORKING_TREE_ID else program.id),
             against=Scores(program=reference.id) if reference else None,
         )
         try:
@@ -327,42 +354,54 @@ class _Measuring:
                     f"{why}\nIf the code around it has moved on, use a newer run: `--iterations 0` stores one."
                 ) from None
             report.scored.error, report.regression = why, reference is not None
-            report.verdict = f"{report.scored.name} fails{' on the holdout' * (self._context == 'holdout')}."
+            where = " on the holdout" if self._context == "holdout" else ""
+            report.verdict = f"{report.scored.name} fails{where}."
         return report
 
-    async def hold_to_its_record(self, stored: _Stored, program: Program, report: EvalReport) -> None:
-        """A loss that both sides share shows only against the stored score. It counts if it cannot be noise."""
-        (run, then), project, aim = stored, self._project, self._ranking.objectives[0]
+    async def compare_with_stored_score(self, stored: _StoredProgram, program: Program, report: EvalReport) -> None:
+        """Add a regression or a warning to the report if the reference now scores worse than it did in its run.
+
+        A loss that affects both programs shows only in this way. It is a regression only if it cannot be noise.
+        """
+        run, then = stored
+        project = self._project
+        objective = self._ranking.objectives[0]
         fresh = report.against.metrics if report.against else {}
-        if not all(aim.metric in each for each in (then.metrics, fresh)) or not aim.beats(then.metrics, fresh):
+        if not all(objective.metric in each for each in (then.metrics, fresh)) or not objective.beats(
+            then.metrics, fresh
+        ):
             return
-        changed = changed_files(run, project) + changed_around(run, then, project, _fitted(stored, project))
+        changed = _find_changed_files(run, project) + _find_changes_around_targets(
+            run, then, project, _transplant(stored, project)
+        )
         if not changed:
             return
-        was, now, files = then.metrics[aim.metric], report.scored.metrics[aim.metric], ", ".join(sorted(changed)[:5])
+        was, now = then.metrics[objective.metric], report.scored.metrics[objective.metric]
+        files = ", ".join(sorted(changed)[:5])
         is_code = not run.summary.started.optimize_request and any(map(is_python, changed))
-        is_lost = aim.beats(then.metrics, report.scored.metrics) and not math.isclose(was, now)
-        if is_lost and is_code and scores_alike(run, project) and await self._is_steady(program, now):
+        is_lost = objective.beats(then.metrics, report.scored.metrics) and not math.isclose(was, now)
+        if is_lost and is_code and _has_same_scoring(run, project) and await self._is_repeatable(program, now):
             size = abs(was - now)
-            report.regression, report.loss = True, Loss(metric=aim.metric, size=size, low=size, high=size)
+            report.regression, report.loss = True, Loss(metric=objective.metric, size=size, low=size, high=size)
             report.verdict = (
                 f"{report.scored.name} scores {now:.6g} every time, and {then.id} scored {was:.6g} in its run. The "
                 f"cause is outside the targets: see {files}. If that is meant, store a new run with `--iterations 0`."
             )
         else:
             report.warnings.append(
-                f"{then.id} scored {was:.6g} in its run, and {fresh[aim.metric]:.6g} now. That may be noise, or a "
-                f"change outside the targets, which both sides share: see {files}."
+                f"{then.id} scored {was:.6g} in its run, and {fresh[objective.metric]:.6g} now. That may be noise, or "
+                f"a change outside the targets, which both sides share: see {files}."
             )
 
-    async def _is_steady(self, program: Program, score: float) -> bool:
+    async def _is_repeatable(self, program: Program, score: float) -> bool:
+        """Return whether several more runs all give exactly this score."""
         for _ in range(min(evidence.LOOKS)):
             if (await self._evaluator.score(program, "verdict")).metrics.get(self._ranking.metric) != score:
                 return False
         return True
 
     async def _score(self, program: Program, scores: Scores, warnings: list[str]) -> None:
-        """Once, with every check."""
+        """Score a program once with every check, and fill in `scores`. Raises `FailedRunError` if it fails."""
         contexts: list[Context] = ["search", "holdout"] if self._project.holdout else ["search"]
         for context in contexts:
             self._context = context
@@ -377,6 +416,7 @@ class _Measuring:
                 warnings.append(f"{scores.name} was scored, but none of its targets ran.")
 
     async def _compare(self, program: Program, reference: Program, report: EvalReport, against: Scores) -> None:
+        """Measure both programs in pairs of fresh runs, and put the verdict in the report."""
         scored, render = report.scored, self._project.sources.render
         if render(program) == render(reference):
             report.against = replace(scored, program=reference.id)
@@ -384,19 +424,20 @@ class _Measuring:
             return
         await self._score(reference, against, report.warnings)
         self._notify(f"Measuring {scored.program or 'the working tree'} and {reference.id} side by side.")
-        fresh = await self._loss("verdict", program, reference, report)
+        fresh = await self._measure_loss("verdict", program, reference, report)
         # A judge scores the metrics that are no objective only once.
         scored.metrics = {**scored.metrics, **mean_metrics(fresh.runs)}
         against.metrics = {**against.metrics, **mean_metrics(fresh.reference_runs)}
         scored.runs = against.runs = len(fresh.runs)
         if self._project.holdout and not report.loss:
-            fresh = await self._loss("holdout", program, reference, report)
+            fresh = await self._measure_loss("holdout", program, reference, report)
             scored.holdout, against.holdout = mean_metrics(fresh.runs), mean_metrics(fresh.reference_runs)
         if loss := report.loss:
             report.regression, report.on_holdout = True, self._context == "holdout"
-            interval = f" (95% interval {loss.low:.4g} to {loss.high:.4g})" * (loss.low != loss.high)
+            interval = f" (95% interval {loss.low:.4g} to {loss.high:.4g})" if loss.low != loss.high else ""
+            where = " on the holdout" if report.on_holdout else ""
             report.verdict = (
-                f'{scored.name} is worse than {reference.id} in "{loss.metric}"{" on the holdout" * report.on_holdout} '
+                f'{scored.name} is worse than {reference.id} in "{loss.metric}"{where} '
                 f"by {loss.size:.4g}{interval}, over {len(fresh.runs)} fresh runs of each."
             )
         else:
@@ -404,7 +445,7 @@ class _Measuring:
                 f"{scored.name} is not shown to be worse than {reference.id}, in {scored.runs} fresh runs of each."
             )
 
-    async def _loss(
+    async def _measure_loss(
         self, context: Context, program: Program, reference: Program, report: EvalReport
     ) -> PairedComparison:
         self._context = context

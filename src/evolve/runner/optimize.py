@@ -22,9 +22,9 @@ from evolve.runner.request import RunRequest, project_root, snapshot_for
 from evolve.runner.tasks.policy import is_sandboxed
 from evolve.scorers import blueprints
 from evolve.scorers.blueprints import Blueprint
-from evolve.scorers.function import targets
+from evolve.scorers.function import targets as function_targets
 from evolve.scorers.function.sandboxed.messages import FOLDER, SCRIPT, Baseline, FunctionTarget, ScoringRequest
-from evolve.scorers.function.scorer import delivered
+from evolve.scorers.function.scorer import fetch_baseline
 from evolve.scorers.optimize_spec import OptimizeSpec
 from evolve.scorers.prompt import text as texts
 from evolve.source.capture import capture, modules_of
@@ -32,9 +32,9 @@ from evolve.source.keywords import decorations
 from evolve.source.project import Command, Project
 from evolve.source.snapshot import Snapshot
 
-_THE_BLUEPRINTS = ("scorer", "targets", "primary_metric", "direction", "objectives", "holdout_paths")
-_OF_A_SCRIPT = (*_THE_BLUEPRINTS, "goal", "target_score", "judge", "start_from")
-"""Saved settings that are about the project's own scorer."""
+_SET_BY_BLUEPRINT = ("scorer", "targets", "primary_metric", "direction", "objectives", "holdout_paths")
+_SCRIPT_SETTINGS = (*_SET_BY_BLUEPRINT, "goal", "target_score", "judge", "start_from")
+"""Saved settings that describe the project's own scoring script, and so are ignored here."""
 _PYTEST_SETTINGS = {
     "pytest.ini": b"",
     "pyproject.toml": b"[tool.pytest",
@@ -46,28 +46,32 @@ _SCRIPT = '''\
 
 {imports}
 from evolve import holdout, main_entrypoint
-from evolve.scorers.function.sandboxed.main import carry_out
+from evolve.scorers.function.sandboxed.main import handle_request
 
 
 @main_entrypoint
 def main():
-    return carry_out()
+    return handle_request()
 '''
-_HOLDOUT = "\n\n@holdout\ndef held_out():\n    return carry_out()\n"
+_HOLDOUT = "\n\n@holdout\ndef held_out():\n    return handle_request()\n"
 
 
 Choose = Callable[[EvolveConfig, Project, OptimizeSpec], Sequence[FunctionTarget]]
-"""Narrows down `order.subjects`. The project that it is given has no targets yet."""
+"""Chooses among the targets of the spec's scoring request. The project that it is given has no targets yet."""
 
 
 def load_optimize(
     request: RunRequest, copy: Path, choose: Choose | None = None
 ) -> tuple[EvolveConfig, Project, OptimizeSpec]:
+    """Return the settings, the project and the spec for an optimize request.
+
+    The project is copied to `copy`, where the scoring script is added. `choose` may narrow down the targets.
+    """
     assert request.optimize_request
     file = blueprints.REGISTRY.find(request.optimize_request.blueprint, request.cwd)
     blueprint = blueprints.REGISTRY.read(file)
-    _require_only_what_it_uses(request.optimize_request, blueprint)
-    config = _settings(request, blueprint, file)
+    _reject_unused_options(request.optimize_request, blueprint)
+    config = _load_settings(request, blueprint, file)
     config.warnings.extend(
         filter(None, [blueprints.REGISTRY.passed_over(request.optimize_request.blueprint, request.cwd)])
     )
@@ -76,31 +80,34 @@ def load_optimize(
             "The code would be called with made-up arguments, paths among them, which is safe only in a sandbox.\n"
             "Choose another `executor`."
         )
-    root = project_root(request, config) if config.mount_dir else _root(request)
-    optimize_request = _within(request, root, file)
+    root = project_root(request, config) if config.mount_dir else _find_root(request)
+    optimize_request = _make_paths_relative(request, root, file)
     snapshot = snapshot_for(config, root, copy, also=[f"/{FOLDER}/"])
-    is_text = blueprint.scores_a_prompt
-    subjects = (
-        [texts.text_named(snapshot, optimize_request.targets)]
-        if is_text
-        else targets.functions_named(snapshot, optimize_request.targets)
+    is_prompt = blueprint.scores_a_prompt
+    targets = (
+        [texts.find_prompt_target(snapshot, optimize_request.targets)]
+        if is_prompt
+        else function_targets.find_targets(snapshot, optimize_request.targets)
     )
-    order = _order(request, config, snapshot, optimize_request, blueprint, subjects)
-    snapshot = _with_script(snapshot, blueprint, order)
-    command = Command(script=SCRIPT, import_paths=_import_paths(request, snapshot, () if is_text else subjects))
-    terms = OptimizeSpec(optimize_request=optimize_request, blueprint=blueprint, order=order)
-    subjects = list(choose(config, Project(snapshot=snapshot, command=command), terms)) if choose else subjects
-    terms = replace(terms, order=order if is_text else _about(order, snapshot, subjects))
+    scoring_request = _build_scoring_request(request, config, snapshot, optimize_request, blueprint, targets)
+    snapshot = _add_script(snapshot, blueprint, scoring_request)
+    command = Command(script=SCRIPT, import_paths=_find_import_paths(request, snapshot, () if is_prompt else targets))
+    spec = OptimizeSpec(optimize_request=optimize_request, blueprint=blueprint, scoring_request=scoring_request)
+    targets = list(choose(config, Project(snapshot=snapshot, command=command), spec)) if choose else targets
+    spec = replace(
+        spec, scoring_request=scoring_request if is_prompt else _with_targets(scoring_request, snapshot, targets)
+    )
     found = decorations([modules_of(root, snapshot.folder, [SCRIPT], command).read(SCRIPT)], {})
-    listed = [f"{each.path}::{each.name}".removesuffix("::") for each in subjects]
+    listed = [f"{each.path}::{each.name}".removesuffix("::") for each in targets]
     project = capture(snapshot, command, found, found[0], listed=listed, goal=config.goal)
     for each in project.sources.files.values():
         each.keeps_descriptions = True
-    shown = tuple(each for each in project.scoring if each.path != SCRIPT and not is_text)
-    return config, replace(project, scoring=shown), terms
+    shown = tuple(each for each in project.scoring if each.path != SCRIPT and not is_prompt)
+    return config, replace(project, scoring=shown), spec
 
 
-def _require_only_what_it_uses(optimize_request: OptimizeRequest, blueprint: Blueprint) -> None:
+def _reject_unused_options(optimize_request: OptimizeRequest, blueprint: Blueprint) -> None:
+    """Raise `InvalidConfigError` if the request has an option that the blueprint does not use."""
     if optimize_request.examples and not blueprint.scores_a_prompt:
         raise InvalidConfigError("--examples is for scoring a prompt. Add: --blueprint prompt")
     if (optimize_request.workload and not blueprint.keeps_behaviour) or (
@@ -111,13 +118,15 @@ def _require_only_what_it_uses(optimize_request: OptimizeRequest, blueprint: Blu
         )
 
 
-def _settings(request: RunRequest, blueprint: Blueprint, file: Path) -> EvolveConfig:
-    """A blueprint's own come just after the defaults."""
+def _load_settings(request: RunRequest, blueprint: Blueprint, file: Path) -> EvolveConfig:
+    """Return the run's settings. The blueprint's values override only the defaults."""
     for layer in request.flags:
-        for written in (written for written in layer.values if setting_named(written) in _THE_BLUEPRINTS):
-            raise InvalidConfigError(f"{layer.place(written)}: `{written}` is for a script. Here the blueprint scores.")
+        for written in layer.values:
+            if setting_named(written) in _SET_BY_BLUEPRINT:
+                place = layer.place(written)
+                raise InvalidConfigError(f"{place}: `{written}` is for a script. Here the blueprint scores.")
     saved = request.operator.saved if request.operator else read_saved(request.script.parent)
-    kept = (layer.without(lambda written: setting_named(written) in _OF_A_SCRIPT) for layer in saved.layers)
+    kept = (layer.without(lambda written: setting_named(written) in _SCRIPT_SETTINGS) for layer in saved.layers)
     own = Layer(file.name, file.parent, {**blueprint.settings, "primary_metric": blueprint.metric})
     saved = replace(saved, layers=(own, *kept))
     if request.operator:
@@ -125,8 +134,11 @@ def _settings(request: RunRequest, blueprint: Blueprint, file: Path) -> EvolveCo
     return EvolveConfig(saved, request.flags)
 
 
-def _root(request: RunRequest) -> Path:
-    """Without a marker, the tests are most likely under the folder that the user is in."""
+def _find_root(request: RunRequest) -> Path:
+    """Return the project's root.
+
+    Without `pyproject.toml` or `.git`, the current folder is preferred, since the tests are most likely under it.
+    """
     folder, cwd = request.script.parent, request.cwd.resolve()
     marked = default_project(folder)
     if (marked / "pyproject.toml").is_file() or (marked / ".git").exists():
@@ -135,16 +147,18 @@ def _root(request: RunRequest) -> Path:
     return cwd if outside.is_relative_to(cwd) and not Path.home().resolve().is_relative_to(cwd) else outside
 
 
-def _within(request: RunRequest, root: Path, blueprint: Path) -> OptimizeRequest:
-    def relative(spec: str) -> str:
-        path, joint, rest = spec.partition("::")
+def _make_paths_relative(request: RunRequest, root: Path, blueprint: Path) -> OptimizeRequest:
+    """Return the optimize request with its paths checked, and relative to the project's root."""
+
+    def to_relative(spec: str) -> str:
+        path, separator, rest = spec.partition("::")
         file = (request.cwd / os.path.expanduser(path.replace("\0", "").replace("\\", "/"))).resolve()
         if not file.is_relative_to(root):
             raise InvalidConfigError(f"{path} is outside the project, {root}. Widen `mount_dir`.")
         if not os.path.exists(file):
-            hint = " Write two colons before a function's name." * (".py:" in path)
+            hint = " Write two colons before a function's name." if ".py:" in path else ""
             raise InvalidConfigError(f"{path} does not exist.{hint}")
-        return file.relative_to(root).as_posix() + joint + rest
+        return file.relative_to(root).as_posix() + separator + rest
 
     given = request.optimize_request
     assert given
@@ -153,32 +167,33 @@ def _within(request: RunRequest, root: Path, blueprint: Path) -> OptimizeRequest
     return replace(
         given,
         blueprint=f"./{blueprint.relative_to(root).as_posix()}" if is_inside else name,
-        targets=tuple(map(relative, given.targets)),
-        tests=tuple(map(relative, given.tests)),
-        examples=given.examples and relative(given.examples),
-        workload="python " * workload.partition(" ")[0].endswith(".py") + workload,
+        targets=tuple(map(to_relative, given.targets)),
+        tests=tuple(map(to_relative, given.tests)),
+        examples=given.examples and to_relative(given.examples),
+        workload=f"python {workload}" if workload.partition(" ")[0].endswith(".py") else workload,
     )
 
 
-def _order(
+def _build_scoring_request(
     request: RunRequest,
     config: EvolveConfig,
     snapshot: Snapshot,
     optimize_request: OptimizeRequest,
     blueprint: Blueprint,
-    subjects: Sequence[FunctionTarget],
+    targets: Sequence[FunctionTarget],
 ) -> ScoringRequest:
-    has_files = any(map(targets.is_test_file, snapshot.hashes))
+    """Find the project's tests, and build the request that every job starts from."""
+    has_files = any(map(function_targets.is_test_file, snapshot.hashes))
     is_set_up = any(name in snapshot.hashes and mark in snapshot.read(name) for name, mark in _PYTEST_SETTINGS.items())
     own = [each.partition("::")[0] for each in optimize_request.targets if each.partition("::")[0].endswith(".py")]
     own += [path for path in snapshot.hashes if path.rpartition("/")[2] in ("tests.py", "test.py")]
     tests = optimize_request.tests or tuple(
-        path for path in own if not has_files and targets.holds_tests(snapshot, path)
+        path for path in own if not has_files and function_targets.holds_tests(snapshot, path)
     )
     cwd = request.cwd.resolve()
     return ScoringRequest(
         step="skip",
-        subjects=tuple(subjects),
+        targets=tuple(targets),
         evaluators=tuple(blueprint.evaluators),
         keeps_behaviour=blueprint.keeps_behaviour,
         workload=optimize_request.workload,
@@ -190,11 +205,16 @@ def _order(
     )
 
 
-def _about(order: ScoringRequest, snapshot: Snapshot, subjects: Sequence[FunctionTarget]) -> ScoringRequest:
-    names = {path: targets.module_name(snapshot, path) for path in dict.fromkeys(each.path for each in subjects)}
+def _with_targets(
+    scoring_request: ScoringRequest, snapshot: Snapshot, targets: Sequence[FunctionTarget]
+) -> ScoringRequest:
+    """Return the request with these targets, their original source, and the way to import them."""
+    names = {
+        path: function_targets.locate_module(snapshot, path) for path in dict.fromkeys(each.path for each in targets)
+    }
     return replace(
-        order,
-        subjects=tuple(subjects),
+        scoring_request,
+        targets=tuple(targets),
         originals={path: snapshot.read(path).decode("latin-1") for path in names},
         baseline=Baseline(
             modules={path: name for path, (name, _) in names.items()},
@@ -203,21 +223,30 @@ def _about(order: ScoringRequest, snapshot: Snapshot, subjects: Sequence[Functio
     )
 
 
-def _import_paths(request: RunRequest, snapshot: Snapshot, subjects: Sequence[FunctionTarget]) -> tuple[str, ...]:
-    """The project comes before an installed copy of it, which a candidate's changes would never reach."""
+def _find_import_paths(request: RunRequest, snapshot: Snapshot, targets: Sequence[FunctionTarget]) -> tuple[str, ...]:
+    """Return the import path of the scoring script.
+
+    The project comes before any installed copy of it, which would not have a candidate's changes.
+    """
     own = [str((request.cwd / path).resolve()) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
-    paths = sorted({each.path for each in subjects})
-    found = [targets.module_name(snapshot, path) for path in paths] if len(paths) <= 20 else [("", "src")]
+    paths = sorted({each.path for each in targets})
+    found = [function_targets.locate_module(snapshot, path) for path in paths] if len(paths) <= 20 else [("", "src")]
     folders = [folder for name, folder in found if "." in name or folder == "src"]
     return tuple(dict.fromkeys([*(str(snapshot.root / each) for each in (*folders, ".")), *own]))
 
 
-def _with_script(snapshot: Snapshot, blueprint: Blueprint, order: ScoringRequest) -> Snapshot:
-    """The script's imports tell an executor what to load ahead, and what a remote image needs."""
-    imports = "import cloudpickle\nimport hypothesis.strategies\n" * blueprint.keeps_behaviour
-    imports += "if False:\n    import pytest\n" * order.has_tests
+def _add_script(snapshot: Snapshot, blueprint: Blueprint, scoring_request: ScoringRequest) -> Snapshot:
+    """Write the scoring script into the snapshot, and return the updated snapshot.
+
+    The script's imports tell an executor what to preload, and what a remote image needs.
+    """
+    imports = "import cloudpickle\nimport hypothesis.strategies\n" if blueprint.keeps_behaviour else ""
+    if scoring_request.has_tests:
+        imports += "if False:\n    import pytest\n"
     text = _SCRIPT.format(evaluators=blueprint.evaluators, imports=imports)
-    script = (text + _HOLDOUT * ("tests" not in blueprint.evaluators)).encode()
+    if "tests" not in blueprint.evaluators:
+        text += _HOLDOUT
+    script = text.encode()
     (snapshot.folder / FOLDER).mkdir()
     (snapshot.folder / SCRIPT).write_bytes(script)
     return replace(snapshot, hashes={**snapshot.hashes, SCRIPT: hashlib.sha256(script).hexdigest()})
@@ -225,39 +254,47 @@ def _with_script(snapshot: Snapshot, blueprint: Blueprint, order: ScoringRequest
 
 @dataclass(frozen=True)
 class Chooser:
+    """Profiles the tests or the workload to choose the targets, when the user named a file, a folder or nothing."""
+
     request: RunRequest
     confirm: Confirm
     notify: Callable[[str], None]
 
-    def __call__(self, config: EvolveConfig, project: Project, terms: OptimizeSpec) -> Sequence[FunctionTarget]:
-        order, given = terms.order, terms.optimize_request.targets
-        is_open = not given or not all("::" in each for each in given)
-        can_profile = {"speed", "memory"} & set(order.evaluators) and (order.has_tests or order.workload)
-        if not is_open or not can_profile or len(order.subjects) == 1:
-            return order.subjects
-        if earlier := self._earlier(config, project):
+    def __call__(self, config: EvolveConfig, project: Project, spec: OptimizeSpec) -> Sequence[FunctionTarget]:
+        """Return the functions that the user named, and those in which the most time is spent."""
+        scoring_request, given = spec.scoring_request, spec.optimize_request.targets
+        leaves_a_choice = not given or not all("::" in each for each in given)
+        can_profile = {"speed", "memory"} & set(scoring_request.evaluators) and (
+            scoring_request.has_tests or scoring_request.workload
+        )
+        if not leaves_a_choice or not can_profile or len(scoring_request.targets) == 1:
+            return scoring_request.targets
+        if earlier := self._read_resumed_targets(config, project):
             return earlier
-        self.notify(f"Profiling the {'workload' if order.workload else 'tests'}, to find the hot functions.")
-        hot = self._profiled(config, project, terms).hot
-        if not hot and len({each.path for each in order.subjects}) > 1:
+        self.notify(f"Profiling the {'workload' if scoring_request.workload else 'tests'}, to find the hot functions.")
+        hot = self._profile(config, project, spec).hot
+        if not hot and len({each.path for each in scoring_request.targets}) > 1:
             raise ExecutionError("The profile holds none of the project's functions. Name one: FILE::FUNCTION.")
-        named = [each for each in order.subjects if f"{each.path}::{each.name.partition('#')[0]}" in given]
-        return list(dict.fromkeys([*named, *(each for each in hot if each in order.subjects)])) or order.subjects
+        named = [each for each in scoring_request.targets if f"{each.path}::{each.name.partition('#')[0]}" in given]
+        return (
+            list(dict.fromkeys([*named, *(each for each in hot if each in scoring_request.targets)]))
+            or scoring_request.targets
+        )
 
-    def _earlier(self, config: EvolveConfig, project: Project) -> list[FunctionTarget]:
-        """A resumed run keeps its targets, whatever a new profile would say."""
+    def _read_resumed_targets(self, config: EvolveConfig, project: Project) -> list[FunctionTarget]:
+        """Return the targets of the run that is resumed, if any. They are kept whatever a new profile would show."""
         if not isinstance(self.request.resume, str):
             return []
         with closing(open_storage(location_of(config, project), self.request.plugin_folders(project))) as storage:
             summary = stored_summary(Log(storage, self.request.resume))
         return [FunctionTarget(path=each.path, name=each.name) for each in summary.started.targets] if summary else []
 
-    def _profiled(self, config: EvolveConfig, project: Project, terms: OptimizeSpec) -> Baseline:
+    def _profile(self, config: EvolveConfig, project: Project, spec: OptimizeSpec) -> Baseline:
         executor = executor_for(self.request, config, project, self.confirm, self.notify)
 
         async def profile() -> Baseline:
             async with executor:
-                return await delivered(executor.run, replace(terms.order, step="profile"))
+                return await fetch_baseline(executor.run, replace(spec.scoring_request, step="profile"))
 
         if not self.request.operator:  # Ctrl-C must reach it.
             return asyncio.run(profile())

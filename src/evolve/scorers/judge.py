@@ -1,4 +1,4 @@
-"""A model as judge: each rubric adds a metric."""
+"""Has a model judge programs. Each rubric adds a metric."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -54,6 +54,10 @@ class JudgedScorer(Scorer):
         return replace(evaluation, metrics={**metrics, **scores})
 
     async def _judge(self, program: Program, name: str, *, is_needed: bool) -> float | None:
+        """Ask the model for one rubric's score, and return `None` if it gives no readable one.
+
+        If the score `is_needed` for the ranking, the model is asked twice, and a provider's error is raised.
+        """
         from evolve.proposers.llm.signatures import rubric_messages
 
         messages = rubric_messages(rubric=self._rubrics[name], code=shown_code(self.setup.project, program))

@@ -14,5 +14,5 @@ class OptimizeSpec:
     optimize_request: OptimizeRequest
     """Its paths are relative to the project's folder."""
     blueprint: Blueprint
-    order: ScoringRequest
-    """What every job's request starts from."""
+    scoring_request: ScoringRequest
+    """The request from which each job's own request is derived."""

@@ -13,10 +13,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evolve.scorers.function.instrument import tapped
-from evolve.scorers.function.sandboxed.messages import Baseline, FunctionTarget, ScoringRequest, Secrets, cause_in
-from evolve.scorers.function.sandboxed.metrics import _complexity
-from evolve.scorers.function.sandboxed.values import Painter, Tolerance, difference, shown
+from evolve.scorers.function.instrument import instrument
+from evolve.scorers.function.sandboxed.messages import Baseline, FunctionTarget, ScoringRequest, Secrets, extract_cause
+from evolve.scorers.function.sandboxed.metrics import compute_complexity
+from evolve.scorers.function.sandboxed.values import Tolerance, ValueSnapshotter, describe_difference, format_snapshot
 from evolve.serialization import to_json
 from evolve.source.definition import with_annotations, with_docstring
 from evolve.source.document import Document
@@ -24,13 +24,14 @@ from evolve.source.target_file import numbered_definitions, numbered_name
 
 COMPARE = """
 import json
-from evolve.scorers.function.sandboxed import calls, comparing, order, packing, sides
+from evolve.scorers.function.sandboxed import calls, messages, packing, processes
+from evolve.scorers.function.sandboxed.compare import BehaviourCheck
 from evolve.serialization import from_plain
 
-given = from_plain(order.Order, json.load(open("order.json")))
-both = sides.Side(given, original=True), sides.Side(given, original=False)
-case = calls.frozen(0, packing.pack(((iter([1, 2]),), {}), {}, ""), "recorded")
-comparing.Comparison(given, *both).require_alike([case], shows=True)
+given = from_plain(messages.ScoringRequest, json.load(open("request.json")))
+both = processes.CodeProcess(given, original=True), processes.CodeProcess(given, original=False)
+case = calls.make_case(0, packing.pack(((iter([1, 2]),), {}), {}, ""), "recorded")
+BehaviourCheck(given, *both).require_same_behaviour([case], reveal_input=True)
 """
 
 
@@ -62,7 +63,9 @@ def failing():
 
 
 def differs(new, old):
-    return difference(Painter().paint(new, "it"), Painter().paint(old, "it"), "it", Tolerance.after(1))
+    return describe_difference(
+        ValueSnapshotter().snapshot(new, "it"), ValueSnapshotter().snapshot(old, "it"), "it", Tolerance.for_magnitude(1)
+    )
 
 
 FRAME = pd.DataFrame({"a": [1, 2], "b": [0.5, math.nan]})
@@ -134,10 +137,10 @@ def test_a_difference_deep_in_a_large_value_is_named_by_its_place():
     )
 )
 def test_plain_values_are_shown_as_python_writes_them(value):
-    assert shown(Painter().paint(value, ""), 10_000) == repr(value)
+    assert format_snapshot(ValueSnapshotter().snapshot(value, ""), 10_000) == repr(value)
 
 
-def test_a_tap_leaves_every_layout_of_a_function_valid():
+def test_instrumenting_leaves_every_layout_of_a_function_valid():
     source = (
         "from __future__ import annotations\r\n"
         "def short(é): 'Doc'; return é\r\n"
@@ -149,16 +152,16 @@ def test_a_tap_leaves_every_layout_of_a_function_valid():
         "\t\t\t@print\r\n"
         "\t\t\tdef nested(): pass"
     )
-    tree = ast.parse(tapped(Document("a.py", source.encode()), {0: "short", 1: "Box.inner"}, "a"))
+    tree = ast.parse(instrument(Document("a.py", source.encode()), {0: "short", 1: "Box.inner"}, "a"))
     functions = [node for node in ast.walk(tree) if getattr(node, "name", "") in ("short", "inner")]
-    assert [(ast.get_docstring(node), "note()" in ast.unparse(node.body[1])) for node in functions] == [
+    assert [(ast.get_docstring(node), "record_call()" in ast.unparse(node.body[1])) for node in functions] == [
         ("Doc", True)
     ] * 2
 
 
 def test_dropping_words_for_the_reader_is_no_simplification():
     kind = 'def total(prices: list[int]) -> int:\n    """Sum."""\n    return sum(prices)  # All.'
-    assert _complexity(ast.parse(kind)) == _complexity(ast.parse("def t(p): return sum(p)"))
+    assert compute_complexity(ast.parse(kind)) == compute_complexity(ast.parse("def t(p): return sum(p)"))
 
 
 def test_a_rewrite_without_a_docstring_gets_the_originals():
@@ -190,12 +193,15 @@ def test_a_propertys_name_means_its_getter():
 
 
 def test_a_failures_cause_is_the_first_of_its_marked_lines():
-    assert cause_in("a.py:2: in f\nE   assert [1] == [2]\nE     \nE     Use -v to get more diff") == "assert [1] == [2]"
+    assert (
+        extract_cause("a.py:2: in f\nE   assert [1] == [2]\nE     \nE     Use -v to get more diff")
+        == "assert [1] == [2]"
+    )
 
 
 def test_a_secret_is_hidden_even_where_it_was_cut_short(monkeypatch):
     monkeypatch.setenv("TOKEN", token := "".join(f"{number:x}" for number in range(200)))
-    assert Secrets(["TOKEN"]).hidden(f"url={token[:130]}... and {token[-40:]}") == "url=[hidden]... and [hidden]"
+    assert Secrets(["TOKEN"]).redact(f"url={token[:130]}... and {token[-40:]}") == "url=[hidden]... and [hidden]"
 
 
 @pytest.mark.parametrize(
@@ -205,7 +211,7 @@ def test_a_secret_is_hidden_even_where_it_was_cut_short(monkeypatch):
         ("Stats.made += 1", "pass", "the global `Stats.made`"),
         ("open('a.txt', 'w').write('x')", "open('b.txt', 'w').write('x')", "what it writes to files"),
         ("open('a', 'w').write('x'); os.replace('a', 'b')", "open('b', 'w').write('y')", "b'y' to"),
-        ("os.remove('order.json')", "pass", "the removal of"),
+        ("os.remove('request.json')", "pass", "the removal of"),
         ("raise Refused(code=4)", "raise Refused(code=5)", "what the exception holds"),
         ("logging.warning('late')", "pass", "what it logs"),
         ("return (each for each in items)", "return iter(list(items))", "what is left of its input"),
@@ -220,11 +226,11 @@ def test_effects_beside_the_result_count_too(tmp_path, monkeypatch, old, new, wo
     )
     monkeypatch.chdir(tmp_path)
     (tmp_path / "effects.py").write_text(module.format(new))
-    order = ScoringRequest(
+    request = ScoringRequest(
         step="search",
-        subjects=(FunctionTarget(path="effects.py", name="f"),),
+        targets=(FunctionTarget(path="effects.py", name="f"),),
         originals={"effects.py": module.format(old)},
         baseline=Baseline(modules={"effects.py": "effects"}, import_paths=(".",)),
     )
-    (tmp_path / "order.json").write_text(to_json(order))
+    (tmp_path / "request.json").write_text(to_json(request))
     assert words in subprocess.run([sys.executable, "-B", "-c", COMPARE], capture_output=True, text=True).stderr

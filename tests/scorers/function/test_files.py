@@ -5,7 +5,13 @@ from contextlib import closing
 
 import pytest
 
-from evolve.scorers.function.sandboxed.calls import changes_to, content_of, files_of, frozen, thaw
+from evolve.scorers.function.sandboxed.calls import (
+    describe_content,
+    describe_file_changes,
+    files_of,
+    make_case,
+    unpack_call,
+)
 from evolve.scorers.function.sandboxed.packing import pack
 
 
@@ -19,24 +25,24 @@ def folder(tmp_path, monkeypatch):
 
 
 def recorded(*arguments):
-    return frozen(0, pack((arguments, {}), {}, ""), "recorded")
+    return make_case(0, pack((arguments, {}), {}, ""), "recorded")
 
 
 def test_a_path_anywhere_in_a_call_comes_back_with_its_neighbours(folder):
     case = recorded({"paths": [folder / "main.ini", str(folder / "absent")]})
     (folder / "more.ini").unlink()
-    main, absent = thaw(case)[0][0]["paths"]
+    main, absent = unpack_call(case)[0][0]["paths"]
     assert main.with_name("more.ini").read_text() == "size = 3"
     assert absent == str(main.with_name("absent"))
 
 
 def test_what_one_call_did_to_its_files_is_seen_and_does_not_reach_the_next(folder):
     case = recorded(folder / "main.ini")
-    (path,), _ = thaw(case)
+    (path,), _ = unpack_call(case)
     path.rename(path.with_name("old.ini"))
-    assert changes_to(files_of(case)) == "test_0/old.ini holds b'include more.ini', test_0/main.ini is gone"
-    thaw(case)
-    assert not changes_to(files_of(case))
+    assert describe_file_changes(files_of(case)) == "test_0/old.ini holds b'include more.ini', test_0/main.ini is gone"
+    unpack_call(case)
+    assert not describe_file_changes(files_of(case))
 
 
 def test_a_folder_of_too_many_files_is_not_kept(folder):
@@ -49,13 +55,13 @@ def test_a_folder_of_too_many_files_is_not_kept(folder):
 def test_a_compressed_files_time_does_not_count(tmp_path):
     for time in (1, 2):
         (tmp_path / str(time)).write_bytes(gzip.compress(b"rows", mtime=time))
-    assert content_of(tmp_path / "1") == content_of(tmp_path / "2") == "b'rows'"
+    assert describe_content(tmp_path / "1") == describe_content(tmp_path / "2") == "b'rows'"
 
 
 def test_a_database_is_its_rows_however_they_got_there(tmp_path):
     def database(name, script):
         with closing(sqlite3.connect(tmp_path / name)) as connection:
             connection.executescript(f"CREATE TABLE t(n); INSERT INTO t VALUES {script}")
-        return content_of(tmp_path / name)
+        return describe_content(tmp_path / name)
 
     assert database("a", "(1), (2)") == database("b", "(1); INSERT INTO t VALUES (2)") != database("c", "(1), (3)")

@@ -176,7 +176,7 @@ def test_a_call_is_replayed_with_its_fixtures_files_and_injected_arguments(user)
     assert "where cart holds" in user.candidates()[0].error
 
 
-def test_a_bug_is_mended_without_breaking_a_test(user, model):
+def test_a_bug_is_fixed_without_breaking_a_test(user, model):
     user.write(
         "def sign(x):\n    return 1 if x > 0 else -1\n\ndef test_zero():\n    assert sign(0) == 0\n\n"
         "def test_below():\n    assert sign(-2) == -1\n\ndef test_scaled():\n    assert sign(3, scale=2) == 2\n",

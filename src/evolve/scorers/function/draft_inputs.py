@@ -18,15 +18,18 @@ from evolve.text import fenced, shortened
 _KIND, _TRIES = "inputs", 2
 
 
-async def drafted_inputs(
-    ask: Ask, database: ProgramDatabase, project: Project, prove: Callable[[str], Awaitable[Baseline]]
+async def draft_inputs(
+    ask: Ask, database: ProgramDatabase, project: Project, try_generator: Callable[[str], Awaitable[Baseline]]
 ) -> Baseline | None:
-    """`prove` tries a generator on the original. A reply from before a resume is not paid for again."""
+    """Ask the model for an input generator, and return the baseline that it gives, or `None` if none works.
+
+    `try_generator` runs a generator on the original. Replies stored before a resume are reused.
+    """
     from evolve.proposers.llm.signatures import inputs_messages
 
     feedback = ""
     original = project.sources.original(f"{database.run}.0")
-    paid_for = [each.reply for each in database.exchanges(original.id) if each.kind == _KIND]
+    stored_replies = [each.reply for each in database.exchanges(original.id) if each.kind == _KIND]
     context = "".join(fenced(each.path, each.text) for each in project.scoring)
     names = ", ".join(repr(target.name) for target in project.targets)
     for attempt in range(_TRIES):
@@ -35,7 +38,7 @@ async def drafted_inputs(
         )
         purpose = Purpose(kind=_KIND, program=original.id)
         try:
-            reply = paid_for[attempt] if attempt < len(paid_for) else (await ask(messages, purpose)).text
+            reply = stored_replies[attempt] if attempt < len(stored_replies) else (await ask(messages, purpose)).text
         except (RejectedError, SpentError) as error:
             database.notify(f"The model drafted no inputs. {error}".strip())
             return None
@@ -45,16 +48,17 @@ async def drafted_inputs(
         except RejectedError as error:
             problem = str(error)
         else:
-            baseline = await prove(generator)
+            baseline = await try_generator(generator)
             if any(case.origin == "drafted" for case in baseline.cases):
                 return baseline
-            problem = baseline.lack
+            problem = baseline.why_no_cases
         feedback = f"{generator and fenced('', generator)}That failed. {problem}"
         database.notify(f"The drafted inputs do not work. {problem}".strip())
     return None
 
 
 def _require_inputs(generator: str) -> None:
+    """Raise `RejectedError` unless the source parses and defines `inputs`."""
     try:
         statements = parse(generator).body
     except SyntaxError as error:

@@ -5,67 +5,72 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from evolve.program import Evaluation
-from evolve.scorers.function.sandboxed.messages import TOLERANCE, Baseline, ScoringRequest, cause_in
+from evolve.scorers.function.sandboxed.messages import TOLERANCE, Baseline, ScoringRequest, extract_cause
 from evolve.text import counted
 
 _SLOWER = 0.9
 
 
-def inputs_of(baseline: Baseline) -> str:
+def describe_inputs(baseline: Baseline) -> str:
+    """Say how many inputs there are, where they came from, and how many are held out."""
     origins = Counter(case.origin for case in baseline.cases)
     parts = ", ".join(f"{count:,} {origin}" for origin, count in sorted(origins.items(), reverse=True))
-    held = sum(case.held for case in baseline.cases)
-    return f"{counted(len(baseline.cases), 'input')} ({parts}; {held:,} held out)"
+    held_out = sum(case.is_held_out for case in baseline.cases)
+    return f"{counted(len(baseline.cases), 'input')} ({parts}; {held_out:,} held out)"
 
 
-def account(order: ScoringRequest, final: Evaluation | None) -> list[str]:
-    """`final` is the winner's last check, if there is a winner."""
-    baseline, suite, said = order.baseline, order.baseline.suite, list[str]()
+def describe_checks(request: ScoringRequest, final: Evaluation | None) -> list[str]:
+    """Return sentences that say what was checked. `final` is the winner's last evaluation, if there is a winner."""
+    baseline, suite, sentences = request.baseline, request.baseline.suite, list[str]()
     if baseline.cases and final:
-        said.append(
-            f"The winner matches the original on {inputs_of(baseline)}: in results, exceptions, printed output and "
-            f"changes to arguments, with floats within a relative {TOLERANCE:.0e}.".replace("e-0", "e-")
+        sentences.append(
+            f"The winner matches the original on {describe_inputs(baseline)}: in results, exceptions, printed "
+            f"output and changes to arguments, with floats within a relative {TOLERANCE:.0e}.".replace("e-0", "e-")
         )
     if baseline.lines:
-        covered = f"The inputs covered {_share(baseline.lines, len(baseline.missed))} of the original"
-        winners = final and f", and {_share(int(final.metrics['lines']), int(final.metrics['missed']))} of the winner"
-        said.append(f"{covered}{winners or ''}.")
-    if final and not order.keeps_behaviour:
-        mended = len(suite.mendable) - int(final.metrics["failing_tests"])
-        said.append(f"The winner passes {mended} of the {counted(len(suite.mendable), 'test')} that failed.")
+        covered = f"The inputs covered {_format_coverage(baseline.lines, len(baseline.missed))} of the original"
+        winners = (
+            final
+            and f", and {_format_coverage(int(final.metrics['lines']), int(final.metrics['missed']))} of the winner"
+        )
+        sentences.append(f"{covered}{winners or ''}.")
+    if final and not request.keeps_behaviour:
+        fixed = len(suite.fixable) - int(final.metrics["failing_tests"])
+        sentences.append(f"The winner passes {fixed} of the {counted(len(suite.fixable), 'test')} that failed.")
     if final and suite.passing:
-        idle = "" if suite.reaching or suite.mendable else ", but no test calls a target"
-        said.append(f"It passes the {counted(len(suite.passing), 'test')} that the original passes{idle}.")
-    elif final and order.keeps_behaviour:
-        said.append("No test was run, since none was found that passes.")
-    return said
+        idle = "" if suite.reaching or suite.fixable else ", but no test calls a target"
+        sentences.append(f"It passes the {counted(len(suite.passing), 'test')} that the original passes{idle}.")
+    elif final and request.keeps_behaviour:
+        sentences.append("No test was run, since none was found that passes.")
+    return sentences
 
 
-def doubts(order: ScoringRequest, final: Evaluation | None, timings: Sequence[Evaluation]) -> Iterator[str]:
-    baseline = order.baseline
+def find_warnings(request: ScoringRequest, final: Evaluation | None, timings: Sequence[Evaluation]) -> Iterator[str]:
+    """Yield a warning for each weakness of the checks, such as lines that no input ran."""
+    baseline = request.baseline
     yield from baseline.warnings
     suite = baseline.suite
     if files := list(suite.unimportable):
-        yield f"The tests in {_some(files)} cannot be imported, and did not count. {suite.unimportable[files[0]]}"
+        yield f"The tests in {_list_some(files)} cannot be imported, and did not count. {suite.unimportable[files[0]]}"
     if others := [
-        id for id in suite.failing if id not in files and (id not in suite.mendable or order.keeps_behaviour)
+        id for id in suite.failing if id not in files and (id not in suite.fixable or request.keeps_behaviour)
     ]:
-        why = "" if files else cause_in(suite.first_failure)
+        why = "" if files else extract_cause(suite.first_failure)
         tests = counted(len(others), "test")
-        yield f"The original fails {tests} here, which did not count: {_some(others)}. {why}".strip()
+        yield f"The original fails {tests} here, which did not count: {_list_some(others)}. {why}".strip()
     if (
         final
-        and {"speed", "memory"} & set(order.evaluators)
-        and not any(each.held and each.timed for each in baseline.cases)
+        and {"speed", "memory"} & set(request.evaluators)
+        and not any(each.is_held_out and each.timed for each in baseline.cases)
     ):
         yield "There were too few calls to hold one out of the timing, so the holdout measured the search's own."
     if baseline.cases and not any(each.origin == "generated" for each in baseline.cases):
         yield "No further input could be generated, so the check is weak. Annotations or more tests would widen it."
     if baseline.unchecked:
-        names = _some([order.subjects[number].name for number in baseline.unchecked])
+        names = _list_some([request.targets[number].name for number in baseline.unchecked])
         yield f"No input reaches {names}, so no change there is accepted."
     if baseline.missed:
-        yield f"No input ran these lines of the original: {_some(baseline.missed)}."
+        yield f"No input ran these lines of the original: {_list_some(baseline.missed)}."
     if final and final.notes.get("missed lines"):
         yield f"No input ran these lines of the winner, so read them with care: {final.notes['missed lines']}."
     if baseline.bypassed:
@@ -80,9 +85,10 @@ def doubts(order: ScoringRequest, final: Evaluation | None, timings: Sequence[Ev
         )
 
 
-def _share(lines: int, missed: int) -> str:
+def _format_coverage(lines: int, missed: int) -> str:
     return f"{100 * (lines - missed) // max(1, lines)}% ({lines - missed} of {counted(lines, 'line')})"
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)
+def _list_some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+    return ", ".join(names[:3]) + more

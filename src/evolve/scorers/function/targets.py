@@ -1,4 +1,4 @@
-"""Which code a commission names."""
+"""Finds the functions that an optimize request names."""
 
 import ast
 import re
@@ -18,24 +18,29 @@ _NOT_WORTH_EVOLVING = ("conftest.py", "setup.py", "noxfile.py")
 
 
 def is_test_file(path: str) -> bool:
+    """Return whether pytest would take the file for a test file by its name."""
     name = PurePosixPath(path).name
     return name.endswith(".py") and (name.startswith("test_") or name.endswith("_test.py"))
 
 
 def holds_tests(snapshot: Snapshot, path: str) -> bool:
-    return any(_is_test(name) for name in _definitions(snapshot, path))
+    """Return whether the file defines a test."""
+    return any(_is_test(name) for name in _read_definitions(snapshot, path))
 
 
-def functions_named(snapshot: Snapshot, specs: Sequence[str]) -> list[FunctionTarget]:
-    """A class stands for its methods, a file or a folder for its functions, and nothing for the whole project."""
-    found = [subject for spec in specs or ["."] for subject in _functions(snapshot, *spec.partition("::")[::2])]
+def find_targets(snapshot: Snapshot, specs: Sequence[str]) -> list[FunctionTarget]:
+    """Return the functions that the specs name. Raises `InvalidConfigError` if there are none.
+
+    A class means its methods, a file or a folder means its functions, and no spec means the whole project.
+    """
+    found = [target for spec in specs or ["."] for target in _find_in_path(snapshot, *spec.partition("::")[::2])]
     if not found:
         raise InvalidConfigError(f"There is no function to improve in {', '.join(specs) or snapshot.root}.")
     return list(dict.fromkeys(found))
 
 
-def module_name(snapshot: Snapshot, path: str) -> tuple[str, str]:
-    """The name that a file would be imported by, and the folder that it would be imported from."""
+def locate_module(snapshot: Snapshot, path: str) -> tuple[str, str]:
+    """Return the name that a file would be imported by, and the folder that it would be imported from."""
     file = PurePosixPath(path)
     folder = next((each for each in file.parents if str(each / "__init__.py") not in snapshot.hashes), file.parents[-1])
     if folder.parts[:1] == ("src",):
@@ -46,28 +51,29 @@ def module_name(snapshot: Snapshot, path: str) -> tuple[str, str]:
 
 
 def _imports_relatively(snapshot: Snapshot, path: str) -> bool:
-    return any(isinstance(node, ast.ImportFrom) and node.level for node in outline.tree(snapshot.read(path)).body)
+    return any(isinstance(node, ast.ImportFrom) and node.level for node in outline.parse(snapshot.read(path)).body)
 
 
-def _functions(snapshot: Snapshot, path: str, name: str) -> Iterator[FunctionTarget]:
+def _find_in_path(snapshot: Snapshot, path: str, name: str) -> Iterator[FunctionTarget]:
+    """Yield the functions that `path::name` means. `name` may be empty."""
     if not name and (snapshot.folder / path).is_dir():
-        yield from _in_folder(snapshot, path)
+        yield from _find_in_folder(snapshot, path)
         return
     require_visible(snapshot, path, "The target")
     if not is_python(path):
         raise InvalidConfigError(
             f"{path} is not a Python file. For other code, write a scorer and list it in `targets`."
         )
-    found, name = _definitions(snapshot, path), name.replace("::", ".").removesuffix("()")
+    found, name = _read_definitions(snapshot, path), name.replace("::", ".").removesuffix("()")
     usable = [each for each in found if _can_be_called(found, each)]
     name = numbered_name({each: found[each] for each in usable}, name)
     node = find_definition(path, found, name) if name else None
     if node is None or isinstance(node, ast.ClassDef):
-        prefix = f"{name}." * bool(name)
+        prefix = f"{name}." if name else ""
         yield from (
             FunctionTarget(path=path, name=each)
             for each in usable
-            if each.startswith(prefix) and not _serves_tests(found, each)
+            if each.startswith(prefix) and not _is_test_code(found, each)
         )
     elif name in usable:
         yield FunctionTarget(path=path, name=name)
@@ -76,21 +82,22 @@ def _functions(snapshot: Snapshot, path: str, name: str) -> Iterator[FunctionTar
         raise InvalidConfigError(f"{path}::{name} {what}. Name a function or a method that can be called from outside.")
 
 
-def _in_folder(snapshot: Snapshot, folder: str) -> Iterator[FunctionTarget]:
+def _find_in_folder(snapshot: Snapshot, folder: str) -> Iterator[FunctionTarget]:
     for path in map(PurePosixPath, sorted(snapshot.hashes)):
-        is_aside = {"tests", "test", FOLDER} & set(path.parts) or path.name in _NOT_WORTH_EVOLVING
-        if path.suffix == ".py" and path.is_relative_to(folder) and not is_aside and not is_test_file(path.name):
+        is_excluded = {"tests", "test", FOLDER} & set(path.parts) or path.name in _NOT_WORTH_EVOLVING
+        if path.suffix == ".py" and path.is_relative_to(folder) and not is_excluded and not is_test_file(path.name):
             try:
-                yield from list(_functions(snapshot, str(path), ""))
+                yield from list(_find_in_path(snapshot, str(path), ""))
             except InvalidConfigError:  # A file that Python cannot read is not where the time goes.
                 continue
 
 
-def _definitions(snapshot: Snapshot, path: str) -> dict[str, ast.stmt]:
+def _read_definitions(snapshot: Snapshot, path: str) -> dict[str, ast.stmt]:
     return numbered_definitions(parse_document(Document(path, snapshot.read(path))))
 
 
 def _can_be_called(found: dict[str, ast.stmt], name: str) -> bool:
+    """Return whether the name is a function that has a real body and is not nested in another function."""
     node, parts = found[name], name.split(".")
     owners = (found.get(".".join(parts[:depth])) for depth in range(1, len(parts)))
     if not isinstance(node, Function) or not all(isinstance(owner, ast.ClassDef) for owner in owners):
@@ -106,8 +113,11 @@ def _is_test(name: str) -> bool:
     return name.rpartition(".")[2].startswith("test_") or re.search(r"\.test[A-Z]", name) is not None
 
 
-def _serves_tests(found: dict[str, ast.stmt], name: str) -> bool:
-    """A candidate that could change a test, a fixture or a helper with assertions could pass without mending."""
+def _is_test_code(found: dict[str, ast.stmt], name: str) -> bool:
+    """Return whether the function is a test, a fixture or a helper of tests.
+
+    These are never targets, since a candidate could change them to pass without fixing anything.
+    """
     tests, node, top = [each for each in found if _is_test(each)], found[name], name.partition(".")[0]
     bases = " ".join(map(ast.unparse, getattr(found.get(top), "bases", ())))
     if name in tests or "TestCase" in bases or any(each.startswith(f"{top}.") for each in tests):

@@ -15,12 +15,12 @@ from evolve.source.document import Document, is_python
 from evolve.source.snapshot import Snapshot
 from evolve.source.target_file import find_definition, numbered_definitions, parse_document
 
-_TIDIERS: dict[str, Callable[[str], str]] = {"dedent": textwrap.dedent, "cleandoc": inspect.cleandoc}
-_TRIMMERS = ("strip", "lstrip", "rstrip", "removeprefix", "removesuffix")
+_DEDENT_FUNCTIONS: dict[str, Callable[[str], str]] = {"dedent": textwrap.dedent, "cleandoc": inspect.cleandoc}
+_STRIP_METHODS = ("strip", "lstrip", "rstrip", "removeprefix", "removesuffix")
 
 
-def text_named(snapshot: Snapshot, specs: Sequence[str]) -> FunctionTarget:
-    """A whole text file, a constant, or the one text constant of a Python file."""
+def find_prompt_target(snapshot: Snapshot, specs: Sequence[str]) -> FunctionTarget:
+    """Return the prompt that the specs name: a text file, a constant, or the only text constant of a Python file."""
     if len(specs) != 1:
         raise InvalidConfigError("Name one prompt: FILE::CONSTANT, or a text file.")
     path, _, name = specs[0].partition("::")
@@ -41,31 +41,32 @@ def text_named(snapshot: Snapshot, specs: Sequence[str]) -> FunctionTarget:
 
 
 def text_of(node: ast.stmt) -> str | None:
-    """The text that an assignment gives, if that can be known without running it."""
+    """Return the text that an assignment gives, or `None` if it cannot be known without running the code."""
     try:
-        return _text(getattr(node, "value", None))
+        return _evaluate_text(getattr(node, "value", None))
     except (TypeError, RecursionError):
         return None
 
 
-def _text(node: ast.expr | None) -> str:
+def _evaluate_text(node: ast.expr | None) -> str:
+    """Return the value of a string expression. Raises `TypeError` for any other expression."""
     match node:
         case ast.Constant(value=str(text)):
             return text
         case ast.JoinedStr(values=parts):
-            return "".join(map(_text, parts))
+            return "".join(map(_evaluate_text, parts))
         case ast.BinOp(op=ast.Add()):
-            return _text(node.left) + _text(node.right)
-        case ast.Call(func=ast.Attribute(value=owner, attr=name), keywords=[]) if name in _TRIMMERS:
-            return str(getattr(_text(owner), name)(*map(_text, node.args)))
+            return _evaluate_text(node.left) + _evaluate_text(node.right)
+        case ast.Call(func=ast.Attribute(value=owner, attr=name), keywords=[]) if name in _STRIP_METHODS:
+            return str(getattr(_evaluate_text(owner), name)(*map(_evaluate_text, node.args)))
         case ast.Call(func=ast.Name(id=name) | ast.Attribute(value=ast.Name(), attr=name), keywords=[]) if (
-            name in _TIDIERS
+            name in _DEDENT_FUNCTIONS
         ):
-            return _TIDIERS[name](*map(_text, node.args))
+            return _DEDENT_FUNCTIONS[name](*map(_evaluate_text, node.args))
     raise TypeError
 
 
-_MEANT_TO_BE_FILLED = re.compile(
+_LIKELY_PLACEHOLDER = re.compile(
     r"\{\{\s*[^\W\d][^{}:]*\}\}|\{%-? \w+|%\(\w+\)[sr]|(?<!\w)%s\b|\$\{\w+\}|(?<![\w$])\$[a-z]\w+\b(?!\$)"
     r"|(?<![\w{}^\\])\{(?:\w[\w.\[\]-]*(?:![rsa])?(?::[<>.]\w+)?)?\}"  # Not LaTeX's \frac{a}{b}.
 )
@@ -73,17 +74,20 @@ _MEANT_TO_BE_FILLED = re.compile(
 
 @dataclass(frozen=True)
 class _Style:
+    """One syntax for placeholders, such as that of `str.format`."""
+
     marks: re.Pattern[str]
-    """All that means something in this style: a doubled sign, a placeholder with its `name`, or a sign astray."""
+    """Matches all that is special in this style: a doubled sign, a placeholder with its `name`, or a stray sign."""
     remedy: str
 
-    def marks_in(self, text: str) -> dict[str, str]:
-        """Each as it is written, with the name that it holds, if any."""
+    def find_marks(self, text: str) -> dict[str, str]:
+        """Map each placeholder or stray sign, as it is written, to the name in it, which may be empty."""
         found = (mark for mark in self.marks.finditer(text) if mark.lastgroup != "doubled")
         return {mark[0]: (mark["name"] or "").strip().lower() for mark in found}
 
-    def placeholders_in(self, text: str, inputs: Collection[str]) -> dict[str, str]:
-        return {mark: name for mark, name in self.marks_in(text).items() if name in inputs}
+    def find_placeholders(self, text: str, inputs: Collection[str]) -> dict[str, str]:
+        """Map each placeholder that names one of the inputs to that name."""
+        return {mark: name for mark, name in self.find_marks(text).items() if name in inputs}
 
 
 _DOLLAR = _Style(re.compile(r"(?P<doubled>\$\$)|\$(\{)?(?P<name>\w+)(?(2)\})|\$"), "Write a literal $ as $$.")
@@ -97,52 +101,55 @@ _STYLES = (_DOLLAR, _FORMAT, _JINJA, _PERCENT)
 
 
 class Placeholders:
-    """The original's, in the style that names the most inputs. Where several do, a candidate must suit them all.
+    """The placeholders of the original prompt, in the style that names the most inputs.
 
-    An original with signs astray, as in a sample of JSON, can only be filled by replacing, which takes any text.
+    If several styles tie, a candidate must suit them all. An original with stray signs, as in a sample of JSON, can
+    only be filled by plain replacement, so its candidates may have stray signs too.
     """
 
     def __init__(self, original: str, inputs: Collection[str]) -> None:
-        """Raises `InvalidConfigError` for one that none of the examples' `inputs` fills."""
-        named = {style: set(style.placeholders_in(original, inputs).values()) for style in _STYLES}
+        """Find the placeholders. Raises `InvalidConfigError` for one that none of the examples' `inputs` fills."""
+        named = {style: set(style.find_placeholders(original, inputs).values()) for style in _STYLES}
         most = max(map(len, named.values()))
         self._styles = [style for style in _STYLES if len(named[style]) == most]
         self._original, self._inputs, self._style = original, inputs, self._styles[0]
         self.names = named[self._style]
-        self._own = self._style.placeholders_in(original, inputs)
-        self._strict = [style for style in self._styles if most and not self._astray(style, original)]
-        meant = [found[0] for found in _MEANT_TO_BE_FILLED.finditer(original)]
-        astray = self._astray(self._style, original)
-        if unfilled := [mark for mark in meant if not most or (mark in astray and mark != "{}")]:
+        self._own = self._style.find_placeholders(original, inputs)
+        self._strict = [style for style in self._styles if most and not self._find_stray_marks(style, original)]
+        likely = [found[0] for found in _LIKELY_PLACEHOLDER.finditer(original)]
+        stray = self._find_stray_marks(self._style, original)
+        if unfilled := [mark for mark in likely if not most or (mark in stray and mark != "{}")]:
             raise InvalidConfigError(
                 f"No input of the examples fills the prompt's placeholder {unfilled[0]:.60}. "
                 f"Their inputs are: {', '.join(inputs) or 'none':.300}.\n"
                 "Give a placeholder and its input one plain name. If that is no placeholder, reword it."
             )
 
-    def flaw_of(self, text: str) -> str:
-        """Why the program could not use this text in the original's place, if that is so."""
+    def find_flaw(self, text: str) -> str:
+        """Return why the program could not use this text in place of the original, or an empty string."""
         for style in self._styles:
-            own = style.placeholders_in(self._original, self._inputs)
-            if style.placeholders_in(text, self._inputs) != own:
+            own = style.find_placeholders(self._original, self._inputs)
+            if style.find_placeholders(text, self._inputs) != own:
                 return f"The prompt must have just these placeholders, written alike: {', '.join(own) or 'none'}."
-            if style in self._strict and (astray := self._astray(style, text)):
-                return f"The program could not fill the prompt in, because of a stray `{astray[0]:.60}`. {style.remedy}"
+            if style in self._strict and (stray := self._find_stray_marks(style, text)):
+                return f"The program could not fill the prompt in, because of a stray `{stray[0]:.60}`. {style.remedy}"
         return ""
 
-    def filled(self, text: str, fields: Mapping[str, str]) -> str:
-        def meaning(mark: re.Match[str]) -> str:
+    def fill(self, text: str, fields: Mapping[str, str]) -> str:
+        """Return the text with its placeholders replaced by an example's fields."""
+
+        def substitute(mark: re.Match[str]) -> str:
             if mark[0] in self._own:
-                return self._formatted(mark, fields[self._own[mark[0]]])
+                return self._format_value(mark, fields[self._own[mark[0]]])
             return mark[0][0] if mark.lastgroup == "doubled" and self._style in self._strict else mark[0]
 
-        return self._style.marks.sub(meaning, text)
+        return self._style.marks.sub(substitute, text)
 
-    def _astray(self, style: _Style, text: str) -> list[str]:
-        return [mark for mark, name in style.marks_in(text).items() if name not in self._inputs]
+    def _find_stray_marks(self, style: _Style, text: str) -> list[str]:
+        return [mark for mark, name in style.find_marks(text).items() if name not in self._inputs]
 
-    def _formatted(self, mark: re.Match[str], value: str) -> str:
-        """Examples hold text, and `{price:.2f}` needs a number."""
+    def _format_value(self, mark: re.Match[str], value: str) -> str:
+        """Apply a placeholder's format to a value, reading the value as JSON where, as in `{price:.2f}`, text fails."""
         if self._style not in (_FORMAT, _PERCENT):
             return value
         form = mark.string[mark.end("name") : mark.end()]

@@ -1,1 +1,4 @@
-"""Scores code that has no scorer. All of it runs inside the sandbox; the coordinator imports only `order`."""
+"""The part of the function scorer that runs inside the sandbox.
+
+The coordinator imports only `messages` and `outline`, which run no user code.
+"""

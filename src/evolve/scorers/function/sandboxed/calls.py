@@ -1,4 +1,4 @@
-"""Calls one version of the targets, with the files that each call was recorded with."""
+"""Holds one loaded version of the targets, and unpacks the calls and files that it is run with."""
 
 import base64
 import gc
@@ -21,13 +21,104 @@ from typing import Any
 
 from evolve.scorers.function.sandboxed import outline
 from evolve.scorers.function.sandboxed.messages import Case, Origin, ScoringRequest
-from evolve.scorers.function.sandboxed.packing import RECORDED, Files, KeptPath, files_at, pack
+from evolve.scorers.function.sandboxed.packing import RECORDED, Files, KeptPath, pack, read_files
 
-_MODIFIED = 1_700_000_000
+_MODIFICATION_TIME = 1_700_000_000
 _SHOWN_BYTES = 80
+_MAX_DECORATORS = 5
+MAX_ITERATOR_ITEMS = 5000
+"""How many items are taken from an iterator, which may be endless."""
+
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+"""The positional and the keyword arguments of a call."""
+
+_loops: dict[int, Any] = {}
 
 
-def restore(files: Files) -> None:
+class LoadedCode:
+    """The original or the candidate, as imported into this process."""
+
+    def __init__(self, request: ScoringRequest, modules: Mapping[str, ModuleType], is_original: bool) -> None:
+        self.request = request
+        self.modules = modules
+        self.is_original = is_original
+        self.root = os.getcwd() + os.sep
+        self.functions = [_find_function(modules[target.path], target.name) for target in request.targets]
+        nodes = [
+            outline.find_functions(request.original_source(target.path))[target.name] for target in request.targets
+        ]
+        self.parameters = [[each.arg for each in (*node.args.posonlyargs, *node.args.args)] for node in nodes]
+        self.variables = [
+            sorted(outline.find_names(node) & vars(modules[target.path]).keys() - set(parameters))
+            for target, node, parameters in zip(request.targets, nodes, self.parameters, strict=True)
+        ]
+        """For each target, the module-level names that the original uses."""
+        self._varied: Case | None = None
+        for variables in request.baseline.variables:
+            self.set_variables(variables)
+        for target, depth in enumerate(request.baseline.bypassed):
+            self.bypass_decorators(target, depth)
+
+    def set_variables(self, variables: Case) -> None:
+        """Set module variables to their recorded values.
+
+        A collection is updated in place, since other modules may refer to it.
+        """
+        namespace = vars(self.modules[self.request.targets[variables.target_index].path])
+        for name, value in unpack_call(variables, restore_files=False)[1].items():
+            if isinstance(known := namespace.get(name), list) and type(known) is type(value):
+                known[:] = value
+            elif isinstance(known, dict | set) and type(known) is type(value):
+                known.clear()
+                known.update(value)
+            else:
+                namespace[name] = value
+
+    def prepare_case(self, case: Case) -> None:
+        """Set the module variables for a case, and restore the files that they refer to."""
+        if files := self.shared_files:
+            restore_recorded_files(files)
+        if case.variables != self._varied:
+            for variables in filter(None, (*self.request.baseline.variables, case.variables)):
+                self.set_variables(variables)
+            self._varied = case.variables
+
+    def bypass_decorators(self, target_index: int, decorators: int) -> None:
+        """Make later calls to a target skip this many of its outer decorators."""
+        name = self.request.targets[target_index].name.partition("#")[0].rpartition(".")[2]
+        if layers := _unwrap(self.functions[target_index], name):
+            self.functions[target_index] = layers[min(decorators, len(layers) - 1)]
+
+    @cached_property
+    def shared_files(self) -> Files:
+        """The files that the baseline's module variables refer to.
+
+        They are not restored during the import, because the original and the candidate are imported at the same time.
+        """
+        return {name: each for case in self.request.baseline.variables for name, each in files_of(case).items()}
+
+    def owner_of(self, target_index: int) -> Any:
+        """Return the class or the module that holds a target."""
+        target = self.request.targets[target_index]
+        return _find_owner(self.modules[target.path], target.name)
+
+    def read_source(self, path: str) -> bytes:
+        """Return this version's content of a target's file."""
+        with open(os.path.join(self.root, path), "rb") as file:
+            return self.request.original_source(path) if self.is_original else file.read()
+
+    def is_project_file(self, file: object) -> bool:
+        """Return whether the path names a source file of the project."""
+        return is_project_file(file, self.root)
+
+    def pack_case(self, target_index: int, call: Call, origin: Origin) -> Case:
+        """Return a case that holds the arguments of this call."""
+        module = self.modules[self.request.targets[target_index].path]
+        return make_case(target_index, pack(call, vars(module), module.__name__), origin)
+
+
+def restore_recorded_files(files: Files) -> None:
+    """Write recorded files back to their temporary folder, with a fixed modification time."""
     folder = Path(tempfile.gettempdir(), RECORDED)
     for name, content in files.items():
         if content is None:
@@ -37,21 +128,25 @@ def restore(files: Files) -> None:
             folder.mkdir(exist_ok=True)
             (folder / name).write_bytes(content)
     for name in files:
-        os.utime(folder / name, (_MODIFIED, _MODIFIED))
+        os.utime(folder / name, (_MODIFICATION_TIME, _MODIFICATION_TIME))
 
 
-def changes_to(files: Files) -> str:
-    """Since they were restored, however they were made."""
+def describe_file_changes(files: Files) -> str:
+    """Describe how the files have changed since they were restored, whatever changed them."""
     folder, now = Path(tempfile.gettempdir(), RECORDED), Files()
     for name in (name for name in files if "/" not in name):
-        now |= files_at(folder / name, name)
+        now |= read_files(folder / name, name)
     changed = (name for name in now if name not in files or now[name] != files[name])
-    said = [f"{name} holds {content_of(folder / name)}" for name in changed]
-    return ", ".join([*said, *(f"{name} is gone" for name in files if name not in now)])
+    changes = [f"{name} holds {describe_content(folder / name)}" for name in changed]
+    return ", ".join([*changes, *(f"{name} is gone" for name in files if name not in now)])
 
 
-def content_of(file: Path) -> str:
-    """In brief. A compressed file holds the time, and a database its history, so what counts is read out of them."""
+def describe_content(file: Path) -> str:
+    """Describe a file's content briefly.
+
+    A gzip file is decompressed and an SQLite database is dumped first, since their bytes also depend on when and how
+    they were written.
+    """
     if file.is_dir():
         return "a folder"
     content = file.read_bytes()
@@ -68,145 +163,78 @@ def content_of(file: Path) -> str:
     return f"{len(content)} bytes ({hashlib.sha256(content).hexdigest()[:8]})"
 
 
-MOST_ITEMS = 5000
-"""Of an iterator, which may be endless."""
+def is_project_file(file: object, root: str) -> bool:
+    """Return whether the path names a source file of the project, and not of a virtual environment inside it.
 
-_MOST_DECORATORS = 5
-
-Call = tuple[tuple[Any, ...], dict[str, Any]]
-
-
-class LoadedCode:
-    """The original, or the candidate, as it stands in this process."""
-
-    def __init__(self, order: ScoringRequest, modules: Mapping[str, ModuleType], is_original: bool) -> None:
-        self.order = order
-        self.modules = modules
-        self.is_original = is_original
-        self.root = os.getcwd() + os.sep
-        self.functions = [_function(modules[subject.path], subject.name) for subject in order.subjects]
-        nodes = [outline.functions(order.original(subject.path))[subject.name] for subject in order.subjects]
-        self.parameters = [[each.arg for each in (*node.args.posonlyargs, *node.args.args)] for node in nodes]
-        self.variables = [
-            sorted(outline.names_in(node) & vars(modules[subject.path]).keys() - set(parameters))
-            for subject, node, parameters in zip(order.subjects, nodes, self.parameters, strict=True)
-        ]
-        """The names of its module that each original uses."""
-        self._varied: Case | None = None
-        for variables in order.baseline.variables:
-            self.fill(variables)
-        for subject, depth in enumerate(order.baseline.bypassed):
-            self.bypass(subject, depth)
-
-    def fill(self, variables: Case) -> None:
-        """A collection is filled in place, since other modules may hold it."""
-        space = vars(self.modules[self.order.subjects[variables.subject].path])
-        for name, value in thaw(variables, restores=False)[1].items():
-            if isinstance(known := space.get(name), list) and type(known) is type(value):
-                known[:] = value
-            elif isinstance(known, dict | set) and type(known) is type(value):
-                known.clear()
-                known.update(value)
-            else:
-                space[name] = value
-
-    def vary(self, case: Case) -> None:
-        """Fills the case's own variables, or the usual ones again, and puts back the files that they lead to."""
-        if files := self.shared_files:
-            restore(files)
-        if case.variables != self._varied:
-            for variables in filter(None, (*self.order.baseline.variables, case.variables)):
-                self.fill(variables)
-            self._varied = case.variables
-
-    def bypass(self, subject: int, decorators: int) -> None:
-        name = self.order.subjects[subject].name.partition("#")[0].rpartition(".")[2]
-        if layers := _layers(self.functions[subject], name):
-            self.functions[subject] = layers[min(decorators, len(layers) - 1)]
-
-    @cached_property
-    def shared_files(self) -> Files:
-        """Those of the variables. The two sides import at once, so none is restored then."""
-        return {name: each for case in self.order.baseline.variables for name, each in files_of(case).items()}
-
-    def owner(self, subject: int) -> Any:
-        """The class or the module that holds a target."""
-        where = self.order.subjects[subject]
-        return _owner(self.modules[where.path], where.name)
-
-    def source(self, path: str) -> bytes:
-        with open(os.path.join(self.root, path), "rb") as file:
-            return self.order.original(path) if self.is_original else file.read()
-
-    def is_own(self, file: object) -> bool:
-        return is_own(file, self.root)
-
-    def freeze(self, subject: int, call: Call, origin: Origin) -> Case:
-        module = self.modules[self.order.subjects[subject].path]
-        return frozen(subject, pack(call, vars(module), module.__name__), origin)
-
-
-def is_own(file: object, root: str) -> bool:
-    """Whether it is a file of the project at `root`, which ends with a separator. An environment may lie there too."""
+    `root` must end with a separator.
+    """
     return isinstance(file, str) and file.startswith(root) and "site-packages" not in file
 
 
-def frozen(subject: int, packed: bytes, origin: Origin) -> Case:
-    return Case(subject=subject, frozen=base64.b64encode(packed).decode(), origin=origin)
+def make_case(target_index: int, packed: bytes, origin: Origin) -> Case:
+    """Return a case for a call that `pack` has turned into bytes."""
+    return Case(target_index=target_index, packed=base64.b64encode(packed).decode(), origin=origin)
 
 
-def pickled(case: Case) -> bytes:
-    return zlib.decompress(base64.b64decode(case.frozen))
+def decompress_case(case: Case) -> bytes:
+    """Return the bytes of the case's two pickles: its files, followed by its arguments."""
+    return zlib.decompress(base64.b64decode(case.packed))
 
 
 def files_of(case: Case) -> Files:
-    files: Files = pickle.loads(pickled(case))
+    """Return the files that were recorded with a case."""
+    files: Files = pickle.loads(decompress_case(case))
     return files
 
 
 def with_files(case: Case, files: Files) -> Case:
-    known = pickle.load(stream := io.BytesIO(pickled(case)))
+    """Return a copy of the case in which these files are added or replaced."""
+    known = pickle.load(stream := io.BytesIO(decompress_case(case)))
     packed = zlib.compress(pickle.dumps(known | files) + stream.read(), 1)
-    return replace(case, frozen=base64.b64encode(packed).decode())
+    return replace(case, packed=base64.b64encode(packed).decode())
 
 
-def thaw(case: Case, *, to_vary: bool = False, restores: bool = True) -> Call:
-    """A fresh copy each time, with its files as they were."""
+def unpack_call(case: Case, *, keep_paths: bool = False, restore_files: bool = True) -> Call:
+    """Return a fresh copy of the case's arguments, and by default restore its files.
+
+    With `keep_paths`, each recorded path stays a `KeptPath`, so that input generation does not alter it.
+    """
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, id: tuple[bool, str]) -> object:
             kept = KeptPath(str if id[0] else Path, id[1])
-            return kept if to_vary else kept.kind(os.fspath(kept))
+            return kept if keep_paths else kept.kind(os.fspath(kept))
 
-    files = pickle.load(stream := io.BytesIO(pickled(case)))
-    if files and restores:
-        restore(files)
+    files = pickle.load(stream := io.BytesIO(decompress_case(case)))
+    if files and restore_files:
+        restore_recorded_files(files)
     call: Call = Unpickler(stream).load()
     return call
 
 
-def settled(value: Any) -> Any:
-    """The value of a coroutine or of a `@contextmanager`, or an asynchronous iterator's items as a plain iterator."""
+def resolve_result(value: Any) -> Any:
+    """Await a coroutine, enter a `@contextmanager`, or make an asynchronous iterator synchronous.
+
+    Any other value is returned unchanged.
+    """
     if type(value).__name__ == "_GeneratorContextManager":
         with value as given:
             return given
     if isinstance(value, CoroutineType):
-        return _loop().run_until_complete(value)
-    return _items(value) if isinstance(value, AsyncIterator) else value
+        return _get_event_loop().run_until_complete(value)
+    return _iterate_synchronously(value) if isinstance(value, AsyncIterator) else value
 
 
-def _items(pending: AsyncIterator[Any]) -> Iterator[Any]:
+def _iterate_synchronously(pending: AsyncIterator[Any]) -> Iterator[Any]:
     try:
         while True:
-            yield _loop().run_until_complete(pending.__anext__())
+            yield _get_event_loop().run_until_complete(pending.__anext__())
     except StopAsyncIteration:
         return
 
 
-_loops: dict[int, Any] = {}
-
-
-def _loop() -> Any:
+def _get_event_loop() -> Any:
+    """Return this process's event loop. A forked child must not use its parent's."""
     if os.getpid() not in _loops:
         import asyncio
 
@@ -214,27 +242,27 @@ def _loop() -> Any:
     return _loops[os.getpid()]
 
 
-def _layers(wrapper: Any, name: str, depth: int = _MOST_DECORATORS) -> list[Callable[..., Any]]:
-    """From a decorator's result to the function of that name within it. Empty if it holds none."""
+def _unwrap(wrapper: Any, name: str, depth: int = _MAX_DECORATORS) -> list[Callable[..., Any]]:
+    """List the callables from a decorator's result down to the function of that name, or none if it is not there."""
     if isinstance(wrapper, FunctionType) and wrapper.__code__.co_name == name:
         return [wrapper]
     cells = (each for cell in getattr(wrapper, "__closure__", None) or () for each in gc.get_referents(cell))
     held = (*getattr(wrapper, "__dict__", {}).values(), *cells) if depth and not isinstance(wrapper, type) else ()
     return next(
-        ([wrapper, *inner] for each in held if callable(each) and (inner := _layers(each, name, depth - 1))), []
+        ([wrapper, *inner] for each in held if callable(each) and (inner := _unwrap(each, name, depth - 1))), []
     )
 
 
-def _owner(module: ModuleType, name: str) -> Any:
+def _find_owner(module: ModuleType, name: str) -> Any:
     owner = module
     for part in name.split(".")[:-1]:
         owner = getattr(owner, part)
     return owner
 
 
-def _function(module: ModuleType, name: str) -> Callable[..., Any]:
-    """What takes the arguments that the body sees, `self` and `cls` among them."""
-    owner, (last, later, _) = _owner(module, name), name.rpartition(".")[2].partition("#")
+def _find_function(module: ModuleType, name: str) -> Callable[..., Any]:
+    """Return the target as a callable that takes every argument that its body sees, including `self` and `cls`."""
+    owner, (last, later, _) = _find_owner(module, name), name.rpartition(".")[2].partition("#")
     if isinstance(owner, type) and last.startswith("__") and not last.endswith("__"):
         last = f"_{owner.__name__.lstrip('_')}{last}"
     found = inspect.getattr_static(owner, last)

@@ -1,4 +1,4 @@
-"""The entry point of a generated script: it does what the job's order says."""
+"""The entry point of the script that `evolve optimize` generates. It runs the step that the job asks for."""
 
 import json
 import random
@@ -10,96 +10,104 @@ from evolve.executor.worker.outcome import Delivery
 from evolve.scorers.function.sandboxed import metrics as evaluators
 from evolve.scorers.function.sandboxed import pytest_runner
 from evolve.scorers.function.sandboxed.compare import BehaviourCheck
-from evolve.scorers.function.sandboxed.inputs.select import gather
+from evolve.scorers.function.sandboxed.inputs.select import select_cases
 from evolve.scorers.function.sandboxed.messages import Baseline, Case, RefusalError, ScoringRequest, Secrets
-from evolve.scorers.function.sandboxed.processes import Lost, Side
-from evolve.scorers.function.sandboxed.record import hottest, record
-from evolve.scorers.function.sandboxed.tracing import coverage, profile, trace
+from evolve.scorers.function.sandboxed.processes import CodeProcess, WorkFailure
+from evolve.scorers.function.sandboxed.record import find_hot_functions, record_calls
+from evolve.scorers.function.sandboxed.tracing import format_profile, measure_coverage, trace_cases
 from evolve.serialization import from_plain, to_json
 
 
-def carry_out() -> object:
-    order = from_plain(ScoringRequest, json.loads(EvolutionCoordinator().request))
-    secrets = Secrets(order.secrets)
+def handle_request() -> object:
+    """Run the job's scoring request, and return its metrics or its baseline. Secrets are hidden in a refusal."""
+    request = from_plain(ScoringRequest, json.loads(EvolutionCoordinator().request))
+    secrets = Secrets(request.secrets)
     try:
-        return _step(order)
+        return _run_step(request)
     except RefusalError as error:
-        raise RefusalError(secrets.hidden(str(error))) from None
+        raise RefusalError(secrets.redact(str(error))) from None
 
 
-def _step(order: ScoringRequest) -> object:
-    if order.step in ("profile", "record", "gather"):
-        return Delivery(to_json(_prepared(order)))
-    if order.step == "skip":
+def _run_step(request: ScoringRequest) -> object:
+    if request.step in ("profile", "record", "gather"):
+        return Delivery(to_json(_prepare_baseline(request)))
+    if request.step == "skip":
         return {}
-    return _Scoring(order).metrics() if order.keeps_behaviour else _mended(order)
+    return _CandidateScoring(request).score() if request.keeps_behaviour else _score_bug_fix(request)
 
 
-def _prepared(order: ScoringRequest) -> Baseline:
-    if order.step == "profile":
-        return hottest(order)
-    if order.step == "record":
-        return record(order)
-    if not order.keeps_behaviour:
-        return Baseline(suite=pytest_runner.confirmed(order))
-    baseline = gather(order, random.Random(random.getrandbits(32)))
-    return replace(baseline, suite=pytest_runner.confirmed(order)) if baseline.cases else baseline
+def _prepare_baseline(request: ScoringRequest) -> Baseline:
+    """Run one of the steps that examine the original before the search."""
+    if request.step == "profile":
+        return find_hot_functions(request)
+    if request.step == "record":
+        return record_calls(request)
+    if not request.keeps_behaviour:
+        return Baseline(suite=pytest_runner.confirm_suite(request))
+    baseline = select_cases(request, random.Random(random.getrandbits(32)))
+    return replace(baseline, suite=pytest_runner.confirm_suite(request)) if baseline.cases else baseline
 
 
-def _mended(order: ScoringRequest) -> dict[str, object]:
-    metrics = pytest_runner.mending(order)
-    if order.step == "final" and set(order.baseline.suite.passing) - set(order.baseline.suite.reaching):
-        pytest_runner.require_all(order)
-    sources = {path: Path(path).read_bytes() for path in order.originals}
-    return metrics | (evaluators.simplicity(order, sources) if "simplicity" in order.evaluators else {})
+def _score_bug_fix(request: ScoringRequest) -> dict[str, object]:
+    """Return the metrics of a candidate that is meant to make failing tests pass."""
+    metrics = pytest_runner.score_tests(request)
+    if request.step == "final" and set(request.baseline.suite.passing) - set(request.baseline.suite.reaching):
+        pytest_runner.require_all_tests_pass(request)
+    sources = {path: Path(path).read_bytes() for path in request.originals}
+    return metrics | (evaluators.measure_simplicity(request, sources) if "simplicity" in request.evaluators else {})
 
 
-class _Scoring:
-    def __init__(self, order: ScoringRequest) -> None:
-        self._order = order
-        self._sources = {path: Path(path).read_bytes() for path in order.originals}
-        started = {flag: Side(order, original=flag) for flag in random.sample([True, False], 2)}  # Neither gains by it.
-        self._sides = self._original, self._candidate = started[True], started[False]
-        self._cases = order.baseline.cases
-        self._timed = [case for case in self._cases if case.timed or case.warms]
+class _CandidateScoring:
+    """Checks and measures a candidate that must keep the original's behaviour."""
 
-    def metrics(self) -> dict[str, object]:
-        order, metrics = self._order, dict[str, object]()
-        if any(source != order.original(path) for path, source in self._sources.items()):
-            self._check()
-        if "speed" in order.evaluators:
-            metrics |= evaluators.speed(*self._sides, self._timed)
-        if "memory" in order.evaluators:
-            metrics |= evaluators.memory(*self._sides, self._timed)
-        if "simplicity" in order.evaluators:
-            metrics |= evaluators.simplicity(order, self._sources)
-        if order.step == "search" and "speed" in order.evaluators:
-            metrics |= self._line_profile()
-        return metrics | (self._coverage() if order.step == "final" else {})
+    def __init__(self, request: ScoringRequest) -> None:
+        self._request = request
+        self._sources = {path: Path(path).read_bytes() for path in request.originals}
+        # They start in random order, so that neither gains from being first.
+        started = {flag: CodeProcess(request, original=flag) for flag in random.sample([True, False], 2)}
+        self._original, self._candidate = started[True], started[False]
+        self._cases = request.baseline.cases
+        self._timed = [case for case in self._cases if case.timed or case.is_warmup]
 
-    def _check(self) -> None:
-        order, comparison = self._order, BehaviourCheck(self._order, *self._sides)
-        if order.step == "search":
-            comparison.require_untouched(self._sources)
-            comparison.require_alike(self._cases, shows=True)
-            comparison.require_alike(comparison.aimed_cases(self._sources), shows=True)
-            pytest_runner.require_reaching(order)
-        elif order.step == "holdout":
-            comparison.require_alike(self._cases, shows=False)
-        elif order.step == "final":
-            aimed = tuple(comparison.aimed_cases(self._sources))
-            comparison.require_alike(aimed, shows=True)
-            self._cases += aimed
-            comparison.require_alike(comparison.swarm_cases(), shows=True)
-            pytest_runner.require_all(order)
+    def score(self) -> dict[str, object]:
+        """Check the candidate's behaviour, and return the metrics that the blueprint asks for."""
+        request, metrics = self._request, dict[str, object]()
+        if any(source != request.original_source(path) for path, source in self._sources.items()):
+            self._check_behaviour()
+        if "speed" in request.evaluators:
+            metrics |= evaluators.measure_speed(self._original, self._candidate, self._timed)
+        if "memory" in request.evaluators:
+            metrics |= evaluators.measure_memory(self._original, self._candidate, self._timed)
+        if "simplicity" in request.evaluators:
+            metrics |= evaluators.measure_simplicity(request, self._sources)
+        if request.step == "search" and "speed" in request.evaluators:
+            metrics |= self._profile_lines()
+        return metrics | (self._measure_coverage() if request.step == "final" else {})
 
-    def _line_profile(self) -> dict[str, object]:
+    def _check_behaviour(self) -> None:
+        """Raise `RefusalError` if the candidate fails one of this step's checks."""
+        request, comparison = self._request, BehaviourCheck(self._request, self._original, self._candidate)
+        if request.step == "search":
+            comparison.require_unchecked_unchanged(self._sources)
+            comparison.require_same_behaviour(self._cases, reveal_input=True)
+            comparison.require_same_behaviour(comparison.generate_boundary_cases(self._sources), reveal_input=True)
+            pytest_runner.require_reaching_tests_pass(request)
+        elif request.step == "holdout":
+            comparison.require_same_behaviour(self._cases, reveal_input=False)
+        elif request.step == "final":
+            boundary_cases = tuple(comparison.generate_boundary_cases(self._sources))
+            comparison.require_same_behaviour(boundary_cases, reveal_input=True)
+            self._cases += boundary_cases
+            comparison.require_same_behaviour(comparison.generate_fuzz_cases(), reveal_input=True)
+            pytest_runner.require_all_tests_pass(request)
+
+    def _profile_lines(self) -> dict[str, object]:
         heaviest: list[Case] = sorted(self._timed, key=lambda case: -case.seconds)[:4]
-        found = self._candidate.one(trace, (heaviest, 0.05), 10 + 20 * sum(case.seconds for case in heaviest))
-        return {} if isinstance(found, Lost) else {"line profile": profile(found, self._sources)}
+        found = self._candidate.run_one(trace_cases, (heaviest, 0.05), 10 + 20 * sum(case.seconds for case in heaviest))
+        return {} if isinstance(found, WorkFailure) else {"line profile": format_profile(found, self._sources)}
 
-    def _coverage(self) -> dict[str, object]:
-        found = self._candidate.sure(coverage, self._cases, 60 + len(self._cases))
+    def _measure_coverage(self) -> dict[str, object]:
+        found = self._candidate.run_or_raise(measure_coverage, self._cases, 60 + len(self._cases))
         return {
             "lines": len(found.all_lines),
             "missed": len(found.missed),

@@ -14,98 +14,114 @@ from itertools import islice
 from time import perf_counter
 from types import FunctionType, ModuleType
 
-from evolve.scorers.function.sandboxed.calls import MOST_ITEMS, Call, LoadedCode, settled, thaw
+from evolve.scorers.function.sandboxed.calls import MAX_ITERATOR_ITEMS, Call, LoadedCode, resolve_result, unpack_call
 from evolve.scorers.function.sandboxed.messages import Case
 
-_LEAST_SECONDS = 0.0004
+_MIN_TIMING_SECONDS = 0.0004
+_THREADS_FOLDER = "/proc/self/task"
+_PARALLELISM_EVENTS = ("_thread.start", "os.fork", "os.posix_spawn", "os.system", "subprocess.")
+_MAX_OBJECTS = 100_000
+_ATOMS = (int, float, str, bytes, bool, type(None), ModuleType)
 
 
-def call(version: LoadedCode, case: Case, thawed: Call | None = None) -> float:
-    """The seconds that it takes, with an iterator's items and without the copying of the arguments."""
-    (arguments, keywords), function = thawed or thaw(case), version.functions[case.subject]
+def time_call(version: LoadedCode, case: Case, unpacked: Call | None = None) -> float:
+    """Call the target once, and return the seconds that it took.
+
+    Consuming a returned iterator counts. Unpacking the arguments does not.
+    """
+    (arguments, keywords), function = unpacked or unpack_call(case), version.functions[case.target_index]
     began = perf_counter()
     with suppress(Exception):
         value = function(*arguments, **keywords)
         ended = perf_counter()
-        if (given := settled(value)) is value and not isinstance(value, Iterator):
+        if (given := resolve_result(value)) is value and not isinstance(value, Iterator):
             return ended - began
         if isinstance(given, Iterator):
-            deque(islice(given, MOST_ITEMS), 0)
+            deque(islice(given, MAX_ITERATOR_ITEMS), 0)
     return perf_counter() - began
 
 
 @dataclass(frozen=True, kw_only=True)
-class Timing:
+class TimingRequest:
+    """Says how one case is to be timed."""
+
     case: Case
     core: int | None
-    """Two cores of a shared machine can differ in speed by half."""
+    """The core to run on, since two cores of a shared machine can differ in speed by half."""
     repeats: bool
+    """Whether a very short call may be repeated."""
 
 
-def timed(version: LoadedCode, timing: Timing) -> float:
-    """A very short call may be repeated, and its least time counts, since noise only ever adds."""
+def measure_seconds(version: LoadedCode, timing: TimingRequest) -> float:
+    """Time a case. If the call is repeated, return its shortest time, since noise only adds time."""
     if timing.core is not None and sys.platform == "linux":
         os.sched_setaffinity(0, [timing.core])
     case = timing.case
-    deadline, best = perf_counter() + _LEAST_SECONDS, call(version, case)
+    deadline, best = perf_counter() + _MIN_TIMING_SECONDS, time_call(version, case)
     while timing.repeats and perf_counter() < deadline:
-        best = min(best, call(version, case))
+        best = min(best, time_call(version, case))
     return best
 
 
-def peak_bytes(version: LoadedCode, case: Case) -> int:
-    """What Python and NumPy allocate during the call, at the most."""
-    thawed = thaw(case)
+def measure_peak_bytes(version: LoadedCode, case: Case) -> int:
+    """Return the peak of the memory that Python and NumPy allocate during the call."""
+    unpacked = unpack_call(case)
     gc.collect()
     tracemalloc.start()
-    call(version, case, thawed)
+    time_call(version, case, unpacked)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak
 
 
-_THREADS = "/proc/self/task"
-_STARTS = ("_thread.start", "os.fork", "os.posix_spawn", "os.system", "subprocess.")
-_MOST_OBJECTS = 100_000
-_ATOMS = (int, float, str, bytes, bool, type(None), ModuleType)
-
-
 @dataclass(frozen=True)
 class TimingTraits:
-    sets_up: bool
-    """Whether a first call changes anything."""
+    """The properties of a version that decide how it can be timed fairly."""
+
+    initializes: bool
+    """Whether the first call changes any state."""
     keeps_state: bool
-    """Whether the later calls do."""
+    """Whether later calls change any state."""
     is_parallel: bool
 
 
-def habits(version: LoadedCode, cases: Sequence[Case]) -> TimingTraits:
-    """It looks at all that the project's modules can reach, so a cache is found however it is written."""
+def detect_timing_traits(version: LoadedCode, cases: Sequence[Case]) -> TimingTraits:
+    """Run the cases, and find out whether the code keeps state or starts threads or processes.
+
+    Every object that the project's modules can reach is examined, so a cache is found however it is written.
+    """
     events: set[str] = set()
     sys.addaudithook(lambda event, _: events.add(event))
-    sets_up, keeps_state = (_changes(version, [c for c in cases if c.warms is warms]) for warms in (True, False))
-    has_threads = not os.path.isdir(_THREADS) or len(os.listdir(_THREADS)) > 1
+    initializes, keeps_state = (
+        _changes_state(version, [c for c in cases if c.is_warmup is is_warmup]) for is_warmup in (True, False)
+    )
+    has_threads = not os.path.isdir(_THREADS_FOLDER) or len(os.listdir(_THREADS_FOLDER)) > 1
     return TimingTraits(
-        sets_up=sets_up,
+        initializes=initializes,
         keeps_state=keeps_state or "os.putenv" in events,
-        is_parallel=has_threads or any(event.startswith(_STARTS) for event in events),
+        is_parallel=has_threads or any(event.startswith(_PARALLELISM_EVENTS) for event in events),
     )
 
 
-def _changes(version: LoadedCode, cases: Sequence[Case]) -> bool:
-    before = [(each, _held_by(each)) for each in _reachable(version)]
+def _changes_state(version: LoadedCode, cases: Sequence[Case]) -> bool:
+    """Run the cases, and return whether any object of the project changed."""
+    before = [(each, _list_referents(each)) for each in _find_reachable_objects(version)]
     for case in cases:
-        call(version, case)
-    return any(_differs(held, _held_by(each)) for each, held in before)
+        time_call(version, case)
+    return any(_referents_differ(held, _list_referents(each)) for each, held in before)
 
 
-def _reachable(version: LoadedCode) -> list[object]:
-    spaces = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
-    own = [space for space in spaces if version.is_own(space.get("__file__")) and space["__name__"] != "__main__"]
+def _find_reachable_objects(version: LoadedCode) -> list[object]:
+    namespaces = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
+    own = [
+        namespace
+        for namespace in namespaces
+        if version.is_project_file(namespace.get("__file__")) and namespace["__name__"] != "__main__"
+    ]
     found: list[object] = [*version.functions, *map(vars, version.modules.values()), *own]
     seen = {*map(id, found), id(vars(builtins))}
     for each in found:
-        for inner in _held_by(each) if len(found) < _MOST_OBJECTS else ():
+        for inner in _list_referents(each) if len(found) < _MAX_OBJECTS else ():
             if id(inner) not in seen and not isinstance(inner, _ATOMS) and not _is_foreign(version, inner):
                 seen.add(id(inner))
                 found.append(inner)
@@ -113,14 +129,16 @@ def _reachable(version: LoadedCode) -> list[object]:
 
 
 def _is_foreign(version: LoadedCode, value: object) -> bool:
+    """Return whether the value belongs to a library or to Python, and so is not the project's state."""
     if isinstance(value, dict) and "__builtins__" in value:
-        return not version.is_own(value.get("__file__"))
+        return not version.is_project_file(value.get("__file__"))
     if isinstance(value, type):
-        return not version.is_own(getattr(sys.modules.get(str(value.__module__)), "__file__", None))
+        return not version.is_project_file(getattr(sys.modules.get(str(value.__module__)), "__file__", None))
     return type(value).__module__.partition(".")[0] in ("logging", "_frozen_importlib", "_frozen_importlib_external")
 
 
-def _held_by(value: object) -> list[object]:
+def _list_referents(value: object) -> list[object]:
+    """List the objects that a value refers to, with a checksum for the content of an array."""
     held = gc.get_referents(value)
     if type(value) is FunctionType:
         held.append(vars(value))
@@ -129,7 +147,7 @@ def _held_by(value: object) -> list[object]:
     return held
 
 
-def _differs(before: list[object], after: list[object]) -> bool:
+def _referents_differ(before: list[object], after: list[object]) -> bool:
     if len(before) != len(after):
         return True
     return any(

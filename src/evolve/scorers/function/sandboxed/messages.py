@@ -10,32 +10,19 @@ from evolve.executor.worker.outcome import ScriptError
 from evolve.masking import HIDDEN
 from evolve.text import last_line
 
-_SHORTEST, _PIECE = 8, 12
-
-
-class Secrets:
-    def __init__(self, names: Sequence[str]) -> None:
-        self._values = [value for name in names if len(value := os.environ.get(name, "")) >= _SHORTEST]
-        self._pieces = {
-            value[at : at + _PIECE] for value in self._values for at in range(max(1, len(value) - _PIECE + 1))
-        }
-
-    def are_in(self, content: bytes) -> bool:
-        return any(os.fsencode(value) in content for value in self._values)
-
-    def hidden(self, text: str) -> str:
-        covered: set[int] = set()
-        for width in set(map(len, self._pieces)):
-            covered.update(*(range(at, at + width) for at in range(len(text)) if text[at : at + width] in self._pieces))
-        return "".join(HIDDEN * (at - 1 not in covered) if at in covered else each for at, each in enumerate(text))
+_MIN_SECRET_LENGTH, _PIECE_LENGTH = 8, 12
 
 
 FOLDER = ".evolve-scoring"
 SCRIPT = f"{FOLDER}/score_by_blueprint.py"
-TAP = "_evolve_tap"
-"""The name under which a tapped file imports the module `tap`, and the variable that holds its folder."""
-TOLERANCE, SINGLE_TOLERANCE, SLACK = 1e-9, 1e-5, 1e-12
-"""Floats may differ by a share of their size, larger for 32 bits, plus a share of the largest float passed in."""
+RECORDER = "_evolve_tap"
+"""The module name under which instrumented code imports `tap.py`, and the environment variable for its folder."""
+TOLERANCE = 1e-9
+"""The relative difference that is allowed between two floats."""
+FLOAT32_TOLERANCE = 1e-5
+"""The same for floats of 32 bits or fewer."""
+ABSOLUTE_TOLERANCE = 1e-12
+"""The absolute difference that is allowed, as a share of the largest float among the arguments."""
 
 Step = Literal["profile", "record", "gather", "search", "measure", "holdout", "final", "skip"]
 Origin = Literal["recorded", "generated", "drafted", "guessed"]
@@ -43,7 +30,7 @@ Origin = Literal["recorded", "generated", "drafted", "guessed"]
 
 @dataclass(frozen=True, kw_only=True)
 class FunctionTarget:
-    """A target."""
+    """A function to improve, named by its file and its qualified name."""
 
     path: str
     name: str
@@ -53,24 +40,25 @@ class FunctionTarget:
 class Case:
     """The arguments of one call."""
 
-    subject: int
-    frozen: str
-    """A compressed pickle. Only the harness ever opens it."""
+    target_index: int = field(metadata={"stored_as": "subject"})
+    """The position of the called function in `ScoringRequest.targets`."""
+    packed: str = field(metadata={"stored_as": "frozen"})
+    """The arguments as a compressed pickle in Base64. It is only ever opened inside the sandbox."""
     origin: Origin
     seconds: float = 0.0
-    """What the original takes."""
+    """How long the original takes."""
     raises: bool = False
     timed: bool = False
-    warms: bool = False
-    """Called once before the timed ones, so that what is set up on first use is not taken for a cache."""
-    held: bool = False
+    is_warmup: bool = field(default=False, metadata={"stored_as": "warms"})
+    """Whether it runs once before the timed cases, so that setup on first use is not mistaken for a cache."""
+    is_held_out: bool = field(default=False, metadata={"stored_as": "held"})
     variables: "Case | None" = None
-    """For this call, in place of the dossier's."""
+    """Module variables to use for this call instead of the baseline's."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Suite:
-    """The tests, by their ids, as they go on the original."""
+    """The results of the project's tests on the original. Tests are named by their pytest ids."""
 
     passing: tuple[str, ...] = ()
     seconds: float = 0.0
@@ -78,7 +66,7 @@ class Suite:
     """Passing tests that call a target, as many as are quick enough to run on every candidate."""
     failing: tuple[str, ...] = ()
     first_failure: str = ""
-    mendable: tuple[str, ...] = ()
+    fixable: tuple[str, ...] = field(default=(), metadata={"stored_as": "mendable"})
     """Failing tests that call a target."""
     reaching_seconds: float = 0.0
     unimportable: Mapping[str, str] = field(default_factory=dict)
@@ -87,33 +75,35 @@ class Suite:
 
 @dataclass(frozen=True, kw_only=True)
 class Baseline:
-    """What has been learnt of the original."""
+    """What is known of the original function: its inputs, its tests and its coverage."""
 
     cases: tuple[Case, ...] = ()
     suite: Suite = field(default_factory=Suite)
     variables: tuple[Case, ...] = ()
-    """Those of a target's module that the tests had filled, as the keywords of a call."""
+    """The module variables that the tests had set, each packed as the keyword arguments of a call."""
     bypassed: tuple[int, ...] = ()
-    """For each subject, how many of its decorators the cases go past."""
+    """For each target, how many of its decorators the cases skip."""
     modules: Mapping[str, str] = field(default_factory=dict)
     """The name under which each target's file was imported."""
     import_paths: tuple[str, ...] = ()
     """The project's folders that were on `sys.path` then."""
     unchecked: tuple[int, ...] = ()
-    """The subjects that no case runs, which may therefore not change."""
+    """The indexes of the targets that no case runs. A candidate may not change them."""
     lines: int = 0
     missed: tuple[str, ...] = ()
     """The lines that no case runs, each as `path:number`."""
     hot: tuple[FunctionTarget, ...] = ()
+    """The functions in which a profile found most of the time."""
     warnings: tuple[str, ...] = ()
-    lack: str = ""
-    """Why there are no cases."""
+    why_no_cases: str = field(default="", metadata={"stored_as": "lack"})
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScoringRequest:
+    """Tells the code in the sandbox what to do in one job."""
+
     step: Step
-    subjects: tuple[FunctionTarget, ...] = ()
+    targets: tuple[FunctionTarget, ...] = ()
     originals: Mapping[str, str] = field(default_factory=dict)
     """The bytes of the targets' files, as Latin-1."""
     evaluators: tuple[str, ...] = ()
@@ -124,25 +114,59 @@ class ScoringRequest:
     tests: tuple[str, ...] = ()
     has_tests: bool = False
     tests_may_go: bool = False
-    """Whether the tests may have been edited since the dossier, so that one that is gone is no failure."""
+    """Whether the tests may have been edited since the baseline, so that a missing test is no failure."""
     timeout: float = 60
-    """For one test, or one recorded call."""
+    """The seconds that one test, or one recorded call, may take."""
     secrets: tuple[str, ...] = ()
     """The names of variables whose values no case may hold."""
     generator: str = ""
     """Source that defines `inputs(rng)`."""
     guesses: bool = False
+    """Whether to guess inputs for a target that has none."""
     baseline: Baseline = field(default_factory=Baseline)
 
-    def original(self, path: str) -> bytes:
+    def original_source(self, path: str) -> bytes:
+        """Return the original content of a target's file."""
         return self.originals[path].encode("latin-1")
 
 
-def cause_in(report: str) -> str:
-    """From pytest's report on a failure: the first of the lines that it marks at the end."""
+class Secrets:
+    """The values of the named environment variables, which must not leave the sandbox."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._values = [value for name in names if len(value := os.environ.get(name, "")) >= _MIN_SECRET_LENGTH]
+        self._pieces = {
+            value[at : at + _PIECE_LENGTH]
+            for value in self._values
+            for at in range(max(1, len(value) - _PIECE_LENGTH + 1))
+        }
+
+    def appear_in(self, content: bytes) -> bool:
+        """Return whether the bytes contain any of the secrets."""
+        return any(os.fsencode(value) in content for value in self._values)
+
+    def redact(self, text: str) -> str:
+        """Return the text with each secret hidden, even where only a part of it appears."""
+        covered: set[int] = set()
+        for width in set(map(len, self._pieces)):
+            covered.update(*(range(at, at + width) for at in range(len(text)) if text[at : at + width] in self._pieces))
+        parts = []
+        for at, character in enumerate(text):
+            if at not in covered:
+                parts.append(character)
+            elif at - 1 not in covered:
+                parts.append(HIDDEN)
+        return "".join(parts)
+
+
+def extract_cause(report: str) -> str:
+    """Return the cause from pytest's report of a failure: the first line of its last block of `E` lines."""
     marked = re.findall(r"^E +(.*)(?:\nE .*)*", report, re.MULTILINE)
     return str(marked[-1]).strip() if marked else last_line(report)
 
 
 class RefusalError(ScriptError):
-    """Its text is the evaluation's whole error. The verdict quotes only the last line, so that one stands alone."""
+    """The code was rejected, and the message is the evaluation's whole error.
+
+    The verdict quotes only the last line, so that line must make sense alone.
+    """

@@ -22,42 +22,173 @@ from typing import Any
 
 from evolve.scorers.function.sandboxed import values
 from evolve.scorers.function.sandboxed.calls import (
-    MOST_ITEMS,
+    MAX_ITERATOR_ITEMS,
     Call,
     LoadedCode,
-    changes_to,
-    content_of,
+    describe_content,
+    describe_file_changes,
     files_of,
-    settled,
-    thaw,
+    resolve_result,
+    unpack_call,
 )
 from evolve.scorers.function.sandboxed.messages import Case
 from evolve.scorers.function.sandboxed.packing import RECORDED
 from evolve.scorers.function.sandboxed.values import (
     Node,
-    Painter,
     Tolerance,
-    difference,
+    ValueSnapshotter,
+    describe_difference,
+    format_snapshot,
     is_deliberate,
-    shown,
-    without_addresses,
+    remove_addresses,
 )
 
 _WRITES = os.O_WRONLY | os.O_RDWR
-_CHANGES = {"os.rename": 2, "os.remove": 1, "sqlite3.connect": 1}
+_FILE_EVENTS = {"os.rename": 2, "os.remove": 1, "sqlite3.connect": 1}
 """More audit events, each with how many of its arguments are paths."""
-_NOT_THE_CODES = (RuntimeWarning, ResourceWarning)
-"""NumPy warns of overflow by how a result was reached, and Python of an open file by when it was collected."""
+_IGNORED_WARNINGS = (RuntimeWarning, ResourceWarning)
+"""These are not behaviour: NumPy's overflow warnings depend on the method, and open-file warnings on timing."""
+_CACHE = re.compile(r"cache|memo(?!ry)", re.IGNORECASE)
+_MAX_WATCHED_ITEMS = 2000
+_MAX_WATCHED_BYTES = 20_000
+_RESULT = "the result"
+_EXCEPTION = "the exception"
+
+_earlier_results: dict[int, object] = {}
 
 
-class _Catcher:
-    """Output is taken from the descriptors, since code may hold on to a stream from before the call."""
+@dataclass(frozen=True, kw_only=True)
+class Observation:
+    """Everything that one call did: its result or exception, and its side effects."""
+
+    facts: bytes
+    """A mapping from the description of each effect to its snapshot. It is kept as bytes, which compare quickly."""
+    seconds: float
+    raises: bool
+    is_incidental_error: bool
+    """Whether Python or a library raised, so that only the exception's type is the code's behaviour."""
+    largest: float
+    """The largest absolute value among the floats in the arguments."""
+    passes_nan_on: bool
+    """Whether NaN went in, and either came out or there is no result."""
+    opaque: tuple[str, ...]
+    """The kinds of value in the result that cannot be compared."""
+
+    is_shared: bool
+    """Whether an earlier call returned the same mutable object, which its caller may have changed since."""
+
+    @property
+    def ending(self) -> str:
+        """How the call ended, as in "returns 1" or "raises KeyError()"."""
+        return _describe_ending(values.loads(self.facts, Node))
+
+    def find_difference(self, old: "Observation", *, exactly: bool = False, ignore_history: bool = False) -> str | None:
+        """Describe the first difference from the observation `old`, or return `None` if there is none.
+
+        `exactly` allows no rounding error. `ignore_history` leaves out whatever depends on earlier calls.
+        """
+        if self.is_shared and not old.is_shared and not ignore_history:
+            return "the result is the very object that an earlier call returned, where the original's is a new one"
+        if self.facts == old.facts:
+            return None
+        mine, theirs = values.loads(self.facts, Node), values.loads(old.facts, Node)
+        if (_RESULT in mine) != (_RESULT in theirs):
+            return f"it {_describe_ending(mine)}, where the original {_describe_ending(theirs)}"
+        if old.is_incidental_error and mine[_EXCEPTION].kind == theirs[_EXCEPTION].kind and not exactly:
+            return None
+        tolerance = Tolerance() if exactly else Tolerance.for_magnitude(old.largest)
+        names = [*theirs, *(name for name in mine if name.startswith("the global") and name not in theirs)]
+        names = [name for name in names if not (ignore_history and name.startswith("the global"))]
+        unchanged = Node("unchanged", [])
+        pairs = ((mine.get(name, unchanged), theirs.get(name, unchanged), name) for name in names)
+        return next(
+            filter(None, (describe_difference(new, other, name, tolerance) for new, other, name in pairs)), None
+        )
+
+
+def observe(version: LoadedCode, case: Case) -> Observation:
+    """Run a case, and return what the call did."""
+    version.prepare_case(case)
+    arguments, keywords = call = unpack_call(case)
+    named, snapshotter, facts = _name_arguments(version, case, call), ValueSnapshotter(), dict[str, Any]()
+    before, remaining = snapshot_variables(version, case.target_index), list[Any]()
+    sources = [each for each in named.values() if isinstance(each, Iterator)]
+    value = failure = rest = None
+    with capture_effects() as effects:
+        began = time.perf_counter()
+        try:
+            value = resolve_result(version.functions[case.target_index](*arguments, **keywords))
+            if isinstance(value, Iterator):
+                rest = _consume(value, sources, remaining)
+        except (RecursionError, MemoryError):
+            raise  # The limits of recursion and memory are not part of the behaviour.
+        except BaseException as error:
+            failure = error
+        seconds = time.perf_counter() - began
+    is_raised_by_code = failure is not None and is_deliberate(failure)
+    after = {f"afterwards, `{name}`": snapshotter.snapshot(each, f"`{name}`") for name, each in named.items()}
+    largest, nans, snapshotter.opaque = snapshotter.largest, snapshotter.nans, set()
+    if failure is not None:
+        message = [remove_addresses(str(failure))] if is_raised_by_code else []
+        facts[_EXCEPTION] = Node(type(failure).__name__, message)
+        facts["what the exception holds"] = snapshotter.snapshot(
+            dict(sorted(vars(failure).items())) if is_raised_by_code else {}, _EXCEPTION
+        )
+    elif rest is not None:
+        facts[_RESULT] = snapshotter.snapshot_iterator(rest, _RESULT)
+        facts["what is left of its input after the call and after one item"] = Node("list", remaining)
+    else:
+        facts[_RESULT] = snapshotter.snapshot(value, _RESULT)
+    if failure is None or is_raised_by_code:  # After an incidental error, partial effects do not count.
+        changed = {
+            name: now for name, now in snapshot_variables(version, case.target_index).items() if now != before.get(name)
+        }
+        facts["the change to its files"] = describe_file_changes(version.shared_files | files_of(case))
+        facts |= after | effects | {f"the global `{name}`": now for name, now in changed.items()}
+    return Observation(
+        facts=values.dumps(facts),
+        seconds=seconds,
+        raises=failure is not None or getattr(rest, "fails", False),
+        is_incidental_error=failure is not None and not is_raised_by_code,
+        largest=largest,
+        passes_nan_on=bool(nans)
+        and (snapshotter.nans > nans or value is None or any(value is each for each in named.values())),
+        opaque=tuple(snapshotter.opaque),
+        is_shared=_is_shared(value),
+    )
+
+
+def observe_twice(version: LoadedCode, case: Case) -> Observation:
+    """Run a case twice, and return the second observation, which shows any state that the first call left."""
+    observe(version, case)
+    return observe(version, case)
+
+
+def format_call(version: LoadedCode, case: Case) -> str:
+    """Return the case's call as a user might type it, followed by its files and variables."""
+    arguments, keywords = unpack_call(case)
+    parts = [format_snapshot(ValueSnapshotter().snapshot(each, ""), 300) for each in arguments]
+    parts += [
+        f"{name}={format_snapshot(ValueSnapshotter().snapshot(each, ''), 300)}" for name, each in keywords.items()
+    ]
+    files = [(name.rpartition("/")[2], content) for name, content in files_of(case).items() if content]
+    contents = "".join(f", where {name} holds {content!r:.300}" for name, content in files[:3])
+    for name, value in unpack_call(case.variables)[1].items() if case.variables else ():
+        contents += f", where {name} is {format_snapshot(ValueSnapshotter().snapshot(value, ''), 300)}"
+    return f"{version.request.targets[case.target_index].name.partition('#')[0]}({', '.join(parts)}){contents}"
+
+
+class _EffectCapture:
+    """Captures what this process prints, logs and writes to files.
+
+    Output is captured at the file descriptors, since code may keep a stream from before the call.
+    """
 
     def __init__(self) -> None:
         self.files = {descriptor: tempfile.TemporaryFile() for descriptor in (1, 2)}  # noqa: SIM115
         self.logged: list[str] = []
         self.before: dict[str, bytes | None] = {}
-        """What each file held that the call has written, moved or removed, if it was there."""
+        """The earlier content of each file that the call wrote, moved or removed, or `None` for a new file."""
         self.is_watching = False
         self.temporary: list[str] = []
         self._recorded = os.path.join(tempfile.gettempdir(), RECORDED, "")
@@ -68,214 +199,121 @@ class _Catcher:
         )
         sys.addaudithook(self._audit)
 
-    def printed(self, descriptor: int) -> str:
+    def take_output(self, descriptor: int) -> str:
+        """Return what has been printed to a descriptor, and clear it."""
         (sys.stdout if descriptor == 1 else sys.stderr).flush()
         content = os.pread(descriptor, os.fstat(descriptor).st_size, 0)
         os.ftruncate(descriptor, 0)
         os.lseek(descriptor, 0, os.SEEK_SET)
-        return without_addresses(content.decode(errors="replace"))
+        return remove_addresses(content.decode(errors="replace"))
 
-    def undone(self, path: str, before: bytes | None) -> str:
-        """Says what became of a file, and puts it back for the next call. A temporary one's name is random."""
-        name, said = "a temporary file" if path.startswith(tuple(self.temporary)) else path, ""
+    def undo_change(self, path: str, before: bytes | None) -> str:
+        """Restore a file for the next call, and describe how it had changed.
+
+        A temporary file's name is random, so it is left out of the description.
+        """
+        name, change = "a temporary file" if path.startswith(tuple(self.temporary)) else path, ""
         with suppress(OSError):
             if os.path.isfile(path):
-                said = f"{content_of(Path(path))} to {name}" * (Path(path).read_bytes() != before)
+                if Path(path).read_bytes() != before:
+                    change = f"{describe_content(Path(path))} to {name}"
             elif before is not None:
-                said = f"the removal of {name}"
-            if said and before is not None:
+                change = f"the removal of {name}"
+            if change and before is not None:
                 Path(path).write_bytes(before)
-            elif said and name == path:
+            elif change and name == path:
                 os.remove(path)
-        return said
+        return change
 
-    def _note(self, path: Any) -> None:
-        """The recorded files are compared as a whole, and a library's cache is no behaviour."""
+    def _save_content(self, path: Any) -> None:
+        """Remember a file's content before the call changes it.
+
+        Recorded files are skipped because they are compared separately, and a library's cache because it is not
+        behaviour.
+        """
         with suppress(OSError, TypeError, ValueError):
             path = os.path.abspath(os.fsdecode(path))
             if path not in self.before and not path.startswith((self._recorded, os.path.expanduser("~/.cache/"))):
                 self.before[path] = Path(path).read_bytes() if os.path.isfile(path) else None
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if (event == "open" and arguments[2] & _WRITES) or event in _CHANGES:
-            for path in arguments[: _CHANGES.get(event, 1)] if self.is_watching else ():
-                self._note(path)
+        if (event == "open" and arguments[2] & _WRITES) or event in _FILE_EVENTS:
+            for path in arguments[: _FILE_EVENTS.get(event, 1)] if self.is_watching else ():
+                self._save_content(path)
         elif event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
             self.temporary.append(os.fsdecode(arguments[0]))
 
 
 @cache
-def _catcher(pid: int) -> _Catcher:
-    return _Catcher()
+def _get_capture(pid: int) -> _EffectCapture:
+    """Return the one capture of the process with this id."""
+    return _EffectCapture()
 
 
 @contextmanager
-def caught() -> Iterator[dict[str, Any]]:
-    """Gives a mapping that is filled at the end, from the words for each kind of effect to what was done."""
-    catcher, effects = _catcher(os.getpid()), dict[str, Any]()
-    for descriptor in catcher.files:
-        catcher.printed(descriptor)
-    catcher.logged.clear()
-    catcher.before, catcher.is_watching = {}, True
+def capture_effects() -> Iterator[dict[str, Any]]:
+    """Capture side effects, and yield a mapping that is filled on exit with a description of each kind."""
+    capture, effects = _get_capture(os.getpid()), dict[str, Any]()
+    for descriptor in capture.files:
+        capture.take_output(descriptor)
+    capture.logged.clear()
+    capture.before, capture.is_watching = {}, True
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         yield effects
-    catcher.is_watching = False
-    effects["what it prints"] = catcher.printed(1)
-    effects["what it prints to standard error"] = catcher.printed(2)
-    effects["what it logs"] = without_addresses("\n".join(catcher.logged))
-    kinds = {each.category.__name__ for each in warned if not issubclass(each.category, _NOT_THE_CODES)}
+    capture.is_watching = False
+    effects["what it prints"] = capture.take_output(1)
+    effects["what it prints to standard error"] = capture.take_output(2)
+    effects["what it logs"] = remove_addresses("\n".join(capture.logged))
+    kinds = {each.category.__name__ for each in warned if not issubclass(each.category, _IGNORED_WARNINGS)}
     effects["what it warns of"] = ", ".join(sorted(kinds))
     effects["what it writes to files"] = ", ".join(
-        sorted(filter(None, starmap(catcher.undone, catcher.before.items())))
+        sorted(filter(None, starmap(capture.undo_change, capture.before.items())))
     )
 
 
-_CACHE = re.compile(r"cache|memo(?!ry)", re.IGNORECASE)
-_MOST_ITEMS, _MOST_BYTES = 2000, 20_000
-
-
-def variables(version: LoadedCode, subject: int) -> dict[str, Any]:
-    """Portraits, by name. A cache may be used or not, and a large table is too dear to look at for every call."""
-    watched = _watched(version, subject)
-    return {label: Painter(consumes=False).paint(getattr(owner, name, None), label) for label, owner, name in watched}
+def snapshot_variables(version: LoadedCode, target_index: int) -> dict[str, Any]:
+    """Return a snapshot of each module or class variable that a target uses, by name."""
+    watched = _select_watched_variables(version, target_index)
+    return {
+        label: ValueSnapshotter(consumes=False).snapshot(getattr(owner, name, None), label)
+        for label, owner, name in watched
+    }
 
 
 @cache
-def _watched(version: LoadedCode, subject: int) -> list[tuple[str, Any, str]]:
+def _select_watched_variables(version: LoadedCode, target_index: int) -> list[tuple[str, Any, str]]:
+    """List the label, owner and name of each variable to compare.
+
+    Caches are left out because a candidate need not use them, and large values because they are too slow to compare.
+    """
     found = []
-    for label, owner, name in _variables_named(version, subject):
+    for label, owner, name in _find_used_variables(version, target_index):
         value = vars(owner)[name]
         is_code = inspect.ismodule(value) or callable(value) or hasattr(value, "__get__")
         if not (is_code or _CACHE.search(name) or name.endswith("__") or isinstance(value, logging.Logger)):
             with suppress(Exception):
-                is_small = length_hint(value) <= _MOST_ITEMS and getattr(value, "nbytes", 0) <= _MOST_BYTES
-                if is_small and len(pickle.dumps(Painter(consumes=False).paint(value, label))) <= _MOST_BYTES:
+                is_small = (
+                    length_hint(value) <= _MAX_WATCHED_ITEMS and getattr(value, "nbytes", 0) <= _MAX_WATCHED_BYTES
+                )
+                if (
+                    is_small
+                    and len(pickle.dumps(ValueSnapshotter(consumes=False).snapshot(value, label))) <= _MAX_WATCHED_BYTES
+                ):
                     found.append((label, owner, name))
     return found
 
 
-def _variables_named(version: LoadedCode, subject: int) -> Iterator[tuple[str, Any, str]]:
-    module = version.modules[version.order.subjects[subject].path]
-    yield from ((name, module, name) for name in version.variables[subject] if name in vars(module))
-    for owner in (version.owner(subject), *map(vars(module).get, version.variables[subject])):
+def _find_used_variables(version: LoadedCode, target_index: int) -> Iterator[tuple[str, Any, str]]:
+    module = version.modules[version.request.targets[target_index].path]
+    yield from ((name, module, name) for name in version.variables[target_index] if name in vars(module))
+    for owner in (version.owner_of(target_index), *map(vars(module).get, version.variables[target_index])):
         if isinstance(owner, type) and owner.__module__ == module.__name__ and not issubclass(owner, Enum):
             yield from ((f"{owner.__name__}.{name}", owner, name) for name in vars(owner))
 
 
-_RESULT, _EXCEPTION = "the result", "the exception"
-
-_earlier_results: dict[int, object] = {}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Observation:
-    facts: bytes
-    """Portraits by the words for them. They are kept as bytes, which are quick to compare."""
-    seconds: float
-    raises: bool
-    is_accident: bool
-    """Whether Python or a library raised, so that only the exception's type is the code's behaviour."""
-    largest: float
-    """Of the floats in the arguments."""
-    passes_nan_on: bool
-    """Whether NaN went in, and either came out or there is no result."""
-    opaque: tuple[str, ...]
-
-    is_shared: bool
-    """Whether an earlier call returned the same mutable object, which its caller may have changed since."""
-
-    @property
-    def ending(self) -> str:
-        return _ending(values.loads(self.facts, Node))
-
-    def unlike(self, old: "Observation", *, exactly: bool = False, alone: bool = False) -> str | None:
-        """`alone` leaves out what depends on the calls before this one."""
-        if self.is_shared and not old.is_shared and not alone:
-            return "the result is the very object that an earlier call returned, where the original's is a new one"
-        if self.facts == old.facts:
-            return None
-        mine, theirs = values.loads(self.facts, Node), values.loads(old.facts, Node)
-        if (_RESULT in mine) != (_RESULT in theirs):
-            return f"it {_ending(mine)}, where the original {_ending(theirs)}"
-        if old.is_accident and mine[_EXCEPTION].kind == theirs[_EXCEPTION].kind and not exactly:
-            return None
-        tolerance = Tolerance() if exactly else Tolerance.after(old.largest)
-        names = [*theirs, *(name for name in mine if name.startswith("the global") and name not in theirs)]
-        names = [name for name in names if not (alone and name.startswith("the global"))]
-        unchanged = Node("unchanged", [])
-        pairs = ((mine.get(name, unchanged), theirs.get(name, unchanged), name) for name in names)
-        return next(filter(None, (difference(new, other, name, tolerance) for new, other, name in pairs)), None)
-
-
-def observe(version: LoadedCode, case: Case) -> Observation:
-    version.vary(case)
-    arguments, keywords = call = thaw(case)
-    named, painter, facts = _named(version, case, call), Painter(), dict[str, Any]()
-    before, taken = variables(version, case.subject), list[Any]()
-    sources = [each for each in named.values() if isinstance(each, Iterator)]
-    value = failure = rest = None
-    with caught() as effects:
-        began = time.perf_counter()
-        try:
-            value = settled(version.functions[case.subject](*arguments, **keywords))
-            if isinstance(value, Iterator):
-                rest = _consumed(value, sources, taken)
-        except (RecursionError, MemoryError):
-            raise  # How deep or how large a version can go is not its behaviour.
-        except BaseException as error:
-            failure = error
-        seconds = time.perf_counter() - began
-    says_why = failure is not None and is_deliberate(failure)
-    after = {f"afterwards, `{name}`": painter.paint(each, f"`{name}`") for name, each in named.items()}
-    largest, nans, painter.opaque = painter.largest, painter.nans, set()
-    if failure is not None:
-        facts[_EXCEPTION] = Node(type(failure).__name__, [without_addresses(str(failure))] * says_why)
-        facts["what the exception holds"] = painter.paint(
-            dict(sorted(vars(failure).items())) if says_why else {}, _EXCEPTION
-        )
-    elif rest is not None:
-        facts[_RESULT] = painter.items(rest, _RESULT)
-        facts["what is left of its input after the call and after one item"] = Node("list", taken)
-    else:
-        facts[_RESULT] = painter.paint(value, _RESULT)
-    if failure is None or says_why:  # Where Python raises, how far the code had got is an accident.
-        changed = {name: now for name, now in variables(version, case.subject).items() if now != before.get(name)}
-        facts["the change to its files"] = changes_to(version.shared_files | files_of(case))
-        facts |= after | effects | {f"the global `{name}`": now for name, now in changed.items()}
-    return Observation(
-        facts=values.dumps(facts),
-        seconds=seconds,
-        raises=failure is not None or getattr(rest, "fails", False),
-        is_accident=failure is not None and not says_why,
-        largest=largest,
-        passes_nan_on=bool(nans)
-        and (painter.nans > nans or value is None or any(value is each for each in named.values())),
-        opaque=tuple(painter.opaque),
-        is_shared=_is_shared(value),
-    )
-
-
-def observe_twice(version: LoadedCode, case: Case) -> Observation:
-    """The second of two like calls, which shows what the first has left behind."""
-    observe(version, case)
-    return observe(version, case)
-
-
-def described(version: LoadedCode, case: Case) -> str:
-    """The call, as it might be typed."""
-    arguments, keywords = thaw(case)
-    parts = [shown(Painter().paint(each, ""), 300) for each in arguments]
-    parts += [f"{name}={shown(Painter().paint(each, ''), 300)}" for name, each in keywords.items()]
-    files = [(name.rpartition("/")[2], content) for name, content in files_of(case).items() if content]
-    contents = "".join(f", where {name} holds {content!r:.300}" for name, content in files[:3])
-    for name, value in thaw(case.variables)[1].items() if case.variables else ():
-        contents += f", where {name} is {shown(Painter().paint(value, ''), 300)}"
-    return f"{version.order.subjects[case.subject].name.partition('#')[0]}({', '.join(parts)}){contents}"
-
-
 class _Replay(Iterator[Any]):
-    """Items that have been taken, and then the error that ended them."""
+    """An iterator that yields items that were already consumed, and then raises the error that ended them."""
 
     def __init__(self, items: list[Any], error: Exception | None) -> None:
         self._items, self._error = iter(items), error
@@ -287,12 +325,16 @@ class _Replay(Iterator[Any]):
         raise self._error or StopIteration
 
 
-def _consumed(iterator: Iterator[Any], sources: list[Iterator[Any]], taken: list[Any]) -> _Replay:
-    """How much of the `sources` is left at two moments goes into `taken`: lazy code must stay lazy."""
+def _consume(iterator: Iterator[Any], sources: list[Iterator[Any]], remaining: list[Any]) -> _Replay:
+    """Consume a returned iterator, and return a replay of it.
+
+    The number of items left in each of `sources` is added to `remaining` at the start and after one item. This shows
+    whether lazy code has stayed lazy.
+    """
     items: list[Any] = []
     try:
-        for count in (1, MOST_ITEMS - 2):
-            taken += [operator.length_hint(source, -1) for source in sources]
+        for count in (1, MAX_ITERATOR_ITEMS - 2):
+            remaining += [operator.length_hint(source, -1) for source in sources]
             items.extend(islice(iterator, count))
     except (RecursionError, MemoryError):
         raise
@@ -302,19 +344,24 @@ def _consumed(iterator: Iterator[Any], sources: list[Iterator[Any]], taken: list
 
 
 def _is_shared(value: Any) -> bool:
+    """Return whether an earlier call returned this same mutable object, and remember it for later calls."""
     is_known = id(value) in _earlier_results
     if isinstance(value, list | dict | set | bytearray) or type(value).__name__ in ("ndarray", "DataFrame"):
         _earlier_results[id(value)] = value
     return is_known
 
 
-def _named(version: LoadedCode, case: Case, call: Call) -> dict[str, Any]:
+def _name_arguments(version: LoadedCode, case: Case, call: Call) -> dict[str, Any]:
     arguments, keywords = call
-    names = version.parameters[case.subject]
+    names = version.parameters[case.target_index]
     return {
         names[at] if at < len(names) else f"argument {at + 1}": each for at, each in enumerate(arguments)
     } | keywords
 
 
-def _ending(facts: dict[str, Any]) -> str:
-    return f"returns {shown(facts[_RESULT])}" if _RESULT in facts else f"raises {shown(facts[_EXCEPTION])}"
+def _describe_ending(facts: dict[str, Any]) -> str:
+    return (
+        f"returns {format_snapshot(facts[_RESULT])}"
+        if _RESULT in facts
+        else f"raises {format_snapshot(facts[_EXCEPTION])}"
+    )

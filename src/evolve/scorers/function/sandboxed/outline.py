@@ -1,4 +1,4 @@
-"""What the harness reads from a file's source."""
+"""Finds functions, names and constants in Python source without running it."""
 
 import ast
 import warnings
@@ -13,29 +13,32 @@ _LONGEST_LITERAL = 40
 
 
 @lru_cache(maxsize=32)
-def tree(source: bytes) -> ast.Module:
+def parse(source: bytes) -> ast.Module:
+    """Parse source without printing syntax warnings. The tree is cached, so do not change it."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return ast.parse(source)
 
 
 @lru_cache(maxsize=32)
-def functions(source: bytes) -> dict[str, Function]:
-    """By the names that they have as targets."""
-    return {name: node for name, node in numbered_definitions(tree(source)).items() if isinstance(node, Function)}
+def find_functions(source: bytes) -> dict[str, Function]:
+    """Return the functions and methods in the source, by the names that they have as targets."""
+    return {name: node for name, node in numbered_definitions(parse(source)).items() if isinstance(node, Function)}
 
 
-def body(node: Function) -> list[ast.stmt]:
-    """Without the docstring."""
+def body_of(node: Function) -> list[ast.stmt]:
+    """Return a function's statements without its docstring."""
     return node.body[1:] if ast.get_docstring(node, clean=False) is not None else node.body
 
 
-def names_in(node: ast.AST) -> set[str]:
+def find_names(node: ast.AST) -> set[str]:
+    """Return every variable name that appears within a node."""
     return {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
 
 
 @lru_cache(maxsize=32)
-def codes(source: bytes) -> tuple[CodeType, ...]:
+def compile_code_objects(source: bytes) -> tuple[CodeType, ...]:
+    """Compile the source, and return its code object and all the nested ones."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         found = [compile(source, "", "exec", dont_inherit=True)]
@@ -44,9 +47,17 @@ def codes(source: bytes) -> tuple[CodeType, ...]:
     return tuple(found)
 
 
-def literals(source: bytes, lines: range | None = None) -> set[Any]:
-    """The numbers and short texts in the code that starts within `lines`. Compiling has worked out `10**6`."""
-    pending = [each for code in codes(source) if not lines or code.co_firstlineno in lines for each in code.co_consts]
+def find_literals(source: bytes, lines: range | None = None) -> set[Any]:
+    """Return the numbers and short strings in the code that starts within `lines`, or in all of the source.
+
+    They are read from compiled code, so an expression such as `10**6` gives its value.
+    """
+    pending = [
+        each
+        for code in compile_code_objects(source)
+        if not lines or code.co_firstlineno in lines
+        for each in code.co_consts
+    ]
     for each in pending:
         pending += each if isinstance(each, tuple | frozenset) else ()
     return {
@@ -54,18 +65,20 @@ def literals(source: bytes, lines: range | None = None) -> set[Any]:
     }
 
 
-def span(node: Function) -> range:
+def lines_of(node: Function) -> range:
+    """Return the line numbers of a function, including its decorators."""
     return range(min(each.lineno for each in (node, *node.decorator_list)), (node.end_lineno or 0) + 1)
 
 
-def new_functions(source: bytes, original: bytes, name: str) -> list[Function]:
-    """The target of that name, and the helpers that the original lacks."""
-    found, known = functions(source), functions(original)
+def find_target_and_helpers(source: bytes, original: bytes, name: str) -> list[Function]:
+    """Return the target of that name, and the helper functions that the original does not have."""
+    found, known = find_functions(source), find_functions(original)
     return [node for each, node in found.items() if each == name or (each not in known and _is_helper(each, known))]
 
 
-def new_lines(source: bytes, original: bytes, name: str) -> list[range]:
-    return [span(node) for node in new_functions(source, original, name)]
+def find_target_and_helper_lines(source: bytes, original: bytes, name: str) -> list[range]:
+    """Return the line numbers of the target and of each new helper function."""
+    return [lines_of(node) for node in find_target_and_helpers(source, original, name)]
 
 
 def _is_helper(name: str, known: dict[str, Function]) -> bool:

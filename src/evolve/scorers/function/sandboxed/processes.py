@@ -1,6 +1,6 @@
-"""The original and the candidate, each imported in a process of its own, so that neither can touch the other.
+"""Runs the original and the candidate in separate processes, so that neither can affect the other.
 
-The process that compares them imports neither, and takes only plain data from them.
+The process that compares them imports neither, and accepts only plain data from them.
 """
 
 import gc
@@ -24,7 +24,7 @@ import evolve
 from evolve.executor.worker.outcome import of_error
 from evolve.executor.worker.text import Redactor
 from evolve.scorers.function.sandboxed import values
-from evolve.scorers.function.sandboxed.calls import LoadedCode, is_own, restore
+from evolve.scorers.function.sandboxed.calls import LoadedCode, is_project_file, restore_recorded_files
 from evolve.scorers.function.sandboxed.measure import TimingTraits
 from evolve.scorers.function.sandboxed.messages import Case, RefusalError, ScoringRequest
 from evolve.scorers.function.sandboxed.observe import Observation
@@ -53,63 +53,70 @@ _connections: WeakSet[Connection] = WeakSet()
 
 
 @dataclass(frozen=True)
-class Lost:
-    """Work that did not come to its end."""
+class WorkFailure:
+    """The result of work that raised, timed out or ended its process."""
 
     why: str
     timed_out: bool = False
 
 
-_RECORDS = (Case, TimingTraits, Lost, Observation, Trace)
+_RECORDS = (Case, TimingTraits, WorkFailure, Observation, Trace)
 """The classes that a result may hold."""
 
 
-class Side:
-    def __init__(self, order: ScoringRequest, *, original: bool) -> None:
-        """Where processes may fork, the import goes on in the background."""
+class CodeProcess:
+    """Runs functions on one version of the code, each time in a fresh copy of a process that has imported it."""
+
+    def __init__(self, request: ScoringRequest, *, original: bool) -> None:
+        """Start the process. Where forking is allowed, the code is imported in the background."""
         self._connection, theirs = Pipe()
-        self._stays = False
+        self._reuses_process = False
         if not MAY_FORK:
-            threading.Thread(target=_spawn_copies, args=(order, theirs, original), daemon=True).start()
+            threading.Thread(target=_spawn_copies, args=(request, theirs, original), daemon=True).start()
             return
         _connections.add(self._connection)
         if _fork() == 0:
-            for each in _connections:  # Or one side could send the other its requests.
+            for each in _connections:  # Otherwise one version could send requests to the other.
                 each.close()
-            _fork_copies(order, theirs, original)
+            _fork_copies(request, theirs, original)
         theirs.close()
 
     @contextmanager
-    def staying(self) -> Iterator[None]:
-        """Within this, all work is done in one copy of the process."""
-        self._stays = True
+    def reuse_process(self) -> Iterator[None]:
+        """Do all work inside this context in one copy of the process, so that its state is kept."""
+        self._reuses_process = True
         yield
-        self._stays = False
+        self._reuses_process = False
         self._connection.send((None, [], [], False))
         self._receive()
 
-    def each(
+    def run_each(
         self, work: Callable[[LoadedCode, _Item], _Done], items: Sequence[_Item], limits: Sequence[float]
-    ) -> list[_Done | Lost]:
-        """Work on the items in turn, in one fresh copy of the process. The list ends at the first that is lost."""
+    ) -> list[_Done | WorkFailure]:
+        """Apply `work` to each item in one copy of the process, allowing each its limit in seconds.
+
+        The list of results ends at the first `WorkFailure`.
+        """
         try:
-            self._connection.send((work, items, limits, self._stays))
-            done: list[_Done | Lost] = []
+            self._connection.send((work, items, limits, self._reuses_process))
+            done: list[_Done | WorkFailure] = []
             while (message := self._receive())[0] == "done":
                 done.append(message[1])
         except (EOFError, OSError):
             raise RefusalError("The process ended while the code was being imported.") from None
-        if len(done) < len(items) and not (done and isinstance(done[-1], Lost)):
+        if len(done) < len(items) and not (done and isinstance(done[-1], WorkFailure)):
             is_late = message[1] == -signal.SIGALRM
             why = f"takes more than {limits[len(done)]:.3g} s" if is_late else f"ends the process ({message[1]})"
-            done.append(Lost(why, is_late))
+            done.append(WorkFailure(why, is_late))
         return done
 
-    def one(self, work: Callable[[LoadedCode, _Item], _Done], item: _Item, limit: float) -> _Done | Lost:
-        return self.each(work, [item], [limit])[0]
+    def run_one(self, work: Callable[[LoadedCode, _Item], _Done], item: _Item, limit: float) -> _Done | WorkFailure:
+        """Apply `work` to one item, and return its result or a `WorkFailure`."""
+        return self.run_each(work, [item], [limit])[0]
 
-    def sure(self, work: Callable[[LoadedCode, _Item], _Done], item: _Item, limit: float) -> _Done:
-        if isinstance(done := self.one(work, item, limit), Lost):
+    def run_or_raise(self, work: Callable[[LoadedCode, _Item], _Done], item: _Item, limit: float) -> _Done:
+        """Apply `work` to one item and return its result. Raises `RefusalError` if the work fails."""
+        if isinstance(done := self.run_one(work, item, limit), WorkFailure):
             raise RefusalError(f"The code could not be measured: it {done.why}.")
         return done
 
@@ -133,36 +140,39 @@ def _fork() -> int:
         return os.fork()
 
 
-def _fork_copies(order: ScoringRequest, connection: Connection, original: bool) -> NoReturn:
-    """Imports the code once, and forks a copy for each request."""
+def _fork_copies(request: ScoringRequest, connection: Connection, original: bool) -> NoReturn:
+    """Import the code once, and then fork a copy for each message that arrives."""
     try:
-        sys.settrace(None)  # The worker may be looking out for the targets, which would slow them.
+        sys.settrace(None)  # The worker may be tracing the targets, which would slow them.
         for descriptor in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
         try:
-            version = _imported(order, original)
+            version = _import_code(request, original)
         except BaseException as error:
             while connection.recv_bytes():
-                _send(connection, "unimportable", _traceback(error))
+                _send(connection, "unimportable", _format_traceback(error))
         gc.freeze()
-        while request := connection.recv():
+        while message := connection.recv():
             if (pid := _fork()) == 0:
-                _serve(version, connection, request)
+                _serve(version, connection, message)
                 break
             _send(connection, "ended", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     finally:
         os._exit(0)
 
 
-def _spawn_copies(order: ScoringRequest, connection: Connection, original: bool) -> None:
-    """Starts a new Python for each request. It is a thread of the process that compares, so it unpickles nothing."""
-    setup = pickle.dumps((sys.path, order, original))
+def _spawn_copies(request: ScoringRequest, connection: Connection, original: bool) -> None:
+    """Start a new Python for each message that arrives.
+
+    This runs as a thread of the comparing process, so it must not unpickle anything.
+    """
+    setup = pickle.dumps((sys.path, request, original))
     command = [sys.executable, "-c", _START_COPY, evolve.__file__, str(connection.fileno())]
     with connection, suppress(EOFError, OSError):
-        while request := connection.recv_bytes():
+        while message := connection.recv_bytes():
             copy = subprocess.run(
                 command,
-                input=setup + request,
+                input=setup + message,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 pass_fds=[connection.fileno()],
@@ -171,70 +181,72 @@ def _spawn_copies(order: ScoringRequest, connection: Connection, original: bool)
 
 
 def run_copy(descriptor: int) -> NoReturn:
-    """The main function of a new Python, which reads what to do from its standard input."""
+    """Serve as the main function of a spawned Python, which reads its work from standard input."""
     os.set_inheritable(descriptor, False)
     connection = Connection(descriptor)
     try:
-        (paths, order, original), request = pickle.load(sys.stdin.buffer), pickle.load(sys.stdin.buffer)
+        (paths, request, original), message = pickle.load(sys.stdin.buffer), pickle.load(sys.stdin.buffer)
         sys.path[:] = paths
         try:
-            version = _imported(order, original)
+            version = _import_code(request, original)
         except BaseException as error:
-            _send(connection, "unimportable", _traceback(error))
+            _send(connection, "unimportable", _format_traceback(error))
         else:
             gc.freeze()
-            _serve(version, connection, request)
+            _serve(version, connection, message)
     finally:
         os._exit(0)
 
 
-def _serve(version: LoadedCode, connection: Connection, request: Sequence[Any]) -> None:
-    """Does the request, and the next ones for as long as each asks the copy to stay."""
-    *job, stays = request
-    while _work(version, connection, *job) and stays:
+def _serve(version: LoadedCode, connection: Connection, message: Sequence[Any]) -> None:
+    """Do the work in a message, and in the following ones for as long as each asks to reuse this process."""
+    *job, reuses_process = message
+    while _work(version, connection, *job) and reuses_process:
         _send(connection, "ended", 0)
-        *job, stays = connection.recv()
+        *job, reuses_process = connection.recv()
 
 
 def _work(
     version: LoadedCode, connection: Connection, work: Callable[..., Any], items: Sequence[Any], limits: Sequence[float]
 ) -> bool:
-    """The alarm kills, since a handler cannot interrupt one long operation, such as a huge power."""
-    restore(version.shared_files)
+    """Apply `work` to each item and send the results. Return whether all succeeded.
+
+    A timeout kills the process, since a signal handler cannot interrupt one long operation, such as a huge power.
+    """
+    restore_recorded_files(version.shared_files)
     for item, limit in zip(items, limits, strict=True):
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_REAL, limit)
         try:
             done = work(version, item)
         except BaseException as error:
-            done = Lost("fails with " + last_line(_traceback(error))[:300])
+            done = WorkFailure("fails with " + last_line(_format_traceback(error))[:300])
         signal.setitimer(signal.ITIMER_REAL, 0)
         _send(connection, "done", done)
-        if isinstance(done, Lost):
+        if isinstance(done, WorkFailure):
             return False
     return True
 
 
-def _imported(order: ScoringRequest, original: bool) -> LoadedCode:
+def _import_code(request: ScoringRequest, original: bool) -> LoadedCode:
+    """Import the targets' modules, from the original source or from the candidate's files."""
     here = os.getcwd() + os.sep
-    for name, module in list(sys.modules.items()):  # A library of the harness may have imported the project.
+    for name, module in list(sys.modules.items()):  # One of the scorer's libraries may have imported the project.
         file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
         is_kept = name.partition(".")[0] in ("evolve", "__main__") or str(file).startswith(sys.base_prefix + os.sep)
-        if is_own(file, here) and not is_kept:
+        if is_project_file(file, here) and not is_kept:
             del sys.modules[name]
-    sources, get_data = (
-        {os.path.realpath(path): order.original(path) for path in order.originals if original},
-        _Loader.get_data,
-    )
+    sources = {os.path.realpath(path): request.original_source(path) for path in request.originals if original}
+    get_data = _Loader.get_data
     _Loader.get_data = lambda self, path: sources.get(os.path.realpath(path)) or get_data(self, path)
-    sys.path += [path for path in map(os.path.abspath, order.baseline.import_paths) if path not in sys.path]
-    modules = {path: importlib.import_module(name) for path, name in order.baseline.modules.items()}
+    sys.path += [path for path in map(os.path.abspath, request.baseline.import_paths) if path not in sys.path]
+    modules = {path: importlib.import_module(name) for path, name in request.baseline.modules.items()}
     del _Loader.get_data
     for path, module in modules.items():
         if not os.path.samefile(getattr(module, "__file__", None) or os.sep, path):
             raise RefusalError(f"`import {module.__name__}` gives another module, not {path}. Rename the file.")
-    return LoadedCode(order, modules, original)
+    return LoadedCode(request, modules, original)
 
 
-def _traceback(error: BaseException) -> str:
+def _format_traceback(error: BaseException) -> str:
     return of_error(error, Redactor(os.getcwd(), ())).error or ""

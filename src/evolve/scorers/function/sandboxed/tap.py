@@ -1,7 +1,7 @@
 """Records a sample of the calls to the targets, and is the pytest plugin that reports on each test.
 
-A copy of this file is imported by the tests and the workload, which may be unable to import Evolve. What it finds
-goes straight to a bounded set of files beside it, so it holds nothing in memory and a crash loses nothing.
+A copy of this file is imported by the tests and the workload, so it must import nothing of Evolve. It writes straight
+to a bounded set of files beside it, so it holds nothing in memory and a crash loses nothing.
 """
 
 import gc
@@ -29,59 +29,56 @@ _SLOTS = 256
 _SAMPLED = frozenset(range(16)) | {int(16 * 1.15**power) for power in range(150)}
 """The calls of a test, or of a workload, that are recorded: the first few, and then ever fewer."""
 _FREE_SECONDS, _SHARE_OF_TIME = 0.3, 0.2
+"""Recording may take this many seconds, plus this share of the time that has passed."""
 _HERE = os.path.dirname(__file__)
 
-_taps: dict[int, "Tap"] = {}
+_recorders: dict[int, "CallRecorder"] = {}
 _began = time.perf_counter()
 
 
-def _variables_of(code: CodeType, namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """The data of its module that the code uses, also through the functions there."""
-    codes, found = [code], dict[str, Any]()
-    for each in codes:
-        codes += [inner for inner in each.co_consts if isinstance(inner, CodeType) and inner not in codes]
-        for name in (name for name in each.co_names if name in namespace and not name.startswith(("__", "_evolve"))):
-            if type(value := namespace[name]) is FunctionType and value.__globals__ is namespace:
-                codes += [value.__code__] * (value.__code__ not in codes)
-            elif not (callable(value) or isinstance(value, ModuleType)):
-                found[name] = value
-    return found
+class CallRecorder:
+    """Records the calls to one target.
 
+    An instrumented function begins with `recorder.should_record() and recorder.record_call()`. The first of these runs
+    no Python code, since it adds to the time of every call.
+    """
 
-class Tap:
-    """A tapped function begins with `tap.wants() and tap.note()`. The first is all C, since every call pays for it."""
-
-    spent = 0.0
-    busy = False
+    seconds_spent = 0.0
+    is_busy = False
 
     def __init__(self, number: int, module: str) -> None:
         self._number, self._module = number, module
         self._signature: inspect.Signature | None = None
         self._has_complained = False
-        self.begin()
+        self.reset()
 
-    def begin(self) -> None:
-        self.wants = map(_SAMPLED.__contains__, count()).__next__
+    def reset(self) -> None:
+        """Start sampling again, as for a new test."""
+        self.should_record = map(_SAMPLED.__contains__, count()).__next__
         self.reached = False
 
-    def note(self) -> None:
-        is_first, self.reached, began = not self.reached, True, time.perf_counter()
-        if Tap.busy or Tap.spent > _FREE_SECONDS + _SHARE_OF_TIME * (began - _began):
+    def record_call(self) -> None:
+        """Record the arguments of the calling function, unless recording has used up its time. It never raises."""
+        began = time.perf_counter()
+        is_first = not self.reached
+        self.reached = True
+        if CallRecorder.is_busy or CallRecorder.seconds_spent > _FREE_SECONDS + _SHARE_OF_TIME * (began - _began):
             return
-        Tap.busy = True
+        CallRecorder.is_busy = True
         try:
-            self._keep(sys._getframe(1))
+            self._save_call(sys._getframe(1))
             if is_first:
-                self._keep_variables(sys._getframe(1))
+                self._save_variables(sys._getframe(1))
         except Exception as error:
             if not self._has_complained:
                 self._has_complained = True
                 with suppress(OSError):
                     _write(f"lost-{self._number}", str(error).encode(errors="replace"))
         finally:
-            Tap.busy, Tap.spent = False, Tap.spent + time.perf_counter() - began
+            CallRecorder.is_busy = False
+            CallRecorder.seconds_spent += time.perf_counter() - began
 
-    def _keep(self, frame: FrameType) -> None:
+    def _save_call(self, frame: FrameType) -> None:
         if self._signature is None:
             function = next(each for each in gc.get_referrers(frame.f_code) if isinstance(each, FunctionType))
             self._signature = inspect.signature(function, follow_wrapped=False)
@@ -102,41 +99,57 @@ class Tap:
         slot = zlib.crc32(packed) % _SLOTS if size <= 12 else _SLOTS + 8 * size + zlib.crc32(packed) % 8
         _write(f"call-{self._number}-{slot}", packed)
 
-    def _keep_variables(self, frame: FrameType) -> None:
-        """As a test's fixtures have left them: one sample for each of a few sizes."""
-        space, kept = frame.f_globals, {}
-        for name, value in _variables_of(frame.f_code, space).items():
+    def _save_variables(self, frame: FrameType) -> None:
+        """Save the module variables as a test's fixtures have set them, keeping one sample for each size."""
+        namespace, kept = frame.f_globals, {}
+        for name, value in _find_variables(frame.f_code, namespace).items():
             with suppress(Exception):  # Such as a lock.
-                if len(pack(value, space, self._module)) <= MAX_PACKED_BYTES // 4:
+                if len(pack(value, namespace, self._module)) <= MAX_PACKED_BYTES // 4:
                     kept[name] = value
         if kept:
-            packed = pack(((), kept), space, self._module)
+            packed = pack(((), kept), namespace, self._module)
             _write(f"variables-{self._number}-{len(packed).bit_length()}", packed)
 
 
-def tap(number: int, module: str) -> Tap:
-    return _taps.setdefault(number, Tap(number, module))
+def get_recorder(number: int, module: str) -> CallRecorder:
+    """Return the recorder for the target with this index, creating it on first use."""
+    return _recorders.setdefault(number, CallRecorder(number, module))
+
+
+def _find_variables(code: CodeType, namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the module variables that the code uses, directly or through other functions of the module."""
+    codes, found = [code], dict[str, Any]()
+    for each in codes:
+        codes += [inner for inner in each.co_consts if isinstance(inner, CodeType) and inner not in codes]
+        for name in (name for name in each.co_names if name in namespace and not name.startswith(("__", "_evolve"))):
+            if type(value := namespace[name]) is FunctionType and value.__globals__ is namespace:
+                if value.__code__ not in codes:
+                    codes.append(value.__code__)
+            elif not (callable(value) or isinstance(value, ModuleType)):
+                found[name] = value
+    return found
 
 
 def _write(name: str, content: bytes) -> None:
-    """Past `open`, which a test may have mocked."""
+    """Write a file beside this module atomically. It avoids `open`, which a test may have mocked."""
     with io.FileIO(draft := f"{_HERE}/draft-{os.getpid()}", "w") as file:
         file.write(content)
     os.replace(draft, f"{_HERE}/{name}")
 
 
-def _plugin() -> object:
+def _build_plugin() -> object:
+    """Build the pytest plugin that selects the tests, limits their time and logs each outcome."""
     import pytest
 
-    with open(f"{_HERE}/wishes.json") as file:
-        wishes = json.load(file)
-    wanted, log = set(wishes["only"]), io.FileIO(f"{_HERE}/tests.jsonl", "a")
+    with open(f"{_HERE}/options.json") as file:
+        options = json.load(file)
+    wanted, log = set(options["only"]), io.FileIO(f"{_HERE}/tests.jsonl", "a")
 
-    def too_slow(*_: object) -> None:
-        pytest.fail(f"The test took more than {wishes['timeout']:g} s (`timeout`).")
+    def fail_on_timeout(*_: object) -> None:
+        pytest.fail(f"The test took more than {options['timeout']:g} s (`timeout`).")
 
-    def tell(report: Any, outcome: str) -> None:
-        reached = any(each.reached for each in _taps.values())
+    def log_outcome(report: Any, outcome: str) -> None:
+        reached = any(each.reached for each in _recorders.values())
         why = report.longreprtext[-3000:] if report.failed else ""
         log.write(json.dumps([report.nodeid, outcome, getattr(report, "duration", 0), reached, why]).encode() + b"\n")
 
@@ -147,23 +160,24 @@ def _plugin() -> object:
 
         @pytest.hookimpl(hookwrapper=True)
         def pytest_runtest_protocol(self) -> Iterator[None]:
-            for each in _taps.values():
-                each.begin()
-            signal.signal(signal.SIGALRM, too_slow)
-            signal.setitimer(signal.ITIMER_REAL, wishes["timeout"])
+            for each in _recorders.values():
+                each.reset()
+            signal.signal(signal.SIGALRM, fail_on_timeout)
+            signal.setitimer(signal.ITIMER_REAL, options["timeout"])
             yield
             signal.setitimer(signal.ITIMER_REAL, 0)
 
         def pytest_collectreport(self, report: Any) -> None:
             if report.failed:
-                tell(report, "failed")
+                log_outcome(report, "failed")
 
         def pytest_runtest_logreport(self, report: Any) -> None:
             if report.when == "call" or not report.passed:
-                tell(report, report.outcome)
+                log_outcome(report, report.outcome)
 
     return Plugin()
 
 
 def pytest_configure(config: Any) -> None:
-    config.pluginmanager.register(_plugin())
+    """Register the plugin. pytest calls this hook."""
+    config.pluginmanager.register(_build_plugin())

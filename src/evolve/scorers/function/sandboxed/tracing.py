@@ -1,4 +1,4 @@
-"""Which lines of the targets the cases run, and where the time goes."""
+"""Traces which lines of the targets the cases run, and how long each line takes."""
 
 import os
 import sys
@@ -10,42 +10,46 @@ from types import FrameType
 from typing import Any
 
 from evolve.scorers.function.sandboxed import outline
-from evolve.scorers.function.sandboxed.calls import LoadedCode, thaw
-from evolve.scorers.function.sandboxed.measure import call
+from evolve.scorers.function.sandboxed.calls import LoadedCode, unpack_call
+from evolve.scorers.function.sandboxed.measure import time_call
 from evolve.scorers.function.sandboxed.messages import Case
 
 Line = tuple[str, int]
-_MOST_LINES_SHOWN = 12
+_MAX_LINES_SHOWN = 12
 
 
 @dataclass
 class Trace:
+    """The lines that some cases ran, with their counts and times."""
+
     lines: dict[int, set[Line]] = field(default_factory=dict)
-    """Those that can run, by subject, with those of the new helpers."""
+    """For each target's index, the executable lines of the target and of its new helpers."""
     cut: list[Case] = field(default_factory=list)
-    """Those that were not traced to their end."""
+    """The cases that ran out of time while they were traced."""
     hits: Counter[Line] = field(default_factory=Counter)
     seconds: dict[Line, float] = field(default_factory=dict)
 
     @property
     def all_lines(self) -> set[Line]:
+        """The executable lines of all the targets."""
         return set().union(*self.lines.values())
 
     @property
     def missed(self) -> list[str]:
+        """The lines that never ran, each as `path:number`."""
         return [f"{path}:{number}" for path, number in sorted(self.all_lines - self.hits.keys())]
 
 
-class _EnoughError(BaseException):
-    """Tracing is slow, so a long call is cut short."""
+class _TraceTimeoutError(BaseException):
+    """Stops a long call, since tracing is slow."""
 
 
-def trace(version: LoadedCode, job: tuple[Sequence[Case], float]) -> Trace:
-    """Each case in turn, for so many seconds at most."""
+def trace_cases(version: LoadedCode, job: tuple[Sequence[Case], float]) -> Trace:
+    """Trace the lines that the cases run. `job` holds the cases and the seconds that each may take."""
     (cases, each_seconds), found = job, Trace()
-    for number, subject in enumerate(version.order.subjects):
-        source, original = version.source(subject.path), version.order.original(subject.path)
-        found.lines[number] = {(subject.path, line) for line in _runnable(source, original, subject.name)}
+    for number, target in enumerate(version.request.targets):
+        source, original = version.read_source(target.path), version.request.original_source(target.path)
+        found.lines[number] = {(target.path, line) for line in _find_executable_lines(source, original, target.name)}
     paths = {getattr(module, "__file__", os.sep): path for path, module in version.modules.items()}
     wanted, hits, seconds = found.all_lines, found.hits, found.seconds
     last: Line | None = None
@@ -59,16 +63,16 @@ def trace(version: LoadedCode, job: tuple[Sequence[Case], float]) -> Trace:
         if event == "line" and line in wanted:
             hits[last := line] += 1
         if now > deadline:
-            raise _EnoughError
+            raise _TraceTimeoutError
         then = perf_counter()
         return on_line
 
     for case in cases:
-        thawed, last, deadline = thaw(case), None, perf_counter() + each_seconds
+        unpacked, last, deadline = unpack_call(case), None, perf_counter() + each_seconds
         sys.settrace(lambda frame, *_: on_line if frame.f_code.co_filename in paths else None)
         try:
-            call(version, case, thawed)
-        except _EnoughError:
+            time_call(version, case, unpacked)
+        except _TraceTimeoutError:
             found.cut.append(case)
         except SystemExit:
             continue
@@ -77,31 +81,35 @@ def trace(version: LoadedCode, job: tuple[Sequence[Case], float]) -> Trace:
     return found
 
 
-def coverage(version: LoadedCode, cases: Sequence[Case]) -> Trace:
-    """Where lines seem missed, a few of the calls that were cut short get more time."""
-    found = trace(version, (cases, 0.02))
+def measure_coverage(version: LoadedCode, cases: Sequence[Case]) -> Trace:
+    """Trace the cases briefly. If lines were missed, give more time to a few cases that ran out of it."""
+    found = trace_cases(version, (cases, 0.02))
     for case in sorted(found.cut, key=lambda case: case.seconds)[:: len(found.cut) // 4 + 1]:
         if found.missed:
-            found.hits += trace(version, ([case], 0.5)).hits
+            found.hits += trace_cases(version, ([case], 0.5)).hits
     return found
 
 
-def profile(found: Trace, sources: dict[str, bytes]) -> str:
-    """The dearest lines, in file order. A line's time includes what it calls, other than the targets."""
+def format_profile(found: Trace, sources: dict[str, bytes]) -> str:
+    """Return a table of the slowest lines, in file order.
+
+    A line's time includes the functions that it calls, except for the targets.
+    """
     total = sum(found.seconds.values())
-    dearest = sorted(found.seconds, key=found.seconds.__getitem__)[-_MOST_LINES_SHOWN:]
+    slowest = sorted(found.seconds, key=found.seconds.__getitem__)[-_MAX_LINES_SHOWN:]
     rows = [
-        f"{found.seconds[line] / total:4.0%} {found.hits[line]:>9,}  {_text(sources, line)}" for line in sorted(dearest)
+        f"{found.seconds[line] / total:4.0%} {found.hits[line]:>9,}  {_get_line_text(sources, line)}"
+        for line in sorted(slowest)
     ]
     return "\n".join(["share of time, hits, line", *rows]) if total else ""
 
 
-def _text(sources: dict[str, bytes], line: Line) -> str:
+def _get_line_text(sources: dict[str, bytes], line: Line) -> str:
     return sources[line[0]].splitlines()[line[1] - 1].decode(errors="replace").strip()[:120]
 
 
-def _runnable(source: bytes, original: bytes, name: str) -> set[int]:
-    nodes = outline.new_functions(source, original, name)
-    bodies = [range(body[0].lineno, outline.span(node).stop) for node in nodes if (body := outline.body(node))]
-    lines = {line for code in outline.codes(source) for _, _, line in code.co_lines() if line}
+def _find_executable_lines(source: bytes, original: bytes, name: str) -> set[int]:
+    nodes = outline.find_target_and_helpers(source, original, name)
+    bodies = [range(body[0].lineno, outline.lines_of(node).stop) for node in nodes if (body := outline.body_of(node))]
+    lines = {line for code in outline.compile_code_objects(source) for _, _, line in code.co_lines() if line}
     return {line for line in lines if any(line in body for body in bodies)}

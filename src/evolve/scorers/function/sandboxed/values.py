@@ -1,6 +1,6 @@
-"""Turns any value into plain data, and describes where two such values differ.
+"""Takes a snapshot of any value as plain data, and describes where two snapshots differ.
 
-The format is pickle's, for its speed. The reader imports nothing, and builds only the classes that it is given.
+Snapshots are sent as pickles, for speed. The reader imports nothing, and builds only the classes that it is given.
 """
 
 import cmath
@@ -23,50 +23,19 @@ from itertools import islice
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from evolve.scorers.function.sandboxed.calls import MOST_ITEMS, is_own
-from evolve.scorers.function.sandboxed.messages import SINGLE_TOLERANCE, SLACK, TOLERANCE
+from evolve.scorers.function.sandboxed.calls import MAX_ITERATOR_ITEMS, is_project_file
+from evolve.scorers.function.sandboxed.messages import ABSOLUTE_TOLERANCE, FLOAT32_TOLERANCE, TOLERANCE
 
-
-def dumps(value: object) -> bytes:
-    """The value may hold Python's own plain types, counters, named tuples and dataclasses."""
-    _Pickler(stream := io.BytesIO()).dump(value)
-    return stream.getvalue()
-
-
-def loads(data: bytes, *records: type) -> Any:
-    """Raises `pickle.UnpicklingError` if the data is broken, or names a function or a class outside `records`."""
-    builders = {(kind.__module__, kind.__qualname__): kind for kind in (complex, Counter, *records)}
-
-    class Unpickler(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> Callable[..., object]:
-            """Never the class itself, whose methods a pickle could replace."""
-            if (kind := builders.get((module, name))) is None:
-                raise pickle.UnpicklingError(f"{module}.{name} is not plain data")
-            return (lambda fields: kind(**fields)) if is_dataclass(kind) else (lambda *parts: kind(*parts))
-
-    try:
-        return Unpickler(io.BytesIO(data)).load()
-    except Exception as error:  # Broken data can raise almost anything.
-        raise pickle.UnpicklingError(str(error)) from error
-
-
-class _Pickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        """Writes a record as a call of its class, since the reader hands out only something to call."""
-        if isinstance(value, tuple):
-            return type(value), tuple(value)
-        if is_dataclass(type(value)):
-            return type(value), (vars(value),)
-        return NotImplemented
-
-
-SAME_AS, SHARES_MEMORY = "the same object as", "a view of"
+SAME_AS = "the same object as"
+SHARES_MEMORY = "a view of"
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
-_MOST_ARRAYS = 8
+_MAX_ARRAYS = 8
 
 
 class Node(NamedTuple):
+    """The snapshot of a value that is not a plain number, string, bytes or `None`."""
+
     kind: str
     parts: list[Any]
     labels: list[str] | None = None
@@ -75,11 +44,14 @@ class Node(NamedTuple):
     """Whether its floats have fewer than 64 bits."""
 
 
-class Painter:
-    """One painter does all the values of a call, and so sees which of them are one object."""
+class ValueSnapshotter:
+    """Turns values into snapshots that can be compared across processes.
+
+    Use one for all the values of a call, so that it notices when two of them are the same object.
+    """
 
     def __init__(self, *, consumes: bool = True) -> None:
-        """Looking at an iterator's items uses it up, which only `consumes` allows."""
+        """Start with no values seen. Iterators are read, which uses them up, only if `consumes` is true."""
         self._consumes = consumes
         self.opaque: set[str] = set()
         """The kinds of value that it could not look into."""
@@ -89,141 +61,160 @@ class Painter:
         self._seen: dict[int, tuple[str, object]] = {}
         self._arrays: list[tuple[str, Any]] = []
 
-    def paint(self, value: Any, where: str) -> Any:
+    def snapshot(self, value: Any, where: str) -> Any:
+        """Return a snapshot of the value. `where` names the value, for later references to the same object."""
         kind = type(value)
         if kind in _PLAIN:
             if kind is float and self.largest < abs(value) < float("inf"):
                 self.largest = abs(value)
-            self.nans += kind is float and value != value
+            if kind is float and value != value:
+                self.nans += 1
             return value
-        if (flat := self._flat(value, where)) is not None:
+        if (flat := self._snapshot_scalar(value, where)) is not None:
             return flat
         if id(value) in self._seen:
             return Node(SAME_AS, [self._seen[id(value)][0]])
         if not _is_immutable(value):
             self._seen[id(value)] = (where, value)  # Held, so that no later object gets its id.
-        return self._library(value, where) or self._whole(value, where)
+        return self._snapshot_array(value, where) or self._snapshot_object(value, where)
 
-    def items(self, iterator: Iterator[Any], where: str) -> Node:
-        """They are gathered before they are looked at, as a caller's `list()` would."""
+    def snapshot_iterator(self, iterator: Iterator[Any], where: str) -> Node:
+        """Return a snapshot of an iterator's items, and of the error that ends it, if any.
+
+        All the items are collected before any is examined, as a caller's `list()` would do.
+        """
         items, ending = list[Any](), []
         try:
-            items.extend(islice(iterator, MOST_ITEMS))
+            items.extend(islice(iterator, MAX_ITERATOR_ITEMS))
         except (RecursionError, MemoryError):
             raise
         except Exception as error:
-            ending = [Node(f"raises {type(error).__name__}", [without_addresses(str(error))] * is_deliberate(error))]
-        return Node("iterator", self._parts(items, where) + ending)
+            message = [remove_addresses(str(error))] if is_deliberate(error) else []
+            ending = [Node(f"raises {type(error).__name__}", message)]
+        return Node("iterator", self._snapshot_items(items, where) + ending)
 
-    def _flat(self, value: Any, where: str) -> Any:
-        """A value that has no identity worth comparing."""
+    def _snapshot_scalar(self, value: Any, where: str) -> Any:
+        """Return a snapshot of a value whose identity does not matter, such as a date, or `None` for any other."""
         package = type(value).__module__.partition(".")[0]
         if package == "numpy" and isinstance(value, sys.modules["numpy"].generic):
             if isinstance(value, float | str):
-                return self.paint(value.item(), where)  # type: ignore[union-attr]
-            return Node(f"numpy.{value.dtype}", [self.paint(value.item(), where)], coarse=_is_coarse(value.dtype))
+                return self.snapshot(value.item(), where)  # type: ignore[union-attr]
+            return Node(f"numpy.{value.dtype}", [self.snapshot(value.item(), where)], coarse=_is_coarse(value.dtype))
         if isinstance(value, enum.Enum | Decimal | range | re.Pattern | re.Match | type | ModuleType):
             return Node(repr(value).partition(" from ")[0], [])
         if package in ("datetime", "fractions", "pathlib", "uuid") or type(value).__module__.startswith("pandas._libs"):
-            return Node(without_addresses(repr(value)), [])
+            return Node(remove_addresses(repr(value)), [])
         if inspect.isroutine(value) or isinstance(value, partial):
             self.opaque.add("a function")
             return Node("a function", [])
         return None
 
-    def _library(self, value: Any, where: str) -> Node | None:
+    def _snapshot_array(self, value: Any, where: str) -> Node | None:
+        """Return a snapshot of a NumPy or pandas collection, or `None` for any other value."""
         numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
         if numpy and isinstance(value, numpy.ndarray):
             kind = f"{type(value).__name__}[{value.dtype}, {'x'.join(map(str, value.shape))}]"
-            parts = self._parts(numpy.asanyarray(value).flatten().tolist(), where)
+            parts = self._snapshot_items(numpy.asanyarray(value).flatten().tolist(), where)
             parts += [Node(SHARES_MEMORY, [at]) for at, other in self._arrays if numpy.may_share_memory(value, other)]
-            self._arrays += [(where, value)] * (len(self._arrays) < _MOST_ARRAYS)
+            if len(self._arrays) < _MAX_ARRAYS:
+                self._arrays.append((where, value))
             return Node(kind, parts, coarse=_is_coarse(value.dtype))
         if pandas and isinstance(value, pandas.DataFrame):
-            columns = [(f"[{name!r}]", self._column(column, where)) for name, column in value.items()]
-            axes = [(f".{axis}", self._column(getattr(value, axis), where)) for axis in ("columns", "index")]
-            return _labelled("DataFrame", axes + columns)
+            columns = [(f"[{name!r}]", self._snapshot_column(column, where)) for name, column in value.items()]
+            axes = [(f".{axis}", self._snapshot_column(getattr(value, axis), where)) for axis in ("columns", "index")]
+            return _make_labelled_node("DataFrame", axes + columns)
         if pandas and isinstance(value, pandas.Series):
-            parts = [(".name", self.paint(value.name, where)), (".index", self._column(value.index, where))]
-            return _labelled("Series", [*parts, (".values", self._column(value, where))])
-        return self._column(value, where) if pandas and isinstance(value, pandas.Index) else None
+            parts = [(".name", self.snapshot(value.name, where)), (".index", self._snapshot_column(value.index, where))]
+            return _make_labelled_node("Series", [*parts, (".values", self._snapshot_column(value, where))])
+        return self._snapshot_column(value, where) if pandas and isinstance(value, pandas.Index) else None
 
-    def _column(self, column: Any, where: str) -> Node:
+    def _snapshot_column(self, column: Any, where: str) -> Node:
         names = f" named {list(column.names)}" if any(getattr(column, "names", ())) else ""
         dtype = repr(column.dtype) if hasattr(column.dtype, "categories") else str(column.dtype)
-        return Node(dtype + names, self._parts(column.tolist(), where), coarse=_is_coarse(column.dtype))
+        return Node(dtype + names, self._snapshot_items(column.tolist(), where), coarse=_is_coarse(column.dtype))
 
-    def _whole(self, value: Any, where: str) -> Node:
+    def _snapshot_object(self, value: Any, where: str) -> Node:
+        """Return a snapshot of an object's content and attributes."""
         kind = type(value)
-        attributes = [(f".{name}", self.paint(each, f"{where}.{name}")) for name, each in _attributes(value)]
+        attributes = [(f".{name}", self.snapshot(each, f"{where}.{name}")) for name, each in _list_attributes(value)]
         if isinstance(value, Iterator) and not isinstance(value, io.IOBase) and not attributes:
-            return self.items(value, where) if self._consumes else Node(without_addresses(repr(value)), [])
-        content = self._content(value, where)
+            return self.snapshot_iterator(value, where) if self._consumes else Node(remove_addresses(repr(value)), [])
+        content = self._snapshot_content(value, where)
         if content is not None and not attributes:
             return content
         if content is None and not attributes and kind is not object:
-            content = self._reduced(value, where)
-        return _labelled(kind.__qualname__, [("", content)] * (content is not None) + attributes)
+            content = self._snapshot_pickled_state(value, where)
+        return _make_labelled_node(kind.__qualname__, attributes if content is None else [("", content), *attributes])
 
-    def _content(self, value: Any, where: str) -> Node | None:
+    def _snapshot_content(self, value: Any, where: str) -> Node | None:
+        """Return a snapshot of what a container or a subclass of a plain type holds, or `None` for any other value."""
         name = type(value).__qualname__
         if isinstance(value, dict) or (isinstance(value, Mapping) and type(value).__module__ == "builtins"):
-            pairs = [(shown(self.paint(key, where), 10_000), item) for key, item in value.items()]
-            return _labelled(name, [(f"[{key}]", self.paint(item, f"{where}[{key:.40}]")) for key, item in pairs])
+            pairs = [(format_snapshot(self.snapshot(key, where), 10_000), item) for key, item in value.items()]
+            return _make_labelled_node(
+                name, [(f"[{key}]", self.snapshot(item, f"{where}[{key:.40}]")) for key, item in pairs]
+            )
         if isinstance(value, set | frozenset):
-            return Node(name, sorted((Painter().paint(item, where) for item in value), key=_order))
+            return Node(name, sorted((ValueSnapshotter().snapshot(item, where) for item in value), key=_sort_key))
         if isinstance(value, list | tuple | deque | bytearray):
             bound = getattr(value, "maxlen", None)
-            return Node(name if bound is None else f"{name} of at most {bound}", self._parts(value, where))
+            return Node(name if bound is None else f"{name} of at most {bound}", self._snapshot_items(value, where))
         if isinstance(value, KeysView | ValuesView | type({}.items())) and type(value).__module__ == "builtins":
-            return Node(name, self._parts(value, where))
+            return Node(name, self._snapshot_items(value, where))
         if isinstance(value, BaseException):
-            return Node(name, self._parts(value.args, where))
+            return Node(name, self._snapshot_items(value.args, where))
         if isinstance(value, io.StringIO | io.BytesIO) and not value.closed:
             return Node(name, [value.getvalue(), value.tell()])
         base = next((base for base in (str, bytes, int, float) if isinstance(value, base)), None)
         return Node(name, [base.__getnewargs__(value)[0]]) if base else None
 
-    def _reduced(self, value: Any, where: str) -> Node:
-        """An object that is written in C shows its state only to pickle."""
+    def _snapshot_pickled_state(self, value: Any, where: str) -> Node:
+        """Return a snapshot of the state that pickle sees, which is all that an object written in C reveals."""
         with suppress(Exception):
             if isinstance(reduced := value.__reduce_ex__(4), tuple):
-                return Node("state", self._parts(reduced[1:], where))
+                return Node("state", self._snapshot_items(reduced[1:], where))
         self.opaque.add(f"a {type(value).__qualname__}")
         return Node("state", [])
 
-    def _parts(self, items: Iterable[Any], where: str) -> list[Any]:
+    def _snapshot_items(self, items: Iterable[Any], where: str) -> list[Any]:
         return [
-            item if type(item) in (int, str) else self.paint(item, f"{where}[{number}]")
+            item if type(item) in (int, str) else self.snapshot(item, f"{where}[{number}]")
             for number, item in enumerate(items)
         ]
 
 
-def shown(portrait: Any, room: int = 200) -> str:
-    """Much as `repr` would show the value."""
-    if not isinstance(portrait, Node):
-        is_huge = type(portrait) is int and portrait.bit_length() > 2000
-        text = hex(portrait) if is_huge else repr(portrait)
-        return text if len(text) <= room else f"{text[:room]}..."
-    if portrait.kind in (SAME_AS, SHARES_MEMORY):
-        return f"{portrait.kind} {portrait.parts[0]}"
+def format_snapshot(snapshot: Any, max_length: int = 200) -> str:
+    """Format a snapshot much as `repr` would format its value, in about `max_length` characters."""
+    if not isinstance(snapshot, Node):
+        is_huge = type(snapshot) is int and snapshot.bit_length() > 2000
+        text = hex(snapshot) if is_huge else repr(snapshot)
+        return text if len(text) <= max_length else f"{text[:max_length]}..."
+    if snapshot.kind in (SAME_AS, SHARES_MEMORY):
+        return f"{snapshot.kind} {snapshot.parts[0]}"
     parts: list[str] = []
-    for number, part in enumerate(portrait.parts):
-        if room <= 0:
-            parts.append(f"... {len(portrait.parts) - number} more")
+    for number, part in enumerate(snapshot.parts):
+        if max_length <= 0:
+            parts.append(f"... {len(snapshot.parts) - number} more")
             break
-        label = portrait.labels[number] if portrait.labels else ""
-        label = f"{label[1:-1]}: " if label.startswith("[") else f"{label[1:]}=" * bool(label)
-        parts.append(label + shown(part, room))
-        room -= len(parts[-1]) + 2
-    ends = {"list": "[]", "tuple": "()", "dict": "{}"}.get(portrait.kind)
+        label = snapshot.labels[number] if snapshot.labels else ""
+        if label.startswith("["):
+            label = f"{label[1:-1]}: "
+        elif label:
+            label = f"{label[1:]}="
+        parts.append(label + format_snapshot(part, max_length))
+        max_length -= len(parts[-1]) + 2
+    ends = {"list": "[]", "tuple": "()", "dict": "{}"}.get(snapshot.kind)
     if ends:
-        return ends[0] + ", ".join(parts) + "," * (ends == "()" and len(parts) == 1) + ends[1]
-    return f"{portrait.kind}({', '.join(parts)})" if parts or portrait.kind.isidentifier() else portrait.kind
+        comma = "," if ends == "()" and len(parts) == 1 else ""
+        return ends[0] + ", ".join(parts) + comma + ends[1]
+    return f"{snapshot.kind}({', '.join(parts)})" if parts or snapshot.kind.isidentifier() else snapshot.kind
 
 
 def is_deliberate(error: BaseException) -> bool:
-    """Whether a `raise` in the project made it. Only then is its message the code's own, and not Python's."""
+    """Return whether a `raise` statement in the project raised the error.
+
+    Only then does its message come from the code, and not from Python or a library.
+    """
     trace = error.__traceback__
     while trace and trace.tb_next:
         trace = trace.tb_next
@@ -231,20 +222,22 @@ def is_deliberate(error: BaseException) -> bool:
         return False
     code = trace.tb_frame.f_code
     return (
-        is_own(code.co_filename, os.getcwd() + os.sep) and dis.opname[code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"
+        is_project_file(code.co_filename, os.getcwd() + os.sep)
+        and dis.opname[code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"
     )
 
 
-def without_addresses(text: str) -> str:
+def remove_addresses(text: str) -> str:
+    """Remove memory addresses from the text, since they differ between processes."""
     return _ADDRESS.sub("", text)
 
 
-def _labelled(kind: str, parts: list[tuple[str, Any]]) -> Node:
+def _make_labelled_node(kind: str, parts: list[tuple[str, Any]]) -> Node:
     return Node(kind, [part for _, part in parts], [label for label, _ in parts])
 
 
-def _attributes(value: Any) -> list[tuple[str, Any]]:
-    """Without what `cached_property` has filled in, which depends only on what was looked at."""
+def _list_attributes(value: Any) -> list[tuple[str, Any]]:
+    """List an object's attributes, without the cached properties, which depend on what has been read."""
     kind = type(value)
     if kind.__module__ == "builtins" and not isinstance(value, BaseException):
         return []
@@ -269,69 +262,129 @@ def _is_coarse(dtype: Any) -> bool:
     return str(dtype).lower() in ("float16", "float32", "complex64")
 
 
-def _order(portrait: Any) -> tuple[int, Any]:
-    return (0, portrait) if type(portrait) in (int, float) and portrait == portrait else (1, shown(portrait, 10_000))
+def _sort_key(snapshot: Any) -> tuple[int, Any]:
+    return (
+        (0, snapshot)
+        if type(snapshot) in (int, float) and snapshot == snapshot
+        else (1, format_snapshot(snapshot, 10_000))
+    )
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    share: float = 0.0
-    slack: float = 0.0
+    """The relative and the absolute difference that two floats may have. The default allows none."""
+
+    relative: float = 0.0
+    absolute: float = 0.0
 
     @classmethod
-    def after(cls, largest: float) -> "Tolerance":
-        """Rounding errors grow with the numbers that went in, even where they cancel to a small result."""
-        return cls(TOLERANCE, SLACK * (largest or 1))
+    def for_magnitude(cls, largest: float) -> "Tolerance":
+        """Return the tolerance for a call whose largest float argument has this size.
 
-    def coarser(self) -> "Tolerance":
-        if self.share != TOLERANCE:
+        Rounding errors grow with the arguments, even where those cancel to a small result.
+        """
+        magnitude = largest or 1
+        return cls(TOLERANCE, ABSOLUTE_TOLERANCE * magnitude)
+
+    def for_float32(self) -> "Tolerance":
+        """Return the wider tolerance for floats of 32 bits or fewer. An exact tolerance stays exact."""
+        if self.relative != TOLERANCE:
             return self
-        return Tolerance(SINGLE_TOLERANCE, self.slack / SLACK * SINGLE_TOLERANCE)
+        return Tolerance(FLOAT32_TOLERANCE, self.absolute / ABSOLUTE_TOLERANCE * FLOAT32_TOLERANCE)
 
 
-def difference(new: Any, old: Any, where: str, tolerance: Tolerance) -> str | None:
+def describe_difference(new: Any, old: Any, where: str, tolerance: Tolerance) -> str | None:
+    """Describe the first difference between two snapshots, or return `None` if they match. `where` names the value."""
     if not isinstance(new, Node) or not isinstance(old, Node):
-        return None if _agree(new, old, tolerance) else _both(new, old, where)
+        return None if _are_equal(new, old, tolerance) else _describe_both(new, old, where)
     if new.kind != old.kind:
-        return _both(new, old, where)
+        return _describe_both(new, old, where)
     if new.labels != old.labels:
         is_shuffled = sorted(new.labels or ()) == sorted(old.labels or ())
-        return _both(new, old, where) + (" (the order differs)" if is_shuffled else _lone_key(new, old))
-    tolerance = tolerance.coarser() if old.coarse else tolerance
+        return _describe_both(new, old, where) + (
+            " (the order differs)" if is_shuffled else _describe_unshared_key(new, old)
+        )
+    tolerance = tolerance.for_float32() if old.coarse else tolerance
     for number, (one, other) in enumerate(zip(new.parts, old.parts, strict=False)):
         if type(one) is type(other) and type(one) is not Node and one == other:
             continue
-        if found := difference(one, other, where + (old.labels[number] if old.labels else f"[{number}]"), tolerance):
-            is_brief = len(shown(new)) + len(shown(old)) < 120
-            return _both(new, old, where) if is_brief and shown(new) != shown(old) else found
+        if found := describe_difference(
+            one, other, where + (old.labels[number] if old.labels else f"[{number}]"), tolerance
+        ):
+            is_brief = len(format_snapshot(new)) + len(format_snapshot(old)) < 120
+            return (
+                _describe_both(new, old, where) if is_brief and format_snapshot(new) != format_snapshot(old) else found
+            )
     if len(new.parts) == len(old.parts):
         return None
     is_long = min(len(new.parts), len(old.parts)) > 20
     return (
         f"{where} has {len(new.parts)} items, where the original's has {len(old.parts)}"
         if is_long
-        else _both(new, old, where)
+        else _describe_both(new, old, where)
     )
 
 
-def _agree(new: Any, old: Any, tolerance: Tolerance) -> bool:
-    """An integer may stand for a float, as `sum([])` does, but never a float for an integer."""
+def _are_equal(new: Any, old: Any, tolerance: Tolerance) -> bool:
+    """Return whether two plain values match.
+
+    An integer may replace a float, as in `sum([])`, but a float may not replace an integer.
+    """
     if type(old) not in (float, complex) or type(new) not in (type(old), int):
         return type(new) is type(old) and bool(new == old)
     if new == old or (new != new and old != old):
         return True
     if type(new) is int and new.bit_length() > 1000:
         return False
-    return cmath.isclose(new, old, rel_tol=tolerance.share, abs_tol=tolerance.slack)
+    return cmath.isclose(new, old, rel_tol=tolerance.relative, abs_tol=tolerance.absolute)
 
 
-def _both(new: Any, old: Any, where: str) -> str:
-    if isinstance(new, str) and isinstance(old, str) and shown(new) == shown(old):
+def _describe_both(new: Any, old: Any, where: str) -> str:
+    """Describe a difference by showing both values."""
+    if isinstance(new, str) and isinstance(old, str) and format_snapshot(new) == format_snapshot(old):
         at = next((at for at, pair in enumerate(zip(new, old, strict=False)) if len(set(pair)) > 1), len(old) - 20)
-        return _both(new[max(0, at - 20) :][:100], old[max(0, at - 20) :][:100], f"{where}, near character {at},")
-    return f"{where} is {shown(new)}, where the original's is {shown(old)}"
+        return _describe_both(
+            new[max(0, at - 20) :][:100], old[max(0, at - 20) :][:100], f"{where}, near character {at},"
+        )
+    return f"{where} is {format_snapshot(new)}, where the original's is {format_snapshot(old)}"
 
 
-def _lone_key(new: Node, old: Node) -> str:
+def _describe_unshared_key(new: Node, old: Node) -> str:
     lone = sorted(set(new.labels or ()) ^ set(old.labels or ()))
     return f" (only one has {lone[0]:.100})" if lone and new.labels and old.labels else ""
+
+
+def dumps(value: object) -> bytes:
+    """Pickle a value that holds only Python's plain types, counters, named tuples and dataclasses."""
+    _Pickler(stream := io.BytesIO()).dump(value)
+    return stream.getvalue()
+
+
+def loads(data: bytes, *records: type) -> Any:
+    """Unpickle the output of `dumps` safely.
+
+    Raises `pickle.UnpicklingError` if the data is broken, or names a function or a class outside `records`.
+    """
+    builders = {(kind.__module__, kind.__qualname__): kind for kind in (complex, Counter, *records)}
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Callable[..., object]:
+            """Return a function that builds the class, and not the class, whose methods a pickle could replace."""
+            if (kind := builders.get((module, name))) is None:
+                raise pickle.UnpicklingError(f"{module}.{name} is not plain data")
+            return (lambda fields: kind(**fields)) if is_dataclass(kind) else (lambda *parts: kind(*parts))
+
+    try:
+        return Unpickler(io.BytesIO(data)).load()
+    except Exception as error:  # Broken data can raise almost anything.
+        raise pickle.UnpicklingError(str(error)) from error
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """Write a record as a call of its class, since `loads` lets a pickle do nothing else with one."""
+        if isinstance(value, tuple):
+            return type(value), tuple(value)
+        if is_dataclass(type(value)):
+            return type(value), (vars(value),)
+        return NotImplemented

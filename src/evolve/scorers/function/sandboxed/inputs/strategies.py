@@ -25,7 +25,7 @@ Strategy = st.SearchStrategy[Any]
 
 _INTEGERS = (0, 1, -1, 2, 255, 256, 2**31 - 1, 2**31, -(2**31) - 1, 2**53 + 1, 2**63, -(2**63) - 1, 10**20 + 1)
 _FLOATS = (0.0, -0.0, 1.0, -1.0, 0.1, 0.5, 1.5, 2.5, 2.675, 1e-9, -1e-9, 1e9 + 0.1, 1e9 + 0.2, 1e9 + 0.4)
-FAMILIES = (
+CHARACTER_FAMILIES = (
     " \t\n\r",
     "\t\x00\x0b\xa0",
     "aAbB\xe9\xc9",
@@ -35,7 +35,7 @@ FAMILIES = (
     "\\*+[(|/:=#",
 )
 """Characters that a library may treat alike where a loop does not, or the reverse."""
-_BY_A_POWER = st.builds(
+_NEAR_POWERS = st.builds(
     lambda base, power, step: base**power + step,
     st.sampled_from([2, 10, 3, -2]),
     st.sampled_from([2, 3, 4, 6, 8, 10, 16, 18, 30, 32, 54, 60, 64]),
@@ -48,7 +48,9 @@ STEPS: dict[type, Any] = {
     Decimal: Decimal("0.125"),
 }
 _PATH_PARTS = ("a", "ab", "b", "A", "a.b", "a.b.c", ".a", "a b")
-_MOST_EXAMPLES, _DEEPEST = 60, 6
+_TEXT_TRANSFORMS = (str.upper, str.title, str.swapcase, lambda text: text * 2, lambda text: text[::-1], " {} ".format)
+_MAX_EXAMPLES = 60
+_MAX_DEPTH = 6
 _CONTAINERS: dict[Any, Any] = {
     **dict.fromkeys((list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable, abc.Iterator), list),
     **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping), dict),
@@ -57,12 +59,15 @@ _CONTAINERS: dict[Any, Any] = {
 }
 
 
-class VagueError(Exception):
+class VagueAnnotationError(Exception):
     """An annotation says too little to make values from."""
 
 
-class Likeness:
-    """`literals` are the code's own constants, at and around which its branches turn."""
+class StrategyBuilder:
+    """Builds Hypothesis strategies from annotations and from example values.
+
+    `literals` are the code's own constants. Values near them are favoured, since branches often depend on them.
+    """
 
     def __init__(self, literals: Collection[Any], *, with_nan: bool) -> None:
         numbers = sorted(each for each in literals if type(each) is not str and abs(each) < 1e300)
@@ -73,56 +78,65 @@ class Likeness:
             st.integers(0, 40),
             st.integers(-1000, 1000),
             st.sampled_from([*_INTEGERS, *near]),
-            _BY_A_POWER,
+            _NEAR_POWERS,
         )
-        special = [*_FLOATS, *map(float, numbers), *[math.nan] * 2 * with_nan]
+        special = [*_FLOATS, *map(float, numbers)]
+        if with_nan:
+            special += [math.nan, math.nan]
         self.floats = st.one_of(
             st.integers(-9, 9).map(float),
             st.integers(-(10**6), 10**6).map(lambda each: each / 1000),
             st.sampled_from(special),
         )
-        # Hypothesis's own floats reach infinity and overflow, where hardly two right ways to add agree.
-        for kind, strategy in {int: self.integers, float: self.floats, str: self._texts([])}.items():
+        # Hypothesis's own floats reach infinity and overflow, where correct ways to add often disagree.
+        for kind, strategy in {int: self.integers, float: self.floats, str: self._build_for_strings([])}.items():
             st.register_type_strategy(kind, strategy)
         for kind, start in {Decimal: Decimal(0), date: date(2024, 1, 31), datetime: datetime(2024, 1, 31)}.items():
-            st.register_type_strategy(kind, st.integers(-45, 45).map(partial(stepped, start)))
+            st.register_type_strategy(kind, st.integers(-45, 45).map(partial(add_steps, start)))
         for kind in (PurePath, PurePosixPath, Path):
             st.register_type_strategy(kind, st.lists(st.sampled_from(_PATH_PARTS), max_size=3).map("/".join).map(kind))
 
-    def of_hint(self, hint: Any, *, vague: type | None) -> Strategy:
-        """`vague` stands in where the annotation does not say, as for the items of a bare `list`."""
-        if (array := _array_type(hint)) is not None:
-            if vague is None:
-                raise VagueError
+    def from_hint(self, hint: Any, *, fallback: type | None) -> Strategy:
+        """Return a strategy for a type hint.
+
+        `fallback` is the type to use where the hint gives none, as for the items of a bare `list`. Without it, such a
+        hint raises `VagueAnnotationError`.
+        """
+        if (array := _find_array_dtype(hint)) is not None:
+            if fallback is None:
+                raise VagueAnnotationError
             numpy = sys.modules["numpy"]
-            return st.one_of([self.like([numpy.ones(shape, array)]) for shape in ((3,), (3, 3))])
-        strategy: Strategy = st.from_type(_concrete(hint, vague))
+            return st.one_of([self.from_examples([numpy.ones(shape, array)]) for shape in ((3,), (3, 3))])
+        strategy: Strategy = st.from_type(_make_concrete(hint, fallback))
         strategy.validate()
         origin = typing.get_origin(hint) or hint
-        lazy = strategy.map(iter) if origin in (abc.Iterable, abc.Iterator) else None
-        return strategy if lazy is None else lazy if origin is abc.Iterator else strategy | lazy
+        if origin is abc.Iterator:
+            return strategy.map(iter)
+        return strategy | strategy.map(iter) if origin is abc.Iterable else strategy
 
-    def like(self, examples: Sequence[Any], depth: int = 0) -> Strategy:
-        """Values of the examples' types and shapes, with other contents."""
+    def from_examples(self, examples: Sequence[Any], depth: int = 0) -> Strategy:
+        """Return a strategy for the examples, and for other values with their types and shapes."""
         groups: dict[Any, list[Any]] = {}
-        for each in examples[:: max(1, len(examples) // _MOST_EXAMPLES)]:
+        for each in examples[:: max(1, len(examples) // _MAX_EXAMPLES)]:
             groups.setdefault(type(each), []).append(each)
         if not groups:
             return st.nothing()
 
-        def valid_others(kind: type) -> Strategy | None:
-            """Nothing tells what belongs in a collection that was only ever empty. That must not spoil the rest."""
-            if (strategy := self._others(kind, groups[kind], depth + 1)) is not None:
+        def build_valid(kind: type) -> Strategy | None:
+            """Build and validate a strategy now, so that one for an always empty collection fails alone."""
+            if (strategy := self._build_for_type(kind, groups[kind], depth + 1)) is not None:
                 strategy.validate()
             return strategy
 
         known = [st.sampled_from(group) for group in groups.values()]
-        others = [attempt(valid_others, None)(kind) for kind in groups if depth < _DEEPEST]
-        return st.one_of(*known, *(each for each in others if each is not None)).map(_copied)
+        others = [with_fallback(build_valid, None)(kind) for kind in groups if depth < _MAX_DEPTH]
+        return st.one_of(*known, *(each for each in others if each is not None)).map(_copy_if_possible)
 
-    def _others(self, kind: type, group: list[Any], depth: int) -> Strategy | None:
+    def _build_for_type(self, kind: type, group: list[Any], depth: int) -> Strategy | None:
+        """Return a strategy for new values like those in `group`, which all have the type `kind`, or `None`."""
+
         def inner(values: abc.Iterable[Any]) -> Strategy:
-            return self.like(list(islice(values, 50 * _MOST_EXAMPLES)), depth)
+            return self.from_examples(list(islice(values, 50 * _MAX_EXAMPLES)), depth)
 
         def items() -> Strategy:
             return inner(item for each in group for item in islice(each, 50))
@@ -134,11 +148,11 @@ class Likeness:
         if kind is float:
             return self.floats
         if kind in STEPS:
-            return st.builds(stepped, st.sampled_from(group), st.integers(-20, 20) | st.integers(-400, 400))
+            return st.builds(add_steps, st.sampled_from(group), st.integers(-20, 20) | st.integers(-400, 400))
         if kind is str:
-            return self._texts(group)
+            return self._build_for_strings(group)
         if is_textual(group[0]):
-            return self._texts(list(map(str, group))).map(attempt(kind, group[0]))
+            return self._build_for_strings(list(map(str, group))).map(with_fallback(kind, group[0]))
         if isinstance(group[0], Enum):
             return st.sampled_from(kind)
         if kind in (bytes, bytearray):
@@ -151,31 +165,33 @@ class Likeness:
         if kind in (list, tuple, collections.deque):
             return st.lists(items(), max_size=9).map(kind)
         if kind in (set, frozenset):
-            return st.lists(items(), max_size=9).map(attempt(kind, group[0]))
+            return st.lists(items(), max_size=9).map(with_fallback(kind, group[0]))
         if issubclass(kind, dict):
-            return self._mappings(group, inner)
+            return self._build_for_mappings(group, inner)
         if issubclass(kind, Iterator):
-            return None if (lists := _listed(group)) is None else inner(lists).map(iter)
+            return None if (lists := _to_lists(group)) is None else inner(lists).map(iter)
         if kind.__name__ in ("ndarray", "DataFrame", "Series") and kind.__module__.startswith(("numpy", "pandas")):
-            from evolve.scorers.function.sandboxed.inputs.arrays import tables_like
+            from evolve.scorers.function.sandboxed.inputs.arrays import build_table_strategy
 
-            return tables_like(group, inner)
-        return self._objects(kind, group, inner)
+            return build_table_strategy(group, inner)
+        return self._build_for_objects(kind, group, inner)
 
-    def _texts(self, group: list[str]) -> Strategy:
+    def _build_for_strings(self, group: list[str]) -> Strategy:
         own = sorted({character for text in group for character in text[:200]}) or ["a", "b", "c"]
         words = sorted({word for text in group for word in text[:500].split()[:20]} | {*self._words, *own[:3]})
-        odd = st.sampled_from([*"".join(FAMILIES), *words, ""])
+        odd = st.sampled_from([*"".join(CHARACTER_FAMILIES), *words, ""])
         return st.one_of(
             st.lists(st.sampled_from(own), max_size=10).map("".join),
             st.lists(odd, max_size=6).map("".join),
             st.lists(st.sampled_from(words), max_size=7).map(" ".join),
-            st.builds(_spliced, st.sampled_from(group or words), st.integers(0, 40), st.integers(0, 2), odd),
-            st.builds(lambda text, case: case(text), st.sampled_from(group or words), st.sampled_from(_CASES)),
+            st.builds(_splice, st.sampled_from(group or words), st.integers(0, 40), st.integers(0, 2), odd),
+            st.builds(
+                lambda text, case: case(text), st.sampled_from(group or words), st.sampled_from(_TEXT_TRANSFORMS)
+            ),
         )
 
-    def _mappings(self, group: list[Any], inner: Callable[..., Strategy]) -> Strategy:
-        def refilled(pairs: abc.Iterable[tuple[Any, Any]]) -> Any:
+    def _build_for_mappings(self, group: list[Any], inner: Callable[..., Strategy]) -> Strategy:
+        def refill(pairs: abc.Iterable[tuple[Any, Any]]) -> Any:
             (made := copy.copy(group[0])).clear()
             for key, value in pairs:
                 made[key] = value
@@ -183,44 +199,50 @@ class Likeness:
 
         if has_fields(group):
             fields = [st.tuples(st.just(key), inner(each[key] for each in group)) for key in group[0]]
-            return st.tuples(*fields).map(refilled)
+            return st.tuples(*fields).map(refill)
         keys = inner(key for each in group for key in islice(each, 50))
         values = inner(value for each in group for value in islice(each.values(), 50))
-        return st.lists(st.tuples(keys, values), max_size=8).map(attempt(refilled, group[0]))
+        return st.lists(st.tuples(keys, values), max_size=8).map(with_fallback(refill, group[0]))
 
-    def _objects(self, kind: type, group: list[Any], inner: Callable[..., Strategy]) -> Strategy | None:
-        """Only in ways that should keep an object's invariants: by its constructor, or its one container."""
+    def _build_for_objects(self, kind: type, group: list[Any], inner: Callable[..., Strategy]) -> Strategy | None:
+        """Return a strategy for objects of a class, or `None`.
+
+        To keep their invariants, they are made only through the constructor or by replacing their one container.
+        """
         if callable(group[0]):
             return None
-        ways = []
-        if fields := constructor_fields(group[0]):
+        options = []
+        if fields := find_constructor_fields(group[0]):
             values = {name: inner(getattr(each, field, None) for each in group) for name, field in fields.items()}
-            ways.append(st.fixed_dictionaries(values).map(attempt(lambda given: kind(**given), group[0])))
-        if name := sole_container(group):
+            options.append(st.fixed_dictionaries(values).map(with_fallback(lambda given: kind(**given), group[0])))
+        if name := find_sole_container(group):
             contents = [getattr(each, name) for each in group]
-            ways.append(st.builds(with_container, st.sampled_from(group), st.just(name), inner(contents)))
-        return st.one_of(ways) if ways else None
+            options.append(st.builds(with_container, st.sampled_from(group), st.just(name), inner(contents)))
+        return st.one_of(options) if options else None
 
 
-def stepped(value: Any, steps: int) -> Any:
-    """Values of such types tell most when they lie near each other, as a holiday does within a range of days."""
-    return attempt(lambda start: start + steps * STEPS[type(start)], value)(value)
+def add_steps(value: Any, steps: int) -> Any:
+    """Move a date, a duration or a decimal by a number of small steps.
+
+    Such values test the most when they lie near each other, as a holiday does within a range of days.
+    """
+    return with_fallback(lambda start: start + steps * STEPS[type(start)], value)(value)
 
 
 def is_textual(value: Any) -> bool:
-    """Whether it is one of the standard library's values that are made again from their text, such as a path."""
+    """Return whether the value has a standard type that can be rebuilt from its text, such as a path."""
     return isinstance(value, PurePath | Fraction | complex) or type(value).__module__ in ("ipaddress", "uuid")
 
 
 def is_record(group: Sequence[Any]) -> bool:
-    """Whether these are tuples in which each place has its own meaning."""
+    """Return whether these are tuples in which each position has its own meaning."""
     if not all(isinstance(each, tuple) for each in group):
         return False
     return len(lengths := set(map(len, group))) == 1 and (hasattr(group[0], "_fields") or 0 < min(lengths) <= 4)
 
 
 def has_fields(group: Sequence[Any]) -> bool:
-    """Whether these are dicts with fixed names for keys, rather than tables to look things up in."""
+    """Return whether these are dicts with fixed field names, rather than lookup tables."""
     first = group[0]
     if not first or len(first) > 30 or not all(isinstance(key, str) and key.isidentifier() for key in first):
         return False
@@ -228,8 +250,8 @@ def has_fields(group: Sequence[Any]) -> bool:
     return all(each.keys() == first.keys() for each in group) and (is_mixed or max(map(len, first)) > 1 < len(group))
 
 
-def constructor_fields(value: Any) -> dict[str, str]:
-    """For each parameter of the object's class, the attribute that keeps it. Empty if one is not kept."""
+def find_constructor_fields(value: Any) -> dict[str, str]:
+    """Map each constructor parameter to the attribute that stores it. The result is empty if one is not stored."""
     try:
         names = inspect.signature(type(value)).parameters
     except (TypeError, ValueError):
@@ -238,23 +260,26 @@ def constructor_fields(value: Any) -> dict[str, str]:
     return fields if all(fields.values()) and not any(callable(getattr(value, f)) for f in fields.values()) else {}
 
 
-def sole_container(group: Sequence[Any]) -> str | None:
-    """The attribute that is an object's whole state, but for what its constructor was given."""
-    given = constructor_fields(group[0]).values()
+def find_sole_container(group: Sequence[Any]) -> str | None:
+    """Return the name of the one collection that holds all of an object's state besides its constructor arguments."""
+    given = find_constructor_fields(group[0]).values()
     own = [name for name in getattr(group[0], "__dict__", ()) if name not in given]
     is_sole = len(own) == 1 and all(isinstance(getattr(each, own[0], None), list | dict | set) for each in group)
     return own[0] if is_sole else None
 
 
 def with_container(value: Any, name: str, content: Any) -> Any:
+    """Return a copy of the object with new content in an attribute. A list that was sorted stays sorted."""
     made, old = copy.copy(value), getattr(value, name)
-    if isinstance(old, list) and len(old) > 3 and attempt(sorted, None)(old) == old:
-        content = attempt(sorted, old)(content)
+    if isinstance(old, list) and len(old) > 3 and with_fallback(sorted, None)(old) == old:
+        content = with_fallback(sorted, old)(content)
     vars(made)[name] = content
     return made
 
 
-def attempt(make: Callable[[Any], Any], otherwise: Any) -> Callable[[Any], Any]:
+def with_fallback(make: Callable[[Any], Any], otherwise: Any) -> Callable[[Any], Any]:
+    """Wrap `make` so that it returns `otherwise` instead of raising."""
+
     def made(given: Any) -> Any:
         try:
             return make(given)
@@ -264,44 +289,42 @@ def attempt(make: Callable[[Any], Any], otherwise: Any) -> Callable[[Any], Any]:
     return made
 
 
-_CASES = (str.upper, str.title, str.swapcase, lambda text: text * 2, lambda text: text[::-1], " {} ".format)
+def _copy_if_possible(value: Any) -> Any:
+    """Return a deep copy, so that a generated list does not hold the same object several times."""
+    return with_fallback(copy.deepcopy, value)(value)
 
 
-def _copied(value: Any) -> Any:
-    """Or a list would hold one object several times, which callers' lists rarely do."""
-    return attempt(copy.deepcopy, value)(value)
-
-
-def _spliced(text: str, at: int, cut: int, new: str) -> str:
+def _splice(text: str, at: int, cut: int, new: str) -> str:
     at %= len(text) + 1
     return text[:at] + new + text[at + cut :]
 
 
-def _listed(iterators: list[Any]) -> list[list[Any]] | None:
-    listed: list[list[Any]] | None = attempt(lambda them: [list(islice(_copied(it), 50)) for it in them], None)(
-        iterators
-    )
+def _to_lists(iterators: list[Any]) -> list[list[Any]] | None:
+    listed: list[list[Any]] | None = with_fallback(
+        lambda them: [list(islice(_copy_if_possible(it), 50)) for it in them], None
+    )(iterators)
     return listed
 
 
-def _array_type(hint: Any) -> Any:
+def _find_array_dtype(hint: Any) -> Any:
+    """Return the dtype that a NumPy array hint names, or `None` for any other hint."""
     if getattr(typing.get_origin(hint) or hint, "__name__", "") not in ("ndarray", "NDArray"):
         return None
     return next((name for name in ("int64", "int32", "uint8", "float32", "bool") if name in str(hint)), "float64")
 
 
-def _concrete(hint: Any, vague: type | None) -> Any:
-    """The annotation with the everyday type in place of each abstract one."""
+def _make_concrete(hint: Any, fallback: type | None) -> Any:
+    """Return the hint with each abstract type replaced by a common concrete one."""
     origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
     if hint in (Any, object, abc.Hashable) or isinstance(hint, typing.TypeVar):
-        if vague is None:
-            raise VagueError
-        return vague
+        if fallback is None:
+            raise VagueAnnotationError
+        return fallback
     if origin in (abc.Callable, type):
-        raise VagueError
+        raise VagueAnnotationError
     if origin in (typing.Union, types.UnionType):
-        return reduce(operator.or_, (_concrete(each, vague) for each in arguments))
+        return reduce(operator.or_, (_make_concrete(each, fallback) for each in arguments))
     if (kind := _CONTAINERS.get(origin)) is None:
         return hint
     arguments = arguments or {dict: (Any, Any), tuple: (Any, ...)}.get(kind, (Any,))
-    return kind[tuple(each if each is ... else _concrete(each, vague) for each in arguments)]
+    return kind[tuple(each if each is ... else _make_concrete(each, fallback) for each in arguments)]

@@ -1,59 +1,68 @@
-"""Finds the cases that the original can get through, and what each costs it."""
+"""Finds the cases that the original can finish, and how long each takes."""
 
 import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 
-from evolve.scorers.function.sandboxed.calls import LoadedCode, thaw
+from evolve.scorers.function.sandboxed.calls import LoadedCode, unpack_call
 from evolve.scorers.function.sandboxed.messages import Case
 from evolve.scorers.function.sandboxed.observe import Observation, observe
-from evolve.scorers.function.sandboxed.processes import Lost, Side
+from evolve.scorers.function.sandboxed.processes import CodeProcess, WorkFailure
 
-_AT_ONCE = 50
-_LARGEST_FACTS = 16 << 20
+_BATCH_SIZE = 50
+_MAX_OBSERVATION_BYTES = 16 << 20
 
 
-def vetted(original: Side, cases: Iterable[Case], *, limit: float, patience: float) -> list[tuple[Case, Observation]]:
-    """Each may take `limit` seconds, and all of them about `patience`. Lighter ones go first.
+def validate_cases(
+    original: CodeProcess, cases: Iterable[Case], *, limit: float, total_seconds: float
+) -> list[tuple[Case, Observation]]:
+    """Run the cases on the original, smallest first, and return those that finish, each with its observation.
 
-    Where one is too slow, so are the others of its kind, and no time is spent on finding that out.
+    Each may take `limit` seconds, and all together about `total_seconds`. After one times out, cases that are at least
+    as large are skipped.
     """
     cases = list(cases)
-    kinds = original.each(_kind, cases, [30] * len(cases))
-    while kinds and isinstance(kinds[-1], Lost):  # It cannot be unpickled here.
-        del cases[len(kinds) - 1], kinds[-1]
-        kinds += original.each(_kind, cases[len(kinds) :], [30] * (len(cases) - len(kinds)))
-    weighed = [(kind, case) for kind, case in zip(kinds, cases, strict=True) if not isinstance(kind, Lost)]
-    pending = deque(sorted(weighed, key=lambda pair: max(map(abs, pair[0]))))
+    sizes = original.run_each(_estimate_size, cases, [30] * len(cases))
+    while sizes and isinstance(sizes[-1], WorkFailure):  # It cannot be unpickled here.
+        del cases[len(sizes) - 1], sizes[-1]
+        sizes += original.run_each(_estimate_size, cases[len(sizes) :], [30] * (len(cases) - len(sizes)))
+    sized = [(size, case) for size, case in zip(sizes, cases, strict=True) if not isinstance(size, WorkFailure)]
+    pending = deque(sorted(sized, key=lambda pair: max(map(abs, pair[0]))))
     too_slow: set[tuple[int, ...]] = set()
     kept: list[tuple[Case, Observation]] = []
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + total_seconds
     while pending and (time.monotonic() < deadline or not kept):
-        batch = [pending.popleft() for _ in range(min(len(pending), _AT_ONCE if limit < 1 else 1))]
-        batch = [(kind, case) for kind, case in batch if not any(_covers(slow, kind) for slow in too_slow)]
-        seen = original.each(observe, [case for _, case in batch], [limit] * len(batch))
+        batch = [pending.popleft() for _ in range(min(len(pending), _BATCH_SIZE if limit < 1 else 1))]
+        batch = [
+            (size, case) for size, case in batch if not any(_is_at_least_as_large(slow, size) for slow in too_slow)
+        ]
+        seen = original.run_each(observe, [case for _, case in batch], [limit] * len(batch))
         pending.extendleft(reversed(batch[len(seen) :]))
-        for (kind, case), each in zip(batch, seen, strict=False):
-            if isinstance(each, Lost):
-                too_slow.update([kind] * each.timed_out)
-            elif len(each.facts) < _LARGEST_FACTS:
+        for (size, case), each in zip(batch, seen, strict=False):
+            if isinstance(each, WorkFailure):
+                if each.timed_out:
+                    too_slow.add(size)
+            elif len(each.facts) < _MAX_OBSERVATION_BYTES:
                 kept.append((replace(case, seconds=each.seconds, raises=each.raises), each))
     return kept
 
 
-def _kind(version: LoadedCode, case: Case) -> tuple[int, ...]:
-    """The order of magnitude of the whole, and of each argument that is an integer, with its sign."""
-    arguments, keywords = thaw(case)
+def _estimate_size(version: LoadedCode, case: Case) -> tuple[int, ...]:
+    """Return the order of magnitude of the whole case, and the signed one of each integer argument."""
+    arguments, keywords = unpack_call(case)
     numbers = [each if type(each) is int else 1 for each in (*arguments, *keywords.values())]
     return (
-        max(0, len(case.frozen).bit_length() - 7),
+        max(0, len(case.packed).bit_length() - 7),
         *(each.bit_length() * (-1 if each < 0 else 1) for each in numbers),
     )
 
 
-def _covers(slow: tuple[int, ...], kind: tuple[int, ...]) -> bool:
-    """Whether a case is as heavy in every way as one that was too slow. Nothing follows from a light one that hung."""
-    if len(slow) != len(kind) or (max(map(abs, slow)) < 3 and min(slow) >= 0):
+def _is_at_least_as_large(slow: tuple[int, ...], size: tuple[int, ...]) -> bool:
+    """Return whether `size` is in every way at least that of a case that was too slow.
+
+    A small input that timed out is not a reason to skip larger ones.
+    """
+    if len(slow) != len(size) or (max(map(abs, slow)) < 3 and min(slow) >= 0):
         return False
-    return all(0 <= one <= other or other <= one < 0 for one, other in zip(slow, kind, strict=True))
+    return all(0 <= one <= other or other <= one < 0 for one, other in zip(slow, size, strict=True))
