@@ -356,17 +356,18 @@ class EvolveConfig(BaseSettings):
         saved = saved or read_saved(Path.cwd())
         values: dict[str, Any] = {}
         origins = {}
-        for layer in (given_layers := (*saved.layers, Layer("EvolveConfig()", Path.cwd(), keywords), *later)):
-            given = _settings_in(layer)
+        given_layers = (*saved.layers, Layer("EvolveConfig()", Path.cwd(), keywords), *later)
+        for layer in given_layers:
+            given = _read_layer(layer)
             if "model" in given and not layer.variables:  # `--model` is meant in place of a file's `models`.
                 values.pop("models", None)
             for key, (written, value) in given.items():
                 values[key], origins[key] = value, (layer, written)
-        values |= _implied_proposer(values, origins, given_layers)
+        values |= _infer_proposer(values, origins, given_layers)
         try:
             super().__init__(**values)
         except ValidationError as error:
-            raise InvalidConfigError(_explain(error, values, origins)) from None
+            raise InvalidConfigError(_explain_error(error, values, origins)) from None
         self._saved, self._given = saved, given_layers
         self._warnings = self.check_variables()
         self._layers = {key: layer for key, (layer, _) in origins.items()}
@@ -375,7 +376,7 @@ class EvolveConfig(BaseSettings):
     def settings_customise_sources(
         cls, settings_cls: type[BaseSettings], init_settings: PydanticBaseSettingsSource, *others: Any, **named: Any
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        """The layers are merged in `__init__`, which remembers where each value was written."""
+        """Turn off the library's own sources. `__init__` merges the layers, and remembers where each value is from."""
         return (init_settings,)
 
     @property
@@ -385,25 +386,54 @@ class EvolveConfig(BaseSettings):
 
     @property
     def origins(self) -> Mapping[str, Layer]:
-        """For each setting that was given, the layer that gave it."""
+        """The layer that gave each setting. A setting that has its default is not included."""
         return self._layers
 
     @property
     def warnings(self) -> list[str]:
-        """What the user should be told about these settings. Add to the list to tell more."""
+        """The warnings about these settings, for the user. Callers may add to the list."""
         return self._warnings
 
     def with_layer(self, layer: Layer, without: Sequence[str] = ()) -> "EvolveConfig":
-        """These settings, less some, with a later layer."""
+        """Return a copy of these settings with another layer over them.
+
+        Args:
+            layer: The settings that override the present ones.
+            without: The names of present settings to drop first.
+
+        Returns:
+            The new settings.
+
+        Raises:
+            InvalidConfigError: A setting in the layer is unknown or invalid.
+        """
         kept = (each.without(lambda written: setting_named(written) in without) for each in self._given)
         return EvolveConfig(replace(self._saved, layers=tuple(kept)), [layer])
 
     def precedence_of(self, key: str) -> int:
-        """The position of the layer that set it, or -1."""
+        """Return the position of the layer that gave a setting. A higher position overrides a lower one.
+
+        Args:
+            key: The name of the setting.
+
+        Returns:
+            The position, or -1 if the setting has its default.
+        """
         return self._given.index(self._layers[key]) if key in self._layers else -1
 
     def resolve_path(self, key: str, written: str) -> Path:
-        """A path that the setting `key` holds, made absolute by where it was written."""
+        """Make a path in a setting absolute, starting from the folder of the source that gave the setting.
+
+        Args:
+            key: The name of a setting that was given.
+            written: The path, as the user wrote it.
+
+        Returns:
+            The absolute path.
+
+        Raises:
+            InvalidConfigError: The text cannot be a path.
+        """
         if (
             "\0" in written
             or len(written) > 4000
@@ -413,15 +443,22 @@ class EvolveConfig(BaseSettings):
         return (self._layers[key].folder / os.path.expanduser(written)).resolve()
 
     def resolve_database(self) -> str:
-        """The `database` that was set, with a file's path made absolute."""
+        """Return the `database` that was set. If it is a file, its path is made absolute."""
         return str(self.resolve_path("database", self.database)) if plugins.is_file(self.database) else self.database
 
     def check_variables(self) -> list[str]:
-        """Return a warning for each `EVOLVE_` variable that is no setting. Raises for one that is likely a typo."""
+        """Look for `EVOLVE_` variables that are not settings.
+
+        Returns:
+            A warning for each such variable.
+
+        Raises:
+            InvalidConfigError: A variable is probably a misspelled setting.
+        """
         names = [name for name, value in self._saved.variables.items() if name.upper().startswith(PREFIX) and value]
         unknown = [name for name in names if setting_named(name[len(PREFIX) :]) is None]
         for name in unknown:
-            if meant := _closest_setting(name[len(PREFIX) :]):
+            if meant := _find_closest_setting(name[len(PREFIX) :]):
                 place = ".env" if name in self._saved.dotenv else "the environment"
                 raise InvalidConfigError(
                     f"{name} in {place} is not a setting. Did you mean {PREFIX}{meant.upper()}? Rename or remove it."
@@ -430,26 +467,28 @@ class EvolveConfig(BaseSettings):
 
 
 def setting_named(written: str) -> str | None:
+    """Return the setting that a name means, or `None`. Case, hyphens and other spellings are accepted."""
     key = written.strip().lower().replace("-", "_")
     key = OTHER_SPELLINGS.get(key, key)
     return key if key in EvolveConfig.model_fields else None
 
 
 def is_list(key: str) -> bool:
+    """Return whether a setting holds a list."""
     return get_origin(EvolveConfig.model_fields[key].annotation) is list
 
 
-def _settings_in(layer: Layer) -> dict[str, tuple[str, Any]]:
-    """Each setting that the layer gives, with its name as written."""
+def _read_layer(layer: Layer) -> dict[str, tuple[str, Any]]:
+    """Return the settings that a layer gives, each with its name as the user wrote it and its value."""
     found: dict[str, tuple[str, Any]] = {}
     for written, value in layer.values.items():
         key = setting_named(written)
         if key is None:
             if layer.variables or written == "$schema":
                 continue
-            raise InvalidConfigError(f'{layer.place(written)}: unknown setting "{written}".{_suggestion(written)}')
+            raise InvalidConfigError(f'{layer.place(written)}: unknown setting "{written}".{_suggest_setting(written)}')
         optional = type(None) in get_args(EvolveConfig.model_fields[key].annotation)
-        if value is None and key != "temperature":  # As from `api_key=os.getenv(...)`, which must not undo .env.
+        if value is None and key != "temperature":  # `api_key=os.getenv(...)` must not override .env.
             continue
         if optional and isinstance(value, str) and value.strip().lower() in ("", "null", "none"):
             value = None
@@ -461,10 +500,13 @@ def _settings_in(layer: Layer) -> dict[str, tuple[str, Any]]:
     return found
 
 
-def _implied_proposer(
+def _infer_proposer(
     values: Mapping[str, Any], origins: Mapping[str, tuple[Layer, str]], layers: Sequence[Layer]
 ) -> dict[str, str]:
-    """The latest layer with `proposer`, `team` or `agent` decides. Within it, a `proposer` other than `auto` does."""
+    """Return the `proposer` that a `team` or an `agent` implies, as a setting, or nothing.
+
+    The latest layer that has any of the three decides. Within that layer, a `proposer` other than `auto` wins.
+    """
     for layer in reversed(layers):
         named = [key for key in ("team", "agent", "proposer") if values.get(key) and origins[key][0] is layer]
         if "proposer" in named and (named == ["proposer"] or str(values["proposer"]).strip().lower() != "auto"):
@@ -479,18 +521,22 @@ def _implied_proposer(
     return {}
 
 
-def _closest_setting(written: str) -> str | None:
+def _find_closest_setting(written: str) -> str | None:
+    """Return the setting that a misspelled name probably means, or `None`."""
     close = difflib.get_close_matches(written.lower(), EvolveConfig.model_fields, 1, 0.7)
     is_about_money = any(word in written.lower() for word in ("cost", "budget", "spend", "dollar"))
-    return close[0] if close else "max_cost" if is_about_money else None
+    if close:
+        return close[0]
+    return "max_cost" if is_about_money else None
 
 
-def _suggestion(written: str) -> str:
-    meant = _closest_setting(written)
+def _suggest_setting(written: str) -> str:
+    meant = _find_closest_setting(written)
     return f' Did you mean "{meant}"?' if meant else " `evolve run --help` lists the settings."
 
 
-def _explain(error: ValidationError, values: Mapping[str, Any], origins: Mapping[str, tuple[Layer, str]]) -> str:
+def _explain_error(error: ValidationError, values: Mapping[str, Any], origins: Mapping[str, tuple[Layer, str]]) -> str:
+    """Turn pydantic's error into one line for each invalid setting, which says where the setting was written."""
     lines = {}
     for problem in error.errors():
         key = str(problem["loc"][0])

@@ -1,1 +1,1 @@
-"""The terminal."""
+"""The command line: the `evolve` command, `python main.py --evolve`, and what they print."""

@@ -45,12 +45,12 @@ def run(
 ) -> None:
     """Evolve the targets of a script, which runs only in the sandbox."""
 
-    def request(overrides: Layer) -> RunRequest:
+    def build_request(overrides: Layer) -> RunRequest:
         return RunRequest(
             script=script.resolve(), overrides=overrides, cwd=Path.cwd(), arguments=tuple(arguments or ())
         )
 
-    raise SystemExit(run_at_terminal(request, Path.cwd(), flags))
+    raise SystemExit(run_at_terminal(build_request, Path.cwd(), flags))
 
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {

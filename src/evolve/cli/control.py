@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from evolve.cli.history import Database, RunName, opened_history
-from evolve.cli.terminal import say, user_name
+from evolve.cli.history import Database, RunName, open_history
+from evolve.cli.terminal import get_user_name, say
 from evolve.errors import EvolveError
 from evolve.events import Action
 from evolve.runner.control import SILENT, steer
@@ -27,7 +27,7 @@ def guide(
 
 def pause(name: RunName = None, run: RunFlag = None, database: Database = None) -> None:
     """Pause a live run. Work that has started is finished first."""
-    _steer("pause", name or run, database, "Run {} is paused. `evolve continue` lets it go on.")
+    _steer("pause", name or run, database, "Run {} is paused. To continue it, run `evolve continue`.")
 
 
 def continue_(
@@ -42,18 +42,21 @@ def continue_(
     ] = None,
 ) -> None:
     """Continue a paused run, or approve a plan's review."""
-    _steer("continue", name or run, database, "Run {} goes on.", " ".join(parents or ()))
+    _steer("continue", name or run, database, "Run {} continues.", " ".join(parents or ()))
 
 
 def stop(name: RunName = None, run: RunFlag = None, database: Database = None) -> None:
     """End the search of a live run. The run still gives its verdict."""
-    said = "Run {} is scoring what is in flight, and then gives its verdict. A second stop does not wait for that."
-    _steer("stop", name or run, database, said)
+    confirmation = (
+        "Run {} is scoring what is in flight, and then gives its verdict. A second stop does not wait for that."
+    )
+    _steer("stop", name or run, database, confirmation)
 
 
-def _steer(action: Action, name: str | None, database: str | None, said: str, words: str = "") -> None:
-    with opened_history(database) as history:
+def _steer(action: Action, name: str | None, database: str | None, confirmation: str, words: str = "") -> None:
+    """Send an action to a run, and print the run's own note or else `confirmation` with the run's id in it."""
+    with open_history(database) as history:
         run = history.run(name) if name else history.live_run()
-        if (note := steer(run, action, words, user_name())) == SILENT:
+        if (note := steer(run, action, words, get_user_name())) == SILENT:
             raise EvolveError(note)
-    say(note or said.format(run.log.run))
+    say(note or confirmation.format(run.log.run))

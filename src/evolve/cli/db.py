@@ -1,4 +1,4 @@
-"""`evolve db`."""
+"""`evolve db`: back up, restore, prune and delete stored runs."""
 
 import os
 from contextlib import closing
@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from evolve.cli.history import Database, RunName, opened_history
+from evolve.cli.history import Database, RunName, open_history
 from evolve.cli.terminal import say
 from evolve.database.lease import leased
 from evolve.database.maintenance import copy_run
@@ -23,7 +23,7 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Back up, re
 @app.command()
 def backup(file: Annotated[Path, typer.Argument(help="A new SQLite file.")], database: Database = None) -> None:
     """Copy every run, including live ones, into one file."""
-    with opened_history(database) as history:
+    with open_history(database) as history:
         if file.exists():
             raise InvalidConfigError(f"{file} exists. Name a new file.")
         draft = file.with_name(f".{file.name}.{os.getpid()}")
@@ -35,7 +35,7 @@ def backup(file: Annotated[Path, typer.Argument(help="A new SQLite file.")], dat
         finally:
             draft.unlink(missing_ok=True)
         say(f"Copied {counted(copied, 'run')} to {file}.")
-        _require_none(problems)
+        _raise_copy_errors(problems)
 
 
 @app.command()
@@ -44,7 +44,7 @@ def restore(file: Annotated[Path, typer.Argument(help="A backup.")], database: D
 
     Nothing is overwritten.
     """
-    with opened_history(database, create=True) as history:
+    with open_history(database, create=True) as history:
         if not file.is_file():
             raise InvalidConfigError(f"There is no backup {file}.")
         with closing(SQLiteStorage(file, read_only=True)) as copy:
@@ -54,7 +54,7 @@ def restore(file: Annotated[Path, typer.Argument(help="A backup.")], database: D
             if restored or problems
             else "The database already holds all of that."
         )
-        _require_none(problems)
+        _raise_copy_errors(problems)
 
 
 @app.command()
@@ -63,7 +63,7 @@ def prune(name: RunName = None, database: Database = None) -> None:
 
     Those of the winner and its ancestors are kept, and so are all programs and scores.
     """
-    with opened_history(database) as history:
+    with open_history(database) as history:
         if name and "." in name:
             raise InvalidConfigError(f'"{name}" is not a run. Only whole runs can be pruned.')
         run = history.run(name)
@@ -79,7 +79,7 @@ def delete(name: Annotated[str, typer.Argument(metavar="RUN", help="A run's id."
 
     If the run is a submitted task, the task is deleted too. Otherwise its patch file is kept.
     """
-    with opened_history(database) as history:
+    with open_history(database) as history:
         if "." in name or not name:
             raise InvalidConfigError(f'"{name}" is not a run. Only whole runs can be deleted.')
         run = history.run_id(name)
@@ -89,7 +89,7 @@ def delete(name: Annotated[str, typer.Argument(metavar="RUN", help="A run's id."
 
 
 def _copy_runs(source: Storage, target: Storage, *, lease: bool) -> tuple[int, dict[str, EvolveError]]:
-    """How many runs were copied, and why each other was not. One that is damaged or live holds up no other."""
+    """Copy every run that can be copied. Return how many were, and the error of each run that was not."""
     copied, problems = 0, {}
     for run in source.runs():
         try:
@@ -99,13 +99,15 @@ def _copy_runs(source: Storage, target: Storage, *, lease: bool) -> tuple[int, d
     return copied, problems
 
 
-def _require_none(problems: dict[str, EvolveError]) -> None:
-    for error in problems.values():
-        raise type(error)("\n".join(f"Run {run} was not copied. {why}" for run, why in problems.items()))
+def _raise_copy_errors(problems: dict[str, EvolveError]) -> None:
+    """Raise one error that lists every run that was not copied, if there are any."""
+    if problems:
+        first = next(iter(problems.values()))
+        raise type(first)("\n".join(f"Run {run} was not copied. {why}" for run, why in problems.items()))
 
 
 def _compact(storage: Storage) -> None:
-    """It needs free space, which may be just what the user lacks."""
+    """Shrink the database file. A failure is only reported, because shrinking needs free disk space."""
     try:
         storage.compact()
     except DatabaseError as error:

@@ -1,4 +1,4 @@
-"""`evolve design`."""
+"""`evolve design`: have the model draft a scoring script."""
 
 import os
 import shlex
@@ -10,12 +10,12 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from evolve.cli.eval import Quiet, Verbose, terminal_bench
+from evolve.cli.eval import Quiet, Verbose, build_terminal_evaluator
 from evolve.cli.flags import settings_among, with_setting_flags
 from evolve.cli.history import AsJson
-from evolve.cli.run import interruptible
+from evolve.cli.run import raise_on_signals
 from evolve.cli.summary import describe_usage
-from evolve.cli.terminal import EXIT_FAILED, EXIT_INTERRUPTED, console, number, reporting, text
+from evolve.cli.terminal import EXIT_FAILED, EXIT_INTERRUPTED, exit_on_error, format_number, make_console, to_safe_text
 from evolve.ranking import Metrics
 from evolve.runner.design.script_file import subject_of
 from evolve.runner.standalone import MODEL_SETTINGS, PLACE_SETTINGS, SCORING_SETTINGS
@@ -47,42 +47,54 @@ def design(
 
     The exit code is 1 if no draft passes. The best draft is saved even then.
     """
-    from evolve.runner.design import draft as designing  # Every other command would start more slowly.
+    from evolve.runner.design import draft as designing  # Imported here so that other commands start faster.
 
-    with reporting(verbose=verbose), interruptible():
+    with exit_on_error(verbose=verbose), raise_on_signals():
         subject = subject_of(target, Path.cwd())
         script = output.parent.resolve() / output.name if output else subject.default_script
-        result = designing.design(goal, subject, script, attempts, settings_among(flags), terminal_bench(quiet=quiet))
+        result = designing.design(
+            goal, subject, script, attempts, settings_among(flags), build_terminal_evaluator(quiet=quiet)
+        )
     if as_json:
         print(to_json(result), flush=True)
     else:
-        _print_design(console(sys.stdout), result)
-    raise SystemExit(0 if result.proved else EXIT_INTERRUPTED if result.interrupted else EXIT_FAILED)
+        _print_design(make_console(sys.stdout), result)
+    if result.proved:
+        raise SystemExit(0)
+    raise SystemExit(EXIT_INTERRUPTED if result.interrupted else EXIT_FAILED)
 
 
 def _print_design(output: Console, result: "Design") -> None:
-    script, proof = os.path.relpath(result.script) if result.script else "", result.proof
+    script = os.path.relpath(result.script) if result.script else ""
+    proof = result.proof
     if result.proved:
         output.print(
-            Text.assemble(Text("Proved: ", "bold green"), text(f"{script} scores {', '.join(result.targets)}."))
+            Text.assemble(Text("Proved: ", "bold green"), to_safe_text(f"{script} scores {', '.join(result.targets)}."))
         )
     else:
         saved = f"The draft that got furthest is in {script}." if script else "There is no draft."
-        output.print(Text.assemble(Text("Not proved. ", "bold red"), text(f"{saved} {result.stopped}")))
+        output.print(Text.assemble(Text("Not proved. ", "bold red"), to_safe_text(f"{saved} {result.stopped}")))
     if proof.metrics:
-        held = f"; on the holdout, {_shown(proof.holdout)}" * bool(proof.holdout)
+        holdout = f"; on the holdout, {_format_metrics(proof.holdout)}" if proof.holdout else ""
         output.print(
-            text("\n".join(f"  {line}" for line in [f"Your code scores {_shown(proof.metrics)}{held}.", *proof.caught]))
+            to_safe_text(
+                "\n".join(
+                    f"  {line}"
+                    for line in [f"Your code scores {_format_metrics(proof.metrics)}{holdout}.", *proof.caught]
+                )
+            )
         )
     if result.reason:
-        output.print(Text.assemble(Text("Why not: ", "yellow"), text(result.reason)))
-    output.print(text(describe_usage(result.usage), "dim"))
+        output.print(Text.assemble(Text("Why not: ", "yellow"), to_safe_text(result.reason)))
+    output.print(to_safe_text(describe_usage(result.usage), "dim"))
     if result.proved:
-        advice = "\nRead it, since a search will chase whatever it rewards. Then: "
-        output.print(Text.assemble(advice, text(f"evolve run {shlex.quote(script)}", "bold")))
+        advice = "\nRead it, because the search will favour whatever it rewards. Then: "
+        output.print(Text.assemble(advice, to_safe_text(f"evolve run {shlex.quote(script)}", "bold")))
     elif script:
-        output.print(Text.assemble("\nMend it, and try it with: ", text(f"evolve eval {shlex.quote(script)}", "bold")))
+        output.print(
+            Text.assemble("\nFix it, and try it with: ", to_safe_text(f"evolve eval {shlex.quote(script)}", "bold"))
+        )
 
 
-def _shown(metrics: Metrics) -> str:
-    return ", ".join(f"{name} {number(value)}" for name, value in metrics.items())
+def _format_metrics(metrics: Metrics) -> str:
+    return ", ".join(f"{name} {format_number(value)}" for name, value in metrics.items())

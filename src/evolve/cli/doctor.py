@@ -1,4 +1,4 @@
-"""`evolve doctor`."""
+"""`evolve doctor`: check that everything that a run needs is set up."""
 
 import asyncio
 import sys
@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.text import Text
 
 from evolve import config_types, plugins
-from evolve.cli.terminal import EXIT_BAD_INPUT, EXIT_FAILED, console, reporting, text
+from evolve.cli.terminal import EXIT_BAD_INPUT, EXIT_FAILED, exit_on_error, make_console, to_safe_text
 from evolve.config import EvolveConfig
 from evolve.config_sources import default_project
 from evolve.database import SamplingStrategy, Storage
@@ -28,7 +28,7 @@ from evolve.proposers.llm.reply import Message
 from evolve.proposers.team import templates
 from evolve.scorers import Scorer, blueprints
 
-_CLASSES: dict[str, tuple[Collection[str], type]] = {
+_PLUGIN_KINDS: dict[str, tuple[Collection[str], type]] = {
     "strategy": (config_types.STRATEGIES, SamplingStrategy),
     "scorer": (config_types.SCORERS, Scorer),
     "proposer": (config_types.PROPOSERS, Proposer),
@@ -37,24 +37,76 @@ _CLASSES: dict[str, tuple[Collection[str], type]] = {
 }
 
 
+_MODEL_SECONDS = 60
+_OK, _SKIPPED, _FAILED = Text("ok     ", "green"), Text("skip   ", "yellow"), Text("FAILED ", "bold red")
+
+
+def doctor() -> None:
+    """Check the settings, the model, the sandbox, Aider and the plugins.
+
+    The check of the model sends one very small request.
+    """
+    output, exit_codes = make_console(sys.stdout), [0]
+
+    def show(mark: Text, name: str, found: str) -> None:
+        output.print(
+            Text.assemble(mark, Text(f"{name:<9}", "bold"), to_safe_text(found.replace("\n", "\n" + " " * 16)))
+        )
+
+    def check(name: str, run_check: Callable[[], str]) -> None:
+        try:
+            show(_OK, name, run_check())
+        except EvolveError as error:
+            show(_FAILED, name, str(error))
+            exit_codes.append(EXIT_BAD_INPUT if isinstance(error, ConfigurationError) else EXIT_FAILED)
+
+    with exit_on_error():
+        check("Settings", _check_settings)
+        config = EvolveConfig() if exit_codes == [0] else None
+        if config:
+            check("Model", lambda: _check_model(config))
+        check("Sandbox", _check_sandbox)
+        if config:
+            if config.executor != "local" and (described := _check_modal(config)):
+                check("Modal", lambda: described)
+            if "://" in config.database:
+                check("Database", lambda: _check_database(config.database))
+            if config.proposer == "agent":
+                check("Agent", lambda: _check_agent(config))
+            check("Aider", lambda: asyncio.run(_check_aider(config)))
+        for plugin, problem in examined():
+            if not problem:
+                show(_OK, "Plugin", f"The {plugin}.")
+            elif config and _is_chosen(plugin, config):
+                show(_FAILED, "Plugin", problem)
+                exit_codes.append(EXIT_BAD_INPUT)
+            else:
+                show(_SKIPPED, "Plugin", problem)
+    raise SystemExit(max(exit_codes))
+
+
 def examined() -> Iterator[tuple[Plugin, str]]:
-    """Each with what is wrong with it, if anything."""
-    for kind, (built_in, base) in _CLASSES.items():
-        yield from ((each, _problem(each.load, base)) for each in plugins.registered(kind, built_in))
+    """Load every plugin, and yield it with its problem. The problem is empty if the plugin works."""
+    for kind, (built_in, base) in _PLUGIN_KINDS.items():
+        yield from ((each, _find_problem(each.load, base)) for each in plugins.registered(kind, built_in))
     for registry in (blueprints.REGISTRY, templates.REGISTRY):
         yield from (
-            (each, _problem(each.read, registry.read)) for each in plugins.registered(registry.noun, registry.shipped())
+            (each, _find_problem(each.read, registry.read))
+            for each in plugins.registered(registry.noun, registry.shipped())
         )
-    yield from _named_classes()
+    yield from _check_named_classes()
 
 
-def _named_classes() -> Iterator[tuple[Plugin, str]]:
-    """Less those whose module is not found from here: it may stand beside a script."""
+def _check_named_classes() -> Iterator[tuple[Plugin, str]]:
+    """Load each class that a setting names as `module:Class`, and yield it with its problem.
+
+    A class whose module is not found from here is skipped, because the module may be beside a script.
+    """
     try:
         config = EvolveConfig()
-    except InvalidConfigError:  # The check of the settings tells of that.
+    except InvalidConfigError:  # The check of the settings reports this error.
         return
-    for kind, (_, base) in _CLASSES.items():
+    for kind, (_, base) in _PLUGIN_KINDS.items():
         if isinstance(chosen := getattr(config, kind), str) and plugins.is_reference(chosen):
             plugin = Plugin(kind=kind, name=plugins.plain_name(chosen), target=chosen, package="")
             try:
@@ -68,7 +120,8 @@ def _named_classes() -> Iterator[tuple[Plugin, str]]:
                     yield plugin, str(error)
 
 
-def _problem(attempt: Callable[..., object], argument: object) -> str:
+def _find_problem(attempt: Callable[..., object], argument: object) -> str:
+    """Call `attempt(argument)`, and return the message of its `InvalidConfigError`, or an empty string."""
     try:
         attempt(argument)
     except InvalidConfigError as error:
@@ -76,58 +129,13 @@ def _problem(attempt: Callable[..., object], argument: object) -> str:
     return ""
 
 
-_MODEL_SECONDS = 60
-_OK, _SKIPPED, _FAILED = Text("ok     ", "green"), Text("skip   ", "yellow"), Text("FAILED ", "bold red")
-
-
-def doctor() -> None:
-    """Check the settings, the model, the sandbox, Aider and the plugins.
-
-    The check of the model sends one very small request.
-    """
-    output, codes = console(sys.stdout), [0]
-
-    def show(mark: Text, name: str, found: str) -> None:
-        output.print(Text.assemble(mark, Text(f"{name:<9}", "bold"), text(found.replace("\n", "\n" + " " * 16))))
-
-    def check(name: str, examine: Callable[[], str]) -> None:
-        try:
-            show(_OK, name, examine())
-        except EvolveError as error:
-            show(_FAILED, name, str(error))
-            codes.append(EXIT_BAD_INPUT if isinstance(error, ConfigurationError) else EXIT_FAILED)
-
-    with reporting():
-        check("Settings", _settings)
-        config = EvolveConfig() if codes == [0] else None
-        if config:
-            check("Model", lambda: _model(config))
-        check("Sandbox", _sandbox)
-        if config:
-            if config.executor != "local" and (described := _modal(config)):
-                check("Modal", lambda: described)
-            if "://" in config.database:
-                check("Database", lambda: _database(config.database))
-            if config.proposer == "agent":
-                check("Agent", lambda: _agent(config))
-            check("Aider", lambda: asyncio.run(_aider(config)))
-        for plugin, problem in examined():
-            if not problem:
-                show(_OK, "Plugin", f"The {plugin}.")
-            elif config and _is_chosen(plugin, config):
-                show(_FAILED, "Plugin", problem)
-                codes.append(EXIT_BAD_INPUT)
-            else:
-                show(_SKIPPED, "Plugin", problem)
-    raise SystemExit(max(codes))
-
-
 def _is_chosen(plugin: plugins.Plugin, config: EvolveConfig) -> bool:
+    """Return whether the settings select this plugin."""
     chosen = config.team if plugin.kind == "team template" else getattr(config, plugin.kind, None)
     return isinstance(chosen, str) and plugins.plain_name(chosen) == plugin.name and not plugin.is_shadowed
 
 
-def _settings() -> str:
+def _check_settings() -> str:
     config = EvolveConfig()
     origins = dict.fromkeys(layer.origin for layer in config.origins.values())
     return "\n".join(
@@ -135,23 +143,25 @@ def _settings() -> str:
     )
 
 
-def _endpoints(config: EvolveConfig) -> list[Endpoint]:
+def _find_needed_endpoints(config: EvolveConfig) -> list[Endpoint]:
+    """Find the model endpoints that a run with these settings would use."""
     required = config.proposer in ASKS_THE_MODEL or bool(config.judge)
     return find_endpoints(config, required=required) if required or config.proposer == "auto" else []
 
 
-def _model(config: EvolveConfig) -> str:
-    endpoints = _endpoints(config)
+def _check_model(config: EvolveConfig) -> str:
+    endpoints = _find_needed_endpoints(config)
     if not endpoints and config.proposer != "auto":
         return f"None is needed, since the proposer is {config.proposer}."
     if not endpoints:
         return f"None is set up, so runs use the built-in proposer. {how_to_get_a_model(config)}"
     return "\n".join(
-        asyncio.run(_greet(replace(each, timeout=min(each.timeout, _MODEL_SECONDS)))) for each in endpoints
+        asyncio.run(_ping_model(replace(each, timeout=min(each.timeout, _MODEL_SECONDS)))) for each in endpoints
     )
 
 
-async def _greet(endpoint: Endpoint) -> str:
+async def _ping_model(endpoint: Endpoint) -> str:
+    """Send one very small request to a model, and say how long it took."""
     from evolve.proposers.llm.client import ModelClient
 
     warnings: list[str] = []
@@ -163,7 +173,7 @@ async def _greet(endpoint: Endpoint) -> str:
     return "\n".join([f"{endpoint.model} answered in {reply.seconds:.1f} s.", *warnings])
 
 
-def _agent(config: EvolveConfig) -> str:
+def _check_agent(config: EvolveConfig) -> str:
     from evolve.proposers.agent import find_agent
 
     agent = find_agent(config, Path.cwd())
@@ -171,7 +181,7 @@ def _agent(config: EvolveConfig) -> str:
     return f"{agent.program or agent.name} would be given {given}. It was not started."
 
 
-def _sandbox() -> str:
+def _check_sandbox() -> str:
     from evolve.executor.local import describe_sandbox
 
     sandbox = describe_sandbox()
@@ -181,7 +191,8 @@ def _sandbox() -> str:
     return described
 
 
-def _modal(config: EvolveConfig) -> str | None:
+def _check_modal(config: EvolveConfig) -> str | None:
+    """Say whether Modal credentials were found. Return `None` if there are none and none are needed."""
     from evolve.executor.modal import has_credentials
 
     if has_credentials():
@@ -189,19 +200,20 @@ def _modal(config: EvolveConfig) -> str | None:
     return "No credentials were found. To use Modal, run: modal setup" if config.executor == "modal" else None
 
 
-def _database(location: str) -> str:
+def _check_database(location: str) -> str:
     with closing(open_storage(location)) as storage:
         return "\n".join([f"{without_password(location)} answers.", *storage.warnings()])
 
 
-async def _aider(config: EvolveConfig) -> str:
+async def _check_aider(config: EvolveConfig) -> str:
+    """Start Aider and return its version. It is installed first if a run would need it."""
     try:
-        needed = bool(_endpoints(config))
+        needed = bool(_find_needed_endpoints(config))
     except ConfigurationError:
         needed = False
     if not needed and not environment.built_python():
         return "Not installed yet. The first run with a model installs it."
-    aider = Aider(await environment.build(lambda line: console(sys.stderr).print(text(line, "dim"))))
+    aider = Aider(await environment.build(lambda line: make_console(sys.stderr).print(to_safe_text(line, "dim"))))
     try:
         return f"Version {await aider.start()}, in {environment.folder()}."
     finally:

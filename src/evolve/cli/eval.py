@@ -1,4 +1,4 @@
-"""`evolve eval`."""
+"""`evolve eval`: score the current files or a stored program."""
 
 import sys
 from typing import Annotated, Any
@@ -10,9 +10,17 @@ from rich.text import Text
 
 from evolve.cli.flags import settings_among, with_setting_flags
 from evolve.cli.history import AsJson
-from evolve.cli.run import interruptible
+from evolve.cli.run import raise_on_signals
 from evolve.cli.summary import describe_usage
-from evolve.cli.terminal import EXIT_FAILED, EXIT_NO_GAIN, confirm, console, number, reporting, text
+from evolve.cli.terminal import (
+    EXIT_FAILED,
+    EXIT_NO_GAIN,
+    confirm,
+    exit_on_error,
+    format_number,
+    make_console,
+    to_safe_text,
+)
 from evolve.runner.evaluate import LATEST, SETTINGS, EvalReport, evaluate
 from evolve.runner.standalone import StandaloneEvaluator
 from evolve.serialization import to_json
@@ -21,8 +29,11 @@ Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
 Verbose = Annotated[bool, typer.Option("--verbose", help="Show Evolve's own tracebacks.")]
 
 
-def terminal_bench(*, quiet: bool) -> StandaloneEvaluator:
-    return StandaloneEvaluator(confirm, lambda line: None if quiet else console(sys.stderr).print(text(line, "dim")))
+def build_terminal_evaluator(*, quiet: bool) -> StandaloneEvaluator:
+    """Build an evaluator that asks for confirmation and shows its progress on the terminal."""
+    return StandaloneEvaluator(
+        confirm, lambda line: None if quiet else make_console(sys.stderr).print(to_safe_text(line, "dim"))
+    )
 
 
 @with_setting_flags(SETTINGS)
@@ -49,45 +60,54 @@ def eval_(
     The exit code is 1 if scoring fails. With --against, it is 3 for a regression, which is a real loss, a failing check
     or a crash.
     """
-    with reporting(verbose=verbose), interruptible():
-        report = evaluate(what, against, tuple(arguments or ()), settings_among(flags), terminal_bench(quiet=quiet))
+    with exit_on_error(verbose=verbose), raise_on_signals():
+        report = evaluate(
+            what, against, tuple(arguments or ()), settings_among(flags), build_terminal_evaluator(quiet=quiet)
+        )
     if as_json:
         print(to_json(report), flush=True)
     else:
-        _print_report(console(sys.stdout), report)
-    raise SystemExit(EXIT_NO_GAIN if report.regression else EXIT_FAILED if report.scored.error else 0)
+        _print_report(make_console(sys.stdout), report)
+    if report.regression:
+        raise SystemExit(EXIT_NO_GAIN)
+    raise SystemExit(EXIT_FAILED if report.scored.error else 0)
 
 
 def _print_report(output: Console, report: EvalReport) -> None:
     scored = report.scored
     if report.against:
         heading = Text("Regression. ", "bold red") if report.regression else Text("No regression. ", "bold green")
-        output.print(Text.assemble(heading, text(report.verdict)))
+        output.print(Text.assemble(heading, to_safe_text(report.verdict)))
     elif scored.error:
-        output.print(text(report.verdict, "bold red"))
+        output.print(to_safe_text(report.verdict, "bold red"))
     else:
         scorer = report.script or f"the blueprint {report.blueprint}"
-        output.print(text(f"{scored.name}, scored once by {scorer}."))
+        output.print(to_safe_text(f"{scored.name}, scored once by {scorer}."))
     if scored.error:
-        output.print(text(scored.error))
+        output.print(to_safe_text(scored.error))
     if scored.metrics:
         output.print()
-        output.print(_table(report), soft_wrap=False)
+        output.print(_build_table(report), soft_wrap=False)
     if scored.notes and not report.against:
-        output.print(text("\n" + "\n".join(f"{name}: {note}" for name, note in scored.notes.items())))
+        output.print(to_safe_text("\n" + "\n".join(f"{name}: {note}" for name, note in scored.notes.items())))
     if report.usage.requests or report.usage.cost_usd:
-        output.print(text(f"\n{describe_usage(report.usage)}", "dim"))
+        output.print(to_safe_text(f"\n{describe_usage(report.usage)}", "dim"))
     for warning in report.warnings:
-        output.print(Text.assemble(Text("Warning: ", "yellow"), text(warning)))
+        output.print(Text.assemble(Text("Warning: ", "yellow"), to_safe_text(warning)))
 
 
-def _table(report: EvalReport) -> Table:
-    sides = [side for side in (report.against, report.scored) if side and side.metrics]
+def _build_table(report: EvalReport) -> Table:
+    """Build a table of the metrics, with one column for each program that was scored."""
+    versions = [version for version in (report.against, report.scored) if version and version.metrics]
     table = Table("Metric", box=None, pad_edge=False, header_style="dim")
-    for side in sides:
-        table.add_column(side.program or "Working tree", justify="right")
-    for suffix, columns in (("", [side.metrics for side in sides]), (" (holdout)", [s.holdout or {} for s in sides])):
+    for version in versions:
+        table.add_column(version.program or "Working tree", justify="right")
+    metrics = [version.metrics for version in versions]
+    holdouts = [version.holdout or {} for version in versions]
+    for suffix, columns in (("", metrics), (" (holdout)", holdouts)):
         names = dict.fromkeys(name for column in columns for name in column)
         for name in sorted(names, key=lambda name: name != report.primary_metric):
-            table.add_row(text(name + suffix), *(number(each[name]) if name in each else "" for each in columns))
+            table.add_row(
+                to_safe_text(name + suffix), *(format_number(each[name]) if name in each else "" for each in columns)
+            )
     return table

@@ -1,4 +1,4 @@
-"""The flags of a run, made from the settings."""
+"""Make the flags of a command from the settings, so that each setting is declared only once."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
@@ -36,26 +36,27 @@ def with_run_flags(command: _Command) -> _Command:
     """Give a command all the flags of a run in place of its `**flags`. A setting that is not given is `None`."""
     parameters = _build_setting_parameters(EvolveConfig.model_fields.keys() - set(SECRETS))
     for name, heading, description in _RUN_SWITCHES:
-        option = typer.Option(_flag(name), help=description, rich_help_panel=heading)
-        parameters.append(_parameter(name, bool, option, False))
+        option = typer.Option(_format_flag(name), help=description, rich_help_panel=heading)
+        parameters.append(_build_parameter(name, bool, option, False))
     for name, kind, metavar, description in _RUN_OPTIONS:
-        option = typer.Option(_flag(name), metavar=metavar, help=description, rich_help_panel=_PLANS)
-        parameters.append(_parameter(name, kind, option, None))
-    return _with_parameters(command, parameters)
+        option = typer.Option(_format_flag(name), metavar=metavar, help=description, rich_help_panel=_PLANS)
+        parameters.append(_build_parameter(name, kind, option, None))
+    return _add_parameters(command, parameters)
 
 
 def with_setting_flags(keys: Collection[str]) -> Callable[[_Command], _Command]:
-    """The same for a command that is no run, and takes only these settings."""
-    return lambda command: _with_parameters(command, _build_setting_parameters(keys))
+    """Return a decorator that gives a command the flags of only these settings, in place of its `**flags`."""
+    return lambda command: _add_parameters(command, _build_setting_parameters(keys))
 
 
 def settings_among(flags: Mapping[str, Any]) -> Layer:
-    """Those that were given."""
+    """Return the settings that were given as flags, as a layer."""
     given = {key: value for key, value in flags.items() if setting_named(key) and value not in (None, [])}
     return Layer("flags", Path.cwd(), given)
 
 
-def _with_parameters(command: _Command, added: list[inspect.Parameter]) -> _Command:
+def _add_parameters(command: _Command, added: list[inspect.Parameter]) -> _Command:
+    """Replace a command's `**flags` with these parameters, in the signature that Typer reads."""
     own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
     parameters = [*own, *added]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -91,11 +92,11 @@ def _build_setting_parameter(key: str, heading: str) -> inspect.Parameter:
     field = EvolveConfig.model_fields[key]
     description = (field.description or "").partition("\n\n")[0].replace("`", "")
     is_switch = field.annotation is bool
-    names = [_flag(key), *(_flag(other) for other, meant in OTHER_SPELLINGS.items() if meant == key)]
+    names = [_format_flag(key), *(_format_flag(other) for other, meant in OTHER_SPELLINGS.items() if meant == key)]
     kind: Any = str | None
     if is_switch:
         kind = bool | None
-        names[0] += "/" + _flag(f"no_{key}")
+        names[0] += "/" + _format_flag(f"no_{key}")
     elif is_list(key):
         kind = list[str] | None
         description += " You can repeat this flag."
@@ -106,12 +107,12 @@ def _build_setting_parameter(key: str, heading: str) -> inspect.Parameter:
         metavar=None if is_switch else "VALUE",
         rich_help_panel=None if heading == _COMMON_HEADING else heading,
     )
-    return _parameter(key, kind, option, None)
+    return _build_parameter(key, kind, option, None)
 
 
-def _parameter(name: str, kind: Any, option: Any, default: object) -> inspect.Parameter:
+def _build_parameter(name: str, kind: Any, option: Any, default: object) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
 
 
-def _flag(name: str) -> str:
+def _format_flag(name: str) -> str:
     return "--" + name.replace("_", "-")

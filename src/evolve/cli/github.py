@@ -10,8 +10,8 @@ from typing import Annotated
 
 import typer
 
-from evolve.cli.run import interruptible
-from evolve.cli.terminal import EXIT_FAILED, TextHandler, reporting, say
+from evolve.cli.run import raise_on_signals
+from evolve.cli.terminal import EXIT_FAILED, TextHandler, exit_on_error, say
 from evolve.config_sources import Layer, read_saved
 from evolve.errors import EvolveError, needing
 from evolve.runner.monitoring.logs import LOGGER
@@ -24,32 +24,36 @@ def github(
     settings: Annotated[str, typer.Option(help="Use these settings, written like an evolve.json.")] = "",
 ) -> None:
     """Carry out the /evolve comment that started this GitHub Actions job."""
-    with reporting(), interruptible():
+    with exit_on_error(), raise_on_signals():
         with needing("github", "`evolve github`"):
-            from evolve.integrations.github.action import comment_of_job, write_outputs
-            from evolve.integrations.github.client import Closing, RetryPolicy
+            from evolve.integrations.github.action import read_job_comment, write_outputs
+            from evolve.integrations.github.client import RetryPolicy, ShuttingDown
             from evolve.integrations.github.responder import Responder
-        comment = comment_of_job(os.environ, command, issue)
+        comment = read_job_comment(os.environ, command, issue)
         logging.getLogger().addHandler(TextHandler())
         LOGGER.setLevel(logging.INFO)
-        # Never the workspace, whose evolve.json may be a fork's. The runner clears this up, after later steps.
+        # Do not use the workspace, because its evolve.json may come from a fork.
+        # The runner deletes this folder after the job's later steps, which may read the patch in it.
         folder = Path(tempfile.mkdtemp(prefix="evolve-", dir=os.environ.get("RUNNER_TEMP"))).resolve()
-        with closing(TaskService(folder, _operators(folder, settings))) as task_service:
+        with closing(TaskService(folder, _load_workflow_settings(folder, settings))) as task_service:
             responder = Responder(task_service, RetryPolicy(), listens=True)
             try:
                 outcome = responder.handle(comment)
             except BaseException:
-                with suppress(EvolveError, Closing):
+                with suppress(EvolveError, ShuttingDown):
                     responder.abandon()
                 raise
-    write_outputs(os.environ, replace(outcome, message=responder.account.mask(outcome.message)))
-    # The message is not printed: a runner obeys lines of output that start with `::`, and it may quote a test's.
+    write_outputs(os.environ, replace(outcome, message=responder.client.mask(outcome.message)))
+    # Print a link in place of the message. The message may quote a test, and a runner obeys lines that start with `::`.
     say(f"{outcome.state}: {outcome.pull_request_url or outcome.comment_url or outcome.message}")
     raise SystemExit(EXIT_FAILED if outcome.state == "failed" else 0)
 
 
-def _operators(folder: Path, settings: str) -> Layer:
-    """The marks keep the search for a project, and for its settings, from going above the folder."""
+def _load_workflow_settings(folder: Path, settings: str) -> Layer:
+    """Write the workflow's settings into `folder`, and read them back as a layer.
+
+    The `.git` and `.evolve` markers stop the search for a project and its settings from going above the folder.
+    """
     (folder / ".git").touch()
     (folder / ".evolve").mkdir()
     (folder / "evolve.json").write_text(settings, encoding="utf-8")

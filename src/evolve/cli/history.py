@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from evolve.cli.summary import describe_cost, print_diff, print_summary
-from evolve.cli.terminal import console, number, reporting, text
+from evolve.cli.terminal import exit_on_error, format_number, make_console, to_safe_text
 from evolve.database.programs import ProgramIndex
 from evolve.database.timing import TimeSpan, timeline
 from evolve.errors import EvolveError
@@ -30,16 +30,19 @@ RunOrProgram = Annotated[
 Database = Annotated[str | None, typer.Option(help="Use this database in place of the one that the latest run used.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
+_TIMELINE_WIDTH = 24
+
 
 @contextmanager
-def opened_history(database: str | None, *, create: bool = False) -> Iterator[History]:
-    with reporting(), closing(History(database, create=create)) as history:
+def open_history(database: str | None, *, create: bool = False) -> Iterator[History]:
+    """Open the stored runs. An `EvolveError` in the block is printed and ends the command."""
+    with exit_on_error(), closing(History(database, create=create)) as history:
         yield history
 
 
 def runs(database: Database = None, as_json: AsJson = False) -> None:
     """List the runs, oldest first."""
-    with opened_history(database) as history:
+    with open_history(database) as history:
         summaries = [run.summary for run in history.runs()]
     if as_json:
         for summary in summaries:
@@ -51,26 +54,26 @@ def runs(database: Database = None, as_json: AsJson = False) -> None:
         table.add_row(
             result.run,
             datetime.fromtimestamp(summary.started.time).strftime("%Y-%m-%d %H:%M"),
-            text(summary.started.script),
+            to_safe_text(summary.started.script),
             result.status,
             str(result.counts.proposed),
-            number(result.baseline.metrics[metric]) if result.baseline.metrics else "-",
-            number(result.best.metrics[metric]) if result.improved else "-",
+            format_number(result.baseline.metrics[metric]) if result.baseline.metrics else "-",
+            format_number(result.best.metrics[metric]) if result.improved else "-",
             describe_cost(result.usage),
         )
-    output = console(sys.stdout)
-    output.width = max(output.width, 200)  # An id that is cut short is of no use.
+    output = make_console(sys.stdout)
+    output.width = max(output.width, 200)  # Never cut a run's id short.
     output.print(table, soft_wrap=False)
 
 
 def show(name: RunOrProgram = None, database: Database = None, as_json: AsJson = False) -> None:
     """Show a run, or one program with its prompt, reply and output."""
-    output = console(sys.stdout)
-    with opened_history(database) as history:
+    output = make_console(sys.stdout)
+    with open_history(database) as history:
         run = history.run(name)
         if name and "." in name:
             if as_json:
-                print(to_json(_exported(run, run.catalogue(), run.program(name))))
+                print(to_json(_export_program(run, run.catalogue(), run.program(name))))
             else:
                 _show_program(output, run, run.program(name))
         elif as_json:
@@ -79,28 +82,28 @@ def show(name: RunOrProgram = None, database: Database = None, as_json: AsJson =
             result = run.summary.result
             print_summary(output, result, patch.patch(run.sources, winner) if (winner := run.winner()) else b"")
             if result.error:
-                output.print(Text("\nError: ", "bold red") + text(result.error, "not bold default"))
-            output.print(text(f"\nTo see one program: evolve show {result.best.id}", "dim"))
+                output.print(Text("\nError: ", "bold red") + to_safe_text(result.error, "not bold default"))
+            output.print(to_safe_text(f"\nTo see one program: evolve show {result.best.id}", "dim"))
 
 
 def diff(name: RunOrProgram = None, database: Database = None) -> None:
     """Print the winning patch."""
-    with opened_history(database) as history:
+    with open_history(database) as history:
         run = history.run(name)
-        program = _chosen(run, name)
+        program = _choose_program(run, name)
         if program is None:
-            console(sys.stderr).print(text(run.why_no_winner()))
+            make_console(sys.stderr).print(to_safe_text(run.why_no_winner()))
         elif sys.stdout.isatty():
-            print_diff(console(sys.stdout), patch.patch(run.sources, program))
+            print_diff(make_console(sys.stdout), patch.patch(run.sources, program))
         else:
             sys.stdout.buffer.write(patch.patch(run.sources, program, run.root))
 
 
 def apply(name: RunOrProgram = None, database: Database = None) -> None:
     """Write the winner into your files, and keep your other edits."""
-    with opened_history(database) as history:
+    with open_history(database) as history:
         run = history.run(name)
-        program = _chosen(run, name)
+        program = _choose_program(run, name)
         if program is None:
             raise EvolveError(run.why_no_winner())
         if program.status != "ok":
@@ -108,27 +111,30 @@ def apply(name: RunOrProgram = None, database: Database = None) -> None:
                 f"Program {program.id} has the status `{program.status}`. Only one that is `ok` is applied."
             )
         changed = patch.apply(run.sources, program, run.root)
-    said = f"Applied {program.id} to {', '.join(changed)}." if changed else f"Your files already hold {program.id}."
-    console(sys.stdout).print(text(said))
+    message = f"Applied {program.id} to {', '.join(changed)}." if changed else f"Your files already hold {program.id}."
+    make_console(sys.stdout).print(to_safe_text(message))
 
 
 def export(name: RunName = None, database: Database = None) -> None:
     """Print a run's programs as JSON Lines, the original first."""
-    with opened_history(database) as history:
+    with open_history(database) as history:
         run = history.run(name)
         for stage, each in [(None, run), *history.stages_of(run)]:
             catalogue = each.catalogue()
             for program in catalogue:
-                print(to_json({**_exported(each, catalogue, program), "stage": stage}))
+                print(to_json({**_export_program(each, catalogue, program), "stage": stage}))
 
 
-def _chosen(run: StoredRun, name: str | None) -> Program | None:
+def _choose_program(run: StoredRun, name: str | None) -> Program | None:
+    """Return the program that `name` gives as `RUN.N`, or else the run's winner."""
     return run.program(name) if name and "." in name else run.winner()
 
 
-def _exported(run: StoredRun, catalogue: ProgramIndex, program: Program) -> dict[str, object]:
+def _export_program(run: StoredRun, catalogue: ProgramIndex, program: Program) -> dict[str, object]:
+    """Return the JSON object that `evolve export` prints for a program."""
     exchanges = [each for each in catalogue.exchanges(program.id) if each.kind != JUDGE]
-    answers, files = catalogue.answers(program.id), run.sources.files
+    answers = catalogue.answers(program.id)
+    files = run.sources.files
     changed = run.sources.texts(program)
     unchanged = {path: file.document.decode(file.document.content) for path, file in files.items()}
     return {
@@ -149,13 +155,15 @@ def _exported(run: StoredRun, catalogue: ProgramIndex, program: Program) -> dict
 
 
 def _show_program(output: Console, run: StoredRun, program: Program) -> None:
+    """Print a program's idea, metrics, prompts, replies, output and change."""
+
     def section(title: str, body: str | None) -> None:
         if body and body.strip():
             output.print(Text(f"\n{title}", "bold"))
-            output.print(text(body.rstrip()))
+            output.print(to_safe_text(body.rstrip()))
 
-    descent = f", a child of {' and '.join(program.parents)}" if program.parents else ", the original"
-    output.print(text(f"Program {program.id}{descent}: {program.status}", "bold"))
+    ancestry = f", a child of {' and '.join(program.parents)}" if program.parents else ", the original"
+    output.print(to_safe_text(f"Program {program.id}{ancestry}: {program.status}", "bold"))
     section("Idea", program.idea)
     section("Metrics", "\n".join(f"{name}: {value}" for name, value in {**program.metrics, **program.notes}.items()))
     section("Error", program.error)
@@ -171,9 +179,6 @@ def _show_program(output: Console, run: StoredRun, program: Program) -> None:
         section("Code", program.code)
 
 
-_WIDTH = 24
-
-
 def trace(
     name: Annotated[
         str | None,
@@ -185,7 +190,7 @@ def trace(
     as_json: AsJson = False,
 ) -> None:
     """Show the timeline of the step that made a program, and of its later evaluations."""
-    with opened_history(database) as history:
+    with open_history(database) as history:
         is_number = bool(name and name.isdecimal())
         run = history.run(None if is_number else name)
         program = run.program(name if name and (is_number or "." in name) else run.summary.result.best.id)
@@ -193,8 +198,8 @@ def trace(
     if as_json:
         print(to_json({"program": program.id, "spans": spans}))
         return
-    output = console(sys.stdout)
-    output.print(text(f"Program {program.id}: {program.status}", "bold"))
+    output = make_console(sys.stdout)
+    output.print(to_safe_text(f"Program {program.id}: {program.status}", "bold"))
     table = Table("Part", box=None, pad_edge=False, header_style="dim")
     for title in ("After", "Took", "", ""):
         table.add_column(title, justify="right" if title else "left", no_wrap=len(table.columns) < 4)
@@ -204,16 +209,20 @@ def trace(
         facts = ", ".join(
             str(span.facts[name]) for name in ("kind", "model", "context", "status") if name in span.facts
         )
-        bar = _bar(span, began, ended, "#" if output.options.ascii_only else "█")
+        bar = _draw_bar(span, began, ended, "#" if output.options.ascii_only else "█")
         table.add_row(
-            span.name, f"{span.start - began:,.3f} s", f"{span.end - span.start:,.3f} s", bar, text(facts, "dim")
+            span.name,
+            f"{span.start - began:,.3f} s",
+            f"{span.end - span.start:,.3f} s",
+            bar,
+            to_safe_text(facts, "dim"),
         )
     output.print(table if spans else "It has not been run yet.", soft_wrap=False)
 
 
-def _bar(span: TimeSpan, began: float, ended: float, block: str) -> Text:
-    """The bars span the step itself, since later runs may come hours after it."""
-    start, end = (round(_WIDTH * (moment - began) / (ended - began or 1)) for moment in (span.start, span.end))
+def _draw_bar(span: TimeSpan, began: float, ended: float, block: str) -> Text:
+    """Draw a span as a bar. The bars cover only the step itself, because later evaluations may come hours after it."""
+    start, end = (round(_TIMELINE_WIDTH * (moment - began) / (ended - began or 1)) for moment in (span.start, span.end))
     return Text(
         " " * start + block * max(1, end - start) if span.end <= ended else "", "red" if span.failed else "green"
     )

@@ -1,4 +1,4 @@
-"""`evolve init`."""
+"""`evolve init`: write starter files, or set up a coding agent."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from evolve.cli.terminal import reporting, say
+from evolve.cli.terminal import exit_on_error, say
 from evolve.errors import EvolveError, InvalidConfigError, lacking
 from evolve.source.patch import write_all
 
@@ -48,36 +48,38 @@ def init(
     ] = None,
 ) -> None:
     """Write a starter script and an evolve.json. Existing files are kept."""
-    with reporting():
+    with exit_on_error():
         if agent is not None:
-            _introduce(agent, folder)
+            _set_up_agent(agent, folder)
             return
-        _create(folder / "main.py", _SCRIPT)
-        _create(folder / "evolve.json", _SETTINGS)
+        _create_file(folder / "main.py", _SCRIPT)
+        _create_file(folder / "evolve.json", _SETTINGS)
     say(f"Next: python {folder / 'main.py'} --evolve")
     say("To use a model, put OPENROUTER_API_KEY in .env, or set `api_base` to a local server.", "dim")
 
 
-def _introduce(name: str, folder: Path) -> None:
-    from evolve.integrations.agent_setup import AGENTS, guide_for, with_entry
+def _set_up_agent(name: str, folder: Path) -> None:
+    """Add Evolve's MCP entry and guide to a coding agent's files in `folder`."""
+    from evolve.integrations.agent_setup import AGENTS, add_server_entry, render_guide
 
     if (agent := AGENTS.get(name.strip().lower())) is None:
         raise InvalidConfigError(f'--agent cannot be "{name}". It is one of {", ".join(AGENTS)}.')
-    file, servers = folder / agent.servers, with_entry(agent, folder)
+    file, servers = folder / agent.servers, add_server_entry(agent, folder)
     if servers is None:
         say(f"Kept {file}, which has an entry for Evolve.")
     elif file.exists():
         write_all({file.resolve(): servers.encode()})
         say(f"Added Evolve to {file}.")
     else:
-        _create(file, servers)
-    _create(folder / agent.guide, guide_for(agent))
+        _create_file(file, servers)
+    _create_file(folder / agent.guide, render_guide(agent))
     say(f"The entry holds this machine's paths, so each user runs this command. {agent.note}".strip(), "dim")
     if not find_spec("mcp"):
         say(lacking("mcp", "The server"), "yellow")
 
 
-def _create(file: Path, content: str) -> None:
+def _create_file(file: Path, content: str) -> None:
+    """Write a new file and say so. A file that exists is kept."""
     if file.exists() or file.is_symlink():
         say(f"Kept {file}, which exists.")
         return

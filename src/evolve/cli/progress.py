@@ -1,4 +1,4 @@
-"""A run's progress on standard error: a live view on a terminal, plain lines elsewhere."""
+"""Show a run's progress on standard error: as a live view on a terminal, and as plain lines elsewhere."""
 
 import logging
 import sys
@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from evolve.cli.summary import describe_counts, describe_usage
-from evolve.cli.terminal import console, duration, number, text
+from evolve.cli.terminal import format_duration, format_number, make_console, to_safe_text
 from evolve.database import ProgramDatabase
 from evolve.events import Alerted, Evaluated, Event, Learned, Notice, Proposed, Reranked, RunStarted, Steered
 from evolve.program import TUNED, Program, ReplyProgress
@@ -28,25 +28,25 @@ _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 36
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_OF_SILENCE = 30
-_MOST_REPLIES_SHOWN = 4
-_LEFT = {
+_MAX_REPLIES_SHOWN = 4
+_REMAINING_FORMATS = {
     "iterations": "{:,.0f} candidates",
     "max_cost": "${:.2f}",
     "max_total_tokens": "{:,.0f} tokens",
     "max_evaluations": "{:,.0f} evaluations",
     "max_time": "{:,.0f} s",
 }
-_STEERED = {
+_STEERING_MESSAGES = {
     "guide": "Guidance: {}",
-    "pause": "Paused. `evolve continue` lets the run go on.",
-    "continue": "Going on.",
-    "stop": "Told to stop. The verdict follows what is in flight.",
+    "pause": "Paused. To continue, run `evolve continue`.",
+    "continue": "Continuing.",
+    "stop": "Told to stop. The verdict follows when the current candidates are scored.",
 }
 
 
 @contextmanager
 def showing_progress(*, quiet: bool = False, verbose: bool = False) -> Iterator[Callable[[ProgramDatabase], None]]:
-    """Gives the function that starts to follow a run."""
+    """Show progress within the block. Yields a function to call with the database of the run to follow."""
     progress = _Progress(quiet=quiet, verbose=verbose)
     try:
         yield progress.follow
@@ -55,8 +55,10 @@ def showing_progress(*, quiet: bool = False, verbose: bool = False) -> Iterator[
 
 
 class _Progress:
+    """Prints a run's events as they happen, and keeps the live view up to date."""
+
     def __init__(self, *, quiet: bool, verbose: bool) -> None:
-        self._console = console(sys.stderr)
+        self._console = make_console(sys.stderr)
         self._quiet = quiet
         self._verbose = verbose
         self._live: Live | None = None
@@ -68,17 +70,19 @@ class _Progress:
         self._stopped = threading.Event()
 
     def follow(self, database: ProgramDatabase) -> None:
+        """Start to show the events of this run."""
         self._database = database
-        database.subscribe(self._on)
+        database.subscribe(self._handle_event)
 
     def stop(self) -> None:
+        """Remove the live view and stop printing."""
         self._stopped.set()
         if self._live:
             self._live.stop()
         if self._json:
             LOGGER.removeHandler(self._json)
 
-    def _on(self, event: Event) -> None:
+    def _handle_event(self, event: Event) -> None:
         if isinstance(event, RunStarted) and event.settings.get("log_format") == "json":
             self._json = json_handler()
             LOGGER.addHandler(self._json)
@@ -86,35 +90,38 @@ class _Progress:
         if self._json:
             log_event(self._database.run, event)
         elif isinstance(event, Alerted):
-            self._print(Text("Alert: ", "yellow") + text(event.text))
+            self._print(Text("Alert: ", "yellow") + to_safe_text(event.text))
         elif isinstance(event, Notice) and event.warning:
-            self._print(Text("Warning: ", "yellow") + text(event.text))
+            self._print(Text("Warning: ", "yellow") + to_safe_text(event.text))
         elif self._quiet:
             return
         elif isinstance(event, Notice):
-            self._print(text(event.text, "dim"))
+            self._print(to_safe_text(event.text, "dim"))
         elif isinstance(event, RunStarted):
             self._start(event)
         elif isinstance(event, Steered):
-            self._print(text(_STEERED[event.action].format(event.text), "cyan"))
+            self._print(to_safe_text(_STEERING_MESSAGES[event.action].format(event.text), "cyan"))
         elif isinstance(event, Learned) and event.lessons:
-            self._print(text("\n  - ".join(["Lessons so far:", *event.lessons]), "dim"))
+            self._print(to_safe_text("\n  - ".join(["Lessons so far:", *event.lessons]), "dim"))
         elif isinstance(event, Proposed) and event.program.status == "pending":
             self._running[event.program.id] = event.program
         elif isinstance(event, Proposed):
-            self._candidate(event.program, event.program.status, _first_line(event.program.error or ""), "yellow")
+            self._show_candidate(event.program, event.program.status, _first_line(event.program.error or ""), "yellow")
         elif isinstance(event, Evaluated) and event.context == "search":
-            self._scored(event)
+            self._show_score(event)
         elif isinstance(event, Reranked):
             self._gains.append((self._database.tally.finished, event.metrics))
 
     def _start(self, started: RunStarted) -> None:
+        """Say what is being evolved, and start the live view if this is a terminal."""
         self._started = started
         targets = ", ".join(target.id for target in started.targets)
         proposer = started.settings.get("model") or f"the {started.proposer.replace('builtin', 'built-in')} proposer"
         proposer = f"a team on {proposer}" if started.proposer == "team" else proposer
         self._print(
-            Text("Evolving ") + text(targets, "bold") + text(f" with {proposer}, on the {started.executor} executor")
+            Text("Evolving ")
+            + to_safe_text(targets, "bold")
+            + to_safe_text(f" with {proposer}, on the {started.executor} executor")
         )
         self._counts = self._database.tally.counts
         original = self._database.get(f"{self._database.run}.0")
@@ -123,50 +130,55 @@ class _Progress:
         if self._console.is_interactive:
             self._live = Live(
                 console=self._console,
-                get_renderable=self._view,
+                get_renderable=self._render_view,
                 transient=True,
                 redirect_stdout=False,
                 refresh_per_second=5,
             )
             self._live.start()
         else:
-            threading.Thread(target=self._tell_of_slow_replies, daemon=True).start()
+            threading.Thread(target=self._report_slow_replies, daemon=True).start()
 
-    def _tell_of_slow_replies(self) -> None:
+    def _report_slow_replies(self) -> None:
+        """Print the state of unfinished replies whenever nothing has been printed for a while."""
         while not self._stopped.wait(1):
             if time.monotonic() - self._last_line > _SECONDS_OF_SILENCE and not self._quiet:
                 for line in _describe_replies(self._database.streaming):
-                    self._print(text(line, "dim"))
+                    self._print(to_safe_text(line, "dim"))
 
-    def _scored(self, event: Evaluated) -> None:
+    def _show_score(self, event: Evaluated) -> None:
+        """Print the score of the original, of a new best program, or of another candidate."""
         evaluation, ranking = event.evaluation, self._started.ranking
         program = self._running.pop(event.program, None) or Program(id=event.program)
         idea = _first_line(program.idea)
         if evaluation.error:
             if self._gains:
-                self._candidate(program, evaluation.status, last_line(evaluation.error), "red")
+                self._show_candidate(program, evaluation.status, last_line(evaluation.error), "red")
             return
-        score = ", ".join(f"{each.metric} {number(evaluation.metrics[each.metric])}" for each in ranking.objectives)
+        score = ", ".join(
+            f"{each.metric} {format_number(evaluation.metrics[each.metric])}" for each in ranking.objectives
+        )
         if not self._gains:
             self._gains.append((0, evaluation.metrics))
-            self._line(event.program, "original", score, "bold")
+            self._print_row(event.program, "original", score, "bold")
         elif ranking.beats(evaluation.metrics, self._gains[-1][1]):
             self._counts = self._database.tally.counts
             self._gains.append((self._database.tally.finished, evaluation.metrics))
-            self._line(event.program, "new best", f"{score}  {idea}", "green")
+            self._print_row(event.program, "new best", f"{score}  {idea}", "green")
         else:
-            self._candidate(program, "ok", f"{score}  {idea}", "")
+            self._show_candidate(program, "ok", f"{score}  {idea}", "")
 
-    def _candidate(self, program: Program, status: str, detail: str, style: str) -> None:
+    def _show_candidate(self, program: Program, status: str, detail: str, style: str) -> None:
+        """Print a candidate that is not a new best. Those made without a model are only counted, unless verbose."""
         self._counts = self._database.tally.counts
         if self._verbose or (self._started.proposer != "builtin" and program.applied_by != TUNED):
-            self._line(program.id, status, detail, style)
+            self._print_row(program.id, status, detail, style)
         elif not self._live and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
-            self._print(text(f"So far, {describe_counts(self._counts)}", "dim"))
+            self._print(to_safe_text(f"So far, {describe_counts(self._counts)}", "dim"))
 
-    def _line(self, id: str, status: str, detail: str, style: str) -> None:
+    def _print_row(self, id: str, status: str, detail: str, style: str) -> None:
         line = Text(f"{id.rpartition('.')[2]:>6}  ", "dim") + Text(f"{status:<10}", f"not dim {style}")
-        line.append_text(text(detail.rstrip(), "not dim"))
+        line.append_text(to_safe_text(detail.rstrip(), "not dim"))
         line.truncate(self._console.width if self._live else 200, overflow="crop")
         self._print(line)
 
@@ -174,43 +186,47 @@ class _Progress:
         self._last_line = time.monotonic()
         try:
             self._console.print(line)
-        except (OSError, SystemExit):  # Nobody is reading any more, which must not end a paid run.
+        except (OSError, SystemExit):  # A closed output must not end a run that costs money.
             self._quiet = True
 
-    def _view(self) -> RenderableType:
-        started, counts, gains = self._started, self._counts, list(self._gains)
-        elapsed = duration(time.time() - started.time)
+    def _render_view(self) -> RenderableType:
+        """Render the live view. Rich calls this from its own thread."""
+        started = self._started
+        counts = self._counts
+        gains = list(self._gains)
+        elapsed = format_duration(time.time() - started.time)
         replies = _describe_replies(self._database.streaming)
         if not gains:
-            return text("\n".join([f"Scoring the original  {elapsed}", *replies]), "dim")
+            return to_safe_text("\n".join([f"Scoring the original  {elapsed}", *replies]), "dim")
         tally = self._database.tally
-        left = (_LEFT[name].format(max(0, limit - used)) for name, (used, limit) in tally.spent(started.limits).items())
-        share, label = (
-            tally.progress(started.limits),
-            f"{'Paused' if tally.is_paused else elapsed}; left: {', '.join(left)}",
+        left = (
+            _REMAINING_FORMATS[name].format(max(0, limit - used))
+            for name, (used, limit) in tally.spent(started.limits).items()
         )
+        clock = "Paused" if tally.is_paused else elapsed
+        share = tally.progress(started.limits)
+        label = f"{clock}; left: {', '.join(left)}"
         usage = tally.usage
         if started.plan and self._database.so_far:
             result, share = self._database.so_far
             live = ", ".join(stage.name for stage in result.stages if stage.status == "running")
-            label, counts, usage = (
-                text(f"{'Paused' if tally.is_paused else elapsed}; {live:.60}").plain,
-                result.counts,
-                result.usage,
-            )
-        first, best = (number(gains[index][1][started.ranking.metric]) for index in (0, -1))
+            label = to_safe_text(f"{clock}; {live:.60}").plain
+            counts, usage = result.counts, result.usage
+        first, best = (format_number(gains[index][1][started.ranking.metric]) for index in (0, -1))
         grid = Table.grid(padding=(0, 2))
         grid.add_row(Text("Progress", "dim"), ProgressBar(1, min(share, 1), width=_WIDTH), Text(label))
         grid.add_row(
             Text("Best", "dim"),
-            Text(self._curve(gains, tally.finished), "green"),
-            text(f"{started.ranking.metric} {best}", "bold") + Text(f" from {first}", "not bold dim"),
+            Text(self._draw_curve(gains, tally.finished), "green"),
+            to_safe_text(f"{started.ranking.metric} {best}", "bold") + Text(f" from {first}", "not bold dim"),
         )
-        lines = [describe_counts(counts)] + [describe_usage(usage)] * bool(started.settings.get("models"))
-        return Group("", grid, *(text(f"{'':10}{line}", "dim") for line in (*lines, *replies)))
+        lines = [describe_counts(counts)]
+        if started.settings.get("models"):
+            lines.append(describe_usage(usage))
+        return Group("", grid, *(to_safe_text(f"{'':10}{line}", "dim") for line in (*lines, *replies)))
 
-    def _curve(self, gains: list[tuple[int, Metrics]], done: int) -> str:
-        """The best score against candidates, drawn so that up is better."""
+    def _draw_curve(self, gains: list[tuple[int, Metrics]], done: int) -> str:
+        """Draw the best score over the candidates as one line of bars, in which higher is better."""
         bars = _BARS if not self._console.options.ascii_only else "_.-=*#"
         places = [at for at, _ in gains]
         shown = (gains[bisect_right(places, done * column / (_WIDTH - 1)) - 1] for column in range(_WIDTH))
@@ -220,14 +236,14 @@ class _Progress:
 
 
 def _describe_replies(streaming: list[ReplyProgress]) -> list[str]:
-    """One line for each of the oldest replies that are on their way."""
+    """Return one line for each of the oldest replies that are still arriving."""
     replies, lines = list(streaming), []  # Another thread changes the list.
-    for reply in replies[:_MOST_REPLIES_SHOWN]:
+    for reply in replies[:_MAX_REPLIES_SHOWN]:
         doing = "writing" if reply.is_writing else "thinking"
         size = f", about {reply.characters // CHARACTERS_IN_A_TOKEN:,} tokens so far" if reply.characters else ""
-        lines.append(f"{reply.model} is {doing}: {duration(reply.seconds)}{size}")
-    if len(replies) > _MOST_REPLIES_SHOWN:
-        lines.append(f"and {len(replies) - _MOST_REPLIES_SHOWN} more")
+        lines.append(f"{reply.model} is {doing}: {format_duration(reply.seconds)}{size}")
+    if len(replies) > _MAX_REPLIES_SHOWN:
+        lines.append(f"and {len(replies) - _MAX_REPLIES_SHOWN} more")
     return lines
 
 

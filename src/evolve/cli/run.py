@@ -1,4 +1,4 @@
-"""`evolve run` and `evolve optimize`: a run at the terminal, with its signals and its exit code."""
+"""`evolve optimize`, and what every run at the terminal shares: its progress, summary, signals and exit code."""
 
 import os
 import shlex
@@ -18,7 +18,15 @@ from rich.text import Text
 from evolve.cli.flags import settings_among, with_run_flags
 from evolve.cli.progress import showing_progress
 from evolve.cli.summary import print_summary
-from evolve.cli.terminal import EXIT_INTERRUPTED, EXIT_NO_GAIN, confirm, console, report, reporting, text
+from evolve.cli.terminal import (
+    EXIT_INTERRUPTED,
+    EXIT_NO_GAIN,
+    confirm,
+    exit_on_error,
+    make_console,
+    report_error,
+    to_safe_text,
+)
 from evolve.config_sources import Layer
 from evolve.errors import EvolveError, InvalidConfigError
 from evolve.program import AIMS, OptimizeRequest
@@ -27,20 +35,29 @@ from evolve.runner.request import RunRequest, request_for
 from evolve.runner.state_folder import StateFolder
 from evolve.serialization import to_json
 
+Aim = Enum("Aim", {name: name for name in AIMS})  # type: ignore[misc]
 
-def run_at_terminal(request: Callable[[Layer], RunRequest], cwd: Path, flags: Mapping[str, Any]) -> int:
+
+def run_at_terminal(build_request: Callable[[Layer], RunRequest], cwd: Path, flags: Mapping[str, Any]) -> int:
+    """Carry out a run, print its progress and result, and return the exit code.
+
+    `build_request` makes the run request from the settings that were given as flags.
+    """
+
     def notify(words: str) -> None:
         if not flags["quiet"]:
-            console(sys.stderr).print(text(words, "dim"))
+            make_console(sys.stderr).print(to_safe_text(words, "dim"))
 
     with (
-        reporting(verbose=flags["verbose"]),
-        interruptible(),
+        exit_on_error(verbose=flags["verbose"]),
+        raise_on_signals(),
         showing_progress(quiet=flags["quiet"], verbose=flags["verbose"]) as watch,
     ):
-        asked = replace(request(replace(settings_among(flags), folder=cwd)), resume=flags["run"] or flags["resume"])
-        outcome = evolve_script(_with_its_plan(asked, flags), watch, confirm, notify)
-    errors, applied = [outcome.error] if outcome.error else [], []
+        request = build_request(replace(settings_among(flags), folder=cwd))
+        request = replace(request, resume=flags["run"] or flags["resume"])
+        outcome = evolve_script(_add_plan(request, flags), watch, confirm, notify)
+    errors = [outcome.error] if outcome.error else []
+    applied: list[str] = []
     try:
         applied = outcome.apply() if flags["apply"] else []
     except EvolveError as error:
@@ -48,15 +65,16 @@ def run_at_terminal(request: Callable[[Layer], RunRequest], cwd: Path, flags: Ma
     if flags["json"]:
         print(to_json(outcome.result), flush=True)
     elif outcome.result.baseline.metrics:
-        _summarise(outcome, applied, spaced=not flags["quiet"])
+        _print_outcome(outcome, applied, spaced=not flags["quiet"])
     if errors:
-        return max(report(error, verbose=flags["verbose"]) for error in errors)
+        return max(report_error(error, verbose=flags["verbose"]) for error in errors)
     if outcome.result.status == "interrupted":
         return EXIT_INTERRUPTED
     return EXIT_NO_GAIN if flags["require_improvement"] and not outcome.result.improved else 0
 
 
-def _with_its_plan(request: RunRequest, flags: Mapping[str, Any]) -> RunRequest:
+def _add_plan(request: RunRequest, flags: Mapping[str, Any]) -> RunRequest:
+    """Return the request with the plan that `--plan` and `--var` give, if any."""
     if not flags["plan"] and not flags["var"]:
         return request
     if not flags["plan"] or request.optimize_request:
@@ -66,28 +84,33 @@ def _with_its_plan(request: RunRequest, flags: Mapping[str, Any]) -> RunRequest:
     return replace(request, plan=read_plan((request.cwd / flags["plan"]).resolve(), flags["var"] or ()))
 
 
-def _summarise(outcome: FinishedRun, applied: list[str], *, spaced: bool) -> None:
-    result, output = outcome.result, console(sys.stdout)
+def _print_outcome(outcome: FinishedRun, applied: list[str], *, spaced: bool) -> None:
+    """Print the result of a run, and the command that the user probably wants next."""
+    result, output = outcome.result, make_console(sys.stdout)
     if spaced and sys.stderr.isatty():
-        console(sys.stderr).print()
+        make_console(sys.stderr).print()
     print_summary(output, result, Path(result.patch).read_bytes() if result.patch else b"")
     if result.status != "completed" and result.counts.proposed:
-        output.print(text("\nTo go on with this run, add: --resume"))
+        output.print(to_safe_text("\nTo continue this run, add: --resume"))
     if applied:
-        output.print(text(f"\nApplied to {', '.join(applied)}."))
+        output.print(to_safe_text(f"\nApplied to {', '.join(applied)}."))
     elif result.improved:
         is_here = StateFolder.above(Path.cwd()) == StateFolder(outcome.root)
         move = "" if is_here else f"cd {shlex.quote(os.path.relpath(outcome.root))} && "
         output.print(
-            Text("\nYour files are unchanged. To apply this: ") + text(f"{move}evolve apply {result.run}", "bold")
+            Text("\nYour files are unchanged. To apply this: ")
+            + to_safe_text(f"{move}evolve apply {result.run}", "bold")
         )
     elif result.counts.failed + result.counts.rejected + result.counts.timeout and result.proposer != "builtin":
-        output.print(text(f"\nTo see a candidate's prompt, reply and output: evolve show {result.run}.1"))
+        output.print(to_safe_text(f"\nTo see a candidate's prompt, reply and output: evolve show {result.run}.1"))
 
 
 @contextmanager
-def interruptible() -> Iterator[None]:
-    """SIGTERM acts as Ctrl-C does, and both raise, whatever the script or its event loop had set."""
+def raise_on_signals() -> Iterator[None]:
+    """Make both SIGINT and SIGTERM raise `KeyboardInterrupt` within the block.
+
+    This overrides any handlers that the script or its event loop has set.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -97,9 +120,6 @@ def interruptible() -> Iterator[None]:
     finally:
         for kind, handler in before.items():
             signal.signal(kind, signal.SIG_DFL if handler is None else handler)
-
-
-Aim = Enum("Aim", {name: name for name in AIMS})  # type: ignore[misc]
 
 
 @with_run_flags
@@ -144,7 +164,7 @@ def optimize(
 ) -> None:
     """Improve functions without a scoring script, and keep their behaviour and tests."""
 
-    def request(overrides: Layer) -> RunRequest:
+    def build_request(overrides: Layer) -> RunRequest:
         if aim and blueprint:
             raise InvalidConfigError("--for chooses a blueprint, so it cannot go with --blueprint. Keep one.")
         if not (code or workload or flags["resume"] or flags["run"]):
@@ -161,4 +181,4 @@ def optimize(
         )
         return request_for(optimize_request, overrides, Path.cwd())
 
-    raise SystemExit(run_at_terminal(request, Path.cwd(), flags))
+    raise SystemExit(run_at_terminal(build_request, Path.cwd(), flags))

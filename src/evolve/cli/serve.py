@@ -15,13 +15,13 @@ from typing import Annotated
 
 import typer
 
-from evolve.cli.history import Database, RunName, opened_history
-from evolve.cli.run import interruptible
-from evolve.cli.terminal import TextHandler, reporting, say, user_name
+from evolve.cli.history import Database, RunName, open_history
+from evolve.cli.run import raise_on_signals
+from evolve.cli.terminal import TextHandler, exit_on_error, get_user_name, say
 from evolve.config import EvolveConfig
 from evolve.config_sources import Layer
 from evolve.errors import EvolveError, InvalidConfigError, needing
-from evolve.integrations.server.auth import Access
+from evolve.integrations.server.auth import AccessStore
 from evolve.runner.history import History
 from evolve.runner.monitoring.logs import LOGGER, json_handler
 from evolve.runner.state_folder import StateFolder
@@ -29,61 +29,13 @@ from evolve.runner.tasks.service import TASKS_AT_ONCE, TaskService
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Create, list or revoke the service's tokens.")
 Name = Annotated[str, typer.Argument(help="The name of the token's holder, as the audit log shows it.")]
+MaxTasks = Annotated[int, typer.Option(min=1, help="Run at most this many tasks at once. Others wait in a queue.")]
 
 
 class _Role(str, Enum):
     viewer = "viewer"
     operator = "operator"
     admin = "admin"
-
-
-@app.command()
-def create(
-    name: Name,
-    role: Annotated[
-        _Role,
-        typer.Option(
-            help="A viewer reads runs, an operator also starts and steers them, and an admin also manages tokens."
-        ),
-    ] = _Role.viewer,
-) -> None:
-    """Create a token and print it. Only its hash is stored."""
-    with _access() as access:
-        token = access.create(name, role.value)
-        access.note(user_name(), "terminal", f"token create {name} {role.value}", 201)
-    print(token)
-
-
-@app.command("list")
-def list_tokens() -> None:
-    """List the tokens' names and roles."""
-    with _access() as access:
-        rows = [
-            f"{datetime.fromtimestamp(each['created']):%Y-%m-%d}  {each['role']:<9}{each['name']}"
-            for each in access.tokens()
-        ]
-    say("\n".join(rows) or "There are none. Make one with: evolve token create NAME")
-
-
-@app.command()
-def revoke(name: Name) -> None:
-    """Revoke a token, so that it is refused from now on."""
-    with _access() as access:
-        access.revoke(name)
-        access.note(user_name(), "terminal", f"token revoke {name}", 204)
-    say(f"Revoked {name}.")
-
-
-@contextmanager
-def _access() -> Iterator[Access]:
-    with reporting():
-        state = StateFolder.of(Path.cwd())
-        state.create()
-        with closing(Access(state.service_file)) as access:
-            yield access
-
-
-MaxTasks = Annotated[int, typer.Option(min=1, help="Run at most this many tasks at once. Others wait in a queue.")]
 
 
 def serve(
@@ -107,28 +59,33 @@ def serve(
     database: Database = None,
 ) -> None:
     """Serve the page and the REST API for this project's runs and for submitted tasks."""
-    with reporting(), interruptible(), suppress(KeyboardInterrupt):
+    with exit_on_error(), raise_on_signals(), suppress(KeyboardInterrupt):
         with needing("serve", "`evolve serve`"):
-            from evolve.integrations.server.app import bound, server_for
-            from evolve.integrations.server.middleware import Rules
-            from evolve.integrations.server.routes.github import github_routes
+            from evolve.integrations.server.app import build_server, open_listener
+            from evolve.integrations.server.middleware import RequestRules
+            from evolve.integrations.server.routes.github import open_github_routes
         if tls_key and not tls_cert:
             raise InvalidConfigError("--tls-key needs --tls-cert.")
         with (
-            bound(host, port) as listener,
-            _opened_desk(database, max_tasks) as task_service,
-            closing(Access(task_service.state.service_file)) as access,
-            github_routes(task_service, github or ()) as deliveries,
+            open_listener(host, port) as listener,
+            _open_task_service(database, max_tasks) as task_service,
+            closing(AccessStore(task_service.state.service_file)) as access,
+            open_github_routes(task_service, github or ()) as github_router,
         ):
             address, port = listener.getsockname()[:2]
             names = [each.strip().lower().strip("[]") for given in allow_host or () for each in given.split(",")]
-            is_open, is_local = ipaddress.ip_address(address).is_unspecified, ipaddress.ip_address(address).is_loopback
-            rules = Rules(hosts=(*names, *[host.lower()] * (not is_open)), rate=rate)
-            server = server_for(task_service, access, rules, tls_cert, tls_key, deliveries)
-            shown = "localhost" if is_open else f"[{host}]" if ":" in host else host
-            url = f"http{'s' * bool(tls_cert)}://{shown}:{port}/"
-            if is_local:
-                _invite(access, url, f"&run={task_service.history.run_id(name)}" if name else "", browser=browser)
+            ip = ipaddress.ip_address(address)
+            if not ip.is_unspecified:
+                names.append(host.lower())
+            rules = RequestRules(hosts=tuple(names), rate=rate)
+            server = build_server(task_service, access, rules, tls_cert, tls_key, github_router)
+            url_host = f"[{host}]" if ":" in host else host
+            scheme = "https" if tls_cert else "http"
+            url = f"{scheme}://{'localhost' if ip.is_unspecified else url_host}:{port}/"
+            if ip.is_loopback:
+                _print_owner_link(
+                    access, url, f"&run={task_service.history.run_id(name)}" if name else "", browser=browser
+                )
             else:
                 LOGGER.info("Serving on %s. Each client needs a token from `evolve token create`.", url)
                 if not tls_cert:
@@ -144,11 +101,12 @@ def report(
     database: Database = None,
 ) -> None:
     """Write a run's page as one HTML file that works offline."""
-    from evolve.integrations.server.dashboard.document import report as packed
+    from evolve.integrations.server.dashboard.document import render_report
 
-    with opened_history(database) as history:
+    with open_history(database) as history:
         run = history.run(name)
-        output, page = output or Path(f"evolve-{run.log.run}.html"), packed(run).encode()
+        output = output or Path(f"evolve-{run.log.run}.html")
+        page = render_report(run).encode()
         try:
             output.parent.mkdir(parents=True, exist_ok=True)
             output.write_bytes(page)
@@ -165,21 +123,69 @@ def mcp(
     database: Database = None,
 ) -> None:
     """Serve this project's runs to a coding agent, over MCP on standard input and output."""
-    with reporting(), interruptible(), suppress(KeyboardInterrupt):
+    with exit_on_error(), raise_on_signals(), suppress(KeyboardInterrupt):
         with needing("mcp", "`evolve mcp`"):
-            from evolve.integrations.mcp import mcp_server
+            from evolve.integrations.mcp import build_mcp_server
         os.chdir(project)
-        with _opened_desk(database, max_tasks) as task_service:
-            mcp_server(task_service).run()
+        with _open_task_service(database, max_tasks) as task_service:
+            build_mcp_server(task_service).run()
+
+
+@app.command()
+def create(
+    name: Name,
+    role: Annotated[
+        _Role,
+        typer.Option(
+            help="A viewer reads runs, an operator also starts and steers them, and an admin also manages tokens."
+        ),
+    ] = _Role.viewer,
+) -> None:
+    """Create a token and print it. Only its hash is stored."""
+    with _open_access() as access:
+        token = access.create(name, role.value)
+        access.record(get_user_name(), "terminal", f"token create {name} {role.value}", 201)
+    print(token)
+
+
+@app.command("list")
+def list_tokens() -> None:
+    """List the tokens' names and roles."""
+    with _open_access() as access:
+        rows = [
+            f"{datetime.fromtimestamp(each['created']):%Y-%m-%d}  {each['role']:<9}{each['name']}"
+            for each in access.list_tokens()
+        ]
+    say("\n".join(rows) or "There are none. Make one with: evolve token create NAME")
+
+
+@app.command()
+def revoke(name: Name) -> None:
+    """Revoke a token, so that it is refused from now on."""
+    with _open_access() as access:
+        access.revoke(name)
+        access.record(get_user_name(), "terminal", f"token revoke {name}", 204)
+    say(f"Revoked {name}.")
 
 
 @contextmanager
-def _opened_desk(database: str | None, max_tasks: int) -> Iterator[TaskService]:
+def _open_access() -> Iterator[AccessStore]:
+    """Open the project's tokens and audit log."""
+    with exit_on_error():
+        state = StateFolder.of(Path.cwd())
+        state.create()
+        with closing(AccessStore(state.service_file)) as access:
+            yield access
+
+
+@contextmanager
+def _open_task_service(database: str | None, max_tasks: int) -> Iterator[TaskService]:
+    """Set up logging, and open the task service for the current project."""
     config = EvolveConfig()
     logging.getLogger().addHandler(json_handler() if config.log_format == "json" else TextHandler())
     LOGGER.setLevel(logging.INFO)
     if database is None and "database" not in config.model_fields_set:
-        with suppress(EvolveError), closing(History()) as history:  # The latest run may have been given another.
+        with suppress(EvolveError), closing(History()) as history:  # The latest run may use another database.
             database = None if history.has_tasks() else history.location
     with closing(
         TaskService(Path.cwd(), Layer("flags", Path.cwd(), {"database": database}), max_tasks)
@@ -187,12 +193,15 @@ def _opened_desk(database: str | None, max_tasks: int) -> Iterator[TaskService]:
         yield task_service
 
 
-def _invite(access: Access, url: str, more: str, *, browser: bool) -> None:
-    """The owner's token goes to standard output, and never to the log."""
-    print(f"The page is at {url}#token={access.for_the_owner()}{more}", flush=True)
+def _print_owner_link(access: AccessStore, url: str, link_suffix: str, *, browser: bool) -> None:
+    """Print the link that makes its user an admin, and open it in a browser if possible.
+
+    The token goes to standard output, and never to the log.
+    """
+    print(f"The page is at {url}#token={access.create_owner_token()}{link_suffix}", flush=True)
     print(f"That link makes you admin until Ctrl-C ends the server. The API is described at {url}docs", flush=True)
     has_screen = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
     if browser and has_screen and sys.stdout.isatty():
         threading.Thread(
-            target=webbrowser.open, args=[f"{url}#code={access.for_the_owner()}{more}"], daemon=True
+            target=webbrowser.open, args=[f"{url}#code={access.create_owner_token()}{link_suffix}"], daemon=True
         ).start()

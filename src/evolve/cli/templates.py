@@ -9,7 +9,7 @@ import typer
 from rich.table import Table
 
 from evolve import plugins
-from evolve.cli.terminal import console, reporting, say, text, warn
+from evolve.cli.terminal import exit_on_error, make_console, say, to_safe_text, warn
 from evolve.config import DEFAULT_TEAM, EvolveConfig
 from evolve.config_sources import read_settings_text
 from evolve.errors import InvalidConfigError
@@ -26,7 +26,7 @@ def build_groups() -> dict[str, typer.Typer]:
         columns={"Scored by": lambda each: ", ".join(each.evaluators), "Finds": lambda each: each.description},
         first="algorithm_optimization",
         use="evolve optimize FILE::FUNCTION --blueprint",
-        check=_require_a_strategy,
+        check=_check_strategy,
     )
     template_group = _build_group(
         templates.REGISTRY,
@@ -59,14 +59,14 @@ def _build_group(
         table = Table("Name", *columns, box=None, pad_edge=False, header_style="dim")
         found, problems = registry.listed()
         for name, each in found.items():
-            table.add_row(name, *(text(cell(each)) for cell in columns.values()))
-        console(sys.stdout).print(table, soft_wrap=False)
+            table.add_row(name, *(to_safe_text(cell(each)) for cell in columns.values()))
+        make_console(sys.stdout).print(table, soft_wrap=False)
         for problem in problems:
             warn(problem)
 
     @commands.command(help=f"Check a {registry.noun}, and print it.")
     def show(name: Annotated[str, typer.Argument(help="A name from the list, or a file.")]) -> None:
-        with reporting():
+        with exit_on_error():
             check(registry.read(file := registry.find(name, Path.cwd())), file)
             if warning := registry.passed_over(name, Path.cwd()):
                 warn(warning)
@@ -77,7 +77,7 @@ def _build_group(
         name: Annotated[Path, typer.Argument(help="The file to write. It gets the ending .toml.")],
         start: Annotated[str, typer.Option("--from", metavar="NAME", help="Copy the one with this name.")] = first,
     ) -> None:
-        with reporting():
+        with exit_on_error():
             check(registry.read(source := registry.find(start, Path.cwd())), source)
             if plugins.plain_name(stem := str(name).removesuffix(".toml")) in registry.available():
                 raise InvalidConfigError(
@@ -90,19 +90,20 @@ def _build_group(
     return commands
 
 
-def _require_a_strategy(blueprint: blueprints.Blueprint, file: Path) -> None:
+def _check_strategy(blueprint: blueprints.Blueprint, file: Path) -> None:
+    """Raise `InvalidConfigError` if a built-in strategy refuses the blueprint's `strategy_config`."""
     from evolve.database.strategies import STRATEGIES
 
     name = blueprint.strategy or EvolveConfig.model_fields["strategy"].default
     try:
-        if name in STRATEGIES:  # Showing a file imports none of the code that it names.
+        if name in STRATEGIES:  # Showing a file must not import code that it names.
             plugins.build("strategy", STRATEGIES[name], **blueprint.strategy_config or {})
     except InvalidConfigError as error:
         raise InvalidConfigError(f"{file.name}: {error}") from error
 
 
 def _write_copy(source: Path, name: Path) -> Path:
-    """It never replaces a file."""
+    """Copy a file to `name`, with the ending `.toml`, and return the new path. No file is ever replaced."""
     file = name if name.suffix == ".toml" else Path(f"{name}.toml")
     try:
         file.parent.mkdir(parents=True, exist_ok=True)

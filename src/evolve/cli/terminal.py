@@ -1,4 +1,4 @@
-"""Printing. Text from users and models stays text: it is never markup, and never a control sequence."""
+"""Print to the terminal. Text from users and models is never read as markup or as a control sequence."""
 
 import getpass
 import logging
@@ -19,35 +19,43 @@ EXIT_FAILED, EXIT_BAD_INPUT, EXIT_NO_GAIN, EXIT_INTERRUPTED = 1, 2, 3, 130
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def console(stream: TextIO) -> Console:
+def make_console(stream: TextIO) -> Console:
+    """Make a Rich console that prints text as it is, with no markup, emoji or highlighting."""
     return Console(file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False)
 
 
-def text(value: str, style: str = "") -> Text:
-    """Control characters, and what the terminal's encoding lacks, are shown as escapes."""
+def to_safe_text(value: str, style: str = "") -> Text:
+    """Make a string safe to print. Control characters, and those that the terminal cannot encode, become escapes."""
     shown = _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), value.replace("\r\n", "\n"))
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     return Text(shown.encode(encoding, "backslashreplace").decode(encoding), style)
 
 
-def say(words: str, style: str = "") -> None:
-    console(sys.stdout).print(text(words, style))
+def say(message: str, style: str = "") -> None:
+    """Print a message on standard output."""
+    make_console(sys.stdout).print(to_safe_text(message, style))
 
 
-def warn(words: str) -> None:
-    console(sys.stderr).print(text(words, "yellow"))
+def warn(message: str) -> None:
+    """Print a warning on standard error."""
+    make_console(sys.stderr).print(to_safe_text(message, "yellow"))
 
 
-def number(value: float) -> str:
+def format_number(value: float) -> str:
+    """Format an integer in full, and any other number with six significant digits."""
     return str(value) if isinstance(value, int) else f"{value:.6g}"
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
+    """Format a duration in seconds, minutes or hours, whichever suits its length."""
     minutes, rest = divmod(round(seconds), 60)
-    return f"{seconds:.1f} s" if not minutes else f"{minutes} min {rest} s" if minutes < 60 else f"{minutes / 60:.1f} h"
+    if not minutes:
+        return f"{seconds:.1f} s"
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes / 60:.1f} h"
 
 
-def user_name() -> str:
+def get_user_name() -> str:
+    """Return the name of the user who runs this process, or an empty string if there is none."""
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # A container's user may have none.
@@ -55,37 +63,45 @@ def user_name() -> str:
 
 
 class TextHandler(logging.Handler):
+    """A logging handler that prints each record on standard error, coloured by its level."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        style = "red" if record.levelno > logging.WARNING else "yellow" if record.levelno == logging.WARNING else "dim"
-        with suppress(OSError, SystemExit):  # Nobody is reading any more.
-            console(sys.stderr).print(text(self.format(record), style))
+        """Print one record."""
+        style = "dim"
+        if record.levelno >= logging.WARNING:
+            style = "yellow" if record.levelno == logging.WARNING else "red"
+        with suppress(OSError, SystemExit):  # The output has been closed.
+            make_console(sys.stderr).print(to_safe_text(self.format(record), style))
 
 
 def confirm(statement: str) -> bool:
-    """Say what is about to happen and, on a terminal, ask whether it may."""
-    output = console(sys.stderr)
-    output.print(text(statement))
+    """Say what is about to happen, and return whether the user agrees. Without a terminal, the answer is yes."""
+    output = make_console(sys.stderr)
+    output.print(to_safe_text(statement))
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return True
     output.print("Go ahead? If not, candidates run on this machine. [y/N] ", end="")
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def report(error: BaseException, *, verbose: bool = False) -> int:
-    """Print an error, and return its exit code. One that was not expected always comes with its traceback."""
-    output = console(sys.stderr)
+def report_error(error: BaseException, *, verbose: bool = False) -> int:
+    """Print an error, and return its exit code. An unexpected error is always printed with its traceback."""
+    output = make_console(sys.stderr)
     if verbose or not isinstance(error, EvolveError):
-        hide_causes = isinstance(error, EvolveError)  # A provider's own words may quote the key.
-        output.print(text("".join(traceback.format_exception(error, chain=not hide_causes)).rstrip(), "dim"))
-    output.print(Text("Error: ", "bold red") + text(str(error) if isinstance(error, EvolveError) else repr(error)))
+        hide_causes = isinstance(error, EvolveError)  # A provider's error may quote the key.
+        output.print(to_safe_text("".join(traceback.format_exception(error, chain=not hide_causes)).rstrip(), "dim"))
+    output.print(
+        Text("Error: ", "bold red") + to_safe_text(str(error) if isinstance(error, EvolveError) else repr(error))
+    )
     return EXIT_BAD_INPUT if isinstance(error, ConfigurationError) else EXIT_FAILED
 
 
 @contextmanager
-def reporting(*, verbose: bool = False) -> Iterator[None]:
+def exit_on_error(*, verbose: bool = False) -> Iterator[None]:
+    """End the process with a message and an exit code if the block raises an `EvolveError` or is interrupted."""
     try:
         yield
     except EvolveError as error:
-        raise SystemExit(report(error, verbose=verbose)) from None
+        raise SystemExit(report_error(error, verbose=verbose)) from None
     except KeyboardInterrupt:
         raise SystemExit(EXIT_INTERRUPTED) from None

@@ -1,1 +1,1 @@
-"""Evolve as seen from other tools."""
+"""The ways in which other tools use Evolve: MCP, GitHub, and the REST API with its page."""

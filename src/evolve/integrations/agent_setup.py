@@ -1,4 +1,4 @@
-"""Introduces Evolve to a coding agent: its MCP entry, and a short guide. What is there already is kept."""
+"""Set up a coding agent to use Evolve, with an MCP entry and a short guide. Existing entries are kept."""
 
 import json
 import sys
@@ -20,10 +20,16 @@ _RULE = f"---\ndescription: {_WHEN}\nalwaysApply: false\n---\n\n"
 
 @dataclass(frozen=True)
 class AgentSetup:
+    """Where one coding agent keeps its MCP servers and its guides, and what it needs in them."""
+
     servers: str
+    """The file that lists the agent's MCP servers, relative to the project."""
     guide: str
+    """The file for the guide, relative to the project."""
     heading: str
+    """The front matter that goes before the guide."""
     extra: Mapping[str, str]
+    """Further keys that this agent needs in a server's entry."""
     note: str = ""
 
 
@@ -41,29 +47,34 @@ AGENTS = {
 }
 
 
-def guide_for(agent: AgentSetup) -> str:
+def render_guide(agent: AgentSetup) -> str:
+    """Return the text of the guide for this agent."""
     return agent.heading + Path(__file__).with_name("guide.md").read_text(encoding="utf-8")
 
 
-def with_entry(agent: AgentSetup, folder: Path) -> str | None:
-    """The new text of the agent's list of servers, or `None` if that has Evolve's entry already."""
+def add_server_entry(agent: AgentSetup, folder: Path) -> str | None:
+    """Return the text of the agent's list of servers with Evolve added, or `None` if Evolve is already in it."""
     file = folder / agent.servers
-    # An editor starts its servers with neither the project's environment active nor, always, its folder current.
+    # Use absolute paths: an editor does not activate the project's environment, and may start in another folder.
     entry = {
         **agent.extra,
         "command": sys.executable,
         "args": ["-I", "-m", "evolve", "mcp", "--project", str(folder.resolve())],
     }
-    text, is_toml = read_settings_text(file) if file.exists() else "", file.suffix == ".toml"
+    text = read_settings_text(file) if file.exists() else ""
+    is_toml = file.suffix == ".toml"
     try:
         settings: Any = tomlkit.parse(text) if is_toml else json.loads(text.strip() or "{}")
-        servers = settings.setdefault(*(("mcp_servers", tomlkit.table(True)) if is_toml else ("mcpServers", {})))
+        if is_toml:
+            servers = settings.setdefault("mcp_servers", tomlkit.table(True))
+        else:
+            servers = settings.setdefault("mcpServers", {})
         if "evolve" in servers:
             return None
         servers["evolve"] = entry
     except (ValueError, TOMLKitError, AttributeError, TypeError, RecursionError) as error:
         raise InvalidConfigError(
             f"{file} was left as it is, since it cannot be rewritten whole ({error}).\n"
-            f'Mend it, or add this server there yourself, as "evolve": {json.dumps(entry)}'
+            f'Fix it, or add this server there yourself, as "evolve": {json.dumps(entry)}'
         ) from error
     return tomlkit.dumps(settings) if is_toml else json.dumps(settings, indent=2, ensure_ascii=False) + "\n"

@@ -1,4 +1,4 @@
-"""The MCP server. An agent's runs are submitted tasks, so they cannot widen their sandbox or their spending."""
+"""The MCP server. An agent's runs are submitted tasks, so they cannot loosen their sandbox or raise their budget."""
 
 import asyncio
 import json
@@ -15,24 +15,36 @@ from pydantic import Field
 
 from evolve.database.programs import listed_runs
 from evolve.errors import EvolveError, NotLiveError
-from evolve.integrations.server.dashboard.view import run_row
+from evolve.integrations.server.dashboard.view import build_run_row
 from evolve.runner.tasks.policy import on_bare_code
 from evolve.runner.tasks.service import TaskService
 from evolve.scorers import blueprints
 from evolve.serialization import plain
 from evolve.source.patch import patch
 
-_BY = "mcp"
-_LISTED = 50
-_TOLD = ("improved", "verdict", "checked", "stop_reason", "counts", "usage", "lessons", "advice", "warnings", "error")
-_READS = ToolAnnotations(read_only_hint=True)
-_Found = TypeVar("_Found")
+_SENDER = "mcp"
+_MAX_LISTED_RUNS = 50
+_RESULT_FIELDS = (
+    "improved",
+    "verdict",
+    "checked",
+    "stop_reason",
+    "counts",
+    "usage",
+    "lessons",
+    "advice",
+    "warnings",
+    "error",
+)
+_READ_ONLY = ToolAnnotations(read_only_hint=True)
+_Value = TypeVar("_Value")
 
 
-def mcp_server(task_service: TaskService) -> MCPServer:
+def build_mcp_server(task_service: TaskService) -> MCPServer:
+    """Build the MCP server. The docstrings of its tools and resources are sent to the agent."""
     guide = Path(__file__).with_name("guide.md").read_text(encoding="utf-8")
     server = MCPServer("evolve", instructions=guide, version=version("evolve-sdk"), log_level="WARNING")
-    runs = _Runs(task_service)
+    runs = _RunReader(task_service)
 
     @server.tool()
     async def start_run(
@@ -48,67 +60,67 @@ def mcp_server(task_service: TaskService) -> MCPServer:
 
         It returns at once, with the run's id.
         """
-        asked = {**(settings or {}), **({"goal": goal} if goal else {})}
+        requested = {**(settings or {}), **({"goal": goal} if goal else {})}
 
         def start() -> str:
-            optimize_request = on_bare_code(blueprint, asked) if blueprint else None
-            return task_service.start(code=code, script=script, optimize_request=optimize_request, settings=asked)
+            optimize_request = on_bare_code(blueprint, requested) if blueprint else None
+            return task_service.start(code=code, script=script, optimize_request=optimize_request, settings=requested)
 
-        return await _called(lambda: runs.state(start()))
+        return await _call_in_thread(lambda: runs.describe(start()))
 
-    @server.tool(annotations=_READS)
+    @server.tool(annotations=_READ_ONLY)
     async def list_runs() -> list[dict[str, Any]]:
         """The project's latest runs, newest first."""
-        return await _called(runs.latest)
+        return await _call_in_thread(runs.list_latest)
 
-    @server.tool(annotations=_READS)
+    @server.tool(annotations=_READ_ONLY)
     async def watch_run(run: str, wait_seconds: Annotated[float, Field(ge=0, le=50)] = 20) -> dict[str, Any]:
         """How a run stands, once it has ended or `wait_seconds` have passed."""
-        id, deadline = await _called(lambda: task_service.known(run)), time.monotonic() + wait_seconds
-        while time.monotonic() < deadline and not await _called(lambda: task_service.has_ended(id)):
+        id, deadline = await _call_in_thread(lambda: task_service.known(run)), time.monotonic() + wait_seconds
+        while time.monotonic() < deadline and not await _call_in_thread(lambda: task_service.has_ended(id)):
             await asyncio.sleep(0.25)
-        return await _called(lambda: runs.state(id))
+        return await _call_in_thread(lambda: runs.describe(id))
 
     @server.tool()
     async def guide_run(run: str, guidance: str) -> str:
         """Add guidance to a live run's prompts, from the next one on."""
         return (
-            await _called(lambda: task_service.steer(task_service.known(run), "guide", guidance, _BY))
+            await _call_in_thread(lambda: task_service.steer(task_service.known(run), "guide", guidance, _SENDER))
             or "The run has it."
         )
 
     @server.tool()
     async def steer_run(run: str, action: Literal["pause", "continue"]) -> str:
         """Hold a live run, or let it go on."""
-        return await _called(lambda: task_service.steer(task_service.known(run), action, by=_BY)) or "Done."
+        return await _call_in_thread(lambda: task_service.steer(task_service.known(run), action, by=_SENDER)) or "Done."
 
     @server.tool()
     async def stop_run(run: str) -> str:
         """End the search. What is in flight is scored, and then comes the verdict."""
         return (
-            await _called(lambda: task_service.steer(task_service.known(run), "stop", by=_BY))
+            await _call_in_thread(lambda: task_service.steer(task_service.known(run), "stop", by=_SENDER))
             or "Watch it for its verdict."
         )
 
-    @server.tool(annotations=_READS)
+    @server.tool(annotations=_READ_ONLY)
     async def get_patch(run: str) -> str:
         """The winner, as a patch for `git apply`."""
-        return await _called(lambda: runs.patch(run))
+        return await _call_in_thread(lambda: runs.render_patch(run))
 
     @server.resource("evolve://runs", mime_type="application/json")
     async def latest_runs() -> str:
         """The project's latest runs."""
-        return json.dumps(await _called(runs.latest, ResourceError))
+        return json.dumps(await _call_in_thread(runs.list_latest, ResourceError))
 
     @server.resource("evolve://runs/{run}", mime_type="application/json")
     async def one_run(run: str) -> str:
         """How a run stands."""
-        return json.dumps(await _called(lambda: runs.state(task_service.known(run)), ResourceError))
+        return json.dumps(await _call_in_thread(lambda: runs.describe(task_service.known(run)), ResourceError))
 
     @server.resource("evolve://runs/{run}/patch", mime_type="text/x-diff")
     async def winning_patch(run: str) -> str:
         """A run's winner, as a patch."""
-        return await _called(lambda: runs.patch(run), ResourceError)
+        return await _call_in_thread(lambda: runs.render_patch(run), ResourceError)
 
     @server.prompt(name="guide")
     def how_to_evolve() -> str:
@@ -118,33 +130,45 @@ def mcp_server(task_service: TaskService) -> MCPServer:
     return server
 
 
-async def _called(call: Callable[[], _Found], failure: type[MCPServerError] = ToolError) -> _Found:
-    """The library shows a client only errors of its own kinds."""
+async def _call_in_thread(call: Callable[[], _Value], failure: type[MCPServerError] = ToolError) -> _Value:
+    """Run a blocking call in a thread, and turn an `EvolveError` into `failure`.
+
+    The MCP library shows a client only the messages of its own error classes.
+    """
     try:
         return await asyncio.to_thread(call)
     except EvolveError as error:
         raise failure(str(error)) from error
 
 
-class _Runs:
+class _RunReader:
+    """Reads runs as plain data for the tools and resources."""
+
     def __init__(self, task_service: TaskService) -> None:
         self._task_service = task_service
 
-    def latest(self) -> list[dict[str, Any]]:
+    def list_latest(self) -> list[dict[str, Any]]:
+        """Return a row for each of the latest runs, newest first."""
         history = self._task_service.history
-        return [run_row(run) for id in listed_runs(history.storage)[::-1][:_LISTED] if (run := history.read(id))]
+        return [
+            build_run_row(run)
+            for id in listed_runs(history.storage)[::-1][:_MAX_LISTED_RUNS]
+            if (run := history.read(id))
+        ]
 
-    def state(self, id: str) -> dict[str, Any]:
+    def describe(self, id: str) -> dict[str, Any]:
+        """Return the state of a run, with its result so far and its task's progress."""
         state: dict[str, Any] = {"run": id}
         status = self._task_service.status(id) if self._task_service.task(id) else None
         if run := self._task_service.history.read(id):
             result, overview = run.summary.result, run.overview()
-            state |= {**run_row(run), **{name: plain(getattr(result, name)) for name in _TOLD}}
+            state |= {**build_run_row(run), **{name: plain(getattr(result, name)) for name in _RESULT_FIELDS}}
             state |= {"original": plain(result.baseline.metrics), "best": plain(result.best.metrics)}
             state["failures"] = overview["failures"][:5]
         return state | ({"stage": status.stage, "progress": status.progress, "error": status.error} if status else {})
 
-    def patch(self, name: str) -> str:
+    def render_patch(self, name: str) -> str:
+        """Return the winner's patch. Raises `NotLiveError` if the run has no winner."""
         run = self._task_service.history.run(name)
         if (winner := run.winner()) is None:
             raise NotLiveError(run.why_no_winner())

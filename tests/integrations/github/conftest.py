@@ -16,7 +16,7 @@ def hub(tmp_path, monkeypatch, user):
     for name in [name for name in os.environ if name.startswith(("GITHUB_", "GH_", "RUNNER_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setattr("evolve.integrations.github.client.FIRST_WAIT", 0)
-    for name in ("errand.LOOK_SECONDS", "responder.LOOK_SECONDS", "errand.LISTEN_SECONDS"):
+    for name in ("request.POLL_SECONDS", "responder.POLL_SECONDS", "request.LISTEN_SECONDS"):
         monkeypatch.setattr(f"evolve.integrations.github.{name}", 0.1)
     with serving(tmp_path / "github") as server:
         monkeypatch.setenv("GITHUB_API_URL", server.url)
@@ -32,7 +32,7 @@ def machine(hub, tmp_path_factory):
         def make(**settings):
             folder = tmp_path_factory.mktemp("machine")
             task_service = stack.enter_context(closing(TaskService(folder, Layer("the test", folder, settings))))
-            stack.callback((patience := RetryPolicy()).end)
-            return Responder(task_service, patience, listens=True)
+            stack.callback((retry := RetryPolicy()).shut_down)
+            return Responder(task_service, retry, listens=True)
 
         yield make

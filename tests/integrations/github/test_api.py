@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from evolve.errors import IntegrationError, InvalidConfigError
 from evolve.integrations.github import IssueHandler
-from evolve.integrations.github.commands import comment_in
+from evolve.integrations.github.commands import parse_event
 from evolve.integrations.github.messages import ABOUT_TO_BEGIN, NO_RUN
 from evolve.integrations.github.thread import Thread
 from evolve.runner.tasks.service import TaskService
@@ -25,7 +25,7 @@ LIVE = "<!-- evolve issue_comment-1 abc live -->\nAt 40%"
 
 
 def event(hub, body, kind="issue_comment", **more):
-    return comment_in(kind, hub.write(body, kind=kind, **more))
+    return parse_event(kind, hub.write(body, kind=kind, **more))
 
 
 def process(body, **keywords):
@@ -48,7 +48,7 @@ def test_only_writers_are_obeyed_and_others_get_no_reply(hub, machine):
 
 
 def test_bots_edits_and_evolves_own_replies_cost_no_request(hub, machine):
-    edited = comment_in("issue_comment", {**hub.write("/evolve stop"), "action": "edited"})
+    edited = parse_event("issue_comment", {**hub.write("/evolve stop"), "action": "edited"})
     wordless = event(hub, None, "pull_request_review")
     comments = [event(hub, "/evolve stop", by="other[bot]"), event(hub, f"{LIVE}\n\n/evolve stop"), edited, wordless]
     assert {outcome.state for outcome in map(machine().handle, comments)} == {"ignored"} and not hub.requests
@@ -77,7 +77,7 @@ def test_a_run_whose_job_has_not_replied_yet_is_waited_for(hub, machine):
 def test_a_run_hears_no_comment_that_was_edited_into_a_command(hub, machine, monkeypatch):
     responder, number, heard, seen = machine(), hub.pull("topic"), [], {}
     monkeypatch.setattr(responder, "handle", lambda comment: heard.append(comment.body))
-    thread, cause = Thread(responder.account, REPO, number), event(hub, "/evolve optimize a.py", number=number)
+    thread, cause = Thread(responder.client, REPO, number), event(hub, "/evolve optimize a.py", number=number)
     review = hub.write("Nice", number=number, kind=KINDS[1])["review"]
     responder._listen(thread, cause, seen)
     review["body"] = "/evolve guide An edit"
@@ -104,9 +104,7 @@ def test_the_token_follows_no_link_to_another_host(hub, machine):
 )
 def test_a_rate_limit_is_waited_out(hub, machine, monkeypatch, status, message, headers, waits):
     responder, waited = machine(), []
-    monkeypatch.setattr(
-        responder.account.patiently, "wait", lambda seconds: waited.append((len(hub.requests), seconds))
-    )
+    monkeypatch.setattr(responder.client.retry, "wait", lambda seconds: waited.append((len(hub.requests), seconds)))
     if "x-ratelimit-reset" in headers:
         headers = {**headers, "x-ratelimit-reset": int(time.time()) + headers["x-ratelimit-reset"]}
     hub.faults += [Fault("permission", status, message, headers)] * 2
@@ -130,7 +128,7 @@ def test_a_job_that_is_interrupted_says_so_and_frees_its_thread(hub, machine, mo
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("evolve.integrations.github.request.fetched", interrupt)
+    monkeypatch.setattr("evolve.integrations.github.request.fetch_checkout", interrupt)
     responder = machine()
     with pytest.raises(KeyboardInterrupt):
         responder.handle(event(hub, "/evolve optimize a.py"))
@@ -207,7 +205,7 @@ def test_a_kill_while_a_task_is_being_started_leads_to_one_task(hub, machine, mo
     with pytest.raises(KeyboardInterrupt):
         responder.handle(comment)
     outcome = responder.handle(comment)
-    assert [each.name for each in (responder.orders.folder.parent / "tasks").iterdir()] == [outcome.task_id]
+    assert [each.name for each in (responder.queue.folder.parent / "tasks").iterdir()] == [outcome.task_id]
     assert (outcome.task_id == started[0]) == is_whole and ["was paid for" in each for each in hub.replies()] == [True]
 
 

@@ -9,8 +9,8 @@ import pytest
 from github_server import ISSUE, REPO, TOKEN, Fault, Link, Submodule
 from markdown_it import MarkdownIt
 
-from evolve.integrations.github.commands import Optimize, comment_in
-from evolve.integrations.github.pull_request import deliver, fetched
+from evolve.integrations.github.commands import OptimizeCommand, parse_event
+from evolve.integrations.github.pull_request import deliver, fetch_checkout
 from evolve.integrations.github.queue import TaskStart
 from evolve.integrations.github.thread import Thread
 from evolve.result import Version
@@ -18,17 +18,17 @@ from evolve.runner.tasks.service import Improvement, TaskResult
 from evolve.runner.tasks.store import TaskStore
 
 OLD, NEW = "def f():\r\n    return 1  # $Id$\r\n", "def f():\r\n    return 2  # ``` @all\r\n"
-ASKED, BRANCH = Optimize(targets=("pkg/a.py::f",)), "evolve/1-run1"
+ASKED, BRANCH = OptimizeCommand(targets=("pkg/a.py::f",)), "evolve/1-run1"
 
 
 class Finished:
     """A task that began at the tip of the thread's branch, and won."""
 
     def __init__(self, hub, responder, folder, number=ISSUE, new=NEW, path="pkg/a.py"):
-        self.thread = Thread(responder.account, REPO, number)
-        self.comment = comment_in("issue_comment", hub.write("/evolve optimize pkg/a.py::f", number=number))
-        with fetched(self.thread, base := self.thread.base()) as checkout:
-            facts = {"commit": checkout.commit, "blobs": checkout.blobs(ASKED.paths)}
+        self.thread = Thread(responder.client, REPO, number)
+        self.comment = parse_event("issue_comment", hub.write("/evolve optimize pkg/a.py::f", number=number))
+        with fetch_checkout(self.thread, base := self.thread.find_base()) as checkout:
+            facts = {"commit": checkout.commit, "blobs": checkout.find_blobs(ASKED.paths)}
         self.start = TaskStart(task="run1", url=base.url, branch=base.branch, **facts)
         lines = difflib.unified_diff(OLD.splitlines(True), new.splitlines(True), f"a/{path}", f"b/{path}")
         (folder / "best.patch").write_bytes("".join(lines).encode())
@@ -152,13 +152,13 @@ def test_a_checkout_holds_no_way_out_and_no_token(hub, machine, tmp_path, monkey
     )
     commands, run = [], subprocess.run
     monkeypatch.setattr(subprocess, "run", lambda words, **more: commands.append(words) or run(words, **more))
-    thread = Thread(machine().account, REPO, ISSUE)
-    with fetched(thread, thread.base()) as checkout:
-        (tasks := TaskStore(tmp_path / "tasks")).copy_project("a", files := checkout.files())
+    thread = Thread(machine().client, REPO, ISSUE)
+    with fetch_checkout(thread, thread.find_base()) as checkout:
+        (tasks := TaskStore(tmp_path / "tasks")).copy_project("a", files := checkout.write_files())
         tree = tasks.project("a")
         assert sorted(each.name for each in tree.glob("[a-z]*")) == ["a.py", "d", "in.py", "sub"]
         assert (tree / "in.py").read_bytes().decode() == OLD and not (tree / ".git").exists()
-        assert list(checkout.blobs(["a.py", "in.py", "sub/a.py", "d/top/a.py"])) == ["a.py"]
+        assert list(checkout.find_blobs(["a.py", "in.py", "sub/a.py", "d/top/a.py"])) == ["a.py"]
         stored = b"".join(file.read_bytes() for file in (files.parent / "git").glob("*") if file.is_file())
     assert not any(sign in f"{stored}{commands}{hub.requests}" for sign in (TOKEN, "Authorization", "other.git"))
     assert not (tmp_path / "ran").exists()
@@ -176,5 +176,5 @@ def test_a_checkout_holds_no_way_out_and_no_token(hub, machine, tmp_path, monkey
 def test_what_cannot_be_run_is_said_in_the_one_comment(hub, machine, pull, settings, said):
     hub.commit({"pkg/a.py": OLD})
     payload = hub.write("/evolve optimize pkg/b.py", number=hub.pull("trunk", **pull) if pull else ISSUE)
-    assert machine(**settings).handle(comment_in("issue_comment", payload)).state == "failed"
+    assert machine(**settings).handle(parse_event("issue_comment", payload)).state == "failed"
     assert [said in reply for reply in hub.replies()] == [True]

@@ -18,7 +18,7 @@ from service import served
 
 from evolve.config_sources import Layer
 from evolve.integrations.github import IssueHandler
-from evolve.integrations.github.commands import comment_in
+from evolve.integrations.github.commands import parse_event
 from evolve.integrations.github.webhook import GitHubWebhook
 from evolve.runner.tasks.service import TaskService
 
@@ -74,7 +74,7 @@ def test_the_service_opens_one_pull_request_though_it_is_killed_and_the_event_co
         closing(TaskService(user.folder, Layer("flags", user.folder, {}))) as task_service,
         closing(GitHubWebhook(task_service, [REPO])) as webhook,
     ):
-        assert webhook.take("issue_comment", json.dumps(payload).encode()) == "repeated"
+        assert webhook.receive("issue_comment", json.dumps(payload).encode()) == "repeated"
         eventually(lambda: not list(user.folder.glob(".evolve/github/open/*.json")))
         assert len(task_service.tasks.all()) == 1
 
@@ -106,7 +106,7 @@ def test_a_cancelled_call_goes_on_and_hears_comments_that_other_jobs_leave_to_it
         await asyncio.wait([call])
         hub.write("/evolve stop", by="stranger", number=number)
         stop = hub.write("/evolve stop", number=number, kind="pull_request_review")
-        assert machine().handle(comment_in("pull_request_review", stop)).comment_url is None
+        assert machine().handle(parse_event("pull_request_review", stop)).comment_url is None
         return await handler.process_comment(*asked, author="alice")
 
     assert asyncio.run(scenario()).state == "no_gain"

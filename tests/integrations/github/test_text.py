@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from evolve.integrations.github import messages
-from evolve.integrations.github.commands import Help, Optimize, Status, Steer, command_in
-from evolve.integrations.github.messages import block, code, prose
+from evolve.integrations.github.commands import HelpCommand, OptimizeCommand, StatusCommand, SteerCommand, parse_command
+from evolve.integrations.github.messages import format_block, format_code, format_prose
 
 PIECES = [
     "`",
@@ -32,33 +32,33 @@ awkward = st.lists(st.sampled_from([*PIECES, ":x:", ".", ")", "<!--", "&amp;", "
 @pytest.mark.parametrize(
     ("body", "command"),
     [
-        ("/evolve optimize pkg/a.py for speed", Optimize(targets=("pkg/a.py",))),
+        ("/evolve optimize pkg/a.py for speed", OptimizeCommand(targets=("pkg/a.py",))),
         (
             "/evolve optimize ./a.py::A.b `my b.py` for Memory.",
-            Optimize(targets=("a.py::A.b", "my b.py"), aim="memory"),
+            OptimizeCommand(targets=("a.py::A.b", "my b.py"), aim="memory"),
         ),
-        ("/evolve optimize a.py for refactor", Optimize(targets=("a.py",), aim="readability")),
-        ("/Evolve Optimize a.py for speed please", Optimize(targets=("a.py",))),
-        ("/evolve optimize a.py, b.py and `c.py`.", Optimize(targets=("a.py", "b.py", "c.py"))),
-        ("/evolve optimize a.py::f() a.py::A::b", Optimize(targets=("a.py::f", "a.py::A.b"))),
-        ("/evolve optimize a.py for memory usage", Optimize(targets=("a.py",), aim="memory")),
-        ("/evolve optimize a.py for bug fix", Optimize(targets=("a.py",), aim="bug_fix")),
-        ("/evolve optimize a.py\nfor memory", Optimize(targets=("a.py",), aim="memory")),
-        ("/evolve optimize a.py for speed, no NumPy", Optimize(targets=("a.py",), goal="no NumPy")),
-        ("/evolve stop.", Steer("stop")),
-        ("\xa0/evolve stop!", Steer("stop")),
-        ("> /evolve status\n/evolve stop", Steer("stop")),
-        ("- slow\n/evolve stop", Steer("stop")),
-        ("<img src='a.png'>\n/evolve stop", Steer("stop")),
-        ("<details>\n/evolve status\n</details>\n/evolve stop", Steer("stop")),
-        ("> /evolve stop\n\n/evolve status", Status()),
-        ("/evolve guide Try\n\n```\nheapq\n```", Steer("guide", "Try\n\n```\nheapq\n```")),
-        ("/evolve stop\n/evolve status", Steer("stop")),
-        ("/evolve", Help()),
+        ("/evolve optimize a.py for refactor", OptimizeCommand(targets=("a.py",), aim="readability")),
+        ("/Evolve Optimize a.py for speed please", OptimizeCommand(targets=("a.py",))),
+        ("/evolve optimize a.py, b.py and `c.py`.", OptimizeCommand(targets=("a.py", "b.py", "c.py"))),
+        ("/evolve optimize a.py::f() a.py::A::b", OptimizeCommand(targets=("a.py::f", "a.py::A.b"))),
+        ("/evolve optimize a.py for memory usage", OptimizeCommand(targets=("a.py",), aim="memory")),
+        ("/evolve optimize a.py for bug fix", OptimizeCommand(targets=("a.py",), aim="bug_fix")),
+        ("/evolve optimize a.py\nfor memory", OptimizeCommand(targets=("a.py",), aim="memory")),
+        ("/evolve optimize a.py for speed, no NumPy", OptimizeCommand(targets=("a.py",), goal="no NumPy")),
+        ("/evolve stop.", SteerCommand("stop")),
+        ("\xa0/evolve stop!", SteerCommand("stop")),
+        ("> /evolve status\n/evolve stop", SteerCommand("stop")),
+        ("- slow\n/evolve stop", SteerCommand("stop")),
+        ("<img src='a.png'>\n/evolve stop", SteerCommand("stop")),
+        ("<details>\n/evolve status\n</details>\n/evolve stop", SteerCommand("stop")),
+        ("> /evolve stop\n\n/evolve status", StatusCommand()),
+        ("/evolve guide Try\n\n```\nheapq\n```", SteerCommand("guide", "Try\n\n```\nheapq\n```")),
+        ("/evolve stop\n/evolve status", SteerCommand("stop")),
+        ("/evolve", HelpCommand()),
     ],
 )
 def test_a_command_starts_a_line(body, command):
-    assert command_in(body) == command
+    assert parse_command(body) == command
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_a_command_starts_a_line(body, command):
     ],
 )
 def test_a_command_that_is_only_shown_is_none(body):
-    assert command_in(body) is None
+    assert parse_command(body) is None
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_a_command_that_is_only_shown_is_none(body):
     ],
 )
 def test_only_python_files_of_the_repository_and_shipped_aims_can_be_named(rest):
-    assert command_in(f"/evolve optimize {rest}").mistake
+    assert parse_command(f"/evolve optimize {rest}").mistake
 
 
 @pytest.mark.parametrize(
@@ -128,8 +128,8 @@ def test_only_python_files_of_the_repository_and_shipped_aims_can_be_named(rest)
     ],
 )
 def test_the_authors_own_words_after_a_command_are_for_the_model(below, words):
-    assert command_in(f"Slow.\n/evolve optimize a.py\n{below}") == Optimize(targets=("a.py",), goal=words)
-    assert command_in(f"/evolve guide\n{below}") == Steer("guide", words)
+    assert parse_command(f"Slow.\n/evolve optimize a.py\n{below}") == OptimizeCommand(targets=("a.py",), goal=words)
+    assert parse_command(f"/evolve guide\n{below}") == SteerCommand("guide", words)
 
 
 @pytest.mark.parametrize(
@@ -148,17 +148,19 @@ def test_the_authors_own_words_after_a_command_are_for_the_model(below, words):
     ],
 )
 def test_advice_is_what_can_be_done_from_github(error, said):
-    posted = messages.failed(Optimize(targets=("a.py",)), error)
+    posted = messages.render_failed(OptimizeCommand(targets=("a.py",)), error)
     assert said in posted and "--" not in posted and "_API_KEY" not in posted
 
 
 def test_a_review_comment_is_about_its_file():
-    assert command_in("/evolve optimize for memory", "pkg/a.py") == Optimize(targets=("pkg/a.py",), aim="memory")
+    assert parse_command("/evolve optimize for memory", "pkg/a.py") == OptimizeCommand(
+        targets=("pkg/a.py",), aim="memory"
+    )
 
 
 @given(awkward)
 def test_any_text_stays_text(text):
-    tokens = MarkdownIt().parse(f"Said {prose(text)} and {code(text)}\n\n{block(text)}\n\nend")
+    tokens = MarkdownIt().parse(f"Said {format_prose(text)} and {format_code(text)}\n\n{format_block(text)}\n\nend")
     assert [token.type for token in tokens if not token.type.startswith("paragraph")] == ["inline", "fence", "inline"]
     assert {part.type for part in tokens[1].children} <= {"text", "code_inline"}
     outside = "".join(part.content for part in tokens[1].children if part.type == "text")
@@ -166,6 +168,6 @@ def test_any_text_stays_text(text):
 
 
 def test_plain_sentences_stay_plain():
-    said = prose("It passed 1,200 tests (95% of `a.py`), in @bob's time.")
+    said = format_prose("It passed 1,200 tests (95% of `a.py`), in @bob's time.")
     assert said == "It passed 1,200 tests (95% of `a.py`), in `@bob's` time."
-    assert prose("On the tests' own inputs.") == "On the tests' own inputs."
+    assert format_prose("On the tests' own inputs.") == "On the tests' own inputs."

@@ -1,4 +1,4 @@
-"""From a comment on GitHub to a pull request. Using it needs the `github` extra."""
+"""Turn a comment on GitHub into a pull request. This needs the `github` extra."""
 
 from evolve.integrations.github.handler import IssueHandler
 

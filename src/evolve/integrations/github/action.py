@@ -1,4 +1,4 @@
-"""One job of a workflow: the event that began it, and the outputs that it leaves."""
+"""Read the event that started a GitHub Actions job, and write the job's outputs."""
 
 import hashlib
 import json
@@ -7,18 +7,21 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from evolve.errors import InvalidConfigError
-from evolve.integrations.github.commands import EVENTS, Comment, comment_in
+from evolve.integrations.github.commands import EVENTS, Comment, parse_event
 from evolve.integrations.github.queue import CommandOutcome
 
 
-def comment_of_job(variables: Mapping[str, str], command: str, issue: int | None) -> Comment | None:
-    """`command` stands in for a comment by whoever began the workflow."""
+def read_job_comment(variables: Mapping[str, str], command: str, issue: int | None) -> Comment | None:
+    """Return the comment that started this job, or `None` if the event should be ignored.
+
+    If `command` is given, it is treated as a comment by the user who started the workflow.
+    """
     try:
         event, payload = variables["GITHUB_EVENT_NAME"], json.loads(Path(variables["GITHUB_EVENT_PATH"]).read_bytes())
         if not command:
             if event not in EVENTS:
                 raise InvalidConfigError(f"The event {event} has no comment. Give the inputs `command` and `issue`.")
-            return comment_in(event, payload)
+            return parse_event(event, payload)
         if not (number := issue or (payload.get("pull_request") or payload.get("issue") or {}).get("number")):
             raise InvalidConfigError(f"The event {event} has no issue to answer in. Name one in the input `issue`.")
         return Comment(
@@ -35,7 +38,10 @@ def comment_of_job(variables: Mapping[str, str], command: str, issue: int | None
 
 
 def write_outputs(variables: Mapping[str, str], outcome: CommandOutcome) -> None:
-    """None holds text of a comment's, so none can spill into another."""
+    """Write the job's outputs and its summary.
+
+    No output holds text from a comment, so a comment cannot inject another output.
+    """
     outputs = {"state": outcome.state, "pull_request_url": outcome.pull_request_url, "patch": outcome.patch}
     for name, text in {
         "GITHUB_OUTPUT": "".join(f"{key}={value or ''}\n" for key, value in outputs.items()),

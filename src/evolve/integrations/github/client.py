@@ -1,4 +1,4 @@
-"""Sends requests to GitHub as a token or an App, and retries those that may succeed later."""
+"""Send requests to GitHub with a token or as an App, and retry those that may succeed later."""
 
 import threading
 import time
@@ -18,85 +18,93 @@ from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_aft
 
 from evolve.config import EvolveConfig
 from evolve.errors import IntegrationError, InvalidConfigError
-from evolve.integrations.github.commands import seconds_of
+from evolve.integrations.github.commands import parse_timestamp
 from evolve.masking import SHORTEST_KEY, Mask
 from evolve.proposers.llm.endpoint import keys_in
 from evolve.runner.monitoring.logs import LOGGER
 
-MOST_TRIES = 6
+MAX_ATTEMPTS = 6
 FIRST_WAIT = 2.0
 
-_Answer = TypeVar("_Answer")
-
-
-class GitHubError(IntegrationError):
-    """GitHub refused something, and would refuse it again."""
-
-    def __init__(self, message: str, status: int = 0) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-class PassingError(GitHubError):
-    """GitHub is out of reach or unwell. What was asked of it may have been done all the same."""
-
-
-class LimitedError(PassingError):
-    """A rate limit was met, which ends at a time that the account knows."""
-
-
-class Closing(Exception):
-    """The process is leaving. What is under way stays as it is, for the next."""
-
-
-class RetryPolicy:
-    def __init__(self) -> None:
-        self._closing = threading.Event()
-
-    def end(self) -> None:
-        """Every wait, now and later, raises `Closing`."""
-        self._closing.set()
-
-    def wait(self, seconds: float) -> None:
-        if self._closing.wait(seconds):
-            raise Closing
-
-    def __call__(self, step: Callable[[], _Answer]) -> _Answer:
-        """`step` must be safe to repeat."""
-        return Retrying(
-            retry=retry_if_exception_type(PassingError),
-            stop=stop_after_attempt(MOST_TRIES),
-            wait=lambda state: (
-                0 if isinstance(_error(state), LimitedError) else FIRST_WAIT * 2 ** (state.attempt_number - 1)
-            ),
-            before_sleep=lambda state: LOGGER.warning("%s Evolve will try again.", _error(state)),
-            sleep=self.wait,
-            reraise=True,
-        )(step)
-
-
-def _error(state: RetryCallState) -> BaseException | None:
-    return state.outcome.exception() if state.outcome else None
-
-
-Request = Callable[[GitHub[Any]], Response[Any, Any]]
+SHORTEST_LIMIT, DEFAULT_LIMIT, LONGEST_LIMIT = 1.0, 60.0, 3700.0
+"""The seconds to wait for a rate limit: at least, when GitHub does not say, and at most."""
 
 _SECRETS = ("GITHUB_TOKEN", "GH_TOKEN", "GITHUB_APP_PRIVATE_KEY", "GITHUB_WEBHOOK_SECRET")
 _RENEW_BEFORE_SECONDS = 900
-SHORTEST_LIMIT, UNTOLD_LIMIT, LONGEST_LIMIT = 1.0, 60.0, 3700.0
 _REMEDIES = {
     401: "Check GITHUB_TOKEN, or the App's id and key.",
     403: "Evolve needs write permission for contents, issues and pull requests.",
     404: "Check the name and the number, and that the token or the App has access to the repository.",
 }
 
+Request = Callable[[GitHub[Any]], Response[Any, Any]]
+_Answer = TypeVar("_Answer")
+
+
+class GitHubError(IntegrationError):
+    """A request to GitHub failed. Unless it is a `TransientError`, repeating it would fail too."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class TransientError(GitHubError):
+    """GitHub cannot be reached or has a temporary fault. The request may have taken effect even so."""
+
+
+class RateLimitError(TransientError):
+    """A rate limit was reached. The client knows when it ends, and waits until then."""
+
+
+class ShuttingDown(Exception):
+    """The process is shutting down. Unfinished commands stay in the queue for the next process."""
+
+
+class RetryPolicy:
+    """Retries calls that fail with a `TransientError`, with waits that a shutdown can interrupt."""
+
+    def __init__(self) -> None:
+        self._closing = threading.Event()
+
+    def shut_down(self) -> None:
+        """Make every wait, now and later, raise `ShuttingDown`."""
+        self._closing.set()
+
+    def wait(self, seconds: float) -> None:
+        """Sleep for this long. Raises `ShuttingDown` as soon as `shut_down` is called."""
+        if self._closing.wait(seconds):
+            raise ShuttingDown
+
+    def __call__(self, step: Callable[[], _Answer]) -> _Answer:
+        """Call `step` until it succeeds or the attempts run out, and return its result. It must be safe to repeat."""
+        return Retrying(
+            retry=retry_if_exception_type(TransientError),
+            stop=stop_after_attempt(MAX_ATTEMPTS),
+            wait=lambda state: (
+                0 if isinstance(_error_of(state), RateLimitError) else FIRST_WAIT * 2 ** (state.attempt_number - 1)
+            ),
+            before_sleep=lambda state: LOGGER.warning("%s Evolve will try again.", _error_of(state)),
+            sleep=self.wait,
+            reraise=True,
+        )(step)
+
+
+def _error_of(state: RetryCallState) -> BaseException | None:
+    return state.outcome.exception() if state.outcome else None
+
 
 class GitHubClient:
-    def __init__(self, config: EvolveConfig, patience: RetryPolicy) -> None:
+    """Sends authenticated requests to GitHub, waits for its rate limits, and masks its secrets.
+
+    The constructor raises `InvalidConfigError` if there are no credentials, or if evaluated code could see them.
+    """
+
+    def __init__(self, config: EvolveConfig, retry: RetryPolicy) -> None:
         self.variables = variables = config.saved.variables
-        self.patiently = patience
+        self.retry = retry
         self._token = (variables.get("GITHUB_TOKEN") or variables.get("GH_TOKEN") or "").strip()
-        self._app = _app_in(config)
+        self._app = _load_app_auth(config)
         if not self._app and not (self._token.isascii() and self._token.isprintable() and self._token):
             raise InvalidConfigError("Set GITHUB_TOKEN to a token, or GITHUB_APP_ID and GITHUB_APP_PRIVATE_KEY_FILE.")
         secrets = [value for name in _SECRETS if (value := variables.get(name, "").strip())]
@@ -105,48 +113,53 @@ class GitHubClient:
                 raise InvalidConfigError(f"`pass_env` would show evaluated code a secret of GitHub's. Take out {name}.")
         self._secrets = [*secrets, *(key for key in keys_in(config) if len(key) >= SHORTEST_KEY)]
         self._client = GitHub(
-            base_url=_address(variables.get("GITHUB_API_URL") or "https://api.github.com"),
+            base_url=_check_api_url(variables.get("GITHUB_API_URL") or "https://api.github.com"),
             user_agent="evolve-sdk",
             timeout=30,
-            ssl_verify=httpx.create_ssl_context(),  # Or each request would read the certificates again.
+            ssl_verify=httpx.create_ssl_context(),  # Otherwise each request reads the certificates again.
             cache_strategy=MemCacheStrategy(),
             http_cache=False,
-            auto_retry=False,  # Its own would repeat a POST, and sleep through a shutdown.
+            auto_retry=False,  # The library's retries would repeat a POST, and sleep through a shutdown.
             throttler=LocalThrottler(1),
         )
-        self._minting = threading.Lock()
-        self._minted: dict[str, tuple[str, float]] = {}
+        self._token_lock = threading.Lock()
+        self._app_tokens: dict[str, tuple[str, float]] = {}
         self._limited_until: dict[str, float] = {}
         self._limited_in_a_row: Counter[str] = Counter()
 
     def mask(self, text: str) -> str:
-        return Mask([*self._secrets, *(token for token, _ in list(self._minted.values()))], shortest=8)(text)
+        """Return the text with every known token and key hidden."""
+        return Mask([*self._secrets, *(token for token, _ in list(self._app_tokens.values()))], shortest=8)(text)
 
-    def token(self, repo: str) -> str:
-        """An App's is good for that repository alone."""
+    def get_token(self, repo: str) -> str:
+        """Return a token for a repository.
+
+        An App's token is valid for that repository only, and is renewed as needed.
+        """
         if self._app is None:
             return self._token
         self._wait_out_limit(repo)
-        with self._minting:
-            if self._minted.get(repo, ("", 0))[1] < time.time() + _RENEW_BEFORE_SECONDS:
-                self._minted[repo] = self._mint(self._client.with_auth(self._app), repo)
-            return self._minted[repo][0]
+        with self._token_lock:
+            if self._app_tokens.get(repo, ("", 0))[1] < time.time() + _RENEW_BEFORE_SECONDS:
+                self._app_tokens[repo] = self._create_app_token(self._client.with_auth(self._app), repo)
+            return self._app_tokens[repo][0]
 
     def send(self, repo: str, request: Request) -> Response[Any, Any]:
-        """One try, once any rate limit is over."""
+        """Send a request once, after waiting for any rate limit to end."""
         self._wait_out_limit(repo)
         try:
-            return self._send(repo, self._client.with_auth(TokenAuthStrategy(self.token(repo))), request)
+            return self._send(repo, self._client.with_auth(TokenAuthStrategy(self.get_token(repo))), request)
         except GitHubError as error:
-            if error.status == 401 and repo in self._minted:
-                self._minted[repo] = (self._minted[repo][0], 0)
-                raise PassingError("GitHub has revoked the App's token.") from None
+            if error.status == 401 and repo in self._app_tokens:
+                self._app_tokens[repo] = (self._app_tokens[repo][0], 0)
+                raise TransientError("GitHub has revoked the App's token.") from None
             raise
 
-    def _mint(self, app: GitHub[Any], repo: str) -> tuple[str, float]:
+    def _create_app_token(self, app: GitHub[Any], repo: str) -> tuple[str, float]:
+        """Create an installation token for one repository, and return it with the time when it expires."""
         owner, name = repo.split("/")
         installation = self._send(repo, app, lambda github: github.rest.apps.get_repo_installation(owner, name)).json()
-        minted = self._send(
+        created = self._send(
             repo,
             app,
             lambda github: github.rest.apps.create_installation_access_token(
@@ -155,48 +168,52 @@ class GitHubClient:
                 permissions={"contents": "write", "issues": "write", "pull_requests": "write"},
             ),
         ).json()
-        return minted["token"], seconds_of(minted["expires_at"])
+        return created["token"], parse_timestamp(created["expires_at"])
 
-    def _payer(self, repo: str) -> str:
-        """A rate limit is a token's, or an installation's."""
+    def _rate_limit_key_of(self, repo: str) -> str:
+        """Return the key of the rate limit that applies. A token has one limit, and an App has one for each owner."""
         return repo.partition("/")[0].lower() if self._app else ""
 
     def _wait_out_limit(self, repo: str) -> None:
-        if (seconds := self._limited_until.get(self._payer(repo), 0) - time.monotonic()) > 0:
-            self.patiently.wait(seconds)
+        if (seconds := self._limited_until.get(self._rate_limit_key_of(repo), 0) - time.monotonic()) > 0:
+            self.retry.wait(seconds)
 
     def _send(self, repo: str, github: GitHub[Any], request: Request) -> Response[Any, Any]:
         try:
             response = request(github)
             response.json()
         except RequestFailed as error:
-            raise self._refusal(self._payer(repo), error) from None
+            raise self._convert_error(self._rate_limit_key_of(repo), error) from None
         except RequestError as error:
             cause = self.mask(repr(error.exc))
-            raise PassingError(f"GitHub cannot be reached at {self._client.config.base_url}: {cause}.") from None
+            raise TransientError(f"GitHub cannot be reached at {self._client.config.base_url}: {cause}.") from None
         except ValueError:
             raise GitHubError(f"{self._client.config.base_url} sent no JSON. Check GITHUB_API_URL.") from None
-        self._limited_in_a_row[self._payer(repo)] = 0
+        self._limited_in_a_row[self._rate_limit_key_of(repo)] = 0
         return response
 
-    def _refusal(self, payer: str, error: RequestFailed) -> GitHubError:
-        status, said = error.response.status_code, self.mask(_words_of(error.response))
-        message = f"GitHub answered {error.request.method} {error.request.url.path} with {status}: {said}."
+    def _convert_error(self, limit_key: str, error: RequestFailed) -> GitHubError:
+        """Convert a failed response to the right kind of `GitHubError`, and record any rate limit."""
+        status, detail = error.response.status_code, self.mask(_read_error_message(error.response))
+        message = f"GitHub answered {error.request.method} {error.request.url.path} with {status}: {detail}."
         if isinstance(error, RateLimitExceeded):
             seconds = error.retry_after.total_seconds()
-        elif status == 429 or (status == 403 and "rate limit" in said):  # githubkit knows a limit only by its headers.
-            seconds = UNTOLD_LIMIT * 2 ** min(self._limited_in_a_row[payer], 10)
+        elif status == 429 or (
+            status == 403 and "rate limit" in detail
+        ):  # githubkit knows a limit only by its headers.
+            seconds = DEFAULT_LIMIT * 2 ** min(self._limited_in_a_row[limit_key], 10)
         elif status >= 500:
-            return PassingError(message, status)
+            return TransientError(message, status)
         else:
             return GitHubError(f"{message} {_REMEDIES.get(status, '')}".strip(), status)
-        self._limited_in_a_row[payer] += 1
+        self._limited_in_a_row[limit_key] += 1
         seconds = min(max(seconds, SHORTEST_LIMIT), LONGEST_LIMIT)
-        self._limited_until[payer] = time.monotonic() + seconds
-        return LimitedError(f"{message} That is a rate limit, for {seconds:.0f} s.", status)
+        self._limited_until[limit_key] = time.monotonic() + seconds
+        return RateLimitError(f"{message} That is a rate limit, for {seconds:.0f} s.", status)
 
 
-def _words_of(response: Response[Any, Any]) -> str:
+def _read_error_message(response: Response[Any, Any]) -> str:
+    """Return the error message in a response, or else its reason phrase."""
     try:
         answer = response.json()
         details = [each.get("message", "") if isinstance(each, dict) else each for each in answer.get("errors", ())]
@@ -205,7 +222,8 @@ def _words_of(response: Response[Any, Any]) -> str:
         return response.raw_response.reason_phrase
 
 
-def _address(url: str) -> str:
+def _check_api_url(url: str) -> str:
+    """Return the API's address, after checking that a token can be sent to it safely."""
     try:
         parts = urlsplit(url)
     except ValueError:
@@ -216,7 +234,8 @@ def _address(url: str) -> str:
     return url
 
 
-def _app_in(config: EvolveConfig) -> AppAuthStrategy | None:
+def _load_app_auth(config: EvolveConfig) -> AppAuthStrategy | None:
+    """Return the App's credentials, or `None` if no App is configured."""
     variables = config.saved.variables
     if not (id := variables.get("GITHUB_APP_ID", "").strip()):
         return None

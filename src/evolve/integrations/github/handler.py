@@ -1,4 +1,4 @@
-"""`IssueHandler`: a comment, carried out within a call."""
+"""`IssueHandler`, which carries out a comment's command from Python."""
 
 import asyncio
 import threading
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from evolve.config_sources import Layer
 from evolve.errors import InvalidConfigError, needing
-from evolve.integrations.github.commands import command_in, require_thread
+from evolve.integrations.github.commands import parse_command, require_thread
 from evolve.integrations.github.queue import IGNORED, CommandOutcome
 from evolve.runner.tasks.service import TaskService
 
@@ -21,27 +21,44 @@ _Answer = TypeVar("_Answer")
 
 
 class IssueHandler:
-    """Answers `/evolve` commands as the account in the environment. Its keywords are the operator's settings."""
+    """Answers `/evolve` commands on GitHub, with the token or the App that the environment gives.
+
+    Args:
+        **settings: The operator's settings, which apply to every run that a comment starts.
+    """
 
     def __init__(self, **settings: Any) -> None:
         self._settings = Layer("IssueHandler()", Path.cwd(), settings)
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._task_service: TaskService | None = None
         self._calls = 0
 
     async def process_comment(
         self, repo: str, issue_number: int, comment_body: str, *, author: str | None = None
     ) -> CommandOutcome:
-        """Returns when all is done, a run and its pull request included.
+        """Carry out the command in a comment, and wait for any run and its pull request.
 
-        `author` needs write access. Without it, that is asked of whoever last wrote this text in the thread, and if
-        nobody did, of the token's own user, unless the thread shows that it may be a stranger's. A deleted comment
-        does not show, so always give it for words that are someone else's.
+        The author needs write access. If `author` is not given, it is whoever last wrote this text in the thread. If
+        nobody did, it is the token's own user, unless the thread shows that the text may come from someone without
+        write access. A deleted comment cannot be seen, so always give `author` for text that someone else wrote.
+
+        Args:
+            repo: The repository, as `owner/name`.
+            issue_number: The number of the issue or pull request.
+            comment_body: The text of the comment.
+            author: The GitHub login of the comment's author.
+
+        Returns:
+            The outcome, with its `state` and any links. A run that fails gives the state `failed`.
+
+        Raises:
+            InvalidConfigError: An argument or the credentials are invalid, or the author cannot be determined.
+            IntegrationError: GitHub refused a request or cannot be reached.
         """
         require_thread(repo, issue_number)
         if not isinstance(comment_body, str):
             raise InvalidConfigError("`comment_body` must be the comment's text.")
-        if command_in(comment_body) is None:  # Opening the desk would make folders, and wake every unfinished task.
+        if parse_command(comment_body) is None:  # Opening the service would make folders and resume unfinished tasks.
             return IGNORED
 
         def process(responder: "Responder") -> CommandOutcome:
@@ -49,45 +66,54 @@ class IssueHandler:
 
             return answer_call(responder, repo, issue_number, comment_body, author)
 
-        return await self._with_responder(process)
+        return await self._call_with_responder(process)
 
     async def resume(self) -> list[CommandOutcome]:
-        """Finish what earlier calls in this project left, when they were cancelled or their process ended."""
-        orders = await self._with_responder(lambda responder: responder.orders.open())
-        return await asyncio.gather(*(self._carry_out(order.comment.key) for order in orders))
+        """Finish the commands that earlier calls in this project left when they were cancelled or their process ended.
+
+        Returns:
+            The outcome of each command, oldest first.
+
+        Raises:
+            IntegrationError: GitHub refused a request or cannot be reached.
+        """
+        pending = await self._call_with_responder(lambda responder: responder.queue.list_open())
+        return await asyncio.gather(*(self._carry_out(queued.comment.key) for queued in pending))
 
     async def _carry_out(self, key: str) -> CommandOutcome:
-        return await self._with_responder(lambda responder: responder.carry_out(key))
+        return await self._call_with_responder(lambda responder: responder.carry_out(key))
 
-    async def _with_responder(self, work: Callable[["Responder"], _Answer]) -> _Answer:
+    async def _call_with_responder(self, work: Callable[["Responder"], _Answer]) -> _Answer:
+        """Call `work` with a responder in a new thread. If this is cancelled, the thread is stopped and awaited."""
         with needing("github", "`IssueHandler`"):
             from evolve.integrations.github.client import RetryPolicy
             from evolve.integrations.github.responder import Responder
-        patience = RetryPolicy()
+        retry = RetryPolicy()
 
         def in_thread() -> _Answer:
-            with self._shared_desk() as task_service:
-                return work(Responder(task_service, patience, listens=True))
+            with self._share_task_service() as task_service:
+                return work(Responder(task_service, retry, listens=True))
 
-        # A thread of its own: a run takes long, and the loop's few would soon leave none for `/evolve stop`.
+        # Use a new thread. Long runs would fill the event loop's small pool, and leave no thread for `/evolve stop`.
         with ThreadPoolExecutor(1, "evolve-github") as pool:
             done = asyncio.wrap_future(pool.submit(in_thread))
             try:
                 return await asyncio.shield(done)
             finally:
-                patience.end()
+                retry.shut_down()
                 with suppress(Exception):
                     await done
 
     @contextmanager
-    def _shared_desk(self) -> Iterator[TaskService]:
-        with self._turn:
+    def _share_task_service(self) -> Iterator[TaskService]:
+        """Yield the task service that concurrent calls share. The last call to finish closes it."""
+        with self._lock:
             task_service = self._task_service = self._task_service or TaskService(self._settings.folder, self._settings)
             self._calls += 1
         try:
             yield task_service
         finally:
-            with self._turn:
+            with self._lock:
                 self._calls -= 1
                 if not self._calls:
                     self._task_service = None

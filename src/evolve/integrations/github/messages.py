@@ -1,60 +1,24 @@
 """The comments and pull request texts that Evolve writes on GitHub.
 
-Whatever is not its own words passes through `markdown`.
+Text from a user, a model or a test must pass through `format_code`, `format_prose` or `format_block`, so that it cannot
+mention anyone, make a link or add markup.
 """
 
 import base64
 import re
 from collections.abc import Sequence
 
-from evolve.integrations.github.commands import BLUEPRINTS, Comment, Optimize
+from evolve.integrations.github.commands import BLUEPRINTS, Comment, OptimizeCommand
 from evolve.integrations.github.queue import TaskStart
 from evolve.result import Result, metric_of_gain
 from evolve.runner.tasks.service import TaskResult, TaskStatus
 
-MOST_CHARACTERS = 65_536
+MAX_CHARACTERS = 65_536
 """GitHub refuses a longer comment or description."""
 
-_UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _PIECE = re.compile(r"`([^`]+)`([.,;:)]*)(?!\S)|(\S+?)([.,;:)]*)(?!\S)")
 _HARMLESS = re.compile(r"\(?(?:[A-Za-z]+(?:['-][A-Za-z]+)*'?|\d{1,6}(?:[.,]\d{1,6})*[%x]?)")
-
-
-def code(text: str) -> str:
-    text = _seen(" ".join(text.split())) or " "
-    ticks = _ticks(text, 1)
-    return f"{ticks} {text} {ticks}" if len(ticks) > 1 else f"`{text}`"
-
-
-def prose(text: str, most: int = 600) -> str:
-    """One line. Any word but a plain one becomes code, since a backslash stops neither a mention nor a link."""
-    text = text if len(text) <= most else f"{text[:most]} ..."
-    return " ".join(
-        (word if _HARMLESS.fullmatch(word) else code(word or span)) + (after_span or after_word)
-        for span, after_span, word, after_word in _PIECE.findall(text)
-    )
-
-
-def block(text: str, language: str = "text", most: int = 4000) -> str:
-    shown = _seen(text.replace("\r\n", "\n")).rstrip("\n")
-    kept = shown[:most]
-    if len(kept) + 2 * len(_ticks(kept, 3)) > most + 100:
-        kept = shown[: most // 3]
-    fence, cut = _ticks(kept, 3), len(shown) - len(kept)
-    return f"{fence}{language}\n{kept}\n{fence}" + f"\n\nAnother {cut:,} characters are left out." * bool(cut)
-
-
-def bounded(markdown: str) -> str:
-    """Cut at the end of a line, where no code span is open. A fence that is left open runs to the end."""
-    return markdown if len(markdown) <= MOST_CHARACTERS else markdown[:MOST_CHARACTERS].rpartition("\n")[0]
-
-
-def _ticks(text: str, fewest: int) -> str:
-    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
-
-
-def _seen(text: str) -> str:
-    return _UNSEEN.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 NO_RUN = "No run is under way here. Start one with `/evolve optimize FILE`."
@@ -64,7 +28,7 @@ OUT_OF_REACH = "The run is on another machine, which hears only of what is writt
 ABANDONED = "### Evolve was interrupted\n\nIts job ended before the run did. Comment again to start another."
 FOR_A_FORK = "This code is a fork's, which Evolve does not push to or copy into this repository."
 
-_MOST_DIFF, _MOST_ITEMS = 30_000, 12
+_MAX_DIFF, _MAX_ITEMS = 30_000, 12
 _STAGES = {"idle": "is waiting its turn", "initializing": "is measuring the original", "paused": "is paused"}
 _USAGE = f"""\
 ```text
@@ -80,7 +44,7 @@ _REWORDED = {
     rf"(?m)(?:^|(?<=\.) )[A-Z][^.\n]*{_FLAG}\.": "",
     r"(?<=\b[Ss]et )[A-Z_]+_API_KEY(?: in the environment or in \.env)?|\bEVOLVE_API_KEY\b": "`api_key`",
 }
-"""A run's advice is for a terminal. A comment has no flags, and the Action has no `.env`."""
+"""Replacements for advice that suits only a terminal. A comment has no flags, and the Action has no `.env`."""
 _REMEDIES = {
     "`api_key`": "With the Action, `api_key` is an input. Check that the workflow gives it a secret that exists.",
     "No module named": (
@@ -90,162 +54,244 @@ _REMEDIES = {
 }
 
 
-def usage(mistake: str) -> str:
-    return _paragraphs(prose(mistake), _USAGE)
+def format_code(text: str) -> str:
+    """Format untrusted text as an inline code span."""
+    text = _escape_invisible(" ".join(text.split())) or " "
+    ticks = _make_backticks(text, 1)
+    return f"{ticks} {text} {ticks}" if len(ticks) > 1 else f"`{text}`"
 
 
-def busy(url: str) -> str:
+def format_prose(text: str, limit: int = 600) -> str:
+    """Format untrusted text as one line of prose, cut to `limit` characters.
+
+    Any word that is not plain becomes code, because a backslash stops neither a mention nor a link.
+    """
+    text = text if len(text) <= limit else f"{text[:limit]} ..."
+    return " ".join(
+        (word if _HARMLESS.fullmatch(word) else format_code(word or span)) + (after_span or after_word)
+        for span, after_span, word, after_word in _PIECE.findall(text)
+    )
+
+
+def format_block(text: str, language: str = "text", limit: int = 4000) -> str:
+    """Format untrusted text as a fenced code block, cut to `limit` characters."""
+    shown = _escape_invisible(text.replace("\r\n", "\n")).rstrip("\n")
+    kept = shown[:limit]
+    if len(kept) + 2 * len(_make_backticks(kept, 3)) > limit + 100:
+        kept = shown[: limit // 3]
+    fence, cut = _make_backticks(kept, 3), len(shown) - len(kept)
+    note = f"\n\nAnother {cut:,} characters are left out." if cut else ""
+    return f"{fence}{language}\n{kept}\n{fence}{note}"
+
+
+def truncate(markdown: str) -> str:
+    """Cut Markdown to GitHub's limit.
+
+    The cut is at the end of a line, where no code span is open. A fence that is left open runs to the end.
+    """
+    return markdown if len(markdown) <= MAX_CHARACTERS else markdown[:MAX_CHARACTERS].rpartition("\n")[0]
+
+
+def _make_backticks(text: str, fewest: int) -> str:
+    """Return a run of backticks that is longer than any in the text, and at least `fewest` long."""
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _escape_invisible(text: str) -> str:
+    """Replace control characters and other invisible characters with escapes."""
+    return _INVISIBLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def render_usage(mistake: str) -> str:
+    """Render the list of commands, after the user's mistake if there was one."""
+    return _join_paragraphs(format_prose(mistake), _USAGE)
+
+
+def render_busy(url: str) -> str:
+    """Render the reply to a request for a second run in one thread."""
     return f"[A run]({url}) is under way here already. Wait for it, or end it with `/evolve stop`."
 
 
-def steered(action: str, note: str) -> str:
+def render_steered(action: str, note: str) -> str:
+    """Render the reply to `/evolve guide` or `/evolve stop`."""
     done = "The run has your guidance." if action == "guide" else "The run is stopping. Its best still gets a verdict."
-    return _paragraphs(done, prose(note))
+    return _join_paragraphs(done, format_prose(note))
 
 
-def status(url: str, progress: str) -> str:
-    return _paragraphs(progress, f"[This comment]({url}) is kept up to date.")
+def render_status(url: str, progress_text: str) -> str:
+    """Render the reply to `/evolve status`, with a link to the run's own comment."""
+    return _join_paragraphs(progress_text, f"[This comment]({url}) is kept up to date.")
 
 
-def fetching(asked: Optimize) -> str:
-    return _paragraphs("### Evolve is fetching the code", _subject(asked), _goal(asked))
+def render_fetching(command: OptimizeCommand) -> str:
+    """Render the first reply to `/evolve optimize`."""
+    return _join_paragraphs("### Evolve is fetching the code", _render_subject(command), _render_goal(command))
 
 
-def progress(asked: Optimize, start: TaskStart, task: TaskStatus, so_far: Result | None) -> str:
+def render_progress(command: OptimizeCommand, start: TaskStart, task: TaskStatus, so_far: Result | None) -> str:
+    """Render the comment of a run that is under way."""
     lines = [f"- Progress: {task.progress:.0f}%"]
     if so_far:
-        lines.append(f"- {_spent(so_far)}")
+        lines.append(f"- {_render_spending(so_far)}")
         if so_far.best.id != so_far.baseline.id and (best := so_far.best.metrics.get(so_far.primary_metric)):
-            lines.append(f"- Best so far, not yet confirmed: {code(so_far.primary_metric)} {best:.4g}")
-    return _paragraphs(
+            lines.append(f"- Best so far, not yet confirmed: {format_code(so_far.primary_metric)} {best:.4g}")
+    return _join_paragraphs(
         f"### Evolve {_STAGES.get(task.stage, 'is searching')}",
-        _subject(asked, start),
-        _goal(asked),
+        _render_subject(command, start),
+        _render_goal(command),
         "\n".join(lines),
-        block(task.error) if task.error else "",
+        format_block(task.error) if task.error else "",
         "Steer it with `/evolve guide WORDS`, or end it with `/evolve stop`.",
     )
 
 
-def failed(asked: Optimize, error: str) -> str:
-    said = _reworded(error)
-    return _paragraphs("### Evolve could not go on", _subject(asked), block(said), *_remedies([said]))
+def render_failed(command: OptimizeCommand, error: str) -> str:
+    """Render the comment of a run that failed, with any remedy that is known."""
+    message = _reword_advice(error)
+    return _join_paragraphs(
+        "### Evolve could not continue", _render_subject(command), format_block(message), *_find_remedies([message])
+    )
 
 
-def withdrawn(asked: Optimize) -> str:
-    return _paragraphs("### Evolve was stopped before it began", _subject(asked))
+def render_cancelled(command: OptimizeCommand) -> str:
+    """Render the comment of a run that was cancelled before it began."""
+    return _join_paragraphs("### Evolve was stopped before it began", _render_subject(command))
 
 
-def no_gain(asked: Optimize, start: TaskStart, result: TaskResult) -> str:
+def render_no_gain(command: OptimizeCommand, start: TaskStart, result: TaskResult) -> str:
+    """Render the comment of a run that ended without a gain."""
     before = "it found a gain" if result.counts.proposed else "it tried a candidate"
-    return _paragraphs(
+    return _join_paragraphs(
         f"### Evolve was stopped before {before}" if result.stop_reason == "stopped" else "### Evolve found no gain",
-        f"{_subject(asked, start)} No pull request was opened.",
-        prose(result.verdict),
-        *_evidence(result),
+        f"{_render_subject(command, start)} No pull request was opened.",
+        format_prose(result.verdict),
+        *_render_evidence(result),
     )
 
 
-def opened(asked: Optimize, start: TaskStart, result: TaskResult, url: str) -> str:
-    return _paragraphs(f"### Evolve opened [a pull request]({url})", _subject(asked, start), _gain(result))
+def render_opened(command: OptimizeCommand, start: TaskStart, result: TaskResult, url: str) -> str:
+    """Render the comment of a run whose pull request was opened."""
+    return _join_paragraphs(
+        f"### Evolve opened [a pull request]({url})", _render_subject(command, start), _render_gain(result)
+    )
 
 
-def unopened(asked: Optimize, start: TaskStart, result: TaskResult, patch: bytes, why: str) -> str:
-    return _paragraphs(
+def render_unopened(command: OptimizeCommand, start: TaskStart, result: TaskResult, patch: bytes, why: str) -> str:
+    """Render the comment of a run that found a gain but has no pull request. It includes the patch."""
+    return _join_paragraphs(
         "### Evolve found a gain, but opened no pull request",
-        _subject(asked, start),
-        FOR_A_FORK if why == FOR_A_FORK else block(why),
-        *_measured(result),
-        *_evidence(result),
-        *_to_apply(patch, result.run),
+        _render_subject(command, start),
+        FOR_A_FORK if why == FOR_A_FORK else format_block(why),
+        *_render_measurements(result),
+        *_render_evidence(result),
+        *_render_patch(patch, result.run),
     )
 
 
-def title(asked: Optimize) -> str:
-    """It is safe as it is, since a target holds nothing but a path and a name."""
-    more = f" and {len(asked.targets) - 1} more" * (len(asked.targets) > 1)
-    return f"Optimize {asked.targets[0][-150:]}{more} for {asked.aim}"
+def render_title(command: OptimizeCommand) -> str:
+    """Render the pull request's title. It needs no escaping, because a target holds only a path and a name."""
+    more = f" and {len(command.targets) - 1} more" if len(command.targets) > 1 else ""
+    return f"Optimize {command.targets[0][-150:]}{more} for {command.aim}"
 
 
-def commit_message(asked: Optimize, start: TaskStart, result: TaskResult) -> str:
-    return f"{title(asked)}\n\n{_gain(result).replace('`', '')}\nMeasured on {start.commit}, in run {result.run}.\n"
+def render_commit_message(command: OptimizeCommand, start: TaskStart, result: TaskResult) -> str:
+    """Render the message of the commit that holds the winner."""
+    gain = _render_gain(result).replace("`", "")
+    return f"{render_title(command)}\n\n{gain}\nMeasured on {start.commit}, in run {result.run}.\n"
 
 
-def pull_request(comment: Comment, asked: Optimize, start: TaskStart, result: TaskResult, patch: bytes, on: str) -> str:
-    moved = f"The branch has since moved to {on}, with no change to these files. The checks were not run again there."
-    return _paragraphs(
-        f"{_subject(asked, start)} Asked for by {code(comment.author)} in #{comment.number}.",
-        moved * (on != start.commit),
-        *_measured(result),
-        *_evidence(result),
+def render_pull_request(
+    comment: Comment, command: OptimizeCommand, start: TaskStart, result: TaskResult, patch: bytes, head: str
+) -> str:
+    """Render the pull request's description. `head` is the commit that the change was put on."""
+    moved = f"The branch has since moved to {head}, with no change to these files. "
+    moved += "The checks were not run again there."
+    return _join_paragraphs(
+        f"{_render_subject(command, start)} Asked for by {format_code(comment.author)} in #{comment.number}.",
+        moved if head != start.commit else "",
+        *_render_measurements(result),
+        *_render_evidence(result),
         "#### The change",
-        block(patch.decode(errors="replace"), "diff", _MOST_DIFF),
+        format_block(patch.decode(errors="replace"), "diff", _MAX_DIFF),
     )
 
 
-def _subject(asked: Optimize, start: TaskStart | None = None) -> str:
-    return f"{', '.join(map(code, asked.targets))}, for {asked.aim}{f', at {start.commit}' if start else ''}."
+def _render_subject(command: OptimizeCommand, start: TaskStart | None = None) -> str:
+    return (
+        f"{', '.join(map(format_code, command.targets))}, for {command.aim}{f', at {start.commit}' if start else ''}."
+    )
 
 
-def _goal(asked: Optimize) -> str:
-    return _paragraphs("The model is also told:", block(asked.goal)) if asked.goal else ""
+def _render_goal(command: OptimizeCommand) -> str:
+    return _join_paragraphs("The model is also told:", format_block(command.goal)) if command.goal else ""
 
 
-def _to_apply(patch: bytes, run: str) -> list[str]:
-    """A comment keeps neither carriage returns nor bytes that are not text."""
-    shown, exact = block(patch.decode(errors="replace"), "diff", _MOST_DIFF), base64.encodebytes(patch).decode()
+def _render_patch(patch: bytes, run: str) -> list[str]:
+    """Render a patch with the instructions to apply it.
+
+    A comment loses carriage returns and bytes that are not text, so a patch that has any is also given in Base64.
+    """
+    shown, exact = format_block(patch.decode(errors="replace"), "diff", _MAX_DIFF), base64.encodebytes(patch).decode()
     if patch in shown.encode():
         return ["Apply this with `git apply`.", shown]
-    if len(patch) + len(exact) > _MOST_DIFF:
+    if len(patch) + len(exact) > _MAX_DIFF:
         return [f"This is only to read. Apply the patch of run {run}, which is the Action's output `patch`.", shown]
     how = "A comment cannot hold that diff to the byte. To apply it, pass this to `base64 --decode | git apply`."
-    return [shown, how, block(exact, most=_MOST_DIFF)]
+    return [shown, how, format_block(exact, limit=_MAX_DIFF)]
 
 
-def _reworded(said: str) -> str:
+def _reword_advice(message: str) -> str:
     for pattern, words in _REWORDED.items():
-        said = re.sub(pattern, words, said)
-    return said
+        message = re.sub(pattern, words, message)
+    return message
 
 
-def _remedies(said: Sequence[str]) -> list[str]:
-    return [remedy for sign, remedy in _REMEDIES.items() if any(sign in each for each in said)]
+def _find_remedies(message: Sequence[str]) -> list[str]:
+    """Return the remedy for each known problem that these messages mention."""
+    return [remedy for sign, remedy in _REMEDIES.items() if any(sign in each for each in message)]
 
 
-def _gain(result: TaskResult) -> str:
-    return f"{code(metric_of_gain(result))} went from {result.metrics.before:.4g} to {result.metrics.after:.4g}."
+def _render_gain(result: TaskResult) -> str:
+    return f"{format_code(metric_of_gain(result))} went from {result.metrics.before:.4g} to {result.metrics.after:.4g}."
 
 
-def _measured(result: TaskResult) -> list[str]:
+def _render_measurements(result: TaskResult) -> list[str]:
+    """Render the gain, the verdict and a table of the metrics."""
     before, after = result.baseline.metrics, result.best.metrics
     names = [name for name in dict.fromkeys([metric_of_gain(result), *before]) if name in before and name in after]
-    rows = [f"| {code(name[:60].replace('|', '/'))} | {before[name]:.4g} | {after[name]:.4g} |" for name in names]
-    table = "\n".join(["| Metric | Before | After |", "|---|--:|--:|", *rows[:_MOST_ITEMS]])
-    return [f"{_gain(result)} {prose(result.verdict)}", table]
+    rows = [
+        f"| {format_code(name[:60].replace('|', '/'))} | {before[name]:.4g} | {after[name]:.4g} |" for name in names
+    ]
+    table = "\n".join(["| Metric | Before | After |", "|---|--:|--:|", *rows[:_MAX_ITEMS]])
+    return [f"{_render_gain(result)} {format_prose(result.verdict)}", table]
 
 
-def _evidence(result: TaskResult) -> list[str]:
-    warnings = [_reworded(each) for each in (*result.warnings, result.error) if each]
+def _render_evidence(result: TaskResult) -> list[str]:
+    """Render what was checked, the warnings and what the run spent."""
+    warnings = [_reword_advice(each) for each in (*result.warnings, result.error) if each]
     return [
-        _listed("What was checked", result.checked),
-        _listed("Warnings", warnings),
-        *_remedies(warnings),
-        f"{_spent(result)}. Run {code(result.run)}.",
+        _render_list("What was checked", result.checked),
+        _render_list("Warnings", warnings),
+        *_find_remedies(warnings),
+        f"{_render_spending(result)}. Run {format_code(result.run)}.",
     ]
 
 
-def _listed(heading: str, sentences: Sequence[str]) -> str:
-    items = [f"- {prose(sentence)}" for sentence in sentences[:_MOST_ITEMS]]
-    return _paragraphs(f"#### {heading}", "\n".join(items)) if items else ""
+def _render_list(heading: str, sentences: Sequence[str]) -> str:
+    items = [f"- {format_prose(sentence)}" for sentence in sentences[:_MAX_ITEMS]]
+    return _join_paragraphs(f"#### {heading}", "\n".join(items)) if items else ""
 
 
-def _spent(result: Result) -> str:
-    tried, cost = f"Candidates: {result.counts.proposed:,} tried, {result.counts.ok:,} sound", result.usage.cost_usd
+def _render_spending(result: Result) -> str:
+    tried = f"Candidates: {result.counts.proposed:,} tried, {result.counts.ok:,} valid"
+    cost = result.usage.cost_usd
     if not result.usage.requests:
         return tried
-    price = "an unknown cost" if cost is None else f"about ${cost:.4f}" if result.usage.estimated else f"${cost:.4f}"
+    price = "an unknown cost"
+    if cost is not None:
+        price = f"about ${cost:.4f}" if result.usage.estimated else f"${cost:.4f}"
     return f"{tried}. Model requests: {result.usage.requests:,}, at {price}"
 
 
-def _paragraphs(*parts: str) -> str:
+def _join_paragraphs(*parts: str) -> str:
     return "\n\n".join(filter(None, parts))

@@ -1,4 +1,4 @@
-"""One `/evolve optimize`, from its first reply to its last. It goes on from wherever its order was left."""
+"""Carry out one `/evolve optimize` command, from its first reply to its last."""
 
 import time
 from collections.abc import Callable
@@ -8,8 +8,8 @@ from datetime import datetime, timezone
 from evolve.database.programs import new_run_id
 from evolve.errors import DatabaseError, EvolveError, InvalidConfigError, NotOursError
 from evolve.integrations.github import messages
-from evolve.integrations.github.commands import BLUEPRINTS, Optimize
-from evolve.integrations.github.pull_request import deliver, fetched
+from evolve.integrations.github.commands import BLUEPRINTS, OptimizeCommand
+from evolve.integrations.github.pull_request import deliver, fetch_checkout
 from evolve.integrations.github.queue import CommandOutcome, CommandQueue, QueuedCommand, TaskStart
 from evolve.integrations.github.thread import Thread, ThreadReply
 from evolve.program import OptimizeRequest
@@ -18,49 +18,60 @@ from evolve.runner.tasks.policy import grant_of
 from evolve.runner.tasks.scheduler import CANCELLED
 from evolve.runner.tasks.service import TaskResult, TaskService
 
-LOOK_SECONDS, LISTEN_SECONDS = 0.5, 30.0
+POLL_SECONDS, LISTEN_SECONDS = 0.5, 30.0
 EDIT_SECONDS, HEARTBEAT_SECONDS = 60.0, 300.0
 
 
 class GitHubRequest:
-    """`listen` is called now and then while the task runs."""
+    """One `/evolve optimize` command, which continues from the state that the queue holds for it.
+
+    `listen` is called regularly while the task runs, to look for new commands in the thread.
+    """
 
     def __init__(
         self,
         task_service: TaskService,
-        orders: CommandQueue,
+        queue: CommandQueue,
         thread: Thread,
-        order: QueuedCommand,
-        asked: Optimize,
+        queued: QueuedCommand,
+        command: OptimizeCommand,
         listen: Callable[[], None],
     ) -> None:
-        self._task_service, self._orders, self._thread = task_service, orders, thread
-        self._order, self._listen = order, listen
-        self._asked = replace(asked, goal=f"{task_service.config.goal}\n{asked.goal}".strip())
+        self._task_service, self._queue, self._thread = task_service, queue, thread
+        self._queued, self._listen = queued, listen
+        self._command = replace(command, goal=f"{task_service.config.goal}\n{command.goal}".strip())
 
     def run(self) -> CommandOutcome:
-        if (start := self._order.start) is None:
-            mine = self._say(messages.fetching(self._asked), is_live=True)
-            if rival := self._rival_of(mine):
-                return self._end(CommandOutcome(state="answered", message=messages.busy(rival.url)))
+        """Start the task if needed, report its progress until it ends, and deliver its result."""
+        if (start := self._queued.start) is None:
+            mine = self._post(messages.render_fetching(self._command), is_live=True)
+            if other := self._find_other_run(mine):
+                return self._finish(CommandOutcome(state="answered", message=messages.render_busy(other.url)))
             try:
-                start = self._begin()
+                start = self._start_task()
             except EvolveError as error:
-                return self._end(self._failure(error))
-            self._save(replace(self._order, start=start))
+                return self._finish(self._describe_failure(error))
+            self._save(replace(self._queued, start=start))
         try:
             self._follow(start)
-            outcome = deliver(self._thread, self._order.comment, self._asked, start, self._result(start))
-        except (NotOursError, DatabaseError):  # The task is not over, so neither is its order.
+            outcome = deliver(self._thread, self._queued.comment, self._command, start, self._get_result(start))
+        except (NotOursError, DatabaseError):  # The task is not over, so the command must stay open.
             raise
         except EvolveError as error:
-            outcome = self._failure(error)
-        return self._end(replace(outcome, task_id=start.task))
+            outcome = self._describe_failure(error)
+        return self._finish(replace(outcome, task_id=start.task))
 
-    def _rival_of(self, mine: ThreadReply) -> ThreadReply | None:
-        """Looked for after posting, so that of two jobs that begin at once, both see which was first."""
-        known = {order.stamp: order.start for order in self._orders.beside(self._order.comment) if order.start}
-        for reply in self._thread.replies():
+    def _find_other_run(self, mine: ThreadReply) -> ThreadReply | None:
+        """Return the reply of another run that is under way in this thread, or `None`.
+
+        Call this after posting `mine`, so that two jobs that start together agree on which was first.
+        """
+        known = {
+            queued.stamp: queued.start
+            for queued in self._queue.list_others_in_thread(self._queued.comment)
+            if queued.start
+        }
+        for reply in self._thread.list_replies():
             if start := known.get(reply.stamp):
                 if (task := self._task_service.task(start.task)) and not task.ended:
                     return reply
@@ -68,77 +79,83 @@ class GitHubRequest:
                 return reply
         return None
 
-    def _begin(self) -> TaskStart:
-        base, config = self._thread.base(), self._task_service.config
+    def _start_task(self) -> TaskStart:
+        """Fetch the code and start the task."""
+        base, config = self._thread.find_base(), self._task_service.config
         if not base.branch and (config.pass_env or not grant_of(config)["sandboxed"]):
             raise InvalidConfigError(
                 "This code is a fork's, and Evolve is set up with `pass_env` or with no sandbox. "
                 "Once you trust the code, push it to a branch here and ask on that."
             )
-        with fetched(self._thread, base) as checkout:
-            blobs = checkout.blobs(self._asked.paths)
-            for path in (path for path in self._asked.paths if path not in blobs):
+        with fetch_checkout(self._thread, base) as checkout:
+            blobs = checkout.find_blobs(self._command.paths)
+            if path := next((path for path in self._command.paths if path not in blobs), None):
                 raise InvalidConfigError(
                     f"There is no file {path} in {base.branch or 'this pull request'}, unless it is behind a link or "
                     "in a submodule. Give its own path from the top of the repository."
                 )
-            optimize_request = OptimizeRequest(blueprint=BLUEPRINTS[self._asked.aim], targets=self._asked.targets)
-            if earlier := self._order.intended:  # Its process ended before the task was whole.
+            optimize_request = OptimizeRequest(blueprint=BLUEPRINTS[self._command.aim], targets=self._command.targets)
+            if earlier := self._queued.intended:  # An earlier process ended while it was creating the task.
                 self._task_service.tasks.discard(earlier.task)
             start = TaskStart(task=new_run_id(), url=base.url, branch=base.branch, commit=checkout.commit, blobs=blobs)
-            self._save(replace(self._order, intended=start))
-            # They follow the blueprint's goal in a prompt, whereas `goal` would take its place.
-            settings = {"instructions": f"{config.instructions}\n{self._asked.goal}".strip()}
+            self._save(replace(self._queued, intended=start))
+            # `instructions` adds to the blueprint's goal, whereas `goal` would replace it.
+            settings = {"instructions": f"{config.instructions}\n{self._command.goal}".strip()}
             self._task_service.start(
-                folder=checkout.files(), optimize_request=optimize_request, settings=settings, id=start.task
+                folder=checkout.write_files(), optimize_request=optimize_request, settings=settings, id=start.task
             )
         return start
 
     def _follow(self, start: TaskStart) -> None:
-        shown, stage, edited, listened = "", "", time.monotonic(), time.monotonic()
+        """Wait for the task to end, and keep its comment on GitHub up to date."""
+        shown = stage = ""
+        edited = listened = time.monotonic()
         while (status := self._task_service.status(start.task)).stage not in ("completed", "failed"):
             run = self._task_service.history.read(start.task)
-            text = messages.progress(self._asked, start, status, run.summary.result if run else None)
-            is_news, age = status.stage != stage or status.error, time.monotonic() - edited
+            text = messages.render_progress(self._command, start, status, run.summary.result if run else None)
+            has_changed, age = status.stage != stage or status.error, time.monotonic() - edited
             try:
-                if is_news or age >= (HEARTBEAT_SECONDS if text == shown else EDIT_SECONDS):
+                if has_changed or age >= (HEARTBEAT_SECONDS if text == shown else EDIT_SECONDS):
                     shown, stage, edited = text, status.stage, time.monotonic()
-                    # The time makes each edit a change, by which other jobs know that this one is alive.
-                    self._say(f"{text} As of {datetime.now(timezone.utc):%H:%M} UTC.", is_live=True)
+                    # The time makes every edit a real change, which tells other jobs that this one is alive.
+                    self._post(f"{text} As of {datetime.now(timezone.utc):%H:%M} UTC.", is_live=True)
                 if time.monotonic() - listened >= LISTEN_SECONDS:
                     listened = time.monotonic()
                     self._listen()
             except EvolveError as error:
-                LOGGER.warning("Task %s goes on, but is out of touch with GitHub. %s", start.task, error)
+                LOGGER.warning("Task %s continues, but cannot reach GitHub. %s", start.task, error)
             if status.error:
                 raise NotOursError(f"Task {start.task} cannot go on here. {status.error}")
-            self._thread.account.patiently.wait(LOOK_SECONDS)
+            self._thread.client.retry.wait(POLL_SECONDS)
 
-    def _result(self, start: TaskStart) -> TaskResult:
+    def _get_result(self, start: TaskStart) -> TaskResult:
+        """Return the task's result. A task that failed after it found a gain still has one."""
         try:
             return self._task_service.result(start.task)
         except EvolveError as error:
-            # A run that its provider cut short has still had its verdict.
+            # A run that a provider's error ended still has a verdict.
             if isinstance(error.result, TaskResult) and error.result.improved:
                 return error.result
             raise
 
-    def _failure(self, error: EvolveError) -> CommandOutcome:
+    def _describe_failure(self, error: EvolveError) -> CommandOutcome:
         if str(error) == CANCELLED:
-            return CommandOutcome(state="no_gain", message=messages.withdrawn(self._asked))
-        said = self._thread.account.mask(str(error)).replace(f"{self._task_service.state.root}/", "")
-        return CommandOutcome(state="failed", message=messages.failed(self._asked, said))
+            return CommandOutcome(state="no_gain", message=messages.render_cancelled(self._command))
+        detail = self._thread.client.mask(str(error)).replace(f"{self._task_service.state.root}/", "")
+        return CommandOutcome(state="failed", message=messages.render_failed(self._command, detail))
 
-    def _end(self, outcome: CommandOutcome) -> CommandOutcome:
-        return replace(outcome, comment_url=self._say(outcome.message).url)
+    def _finish(self, outcome: CommandOutcome) -> CommandOutcome:
+        """Post the final message, and return the outcome with that comment's address."""
+        return replace(outcome, comment_url=self._post(outcome.message).url)
 
-    def _say(self, text: str, *, is_live: bool = False) -> ThreadReply:
-        order = self._order
-        reply = self._thread.reply(order.comment.key, order.stamp, text, is_live=is_live, over=order.reply)
-        if reply.id != order.reply:
-            self._save(replace(order, reply=reply.id))
+    def _post(self, text: str, *, is_live: bool = False) -> ThreadReply:
+        """Post this command's reply, or edit it if it exists."""
+        queued = self._queued
+        reply = self._thread.reply(queued.comment.key, queued.stamp, text, is_live=is_live, over=queued.reply)
+        if reply.id != queued.reply:
+            self._save(replace(queued, reply=reply.id))
         return reply
 
-    def _save(self, order: QueuedCommand) -> None:
-        self._orders.save(order)
-        self._order = order
+    def _save(self, queued: QueuedCommand) -> None:
+        self._queue.save(queued)
+        self._queued = queued

@@ -1,1 +1,1 @@
-"""The service: the page and a REST API over the engine. It needs the `serve` extra, except for its tokens."""
+"""The HTTP service: the page and the REST API. Everything but its tokens needs the `serve` extra."""

@@ -1,4 +1,4 @@
-"""Builds the web application, and serves it on a socket."""
+"""Build the web application, and the server and socket that it runs on."""
 
 import asyncio
 import socket
@@ -15,17 +15,19 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from evolve import errors
 from evolve.errors import EvolveError, InvalidConfigError
-from evolve.integrations.server.auth import Access
-from evolve.integrations.server.dashboard.document import document
-from evolve.integrations.server.middleware import RequestGuard, Rules, Viewer
-from evolve.integrations.server.routes.admin import admin_routes
+from evolve.integrations.server.auth import AccessStore
+from evolve.integrations.server.dashboard.document import render_page
+from evolve.integrations.server.middleware import RequestGuard, RequestRules, Viewer
+from evolve.integrations.server.routes.admin import build_admin_routes
 from evolve.integrations.server.routes.monitoring import Health, PrometheusMetrics
-from evolve.integrations.server.routes.runs import run_routes
-from evolve.integrations.server.routes.tasks import task_routes
+from evolve.integrations.server.routes.runs import build_run_routes
+from evolve.integrations.server.routes.tasks import build_task_routes
 from evolve.integrations.server.schemas import Problem
 from evolve.integrations.server.streams import Streams
 from evolve.runner.tasks.service import TaskService
 from evolve.serialization import to_json
+
+PORT = 8765
 
 _STATUSES: dict[type[Exception], int] = {
     errors.UnknownNameError: 404,
@@ -40,13 +42,16 @@ _STATUSES: dict[type[Exception], int] = {
 
 
 class _AsciiResponse(JSONResponse):
-    """Text from a candidate may hold what UTF-8 cannot."""
+    """A JSON response with ASCII escapes, because a candidate's text may not be valid in UTF-8."""
 
     def render(self, content: object) -> bytes:
         return to_json(content).encode()
 
 
-def build_app(task_service: TaskService, access: Access, streams: Streams, rules: Rules, *more: APIRouter) -> FastAPI:
+def build_app(
+    task_service: TaskService, access: AccessStore, streams: Streams, rules: RequestRules, *routers: APIRouter
+) -> FastAPI:
+    """Build the FastAPI application, with its routes, its request guard and its error handlers."""
     app = FastAPIOffline(
         title="Evolve",
         version=version("evolve-sdk"),
@@ -57,7 +62,12 @@ def build_app(task_service: TaskService, access: Access, streams: Streams, rules
     )
     health, metrics = Health(task_service), PrometheusMetrics(task_service, streams)
     app.add_middleware(RequestGuard, access=access, rules=rules, count=metrics.count)
-    for router in (task_routes(task_service), run_routes(task_service, streams), admin_routes(access), *more):
+    for router in (
+        build_task_routes(task_service),
+        build_run_routes(task_service, streams),
+        build_admin_routes(access),
+        *routers,
+    ):
         app.include_router(router)
 
     @app.exception_handler(errors.EvolveError)
@@ -66,50 +76,47 @@ def build_app(task_service: TaskService, access: Access, streams: Streams, rules
         return _AsciiResponse({"detail": str(error)}, status)
 
     @app.exception_handler(RequestValidationError)
-    async def name_the_field(request: Request, error: RequestValidationError) -> Response:
-        """Without quoting the input, which may be long or secret."""
+    async def explain_invalid_request(request: Request, error: RequestValidationError) -> Response:
+        """Say which fields are invalid. The input is not quoted, because it may be long or secret."""
         faults = (f"`{'.'.join(map(str, each['loc'])):.100}`: {each['msg']}." for each in error.errors()[:10])
         return _AsciiResponse({"detail": "\n".join(faults)}, 422)
 
     @app.get("/", include_in_schema=False)
     def get_page() -> HTMLResponse:
-        return HTMLResponse(document())
+        return HTMLResponse(render_page())
 
     @app.get("/health", tags=["operations"])
     async def get_health(response: Response) -> dict[str, bool]:
-        """Each check. It is 503 only if the engine itself is stuck, which is what a restart would mend."""
-        checks, is_alive = await asyncio.gather(health.checks(), asyncio.to_thread(task_service.is_responsive))
+        """Return the result of each check. The status is 503 only if the engine is stuck, which a restart would fix."""
+        checks, is_alive = await asyncio.gather(health.run_checks(), asyncio.to_thread(task_service.is_responsive))
         response.status_code = 200 if is_alive else 503
         return {**checks, "engine": is_alive}
 
     @app.get("/ready", tags=["operations"])
     async def get_readiness(response: Response) -> dict[str, bool]:
-        """503 unless the database, the executor and the disk all work. The log says what is wrong."""
-        checks = await health.checks()
+        """Return 503 unless the database, the executor and the disk all work. The log says what is wrong."""
+        checks = await health.run_checks()
         response.status_code = 200 if all(checks.values()) else 503
         return checks
 
     @app.get("/metrics", tags=["operations"], response_class=Response)
     async def get_metrics(_: Viewer) -> Response:
-        """For Prometheus."""
-        for name, passes in (await health.checks()).items():
+        """Return the metrics in Prometheus's format."""
+        for name, passes in (await health.run_checks()).items():
             metrics.checks.labels(name).set(passes)
         return Response(await asyncio.to_thread(generate_latest, metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     return app
 
 
-PORT = 8765
-
-
-def bound(host: str, port: int | None) -> socket.socket:
-    """Without a port, the usual one, or any if that is taken."""
+def open_listener(host: str, port: int | None) -> socket.socket:
+    """Open a listening socket. Without a port, use the default one, or any free port if that is taken."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, PORT if port is None else port), family=family, backlog=2048)
     except (OSError, UnicodeError, TypeError) as error:
         if port is None:
-            return bound(host, 0)
+            return open_listener(host, 0)
         raise EvolveError(
             f"Cannot listen on {host}, port {port}: {error}.\nChoose another --host or --port."
         ) from error
@@ -117,12 +124,18 @@ def bound(host: str, port: int | None) -> socket.socket:
     return listener
 
 
-def server_for(
-    task_service: TaskService, access: Access, rules: Rules, cert: Path | None, key: Path | None, *more: APIRouter
+def build_server(
+    task_service: TaskService,
+    access: AccessStore,
+    rules: RequestRules,
+    cert: Path | None,
+    key: Path | None,
+    *routers: APIRouter,
 ) -> uvicorn.Server:
+    """Build the Uvicorn server. Raises `InvalidConfigError` if the certificate or its key cannot be loaded."""
     streams = Streams(task_service, access)
     config = uvicorn.Config(
-        build_app(task_service, access, streams, rules, *more),
+        build_app(task_service, access, streams, rules, *routers),
         ssl_certfile=cert,
         ssl_keyfile=key,
         log_config=None,

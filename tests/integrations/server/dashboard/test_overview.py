@@ -7,7 +7,7 @@ from evolve.database.overview import OVERVIEW, OverviewBuilder
 from evolve.database.programs import ProgramIndex
 from evolve.events import Evaluated, Proposed, Reranked
 from evolve.executor import Evaluation
-from evolve.integrations.server.dashboard.view import highlighted
+from evolve.integrations.server.dashboard.view import highlight_code
 from evolve.runner.history import History
 from evolve.serialization import to_json
 
@@ -74,5 +74,5 @@ def test_pictures_are_kept_apart_from_notes_and_within_limits(user, model):
 
 def test_highlighting_keeps_every_character():
     for path, text in [("a.py", '\n\tdef f():\n  """x\n\n y"""  # é\n'), ("a.c", "int x = 1;"), ("unknown", "a\n\n")]:
-        lines = ["".join(piece for _, piece in line) for line in highlighted(path, text)]
+        lines = ["".join(piece for _, piece in line) for line in highlight_code(path, text)]
         assert lines == text.removesuffix("\n").split("\n")

@@ -1,1 +1,1 @@
-"""The page that shows a run: what it is told, and the one file that it is."""
+"""The page that shows a run: the data that it gets, and the HTML file that it is built into."""

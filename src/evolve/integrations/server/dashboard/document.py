@@ -1,4 +1,4 @@
-"""Builds the page as one HTML file, for the server or as a report that needs none."""
+"""Build the page as one HTML file, either for the server or as a report that works offline."""
 
 import base64
 import hashlib
@@ -9,10 +9,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from evolve.integrations.server.dashboard.view import program_view, run_view
+from evolve.integrations.server.dashboard.view import build_program_view, build_run_view
 from evolve.program import number_of
 from evolve.runner.history import StoredRun
 from evolve.source.patch import patch
+
+MAX_PROGRAMS = 2500
+_MAX_UNABRIDGED_BYTES, _MAX_BYTES = 2_200_000, 3_000_000
+"""Limits in compressed bytes. With Base64, the libraries and one last program, a report stays under 5 MB."""
 
 _STATIC = Path(__file__).with_name("static")
 _SCRIPTS = (
@@ -28,18 +32,19 @@ _SCRIPTS = (
 )
 
 
-def document(packed: bytes = b"") -> str:
-    """With `packed`, a run as gzipped JSON, it needs no server."""
-    page, data = _template(), base64.b64encode(packed).decode()
+def render_page(packed: bytes = b"") -> str:
+    """Return the page's HTML. If `packed` holds a run as gzipped JSON, the page needs no server."""
+    page, data = _build_template(), base64.b64encode(packed).decode()
     return page.replace("{connect}", "'none'" if packed else "'self'", 1).replace("{data}", data, 1)
 
 
 @cache
-def _template() -> str:
-    licences = "\n".join(_read(f"vendor/{name}.LICENSE") for name in ("chart", "diff"))
-    script = "\n;".join(_read(name).partition("//# sourceMappingURL")[0] for name in _SCRIPTS)
-    parts = {"style": _read("page.css"), "script": f"/*\n{licences}*/\n{script}"}
-    page = _read("index.html")
+def _build_template() -> str:
+    """Return the HTML with its style and scripts inlined, and their hashes in its content security policy."""
+    licences = "\n".join(_read_static(f"vendor/{name}.LICENSE") for name in ("chart", "diff"))
+    script = "\n;".join(_read_static(name).partition("//# sourceMappingURL")[0] for name in _SCRIPTS)
+    parts = {"style": _read_static("page.css"), "script": f"/*\n{licences}*/\n{script}"}
+    page = _read_static("index.html")
     for name, text in parts.items():
         digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
         page = page.replace(f"{{{name}_hash}}", f"'sha256-{digest}'").replace(
@@ -48,18 +53,17 @@ def _template() -> str:
     return page
 
 
-def _read(name: str) -> str:
+def _read_static(name: str) -> str:
     return (_STATIC / name).read_text(encoding="utf-8")
 
 
-MOST_PROGRAMS = 2500
-_ROOM_FOR_BULK, _ROOM = 2_200_000, 3_000_000
-"""Packed bytes. Base 64, the libraries and one last program keep the file under 5 MB."""
+def render_report(run: StoredRun) -> str:
+    """Return a page that holds a run and works offline.
 
-
-def report(run: StoredRun) -> str:
-    """The programs that matter most go first. When room runs short, the rest go without their bulk, or not at all."""
-    view, result = run_view(run), run.summary.result
+    The most interesting programs are packed first. When space runs short, the others lose their prompts, images and
+    output, and then are left out.
+    """
+    view, result = build_run_view(run), run.summary.result
     best = patch(run.sources, run.program(result.best.id))
     packer, packed = zlib.compressobj(9, wbits=31), bytearray()
     paragraphs: dict[str, int] = {}
@@ -68,29 +72,33 @@ def report(run: StoredRun) -> str:
         packed.extend(packer.compress(json.dumps(record, separators=(",", ":")).encode() + b"\n"))
 
     pack({"view": view, "patch": base64.b64encode(best).decode()})
-    for count, number in enumerate(_by_interest(view, len(run.catalogue()))):
-        if count == MOST_PROGRAMS or len(packed) > _ROOM:
+    for count, number in enumerate(_order_by_interest(view, len(run.catalogue()))):
+        if count == MAX_PROGRAMS or len(packed) > _MAX_BYTES:
             break
         if program := run.catalogue().get(f"{result.run}.{number}"):
-            shown = program_view(run, program)
+            shown = build_program_view(run, program)
             del shown["code"]
-            if len(packed) > _ROOM_FOR_BULK:
+            if len(packed) > _MAX_UNABRIDGED_BYTES:
                 shown |= {"exchanges": [], "images": {}, "output": "", "abridged": True}
             for exchange in shown["exchanges"]:
-                exchange["prompt"] = [_once(text, paragraphs) for text in exchange["prompt"].split("\n\n")]
+                exchange["prompt"] = [_deduplicate(text, paragraphs) for text in exchange["prompt"].split("\n\n")]
             pack(shown)
-    return document(bytes(packed + packer.flush()))
+    return render_page(bytes(packed + packer.flush()))
 
 
-def _once(paragraph: str, known: dict[str, int]) -> str | int:
-    """Prompts repeat each other, at distances too long for gzip. A paragraph that came before is given by number."""
+def _deduplicate(paragraph: str, known: dict[str, int]) -> str | int:
+    """Return a paragraph's number if it has been seen, and otherwise remember it and return its text.
+
+    Prompts repeat each other at distances that are too long for gzip.
+    """
     if paragraph in known:
         return known[paragraph]
     known[paragraph] = len(known)
     return paragraph
 
 
-def _by_interest(view: dict[str, Any], count: int) -> Iterator[int]:
+def _order_by_interest(view: dict[str, Any], count: int) -> Iterator[int]:
+    """Yield the numbers of the programs, starting with those that the page's overview links to."""
     overview, result = view["overview"], view["result"]
     tree = overview["tree"]
     notable = [
@@ -103,4 +111,4 @@ def _by_interest(view: dict[str, Any], count: int) -> Iterator[int]:
         *tree["programs"],
         *tree["parents"][1:],
     ]
-    return iter(dict.fromkeys([*notable, *range(min(count, MOST_PROGRAMS))]))
+    return iter(dict.fromkeys([*notable, *range(min(count, MAX_PROGRAMS))]))

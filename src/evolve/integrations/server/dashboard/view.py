@@ -18,7 +18,7 @@ from evolve.program import Program, number_of
 from evolve.runner.history import StoredRun
 from evolve.serialization import plain
 
-_LONGEST = 100_000
+_MAX_HIGHLIGHTED_CHARACTERS = 100_000
 _CLASSES = {
     "comment": [Token.Comment],
     "string": [Token.String],
@@ -28,15 +28,17 @@ _CLASSES = {
 }
 
 
-def highlighted(path: str, text: str) -> list[list[list[str]]]:
+def highlight_code(path: str, text: str) -> list[list[list[str]]]:
+    """Split code into lines of `[style class, text]` pairs. Very long text is not highlighted."""
     lines: list[list[list[str]]] = [[]]
-    lexer = _lexer(PurePosixPath(path).name if len(text) <= _LONGEST else "")
+    lexer = _find_lexer(PurePosixPath(path).name if len(text) <= _MAX_HIGHLIGHTED_CHARACTERS else "")
     for _, token, piece in lexer.get_tokens_unprocessed(text.removesuffix("\n") + "\n"):
         kind = next(
             (name for name, tokens in _CLASSES.items() if any(is_token_subtype(token, each) for each in tokens)), ""
         )
         for place, part in enumerate(piece.split("\n")):
-            lines += [[]] if place else []
+            if place:
+                lines.append([])
             if lines[-1] and lines[-1][-1][0] == kind:
                 lines[-1][-1][1] += part
             elif part:
@@ -45,15 +47,16 @@ def highlighted(path: str, text: str) -> list[list[list[str]]]:
 
 
 @lru_cache(maxsize=64)
-def _lexer(name: str) -> Lexer:
+def _find_lexer(name: str) -> Lexer:
     try:
         return get_lexer_for_filename(name)
     except ClassNotFound:
-        plain: Lexer = TextLexer()
-        return plain
+        fallback: Lexer = TextLexer()
+        return fallback
 
 
-def run_row(run: StoredRun) -> dict[str, Any]:
+def build_run_row(run: StoredRun) -> dict[str, Any]:
+    """Return the few facts about a run that a list shows."""
     started, result = run.summary.started, run.summary.result
     return {
         "run": result.run,
@@ -66,13 +69,13 @@ def run_row(run: StoredRun) -> dict[str, Any]:
     }
 
 
-def run_view(run: StoredRun) -> dict[str, Any]:
-    """Its size is bounded, and making it replays nothing."""
+def build_run_view(run: StoredRun) -> dict[str, Any]:
+    """Return all that the page shows about a run. Its size is bounded, and the run's log is not replayed."""
     started, result = run.summary.started, plain(run.summary.result)
     for version in (result["best"], *result["front"]):
         del version["files"]
     return {
-        **run_row(run),
+        **build_run_row(run),
         "targets": [target.id for target in started.targets],
         "models": started.settings.get("models") or [],
         "strategy": started.settings.get("strategy"),
@@ -83,7 +86,8 @@ def run_view(run: StoredRun) -> dict[str, Any]:
     }
 
 
-def program_row(program: Program) -> dict[str, Any]:
+def build_program_row(program: Program) -> dict[str, Any]:
+    """Return the few facts about a program that a list shows."""
     return {
         "id": program.id,
         "number": number_of(program.id),
@@ -94,20 +98,21 @@ def program_row(program: Program) -> dict[str, Any]:
     }
 
 
-def program_view(run: StoredRun, program: Program) -> dict[str, Any]:
+def build_program_view(run: StoredRun, program: Program) -> dict[str, Any]:
+    """Return all that the page shows about a program, including its code, prompts and output."""
     catalogue = run.catalogue()
     answers, evaluations = catalogue.answers(program.id), catalogue.evaluations(program.id)
     helpers = {f"{path} (added)": "".join(texts) for path, texts in program.helpers.items() if texts}
     code = {**helpers, **program.targets}
     return {
-        **program_row(program),
+        **build_program_row(program),
         "notes": dict(program.notes),
         "error": program.error,
         "step": answers[-1].kind if answers else None,
         "model": answers[-1].model if answers else None,
         "code": code,
         "highlighted": {
-            name: highlighted(name.removesuffix(" (added)").partition("::")[0], text) for name, text in code.items()
+            name: highlight_code(name.removesuffix(" (added)").partition("::")[0], text) for name, text in code.items()
         },
         "output": next((each.evaluation.output for each in reversed(evaluations) if each.context == "search"), ""),
         "exchanges": plain(catalogue.exchanges(program.id)),

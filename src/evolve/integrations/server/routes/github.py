@@ -1,4 +1,4 @@
-"""The route that GitHub delivers events to. A signature stands in for a token."""
+"""The route that GitHub delivers events to. It checks a signature in place of a token."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -11,8 +11,11 @@ from evolve.runner.tasks.service import TaskService
 
 
 @contextmanager
-def github_routes(task_service: TaskService, repositories: Sequence[str]) -> Iterator[APIRouter]:
-    """With no repositories there is no route. Commands are carried out until this is left."""
+def open_github_routes(task_service: TaskService, repositories: Sequence[str]) -> Iterator[APIRouter]:
+    """Yield the webhook's router, and carry out its commands until the block ends.
+
+    The router is empty if there are no repositories.
+    """
     router = APIRouter(tags=["github"])
     if not repositories:
         yield router
@@ -23,12 +26,15 @@ def github_routes(task_service: TaskService, repositories: Sequence[str]) -> Ite
 
     @router.post("/github/webhook", status_code=202)
     async def take_delivery(request: Request) -> dict[str, str]:
-        """Its `state` is `accepted`, `repeated` or `ignored`. The work goes on after the answer."""
+        """Receive an event from GitHub, and carry out its command after responding.
+
+        The `state` is `accepted`, `repeated` or `ignored`.
+        """
         body = await request.body()
         if not webhook.is_signed(body, request.headers.get("x-hub-signature-256", "")):
             raise HTTPException(401, "`X-Hub-Signature-256` does not match. Give both sides the same webhook secret.")
         request.state.subject = request.headers.get("x-github-delivery", "")
-        return {"state": await asyncio.to_thread(webhook.take, request.headers.get("x-github-event", ""), body)}
+        return {"state": await asyncio.to_thread(webhook.receive, request.headers.get("x-github-event", ""), body)}
 
     with closing(webhook):
         yield router

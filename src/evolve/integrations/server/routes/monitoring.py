@@ -1,9 +1,4 @@
-"""The routes of health checks and Prometheus metrics.
-
-Those of runs are read from their stored summaries, so runs of other processes count too.
-
-Each check does the real thing, in a thread, and is remembered for a while.
-"""
+"""The health checks and the Prometheus metrics that `/health`, `/ready` and `/metrics` serve."""
 
 import asyncio
 import os
@@ -26,9 +21,15 @@ from evolve.runner.monitoring.logs import LOGGER
 from evolve.runner.tasks.service import TaskService
 
 _LATEST_RUNS, _LINGER_SECONDS = 200, 600
+_CHECK_TIMEOUT_SECONDS = 8
 
 
 class PrometheusMetrics(Collector):
+    """The metrics of the service and of its recent runs.
+
+    A run's metrics are read from its stored summary, so the runs of other processes are included.
+    """
+
     def __init__(self, task_service: TaskService, streams: Streams) -> None:
         self._task_service = task_service
         self.registry = registry = CollectorRegistry()
@@ -43,10 +44,12 @@ class PrometheusMetrics(Collector):
         tasks.labels("waiting").set_function(lambda: len(task_service.waiting))
 
     def count(self, route: str, status: int, seconds: float) -> None:
+        """Count one HTTP response and the time that it took."""
         self._requests.labels(route, status).inc()
         self._seconds.observe(seconds)
 
     def collect(self) -> Iterator[Metric]:
+        """Yield the metrics of the recent runs. Prometheus calls this on each scrape."""
         candidates = CounterMetricFamily("evolve_candidates", "Finished candidates.", labels=["run", "status"])
         tokens = CounterMetricFamily("evolve_tokens", "The model's tokens.", labels=["run", "direction"])
         cost = CounterMetricFamily("evolve_cost_usd", "Where the price is known.", labels=["run"])
@@ -54,7 +57,7 @@ class PrometheusMetrics(Collector):
         best = GaugeMetricFamily("evolve_best_score", "The primary metric of the best program.", labels=["run"])
         progress = GaugeMetricFamily("evolve_budget_used_ratio", "Of the budget nearest its end.", labels=["run"])
         live = GaugeMetricFamily("evolve_run_live", "1 while a run is searching and not paused.", labels=["run"])
-        for summary in self._recent():
+        for summary in self._read_recent_summaries():
             result, run = summary.result, summary.result.run
             for status, count in vars(result.counts).items():
                 if status != "proposed":
@@ -71,8 +74,8 @@ class PrometheusMetrics(Collector):
             live.add_metric([run], result.status == "running" and not summary.paused)
         yield from (candidates, tokens, cost, seconds, best, progress, live)
 
-    def _recent(self) -> Iterator[Summary]:
-        """A run's series end a while after it does, so that their number stays bounded."""
+    def _read_recent_summaries(self) -> Iterator[Summary]:
+        """Yield the summaries of recently updated runs. Older runs are left out to limit the number of series."""
         history, ids = self._task_service.history, self._task_service.active
         with suppress(DatabaseError):
             ids |= set(history.storage.runs()[-_LATEST_RUNS:])
@@ -82,59 +85,62 @@ class PrometheusMetrics(Collector):
                     yield run.summary
 
 
-_PATIENCE_SECONDS = 8
-
-
 @dataclass
 class _Check:
+    """One health check. It runs in a thread, and its result is cached for `cache_seconds`."""
+
     name: str
-    examine: Callable[[], object]
-    lasts: float
+    probe: Callable[[], object]
+    cache_seconds: float
     _due: float = 0.0
     _passed: bool = False
     _running: "asyncio.Task[None] | None" = None
 
     async def passes(self) -> bool:
-        """One that hangs has failed."""
+        """Return whether the check passes, running it again if its result is old. A check that hangs has failed."""
         if time.monotonic() >= self._due and (self._running is None or self._running.done()):
-            self._running = asyncio.create_task(asyncio.to_thread(self._examine))
+            self._running = asyncio.create_task(asyncio.to_thread(self._run))
         assert self._running
-        done, _ = await asyncio.wait([self._running], timeout=_PATIENCE_SECONDS)
+        done, _ = await asyncio.wait([self._running], timeout=_CHECK_TIMEOUT_SECONDS)
         return self._passed and bool(done)
 
-    def _examine(self) -> None:
+    def _run(self) -> None:
         try:
-            self.examine()
+            self.probe()
         except Exception as error:
             self._passed = False
             LOGGER.warning("The %s check fails: %s", self.name, error)
         else:
             self._passed = True
-        self._due = time.monotonic() + (self.lasts if self._passed else min(self.lasts, 10))
+        self._due = time.monotonic() + (self.cache_seconds if self._passed else min(self.cache_seconds, 10))
 
 
 class Health:
+    """Checks the database, the executor and the disk by really using each."""
+
     def __init__(self, task_service: TaskService) -> None:
         self._task_service = task_service
         is_cheap = task_service.config.executor in ("auto", "local", "unsandboxed", "modal")
         self._checks = [
-            _Check("database", self._database, 1),
+            _Check("database", self._check_database, 1),
             _Check(
                 "executor", lambda: try_executor(task_service.config, task_service.state.root), 60 if is_cheap else 600
             ),
-            _Check("disk", self._disk, 1),
+            _Check("disk", self._check_disk, 1),
         ]
 
-    async def checks(self) -> dict[str, bool]:
+    async def run_checks(self) -> dict[str, bool]:
+        """Run the checks together, and return whether each one passes."""
         passed = await asyncio.gather(*(check.passes() for check in self._checks))
         return {check.name: each for check, each in zip(self._checks, passed, strict=True)}
 
-    def _database(self) -> None:
-        """A lease is the one write that leaves nothing behind."""
+    def _check_database(self) -> None:
+        """Write to the database and read from it. The write is a lease, because that leaves nothing behind."""
         self._task_service.history.storage.claim("health", "health", 0)
         self._task_service.history.storage.read("health", 0, 1)
 
-    def _disk(self) -> None:
+    def _check_disk(self) -> None:
+        """Check that the state folder and the temporary folder have free space and can be written."""
         for folder in (self._task_service.tasks.folder.parent, tempfile.gettempdir()):
             if (free := shutil.disk_usage(folder).free >> 20) < self._task_service.config.alert_disk_mb:
                 raise EvolveError(f"Only {free:,} MB is left for {folder}, which is under `alert_disk_mb`.")

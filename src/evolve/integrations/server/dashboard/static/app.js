@@ -27,7 +27,7 @@ function signIn(error) {
   $("token").focus();
 }
 
-// Calls `draw` unless it last had the same arguments.
+// Calls `draw` only if its arguments have changed since the last call.
 function update(draw, ...parts) {
   const now = JSON.stringify(parts);
   if (drawn[draw.name] !== now) draw(...parts);
@@ -55,7 +55,7 @@ function render() {
   showHead(view);
 
   const tokens = result.usage.input_tokens + result.usage.output_tokens;
-  $("axes").hidden = result.stages?.length > 0; // A plan's run knows only when each stage handed in its best.
+  $("axes").hidden = result.stages?.length > 0; // A plan's run knows only when each stage reported its best.
   const axis = $("axes").hidden ? "seconds" : state.axis === "cost_usd" && !result.usage.cost_usd && tokens ? "tokens" : state.axis;
   const end = { candidates: result.counts.proposed, seconds: result.seconds, cost_usd: result.usage.cost_usd ?? 0, tokens }[axis];
   for (const button of $("axes").children) button.ariaPressed = button.dataset.axis === state.axis;

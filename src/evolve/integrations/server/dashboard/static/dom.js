@@ -11,7 +11,7 @@ function el(tag, properties, ...children) {
   return node;
 }
 
-// A live page redraws its parts, which must not cost a keyboard its place.
+// A live page redraws its parts, which must not move the keyboard focus.
 function fill(node, ...children) {
   const buttons = () => [...node.querySelectorAll("button")];
   const focused = buttons().includes(document.activeElement) && document.activeElement.textContent;
@@ -19,7 +19,7 @@ function fill(node, ...children) {
   if (focused) buttons().find((button) => button.textContent === focused)?.focus({ preventScroll: true });
 }
 
-// A heading that starts with ">" is of a column of numbers.
+// A heading that starts with ">" marks a column of numbers.
 function table(headings, rows) {
   const side = (column) => (headings[column].startsWith(">") ? ".right" : "");
   const heads = headings.map((text, column) => el(`th${side(column)}`, { scope: "col" }, text.replace(/^>/, "")));
