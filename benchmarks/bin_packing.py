@@ -23,12 +23,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from in_process import Task, parse_arguments
+from in_process import BenchmarkTask, parse_arguments
 
 SCRIPT = Path(__file__).resolve().with_name("packing_task") / "main.py"
 
 
 def excess_percent(priority: Callable[..., Any], instances: list[dict[str, Any]]) -> float:
+    """Pack the instances with a priority function, and return the percentage of bins used above the lower bound."""
     used = fewest = 0
     for instance in instances:
         capacity, items = instance["capacity"], instance["items"]
@@ -43,11 +44,13 @@ def excess_percent(priority: Callable[..., Any], instances: list[dict[str, Any]]
 
 
 def main() -> None:
+    """Run one search for each seed, and print each winner's excess on the data file."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("distribution", choices=("uniform", "weibull"))
     parser.add_argument("data", type=Path)
     arguments = parse_arguments(parser, iterations=5000)
-    task, instances = Task(SCRIPT, [arguments.distribution]), json.loads(arguments.data.read_text())
+    task = BenchmarkTask(SCRIPT, [arguments.distribution])
+    instances = json.loads(arguments.data.read_text())
     print(f"Best fit: {excess_percent(task.names['priority'], instances):.2f}%")
     print("seed seconds training unseen")
     runs = []

@@ -1,3 +1,5 @@
+"""Tuning the numbers of the best program with `tune_constants`."""
+
 import pytest
 from people import SCRIPT, script
 from scripted import answer, fenced

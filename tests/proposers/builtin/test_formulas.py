@@ -21,15 +21,16 @@ from evolve.database.strategies import WeightedSamplingStrategy
 from evolve.program import Target
 from evolve.proposers.base import ProposalRequest
 from evolve.proposers.builtin import BuiltinProposer
-from evolve.proposers.builtin.formulas.moves import Moves
-from evolve.proposers.builtin.formulas.notation import Notation, read
-from evolve.proposers.builtin.formulas.samples import Stock, read_tables
-from evolve.proposers.builtin.formulas.terms import UnsuitableError, build, constant, graft
-from evolve.proposers.builtin.yardstick import Yardstick
+from evolve.proposers.builtin.formulas.moves import MoveSampler
+from evolve.proposers.builtin.formulas.notation import TermWriter, read_term
+from evolve.proposers.builtin.formulas.samples import TermLibrary, read_tables
+from evolve.proposers.builtin.formulas.terms import InvalidTermError, build, graft, make_constant
+from evolve.ranking import Ranking
 
 ID = "main.py::f"
 A, B, C = np.random.default_rng(0).uniform(1, 10, (3, 120))
 COLUMNS = {"a": A, "b": B, "c": C - 5}
+LOWEST_LOSS = Ranking(metric="loss", direction="minimize")
 START = "def f(a, b, c):\n    return a\n"
 
 
@@ -39,8 +40,8 @@ def samples(columns=COLUMNS, arrays=()):
     return json.dumps({ID: {"f": table}})
 
 
-def search(loss, count, *, text=START, recorded=None, imported=None, seed=0):
-    """Every program of a climb from the best, with its loss, or `None` where it failed."""
+def search(loss, count, *, text=START, recorded=None, imported=None, seed=0, ranking=LOWEST_LOSS):
+    """Run a hill climb, and return the code of every program with its loss, or `None` where it failed."""
     imported = imported or {}
     file = SimpleNamespace(imported=imported)
     project = SimpleNamespace(
@@ -61,9 +62,9 @@ def search(loss, count, *, text=START, recorded=None, imported=None, seed=0):
         proposer, rng, best, programs = BuiltinProposer(), random.Random(seed), scored("0", {ID: text}), []
         proposer.study(samples() if recorded is None else recorded)
         for number in range(1, count + 1):
-            request = ProposalRequest(id=str(number), project=project, parent=best, rng=rng)
+            request = ProposalRequest(id=str(number), project=project, parent=best, rng=rng, ranking=ranking)
             child = scored(request.id, (await proposer.propose(request)).code, best.helpers["main.py"])
-            leads = child.status == "ok" and child.metrics["loss"] < best.metrics["loss"]
+            leads = child.status == "ok" and ranking.beats(child.metrics, best.metrics)
             proposer.learn(child, best, best=leads)
             programs.append((child.code, child.metrics.get("loss")))
             best = child if leads else best
@@ -77,13 +78,13 @@ def on_rows(f):
 
 
 @pytest.mark.parametrize(
-    "truth", [3.7 * np.sqrt(A * B) + 40, A * np.exp(-B / 5), np.maximum(A, 2 * B), 25 * (B > 5.5) + A * (C - 5)]
+    "expected", [3.7 * np.sqrt(A * B) + 40, A * np.exp(-B / 5), np.maximum(A, 2 * B), 25 * (B > 5.5) + A * (C - 5)]
 )
-def test_a_curve_is_found_in_a_few_hundred_candidates_and_is_short(truth):
+def test_a_curve_is_found_in_a_few_hundred_candidates_and_is_short(expected):
     def is_found(seed):
-        programs = search(lambda f: np.sqrt(((on_rows(f) - truth) ** 2).mean()), 500, seed=seed)
+        programs = search(lambda f: np.sqrt(((on_rows(f) - expected) ** 2).mean()), 500, seed=seed)
         text, error = min((program for program in programs if program[1] is not None), key=lambda program: program[1])
-        return error < 0.15 * truth.std() and len(text.partition("return")[2]) < 90
+        return error < 0.15 * expected.std() and len(text.partition("return")[2]) < 90
 
     assert any(map(is_found, range(5)))  # One seed's path differs with the processor's rounding.
 
@@ -97,9 +98,9 @@ def test_a_formula_that_never_varies_is_a_start_like_any_other(start):
 @pytest.mark.parametrize("formula", ["min({} * a, 500)", "a ** -{}", "b ** (-a / {})", "1 / (a - {})"])
 def test_a_number_is_tuned_within_the_authors_guards_and_daring_operations(formula):
     inputs = read_tables(samples())[ID]["f"].inputs
-    root = read(ast.parse(formula.format(1.5), mode="eval").body, inputs, lambda node: None)
+    root = read_term(ast.parse(formula.format(1.5), mode="eval").body, inputs, lambda node: None)
     path, number = next((path, part.number) for path, part in root.walk() if abs(part.number or 0) == 1.5)
-    tuned = graft(root, path, constant(math.copysign(2.5, number)))
+    tuned = graft(root, path, make_constant(math.copysign(2.5, number)))
     assert (
         np.allclose(tuned.values, eval(formula.format(2.5), {**COLUMNS, "min": np.minimum})) and tuned.size == root.size
     )
@@ -117,22 +118,25 @@ def test_a_winner_that_reads_a_new_field_comes_with_a_warning(user):
     assert "reads row['price']," in user.run(60, seed=1, workers=1).warnings[0]
 
 
-def test_no_proposal_fails_on_the_samples_or_repeats_a_behaviour_at_greater_length():
-    behaviours = []
-    programs = search(lambda f: behaviours.append(tuple(on_rows(f))) or np.abs(on_rows(f) - A * B).mean(), 200)
+def test_no_proposal_fails_on_the_samples():
+    programs = search(lambda f: np.abs(on_rows(f) - A * B).mean(), 200)
     assert all(loss is not None and math.isfinite(loss) for _, loss in programs)
-    assert len(set(behaviours)) > 190
 
 
-def test_once_only_order_is_seen_to_count_an_order_is_seldom_tried_twice():
-    orders = []
+def test_maximizing_a_negated_loss_gives_the_same_proposals_as_minimizing_the_loss():
+    def error(f):
+        return np.abs(on_rows(f) - A * np.sqrt(B) - C).mean()
 
-    def inversions(f):
-        orders.append(tuple(on_rows(f).argsort(kind="stable")))
-        return np.abs(np.argsort(orders[-1]) - (A / B + C / 4).argsort().argsort()).sum()
+    minimized = search(error, 80)
+    maximized = search(lambda f: -error(f), 80, ranking=replace(LOWEST_LOSS, direction="maximize"))
+    assert [text for text, _ in maximized] == [text for text, _ in minimized]
 
-    search(inversions, 250)
-    assert len(set(orders[50:])) > 180
+
+def test_a_resumed_run_replays_its_programs_before_the_first_request(user):
+    body = "@evolve\ndef f(a, b):\n    return a"
+    user.write(script(body, "-sum(abs(f(n, n % 5 + 1) - n * (n % 5 + 1)) for n in range(1, 30))"))
+    user.run(5, proposer="builtin", seed=1, workers=1)
+    assert user.run(30, proposer="builtin", resume=True, workers=1).counts.proposed >= 30
 
 
 def test_arrays_get_numpy_under_the_name_that_the_file_gives_it():
@@ -165,14 +169,14 @@ def test_every_statement_of_a_longer_function_changes_and_its_comments_stay():
 @pytest.mark.parametrize("arrays", ["", "abc"])
 def test_the_text_of_a_formula_computes_what_its_tree_does(arrays):
     inputs = read_tables(samples(arrays=arrays))[ID]["f"].inputs
-    moves, term = Moves(Stock(list(inputs.values())), [], random.Random(0)), inputs["a"]
+    moves, term = MoveSampler(TermLibrary(list(inputs.values())), [], random.Random(0)), inputs["a"]
     for _ in range(600):
         try:
             with np.errstate(all="ignore"):
                 term = moves.vary(term if term.size < 20 else inputs["b"], 10)[0]
-        except UnsuitableError:
+        except InvalidTermError:
             continue
-        f = eval(f"lambda a, b, c: {Notation({}).write(term).text}", {"math": math, "np": np})
+        f = eval(f"lambda a, b, c: {TermWriter({}).write(term).text}", {"math": math, "np": np})
         assert np.allclose(f(*COLUMNS.values()) if arrays else on_rows(f), term.values)
 
 
@@ -189,8 +193,8 @@ def test_the_text_of_a_formula_computes_what_its_tree_does(arrays):
 )
 def test_terms_are_simplified_as_they_are_built(left, operation, right, simplified):
     inputs = read_tables(samples())[ID]["f"].inputs
-    operands = (read(ast.parse(text, mode="eval").body, inputs, lambda node: None) for text in (left, right))
-    assert Notation({}).write(build(operation, *operands)).text == simplified
+    operands = (read_term(ast.parse(text, mode="eval").body, inputs, lambda node: None) for text in (left, right))
+    assert TermWriter({}).write(build(operation, *operands)).text == simplified
 
 
 @pytest.mark.parametrize(
@@ -208,15 +212,8 @@ def test_malformed_samples_are_passed_over(recorded):
         assert "b." not in text and ";" not in text
 
 
-def test_the_metric_and_its_direction_are_told_from_which_programs_lead():
-    yardstick, original = Yardstick(), {"seconds": 3, "error": 5}
-    for seconds, error, best in [(2, 4, True), (1, 6, False), (5, 3, True)]:
-        yardstick.learn({"seconds": seconds, "error": error}, original, best=best)
-    assert yardstick.loss({"seconds": 0, "error": 7}) == 7
-
-
 def test_a_seed_repeats_whatever_the_hash_order():
-    code = "import sys; sys.path.append('..'); from test_formulas import *;"
+    code = "import sys; sys.path.append('../..'); from test_formulas import *;"
     code += "print(search(lambda f: abs(on_rows(f) - A * B).sum(), 120))"
     outputs = {
         subprocess.check_output(

@@ -1,3 +1,5 @@
+"""The built-in proposer's blind mutation, which it uses when it has no samples."""
+
 import ast
 import asyncio
 import os
@@ -47,7 +49,7 @@ def children(text, count=200, **keywords):
 
 
 def search(text, score, count, seed):
-    """A hill climb, in which a tie goes to the shorter program."""
+    """Run a hill climb, and return the best code and its score. A tie goes to the shorter program."""
 
     async def climb():
         proposer, rng = BuiltinProposer(), random.Random(seed)
@@ -76,7 +78,7 @@ def test_a_constant_is_tuned_at_any_scale(wanted, seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_formula_takes_in_an_unused_argument_and_stays_readable(seed):
+def test_a_formula_uses_an_unused_argument_and_stays_readable(seed):
     a, b = np.random.default_rng(0).uniform(1, 10, (2, 50))
     text, score = search("def f(a, b):\n    return a\n", lambda f: -np.abs(f(a, b) - a * b).mean(), 400, seed)
     assert score > -0.5 * np.abs(a - a * b).mean()

@@ -1,12 +1,14 @@
-"""Expressions as text, and edits that put them into a target."""
+"""Builds Python expressions as text, and the edits that put them into a target."""
 
 import ast
 from dataclasses import dataclass
 from enum import IntEnum
 
+_MAX_IDEA_LENGTH = 100
 
-class Binding(IntEnum):
-    """How tightly an expression holds together, loosest first."""
+
+class Precedence(IntEnum):
+    """How tightly an expression's outermost operator binds, from the loosest to the tightest."""
 
     ANY = 0
     LOGIC = 1
@@ -34,73 +36,77 @@ SYMBOLS: dict[type[ast.AST], str] = {
     ast.Eq: "==",
     ast.NotEq: "!=",
 }
-_BINDINGS = {
-    **dict.fromkeys(("+", "-"), Binding.SUM),
-    **dict.fromkeys(("*", "/", "//", "%"), Binding.PRODUCT),
-    **dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), Binding.COMPARISON),
-    "**": Binding.POWER,
+_PRECEDENCES = {
+    **dict.fromkeys(("+", "-"), Precedence.SUM),
+    **dict.fromkeys(("*", "/", "//", "%"), Precedence.PRODUCT),
+    **dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), Precedence.COMPARISON),
+    "**": Precedence.POWER,
 }
 
 
 @dataclass(frozen=True, slots=True)
 class Expression:
-    """Source text, which keeps its author's layout wherever it is moved."""
+    """The source text of an expression. It keeps its author's layout wherever it is moved."""
 
     text: str
-    binding: Binding = Binding.ATOM
+    precedence: Precedence = Precedence.ATOM
 
-    def within(self, needed: int) -> str:
-        """The text for a place that needs at least this binding."""
-        return self.text if self.binding >= needed else f"({self.text})"
+    def parenthesize(self, min_precedence: int) -> str:
+        """Return the text, in brackets if it binds less tightly than `min_precedence`."""
+        return self.text if self.precedence >= min_precedence else f"({self.text})"
 
 
-def number(value: int | float) -> Expression:
+def format_number(value: int | float) -> Expression:
+    """Return a number as an expression."""
     text = repr(value)
-    return Expression(text, Binding.SIGN if text.startswith("-") else Binding.ATOM)
+    return Expression(text, Precedence.SIGN if text.startswith("-") else Precedence.ATOM)
 
 
 def join(left: Expression, symbol: str, right: Expression) -> Expression:
-    on_left, on_right = operand_bindings(symbol)
-    return Expression(f"{left.within(on_left)} {symbol} {right.within(on_right)}", _BINDINGS[symbol])
+    """Join two expressions with a binary operator, adding brackets only where they are needed."""
+    on_left, on_right = operand_precedences_of(symbol)
+    return Expression(f"{left.parenthesize(on_left)} {symbol} {right.parenthesize(on_right)}", _PRECEDENCES[symbol])
 
 
 def negate(operand: Expression) -> Expression:
-    return Expression(f"-{operand.within(Binding.POWER)}", Binding.SIGN)
+    """Return the expression with a minus sign before it."""
+    return Expression(f"-{operand.parenthesize(Precedence.POWER)}", Precedence.SIGN)
 
 
-def absolute(operand: Expression) -> Expression:
+def wrap_in_abs(operand: Expression) -> Expression:
+    """Return the expression inside a call of `abs`."""
     return Expression(f"abs({operand.text})")
 
 
-def operand_bindings(symbol: str) -> tuple[int, int]:
-    """What an operator needs on its left and on its right."""
-    binding = _BINDINGS[symbol]
-    if binding is Binding.POWER:
-        return Binding.ATOM, Binding.SIGN
-    return binding + (binding is Binding.COMPARISON), binding + 1
+def operand_precedences_of(symbol: str) -> tuple[int, int]:
+    """Return the lowest precedence that an operator's left and right operands may have without brackets."""
+    precedence = _PRECEDENCES[symbol]
+    if precedence is Precedence.POWER:
+        return Precedence.ATOM, Precedence.SIGN
+    if precedence is Precedence.COMPARISON:  # Without brackets, two comparisons would form a chain.
+        return precedence + 1, precedence + 1
+    return precedence, precedence + 1
 
 
-def binding_of(node: ast.expr) -> Binding:
+def precedence_of(node: ast.expr) -> Precedence:
+    """Return the precedence of a node's outermost operator."""
     match node:
         case ast.BinOp(op=op):
-            return _BINDINGS[SYMBOLS[type(op)]] if type(op) in SYMBOLS else Binding.BITS
+            return _PRECEDENCES[SYMBOLS[type(op)]] if type(op) in SYMBOLS else Precedence.BITS
         case ast.BoolOp() | ast.UnaryOp(op=ast.Not()):
-            return Binding.LOGIC
+            return Precedence.LOGIC
         case ast.UnaryOp() | ast.Await():
-            return Binding.SIGN
+            return Precedence.SIGN
         case ast.Compare():
-            return Binding.COMPARISON
+            return Precedence.COMPARISON
         case ast.IfExp() | ast.Lambda() | ast.NamedExpr() | ast.Yield() | ast.YieldFrom():
-            return Binding.ANY
-    return Binding.ATOM
-
-
-_IDEA_LENGTH = 100
+            return Precedence.ANY
+    return Precedence.ATOM
 
 
 @dataclass(frozen=True, slots=True)
 class Edit:
-    """Puts `new` in place of the characters from `start` up to `end`."""
+    """A change to a text, which puts `new` in place of the characters from `start` up to `end`."""
 
     start: int
     end: int
@@ -108,12 +114,15 @@ class Edit:
     idea: str
 
     def apply(self, text: str) -> str:
+        """Return the text with this edit made."""
         return text[: self.start] + self.new + text[self.end :]
 
     def overlaps(self, other: "Edit") -> bool:
+        """Return whether the two edits replace any of the same characters."""
         return self.start < other.end and other.start < self.end
 
 
-def shorten(idea: str) -> str:
+def shorten_idea(idea: str) -> str:
+    """Return the description of a change on one line, cut short if it is long."""
     idea = " ".join(idea.split())
-    return idea if len(idea) <= _IDEA_LENGTH else idea[: _IDEA_LENGTH - 3] + "..."
+    return idea if len(idea) <= _MAX_IDEA_LENGTH else idea[: _MAX_IDEA_LENGTH - 3] + "..."

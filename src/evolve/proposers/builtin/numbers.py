@@ -1,61 +1,13 @@
-"""Draws and changes numbers, also in text of an unknown language.
+"""Draws, changes and finds numbers.
 
-No scale is known in advance, so every draw spans several.
+The right scale of a number is not known in advance, so every draw spans several powers of ten.
 """
 
 import math
 import random
 import re
 
-from evolve.proposers.builtin.expression import Edit
-
-_LARGEST = 1e300
-
-
-def draw(rng: random.Random, *, low: float, high: float, whole: bool) -> int | float:
-    """A positive number of two digits, as likely in any decade from `low` to `high` as in another."""
-    value = rounded(math.exp(rng.uniform(math.log(low), math.log(high))), 2)
-    return max(1, round(value)) if whole or value >= 3 else value
-
-
-def nudge(value: int | float, rng: random.Random) -> int | float:
-    """Another number of the same type and either sign, from a hair to several times its size away."""
-    step = (min(abs(value), _LARGEST) or 1) * 2.5 * _fraction(value, rng)
-    if isinstance(value, int):
-        return value + (round(step) or (1 if step > 0 else -1))
-    return _move(value, step)
-
-
-def rescale(value: int | float, rng: random.Random, *, reach: float = 1.0) -> int | float:
-    """Another number of the same type and sign, as a size or a rate must be, within `reach` decades of it."""
-    if value == 0:
-        return 1 if isinstance(value, int) else float(draw(rng, low=0.01, high=1, whole=False))
-    size, sign = min(abs(value), _LARGEST), 1 if value > 0 else -1
-    step = size * (10 ** (reach * _fraction(value, rng)) - 1)
-    if isinstance(value, float):
-        return sign * _move(size, step)
-    whole = max(1, round(size + step))
-    if whole == size:
-        whole += 1 if step > 0 or whole == 1 else -1
-    return sign * whole
-
-
-def _fraction(value: int | float, rng: random.Random) -> float:
-    """A share of the largest step, up or down. A float sometimes gets a very small one, to settle its last digits."""
-    fine = isinstance(value, float) and rng.random() < 0.25
-    return rng.choice((-1, 1)) * 10 ** (rng.uniform(-4, -2) if fine else rng.uniform(-2, 0))
-
-
-def _move(value: float, step: float) -> float:
-    """Only the digits that the step reaches are kept, so that numbers stay short."""
-    digits = math.log10(abs(value / step)) if value and step else 0
-    return rounded(value + step, 2 + max(0, round(digits)))
-
-
-def rounded(value: float, digits: int) -> float:
-    return float(f"{value:.{digits}g}")
-
-
+_MAX_SIZE = 1e300
 _COMMENT_OR_NUMBER = re.compile(
     r"""
       /\*.*?(?:\*/|\Z) | (?<!\S)(?://|\#(?=\s))[^\n]* | (?<=;)//[^\n]*
@@ -68,18 +20,66 @@ _COMMENT_OR_NUMBER = re.compile(
 )
 
 
-class TextMutator:
-    """The numbers of a text, outside its comments."""
+def draw_number(rng: random.Random, *, low: float, high: float, integer: bool) -> int | float:
+    """Draw a number with two significant digits, log-uniformly between the positive bounds `low` and `high`."""
+    value = round_to_digits(math.exp(rng.uniform(math.log(low), math.log(high))), 2)
+    return max(1, round(value)) if integer or value >= 3 else value
 
-    def __init__(self, text: str) -> None:
-        self._numbers = [found for found in _COMMENT_OR_NUMBER.finditer(text) if found["number"]]
 
-    def __len__(self) -> int:
-        return len(self._numbers)
+def nudge(value: int | float, rng: random.Random) -> int | float:
+    """Return another number of the same type, which may have either sign.
 
-    def mutate(self, rng: random.Random) -> Edit:
-        """Whole numbers stay whole and signs stay, since types are unknown and `a-1` must not become `a--1`."""
-        found = rng.choice(self._numbers)
-        old = found["number"]
-        new = repr(rescale(int(old) if old.isdigit() else float(old), rng))
-        return Edit(found.start(), found.end(), new, f"change {old} to {new}")
+    The step ranges from a tiny share of the number's size to several times that size.
+    """
+    size = min(abs(value), _MAX_SIZE) or 1
+    step = size * 2.5 * _draw_step_share(value, rng)
+    if isinstance(value, int):
+        return value + (round(step) or (1 if step > 0 else -1))
+    return _add_step(value, step)
+
+
+def rescale(value: int | float, rng: random.Random, *, decades: float = 1.0) -> int | float:
+    """Return another number of the same type and sign, at most `decades` powers of ten away.
+
+    This suits a size or a rate, whose sign must not change.
+    """
+    if value == 0:
+        return 1 if isinstance(value, int) else float(draw_number(rng, low=0.01, high=1, integer=False))
+    size = min(abs(value), _MAX_SIZE)
+    sign = 1 if value > 0 else -1
+    step = size * (10 ** (decades * _draw_step_share(value, rng)) - 1)
+    if isinstance(value, float):
+        return sign * _add_step(size, step)
+    integer = max(1, round(size + step))
+    if integer == size:
+        integer += 1 if step > 0 or integer == 1 else -1
+    return sign * integer
+
+
+def _draw_step_share(value: int | float, rng: random.Random) -> float:
+    """Draw a signed share of the largest step. A float sometimes gets a tiny one, to refine its last digits."""
+    fine = isinstance(value, float) and rng.random() < 0.25
+    return rng.choice((-1, 1)) * 10 ** (rng.uniform(-4, -2) if fine else rng.uniform(-2, 0))
+
+
+def _add_step(value: float, step: float) -> float:
+    """Add a step to a value. Digits finer than the step are dropped, so that numbers stay short."""
+    digits = math.log10(abs(value / step)) if value and step else 0
+    return round_to_digits(value + step, 2 + max(0, round(digits)))
+
+
+def round_to_digits(value: float, digits: int) -> float:
+    """Round a number to this many significant digits."""
+    return float(f"{value:.{digits}g}")
+
+
+def find_numbers(text: str) -> list[tuple[int, int, int | float]]:
+    """Return the start, end and value of each number outside the comments of a text in any language.
+
+    A minus sign is not taken as part of a number.
+    """
+    return [
+        (match.start(), match.end(), int(digits) if digits.isdigit() else float(digits))
+        for match in _COMMENT_OR_NUMBER.finditer(text)
+        if (digits := match["number"])
+    ]

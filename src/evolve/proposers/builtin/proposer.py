@@ -1,4 +1,4 @@
-"""The built-in proposer: it picks targets, changes them a little, and avoids what it has proposed before."""
+"""The built-in proposer, which makes small random changes to the targets and avoids repeating a proposal."""
 
 import random
 from collections import OrderedDict
@@ -8,68 +8,77 @@ from typing import TYPE_CHECKING
 from evolve.errors import InvalidConfigError, RejectedError
 from evolve.program import Program
 from evolve.proposers.base import Proposal, ProposalRequest, Proposer
-from evolve.proposers.builtin.expression import Edit, shorten
-from evolve.proposers.builtin.mutations import PythonMutator
-from evolve.proposers.builtin.numbers import TextMutator
-from evolve.proposers.builtin.yardstick import Yardstick
+from evolve.proposers.builtin.expression import Edit, shorten_idea
+from evolve.proposers.builtin.mutations import PythonMutator, TextMutator
 
 if TYPE_CHECKING:
-    from evolve.proposers.builtin.formulas.breeder import Breeder
+    from evolve.proposers.builtin.formulas.mutator import FormulaMutator
 
-_ANOTHER_EDIT = 0.3
-"""The chance of each further edit in one proposal. Some gains need two changes, neither of which pays alone."""
-_BORROW = 0.3
+_EXTRA_EDIT_CHANCE = 0.3
+"""The chance of each further edit in one proposal. Some gains need two changes that do not help alone."""
+_CROSSOVER_CHANCE = 0.3
 _ATTEMPTS = 12
-_REMEMBERED = 20_000
-_SURVEYED_LENGTH = 100_000
-"""Characters of source whose surveys are kept. A survey takes a few hundred bytes for each."""
+_MAX_REMEMBERED = 20_000
+_MAX_CACHED_LENGTH = 100_000
+"""The characters of source whose mutators are cached. A mutator takes a few hundred bytes for each character."""
 
 
 class BuiltinProposer(Proposer):
-    """Mutates the targets' expressions, with no model and without running them.
+    """Mutates the expressions in the targets, without a model and without running them.
 
-    A formula whose inputs were sampled is bred by `formulas`, which knows what each change does to its values. The
-    rest is mutated blindly. It cannot invent an algorithm, and in a target that is not Python it changes numbers only.
+    A formula whose inputs were sampled goes to `FormulaMutator`, which knows how each change affects its values. All
+    other code is mutated blindly. This proposer cannot invent an algorithm, and in a target that is not Python it
+    changes only numbers.
     """
 
     wants_samples = True
 
     def __init__(self) -> None:
-        self._surveyed: OrderedDict[tuple[str, str], PythonMutator | TextMutator] = OrderedDict()
-        self._surveyed_length = 0
+        self._mutators: OrderedDict[tuple[str, str], PythonMutator | TextMutator] = OrderedDict()
+        self._cached_length = 0
         self._proposed: OrderedDict[int, None] = OrderedDict()
-        self._breeder: Breeder | None = None
-        self._yardstick = Yardstick()
+        self._formula_mutator: FormulaMutator | None = None
 
     def study(self, samples: str) -> None:
+        """Read the recorded samples, so that formulas can be mutated with their values known."""
         if "columns" in samples:
-            from evolve.proposers.builtin.formulas.breeder import Breeder
+            from evolve.proposers.builtin.formulas.mutator import FormulaMutator
 
-            self._breeder = Breeder(samples, self._read_python, self._yardstick)
-            self._surveyed.clear()
-            self._surveyed_length = 0
+            self._formula_mutator = FormulaMutator(samples, self._get_python_mutator)
+            self._mutators.clear()
+            self._cached_length = 0
 
     def review_winner(self, original: Program, winner: Program) -> tuple[str, ...]:
+        """Warn if the winner reads a field that the original does not, since that field may hold the answer."""
         fields = {
             name: None
             for id, text in winner.targets.items()
-            for names in (self._breeder.observed(id) if self._breeder else {}).values()
+            for names in self._list_numeric_inputs(id).values()
             for name in names
             if name in text and ("." in name or "[" in name) and name not in original.targets[id].replace('"', "'")
         }
-        doubt = f"The winner reads {', '.join(fields)}, which the original does not. Check that this is not the answer."
-        return (doubt,) if fields else ()
+        if not fields:
+            return ()
+        return (
+            f"The winner reads {', '.join(fields)}, which the original does not. Check that this is not the answer.",
+        )
 
     def learn(self, program: Program, parent: Program | None, *, best: bool) -> None:
-        if program.status == "ok":
-            self._yardstick.learn(program.metrics, parent.metrics if parent else {}, best=best)
-        if self._breeder:
-            self._breeder.learn(program, parent)
+        """Record the result of a candidate, to guide later changes to the same formula."""
+        if self._formula_mutator:
+            self._formula_mutator.learn(program, parent)
 
     async def propose(self, request: ProposalRequest) -> Proposal:
+        """Return a mutated version of the parent.
+
+        Raises `InvalidConfigError` if the original has nothing to change, and `RejectedError` if a later parent has
+        nothing to change or no mutation changed it.
+        """
         parent = request.parent.targets
         kinds = {target.id: target.kind for target in request.project.targets}
-        targets = {id: found for id, kind in kinds.items() if (found := self._read(id, parent[id], kind == "text"))}
+        targets = {
+            id: found for id, kind in kinds.items() if (found := self._get_mutator(id, parent[id], kind == "text"))
+        }
         if not targets:
             if request.parent.parents:
                 raise RejectedError("The parent holds no number or arithmetic to change.")
@@ -77,84 +86,87 @@ class BuiltinProposer(Proposer):
                 f"The built-in proposer finds no number or arithmetic to change in {', '.join(parent)}."
                 "\nUse a model: set OPENROUTER_API_KEY, or point api_base at a local server."
             )
-        self._is_new(parent)
-        if self._breeder and (bred := self._breeder.propose(request, sum(map(len, targets.values())))):
-            return bred
+        self._remember(parent)
+        if self._formula_mutator and (
+            formula_proposal := self._formula_mutator.propose(request, sum(map(len, targets.values())))
+        ):
+            return formula_proposal
         proposal = None
         for _ in range(_ATTEMPTS):
-            if attempt := self._vary(request, targets):
+            if attempt := self._mutate(request, targets):
                 code, idea = attempt
                 proposal = Proposal(code=code, idea=idea)
-                if self._is_new({**parent, **code}):
+                if self._remember({**parent, **code}):
                     break
         if proposal is None:
             raise RejectedError("No mutation that was tried changed the parent.")
         return proposal
 
-    def _vary(
+    def _mutate(
         self, request: ProposalRequest, targets: Mapping[str, PythonMutator | TextMutator]
     ) -> tuple[dict[str, str], str] | None:
-        """The targets that a few edits changed, and the idea."""
-        rng, parent = request.rng, request.parent.targets
+        """Make a few blind edits. Return the changed targets and a description, or `None` if nothing changed."""
+        rng = request.rng
+        parent = request.parent.targets
         edits: list[tuple[str, Edit]] = []
-        for _ in range(_count(rng)):
+        for _ in range(_draw_edit_count(rng)):
             id = rng.choices(list(targets), [len(target) ** 0.5 for target in targets.values()])[0]
-            edit = self._edit(id, targets[id], request)
+            edit = self._draw_edit(id, targets[id], request)
             if edit and not any(id == other and edit.overlaps(earlier) for other, earlier in edits):
                 edits.append((id, edit))
         code = dict(parent)
         for id, edit in sorted(edits, key=lambda entry: -entry[1].start):
             code[id] = edit.apply(code[id])
         changed = {id: text for id, text in code.items() if text != parent[id]}
-        return (changed, "; ".join(shorten(edit.idea) for _, edit in edits)) if changed else None
+        return (changed, "; ".join(shorten_idea(edit.idea) for _, edit in edits)) if changed else None
 
-    def _edit(self, id: str, target: PythonMutator | TextMutator, request: ProposalRequest) -> Edit | None:
+    def _draw_edit(self, id: str, target: PythonMutator | TextMutator, request: ProposalRequest) -> Edit | None:
+        """Draw one edit to a target, sometimes with parts of another good program."""
         rng = request.rng
-        if isinstance(target, PythonMutator) and request.others and rng.random() < _BORROW:
-            return target.mutate(rng, self._read_python(id, rng.choice(request.others).targets[id]).parts)
+        if isinstance(target, PythonMutator) and request.others and rng.random() < _CROSSOVER_CHANCE:
+            return target.mutate(rng, self._get_python_mutator(id, rng.choice(request.others).targets[id]).parts)
         return target.mutate(rng)
 
-    def _read_python(self, id: str, text: str) -> PythonMutator:
-        found = self._read(id, text, False)
+    def _get_python_mutator(self, id: str, text: str) -> PythonMutator:
+        found = self._get_mutator(id, text, False)
         assert isinstance(found, PythonMutator)
         return found
 
-    def _read(self, id: str, text: str, as_text: bool) -> PythonMutator | TextMutator:
-        """Survey a target, or recall it: a good program is a parent many times."""
+    def _get_mutator(self, id: str, text: str, as_text: bool) -> PythonMutator | TextMutator:
+        """Return the mutator for one version of a target. It is cached, since a good program is a parent many times."""
         key = id, text
-        if key in self._surveyed:
-            self._surveyed.move_to_end(key)
-            return self._surveyed[key]
+        if key in self._mutators:
+            self._mutators.move_to_end(key)
+            return self._mutators[key]
         try:
-            found = (
-                TextMutator(text)
-                if as_text
-                else PythonMutator(text, self._breeder.observed(id) if self._breeder else {})
-            )
+            found = TextMutator(text) if as_text else PythonMutator(text, self._list_numeric_inputs(id))
         except RecursionError:
             raise InvalidConfigError(
                 f"An expression in {id} is nested too deeply for the built-in proposer. Split it, or use a model."
             ) from None
-        while self._surveyed_length > _SURVEYED_LENGTH:
-            (_, oldest), _ = self._surveyed.popitem(last=False)
-            self._surveyed_length -= len(oldest)
-        self._surveyed[key] = found
-        self._surveyed_length += len(text)
+        while self._cached_length > _MAX_CACHED_LENGTH:
+            (_, oldest), _ = self._mutators.popitem(last=False)
+            self._cached_length -= len(oldest)
+        self._mutators[key] = found
+        self._cached_length += len(text)
         return found
 
-    def _is_new(self, targets: Mapping[str, str]) -> bool:
-        """Remember a program. A repeat would cost an iteration and bring nothing."""
+    def _list_numeric_inputs(self, id: str) -> dict[str, list[str]]:
+        return self._formula_mutator.list_numeric_inputs(id) if self._formula_mutator else {}
+
+    def _remember(self, targets: Mapping[str, str]) -> bool:
+        """Remember a program, and return whether it is new. Proposing it again would waste an iteration."""
         key = hash(tuple(targets.values()))
         if key in self._proposed:
             return False
         self._proposed[key] = None
-        if len(self._proposed) > _REMEMBERED:
+        if len(self._proposed) > _MAX_REMEMBERED:
             self._proposed.popitem(last=False)
         return True
 
 
-def _count(rng: random.Random) -> int:
+def _draw_edit_count(rng: random.Random) -> int:
     count = 1
-    while rng.random() < _ANOTHER_EDIT:
+    while rng.random() < _EXTRA_EDIT_CHANCE:
         count += 1
     return count

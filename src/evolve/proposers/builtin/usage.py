@@ -1,4 +1,4 @@
-"""What a function's text tells about its values. Nothing is run, so these are guesses, and cautious ones."""
+"""Guesses which of a function's values are numbers. It only reads the source, so its guesses are cautious."""
 
 import ast
 import re
@@ -10,7 +10,7 @@ _NUMERIC_TYPE = re.compile(r"(\w+\.)*(int|float|ndarray|NDArray(\[.*\])?|Tensor)
 _MATHS_MODULES = {"math", "np", "numpy", "torch", "jnp"}
 _MATHS = {"abs", "fabs", "sqrt", "exp", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "tanh", "hypot"}
 _MATHS |= {"floor", "ceil", "minimum", "maximum", "clip", "square", "sign", "where"}
-_SUMMARIES = {"len", "sum", "int", "float", "round"}
+_NUMERIC_BUILTINS = {"len", "sum", "int", "float", "round"}
 _ONLY_FOR_NUMBERS = (ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Pow)
 _ARITHMETIC = (*_ONLY_FOR_NUMBERS, ast.Add, ast.Mod)
 _ORDER = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
@@ -22,67 +22,72 @@ class ValueUsage:
     """Which of a function's values are numbers (or arrays of them), and which of its names need care."""
 
     def __init__(self, function: Function, observed: Iterable[str] = ()) -> None:
-        """`observed` holds the expressions that were seen to be numbers."""
+        """Analyse a function. `observed` lists the expressions that were seen to be numbers when it ran."""
         nodes = [node for statement in function.body for node in ast.walk(statement)]
-        self._assignments = list(_assignments(nodes))
+        self._assignments = list(_find_assignments(nodes))
         self._numbers = set(observed)
-        self._others: set[str] = set()
+        self._non_numbers: set[str] = set()
         self._read_parameters(function, nodes)
         self._read_assignments()
         for node in nodes:
-            self._numbers.update(path for operand in self._numeric_operands(node) if (path := _path(operand)))
+            self._numbers.update(key for operand in self._find_numeric_operands(node) if (key := _key_of(operand)))
         self._read_assignments()
 
-        self.returns_whole = isinstance(function.returns, ast.Name) and function.returns.id == "int"
-        self.indices = _with_sources(names_in(_index_expressions(nodes)), self._assignments)
+        self.returns_integer = isinstance(function.returns, ast.Name) and function.returns.id == "int"
+        self.indices = _add_source_names(names_in(_find_index_expressions(nodes)), self._assignments)
         """Names that an index or a range depends on."""
-        self.passed_on = names_in(
+        self.call_arguments = names_in(
             argument
             for node in nodes
-            if isinstance(node, ast.Call) and not is_maths(node)
+            if isinstance(node, ast.Call) and not is_maths_call(node)
             for argument in (*node.args, *(keyword.value for keyword in node.keywords))
         )
         """Names given to functions that may accept whole numbers only."""
 
     def is_number(self, node: ast.expr) -> bool:
-        """Whether arithmetic is likely to work on this. A comparison is left out: NumPy will not negate one."""
+        """Return whether arithmetic is likely to work on an expression.
+
+        A comparison does not count as a number, because NumPy refuses to negate one.
+        """
         match node:
             case ast.Constant() | ast.UnaryOp(op=ast.USub(), operand=ast.Constant()):
-                return literal(node) is not None
+                return read_literal(node) is not None
             case ast.UnaryOp(op=ast.USub() | ast.UAdd()):
                 return True
             case ast.BinOp(left=left, op=op, right=right):
-                if not isinstance(op, _ARITHMETIC) or self.is_other(left) or self.is_other(right):
+                if not isinstance(op, _ARITHMETIC) or self.is_non_number(left) or self.is_non_number(right):
                     return False
                 return isinstance(op, _ONLY_FOR_NUMBERS) or self.is_number(right) or self.is_number(left)
             case ast.IfExp():
                 return self.is_number(node.body) and self.is_number(node.orelse)
             case ast.Call(func=ast.Name(id="min" | "max"), args=[_, _, *_]):
                 return any(map(self.is_number, node.args))
-            case ast.Call() if is_maths(node) or (isinstance(node.func, ast.Name) and node.func.id in _SUMMARIES):
+            case ast.Call() if is_maths_call(node) or (
+                isinstance(node.func, ast.Name) and node.func.id in _NUMERIC_BUILTINS
+            ):
                 return True
-        path = _path(node)
-        return path in self._numbers and path not in self._others
+        key = _key_of(node)
+        return key in self._numbers and key not in self._non_numbers
 
-    def is_other(self, node: ast.expr) -> bool:
-        """Whether this is known to be something else, such as a list or a string."""
+    def is_non_number(self, node: ast.expr) -> bool:
+        """Return whether an expression is known not to be a number, as a list or a string is."""
         match node:
             case ast.Constant(value=value):
                 return not isinstance(value, int | float)
             case ast.BinOp():
-                return self.is_other(node.left) or self.is_other(node.right)
+                return self.is_non_number(node.left) or self.is_non_number(node.right)
             case ast.Call(func=ast.Name(id=name)):
                 return name in _COLLECTION_TYPES
             case ast.Name(id=name):
-                return name in self._others
+                return name in self._non_numbers
         return isinstance(node, (*_COLLECTIONS, ast.JoinedStr, ast.Lambda))
 
     def _read_parameters(self, function: Function, nodes: list[ast.AST]) -> None:
-        """A parameter with no annotation is taken for a number unless it is used in some other way."""
+        """Classify the parameters. One with no annotation counts as a number unless it is used as something else."""
         doubtful = {"self", "cls"} | {
             child.id
             for node in nodes
-            if not self._is_neutral(node)
+            if not self._accepts_number(node)
             for child in ast.iter_child_nodes(node)
             if isinstance(child, ast.Name) and isinstance(child.ctx, ast.Load)
         }
@@ -93,42 +98,44 @@ class ValueUsage:
             annotation = ast.unparse(parameter.annotation).strip("'") if parameter.annotation else ""
             if _NUMERIC_TYPE.fullmatch(annotation):
                 self._numbers.add(parameter.arg)
-            elif annotation.partition("[")[0].lower() in _COLLECTION_TYPES or (default and self.is_other(default)):
-                self._others.add(parameter.arg)
+            elif annotation.partition("[")[0].lower() in _COLLECTION_TYPES or (default and self.is_non_number(default)):
+                self._non_numbers.add(parameter.arg)
             elif not annotation and parameter.arg not in doubtful:
                 self._numbers.add(parameter.arg)
 
-    def _is_neutral(self, node: ast.AST) -> bool:
-        """Whether a number could stand directly under this node."""
+    def _accepts_number(self, node: ast.AST) -> bool:
+        """Return whether a direct child of this node could be a number."""
         match node:
             case ast.BinOp():
-                return not self.is_other(node)
+                return not self.is_non_number(node)
             case ast.Compare():
                 return all(isinstance(op, _ORDER) for op in node.ops)
             case ast.Call(func=ast.Name(id="min" | "max"), args=[_, _, *_]):
                 return True
             case ast.Call():
-                return is_maths(node)
+                return is_maths_call(node)
         return isinstance(node, ast.Return | ast.AugAssign)
 
     def _read_assignments(self) -> None:
+        """Classify each assigned name by the value that it is given."""
         for name, value in self._assignments:
-            if self.is_other(value):
-                self._others.add(name)
+            if self.is_non_number(value):
+                self._non_numbers.add(name)
             elif self.is_number(value):
                 self._numbers.add(name)
 
-    def _numeric_operands(self, node: ast.AST) -> Iterable[ast.expr]:
+    def _find_numeric_operands(self, node: ast.AST) -> Iterable[ast.expr]:
+        """Return the children of a node that must be numbers, judging by how the node uses them."""
         match node:
             case ast.BinOp() if self.is_number(node):
                 return node.left, node.right
             case ast.UnaryOp(op=ast.USub()):
                 return (node.operand,)
-            case ast.AugAssign() if self.is_number(node.target) and not self.is_other(node.value):
+            case ast.AugAssign() if self.is_number(node.target) and not self.is_non_number(node.value):
                 return (node.value,)
             case ast.Compare(left=left, ops=[op], comparators=[right]) if isinstance(op, _ORDER):
                 return (left, right) if self.is_number(left) or self.is_number(right) else ()
-            case ast.Call() if is_maths(node):
+            case ast.Call() if is_maths_call(node):
                 return node.args
             case ast.For(iter=ast.Call(func=ast.Name(id="range"))):
                 return (node.target,)
@@ -137,20 +144,20 @@ class ValueUsage:
         return ()
 
 
-def literal(node: ast.expr) -> int | float | None:
-    """The value of a number that is written out, with its sign."""
+def read_literal(node: ast.expr) -> int | float | None:
+    """Return the signed value of a numeric literal, or `None` for any other node."""
     match node:
         case ast.Constant(value=bool()):
             return None
         case ast.Constant(value=int(value) | float(value)) if value < 1e300:
             return value
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant() as operand):
-            return None if (size := literal(operand)) is None else -size
+            return None if (size := read_literal(operand)) is None else -size
     return None
 
 
-def is_maths(call: ast.Call) -> bool:
-    """Whether this is a well-known function of real numbers."""
+def is_maths_call(call: ast.Call) -> bool:
+    """Return whether a call is to a well-known function of real numbers, such as `math.sqrt`."""
     match call.func:
         case ast.Name(id=name):
             return name in _MATHS
@@ -159,30 +166,35 @@ def is_maths(call: ast.Call) -> bool:
     return False
 
 
-def steering(loop: ast.While) -> frozenset[str]:
-    """The values that decide when a loop ends. Changing one may hang a candidate, which costs a whole timeout."""
+def find_loop_controls(loop: ast.While) -> frozenset[str]:
+    """Return the names whose values decide when a loop ends.
+
+    Changing one of them may hang a candidate, which costs a whole timeout.
+    """
     nodes = list(ast.walk(loop))
-    tests = [loop.test, *(node.test for node in nodes if isinstance(node, ast.If) and leaves_early(node))]
-    return _with_sources(names_in(tests), list(_assignments(nodes)))
+    tests = [loop.test, *(node.test for node in nodes if isinstance(node, ast.If) and has_early_exit(node))]
+    return _add_source_names(names_in(tests), list(_find_assignments(nodes)))
 
 
-def leaves_early(branch: ast.If) -> bool:
+def has_early_exit(branch: ast.If) -> bool:
+    """Return whether an `if` statement contains a `break`, `continue` or `return`."""
     return any(isinstance(node, ast.Break | ast.Continue | ast.Return) for node in ast.walk(branch))
 
 
 def names_in(nodes: Iterable[ast.AST]) -> frozenset[str]:
-    """Every name at or below the nodes, whether it is read or bound."""
+    """Return every name at or below the nodes, whether it is read or assigned."""
     return frozenset(child.id for node in nodes for child in ast.walk(node) if isinstance(child, ast.Name))
 
 
-def _path(node: ast.expr) -> str | None:
-    """A key that is the same wherever one value is read."""
+def _key_of(node: ast.expr) -> str | None:
+    """Return a key that is the same wherever one value is read, or `None` if the node does not read a value."""
     if isinstance(node, ast.Name):
         return node.id
     return ast.unparse(node) if isinstance(node, ast.Attribute | ast.Subscript | ast.Call) else None
 
 
-def _assignments(nodes: list[ast.AST]) -> Iterator[tuple[str, ast.expr]]:
+def _find_assignments(nodes: list[ast.AST]) -> Iterator[tuple[str, ast.expr]]:
+    """Yield each name that the nodes assign, with the expression that it is given."""
     for node in nodes:
         if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.NamedExpr) and node.value:
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
@@ -192,7 +204,8 @@ def _assignments(nodes: list[ast.AST]) -> Iterator[tuple[str, ast.expr]]:
                 yield from ((name.id, value) for name, value in pairs if isinstance(name, ast.Name))
 
 
-def _index_expressions(nodes: list[ast.AST]) -> Iterator[ast.expr]:
+def _find_index_expressions(nodes: list[ast.AST]) -> Iterator[ast.expr]:
+    """Yield the expressions that are used as an index or as an argument of `range`."""
     for node in nodes:
         match node:
             case ast.Subscript(slice=index) if not isinstance(index, ast.Compare):
@@ -201,22 +214,23 @@ def _index_expressions(nodes: list[ast.AST]) -> Iterator[ast.expr]:
                 yield from node.args
 
 
-def _with_sources(names: frozenset[str], assignments: list[tuple[str, ast.expr]]) -> frozenset[str]:
-    """These names, and those that they are computed from by arithmetic."""
-    sources = [(name, _operands(value)) for name, value in assignments]
+def _add_source_names(names: frozenset[str], assignments: list[tuple[str, ast.expr]]) -> frozenset[str]:
+    """Return these names, and all the names that they are computed from by arithmetic."""
+    sources = [(name, _find_operand_names(value)) for name, value in assignments]
     while more := {source for name, found in sources if name in names for source in found} - names:
         names = names | more
     return names
 
 
-def _operands(node: ast.expr) -> set[str]:
+def _find_operand_names(node: ast.expr) -> set[str]:
+    """Return the names that an arithmetic expression is computed from."""
     match node:
         case ast.Name():
             return {node.id}
         case ast.BinOp():
-            return _operands(node.left) | _operands(node.right)
+            return _find_operand_names(node.left) | _find_operand_names(node.right)
         case ast.UnaryOp():
-            return _operands(node.operand)
+            return _find_operand_names(node.operand)
         case ast.Call(func=ast.Name(id="int" | "round" | "abs" | "min" | "max"), keywords=[]):
-            return {name for argument in node.args for name in _operands(argument)}
+            return {name for argument in node.args for name in _find_operand_names(argument)}
     return set()

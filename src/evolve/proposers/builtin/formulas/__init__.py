@@ -1,4 +1,4 @@
 """Genetic programming over formulas whose values are known on samples. Only this part of the proposer needs NumPy.
 
-No code of the user's runs here: a formula is read into a `Term`, from a fixed table of arithmetic.
+None of the user's code runs here. A formula is read into a `Term`, which supports a fixed set of operations.
 """

@@ -10,195 +10,202 @@ from itertools import chain, islice
 
 import numpy as np
 
-from evolve.proposers.builtin.formulas.samples import Stock
+from evolve.proposers.builtin.formulas.samples import TermLibrary
 from evolve.proposers.builtin.formulas.terms import (
     ONE,
-    Path,
+    InvalidTermError,
     Term,
-    UnsuitableError,
+    TermPath,
     Values,
-    addends,
     build,
-    carried_up,
-    constant,
+    evaluate_with,
     graft,
-    times,
+    make_constant,
+    scale,
+    split_addends,
 )
-from evolve.proposers.builtin.numbers import rounded
+from evolve.proposers.builtin.numbers import round_to_digits
 
 _PRECISION = 1e-7
-_MOST_ADDENDS = 12
+_MAX_ADDENDS = 12
+_ROUNDS = 4
+_SUGGESTIONS = 3
+_NONLINEAR = ("sqrt", "log", "log1p", "exp", "**", "/", "*", "min", "max", "abs", "where", "sin", "cos")
+
+
+def refit(
+    root: Term, variants: Iterable[tuple[Term, str]], fit: "LeastSquares", library: TermLibrary, rng: random.Random
+) -> Iterator[tuple[Term, str]]:
+    """Yield the `variants`, and the root with new terms, each with fitted coefficients. The best fit comes first."""
+    [suggest] = rng.choices((_suggest_addends, _suggest_inner_sum, _suggest_piecewise), (5, 2.5, 1.5))
+    sums: list[tuple[FittedSum, str]] = []
+    with suppress(InvalidTermError):
+        for terms, idea in chain(
+            ((split_addends(term), f"{idea}, and fit the coefficients") for term, idea in variants),
+            ((terms, "fit a new term") for terms in suggest(root, fit, library, rng)),
+        ):
+            with suppress(InvalidTermError):
+                sums.append((fit.fit_sum(terms), idea))
+    for found, idea in sorted(sums, key=lambda entry: entry[0].cost):
+        with suppress(InvalidTermError):
+            yield found.to_term(), idea
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sum:
+class FittedSum:
+    """A sum of terms with fitted coefficients. Its `cost` grows with both its error and its size."""
+
     terms: list[Term]
     coefficients: list[float]
     slack: list[float]
     """How far each coefficient may be rounded."""
     cost: float
 
-    def term(self) -> Term:
-        total = constant(0)
+    def to_term(self) -> Term:
+        """Return the sum as one term, with each coefficient rounded as far as its slack allows."""
+        total = make_constant(0)
         for term, exact, slack in zip(self.terms, self.coefficients, self.slack, strict=True):
-            short = (math.copysign(1, exact), *(rounded(exact, digits) for digits in range(1, 6)))
+            short = (math.copysign(1, exact), *(round_to_digits(exact, digits) for digits in range(1, 6)))
             coefficient = next((each for each in short if abs(each - exact) <= slack), short[-1])
-            total = build("+", total, times(coefficient, term))
+            total = build("+", total, scale(coefficient, term))
         return total
 
 
-class Fit:
-    """Least squares against `ideal`, which is in values times `weights`."""
+class LeastSquares:
+    """Fits weighted sums of terms to `ideal`, which holds the wanted values already multiplied by `weights`."""
 
     def __init__(self, ideal: Values, weights: Values, node_cost: float) -> None:
-        """`node_cost` is the share by which each operator or operand must lower the squared distance."""
+        """Set up a fit. Each operator or operand must lower the squared error by the share `node_cost` to be kept."""
         self._node_cost = node_cost
         self.ideal = ideal
         self.weights = weights
         self._floor = _PRECISION * float((ideal * ideal).sum()) + 1e-300
 
-    def best_sum(self, terms: Sequence[Term]) -> Sum:
-        """Of these terms and a constant, less those that do not pay for their length."""
+    def fit_sum(self, terms: Sequence[Term]) -> FittedSum:
+        """Fit a sum of these terms and a constant, dropping each term that gains too little for its size."""
         kept = [*terms, ONE]
         while True:
-            coefficients, worth, rest = self.solve(kept)
-            error = float((rest * rest).sum()) + self._floor
+            coefficients, gains, residual = self.solve(kept)
+            error = float((residual * residual).sum()) + self._floor
             if not math.isfinite(error):
-                raise UnsuitableError
+                raise InvalidTermError
             margins = [
-                gain / error - math.expm1(self._node_cost * _size(term)) for gain, term in zip(worth, kept, strict=True)
+                gain / error - math.expm1(self._node_cost * _size_in_sum(term))
+                for gain, term in zip(gains, kept, strict=True)
             ]
             if len(kept) == 1 or min(margins) > 0:
                 break
             del kept[margins.index(min(margins))]
         norms = [math.sqrt(((term.values * self.weights) ** 2).sum()) or 1 for term in kept]
         slack = [0.1 * math.sqrt(error) / norm for norm in norms]
-        cost = math.log(error) + self._node_cost * sum(map(_size, kept))
-        return Sum(terms=kept, coefficients=coefficients, slack=slack, cost=cost)
+        cost = math.log(error) + self._node_cost * sum(map(_size_in_sum, kept))
+        return FittedSum(terms=kept, coefficients=coefficients, slack=slack, cost=cost)
 
-    def within(self, root: Term, path: Path, part: Term) -> "Fit":
-        """The fit that a part of the root should have, if the root responds to it as it does to a small change."""
-        step = 1e-6 * part.spread()
-        slope = (carried_up(root, path, part.values + step, lambda term: term.values) - root.values) / step
+    def narrow_to(self, root: Term, path: TermPath, part: Term) -> "LeastSquares":
+        """Return the fit for one part of the root, assuming that the root responds linearly to that part."""
+        step = 1e-6 * part.spread
+        slope = (evaluate_with(root, path, part.values + step, lambda term: term.values) - root.values) / step
         ideal = self.ideal + self.weights * (slope * part.values - root.values)
-        return Fit(ideal, self.weights * slope, self._node_cost)
+        return LeastSquares(ideal, self.weights * slope, self._node_cost)
 
     def solve(self, terms: Sequence[Term]) -> tuple[list[float], list[float], Values]:
-        """The coefficients, what leaving out each term would add to the squared distance, and what is left over."""
-        if len(terms) > _MOST_ADDENDS:
-            raise UnsuitableError
+        """Return the coefficients, the rise in squared error if each term were left out, and the residual."""
+        if len(terms) > _MAX_ADDENDS:
+            raise InvalidTermError
         rows = np.array([term.values * self.weights for term in terms])
         gram = np.einsum("ik,jk", rows, rows)
         gram.flat[:: len(terms) + 1] = gram.diagonal() * (1 + 1e-10) + 1e-200
         try:
             inverse = np.linalg.inv(gram)
         except np.linalg.LinAlgError:
-            raise UnsuitableError from None
+            raise InvalidTermError from None
         coefficients = inverse @ np.einsum("ij,j", rows, self.ideal)
-        rest = self.ideal - np.einsum("i,ij", coefficients, rows)
-        return coefficients.tolist(), (coefficients**2 / inverse.diagonal()).tolist(), rest
+        residual = self.ideal - np.einsum("i,ij", coefficients, rows)
+        return coefficients.tolist(), (coefficients**2 / inverse.diagonal()).tolist(), residual
 
 
-def _size(term: Term) -> int:
-    """With its coefficient and its sign."""
+def _size_in_sum(term: Term) -> int:
+    """Return the size of a term together with its coefficient and its sign."""
     return 2 if term is ONE else term.size + 3
 
 
-_ROUNDS = 4
-_SUGGESTIONS = 3
-_CURVED = ("sqrt", "log", "log1p", "exp", "**", "/", "*", "min", "max", "abs", "where", "sin", "cos")
-
-
-def refit(
-    root: Term, variants: Iterable[tuple[Term, str]], fit: Fit, stock: Stock, rng: random.Random
-) -> Iterator[tuple[Term, str]]:
-    """The root with new terms, and its `variants`, each with fitted coefficients. The best fit comes first."""
-    [suggest] = rng.choices((_suggested, _suggested_inside, _suggested_in_pieces), (5, 2.5, 1.5))
-    sums: list[tuple[Sum, str]] = []
-    with suppress(UnsuitableError):
-        for terms, idea in chain(
-            ((addends(term), f"{idea}, and fit the coefficients") for term, idea in variants),
-            ((terms, "fit a new term") for terms in suggest(root, fit, stock, rng)),
-        ):
-            with suppress(UnsuitableError):
-                sums.append((fit.best_sum(terms), idea))
-    for found, idea in sorted(sums, key=lambda entry: entry[0].cost):
-        with suppress(UnsuitableError):
-            yield found.term(), idea
-
-
-def _suggested(root: Term, fit: Fit, stock: Stock, rng: random.Random) -> Iterator[list[Term]]:
-    """The root's addends with one added, replaced or multiplied, by the terms that suit best."""
-    terms = addends(root)
-    coefficients, _, rest = fit.solve([*terms, ONE])
+def _suggest_addends(root: Term, fit: LeastSquares, library: TermLibrary, rng: random.Random) -> Iterator[list[Term]]:
+    """Yield the root's addends, with one added, replaced or multiplied by a term that suits the residual."""
+    terms = split_addends(root)
+    coefficients, _, residual = fit.solve([*terms, ONE])
     factor = ONE
     if terms and rng.random() < 0.75:
-        place = rng.randrange(len(terms))
-        taken = terms.pop(place)
-        rest = rest + (coefficients[place] * taken.values + rng.randrange(2) * coefficients[-1]) * fit.weights
-        factor = rng.choice((taken, *_factors(taken), ONE))
+        index = rng.randrange(len(terms))
+        taken = terms.pop(index)
+        residual = residual + (coefficients[index] * taken.values + rng.randrange(2) * coefficients[-1]) * fit.weights
+        factor = rng.choice((taken, *_list_factors(taken), ONE))
     elif terms and rng.random() < 0.5:
-        factor = rng.choice(_factors(rng.choice(terms)))
-    for term in stock.alike(rest, factor.values * fit.weights, _SUGGESTIONS):
-        with suppress(UnsuitableError):
+        factor = rng.choice(_list_factors(rng.choice(terms)))
+    for term in library.find_similar(residual, factor.values * fit.weights, _SUGGESTIONS):
+        with suppress(InvalidTermError):
             yield [*terms, build("*", factor, term)]
-    with suppress(UnsuitableError):
-        yield [*terms, _power_law(rest / fit.weights, fit.weights, stock.inputs, rng)]
+    with suppress(InvalidTermError):
+        yield [*terms, _fit_power_law(residual / fit.weights, fit.weights, library.inputs, rng)]
 
 
-def _suggested_inside(root: Term, fit: Fit, stock: Stock, rng: random.Random) -> Iterator[list[Term]]:
-    """The root's addends, after a sum was fitted under a function, a product or a fraction."""
-    places = [
-        ((*path, place), operand)
+def _suggest_inner_sum(root: Term, fit: LeastSquares, library: TermLibrary, rng: random.Random) -> Iterator[list[Term]]:
+    """Yield the root's addends, after fitting a sum inside one of its functions, products or fractions."""
+    choices = [
+        ((*path, index), operand)
         for path, term in root.walk()
-        for place, operand in enumerate(term.operands)
-        if term.operation in _CURVED and operand.values.ndim and not operand.truth
+        for index, operand in enumerate(term.operands)
+        if term.operation in _NONLINEAR and operand.values.ndim and not operand.is_boolean
     ]
-    path, part = rng.choice(places or [((), root)])
-    inner = fit.within(root, path, part)
-    for terms in islice(chain([addends(part)], _suggested(part, inner, stock, rng)), _SUGGESTIONS):
-        with suppress(UnsuitableError):
-            yield addends(graft(root, path, inner.best_sum(terms).term()))
+    path, part = rng.choice(choices or [((), root)])
+    inner = fit.narrow_to(root, path, part)
+    for terms in islice(chain([split_addends(part)], _suggest_addends(part, inner, library, rng)), _SUGGESTIONS):
+        with suppress(InvalidTermError):
+            yield split_addends(graft(root, path, inner.fit_sum(terms).to_term()))
 
 
-def _suggested_in_pieces(root: Term, fit: Fit, stock: Stock, rng: random.Random) -> Iterator[list[Term]]:
-    """The least and the greatest of two terms, each fitted to the rows on which it decides."""
-    second = rng.choice([ONE, *addends(root), *stock.inputs])
-    law = _power_law(fit.ideal / fit.weights, fit.weights, [term for term in stock.inputs if term is not second], rng)
-    pair = [law if rng.random() < 0.5 else rng.choice([root, *addends(root)]), second]
+def _suggest_piecewise(root: Term, fit: LeastSquares, library: TermLibrary, rng: random.Random) -> Iterator[list[Term]]:
+    """Yield the minimum and the maximum of two terms, each fitted to the rows on which it is the result."""
+    second = rng.choice([ONE, *split_addends(root), *library.inputs])
+    law = _fit_power_law(
+        fit.ideal / fit.weights, fit.weights, [term for term in library.inputs if term is not second], rng
+    )
+    pair = [law if rng.random() < 0.5 else rng.choice([root, *split_addends(root)]), second]
     columns = np.array([term.values * fit.weights for term in pair])
     for operation, choose in (("min", np.argmin), ("max", np.argmax)):
         deciding = np.ones_like(columns)
         for _ in range(_ROUNDS):
             factors = (deciding * columns * fit.ideal).sum(axis=1) / (deciding * columns**2).sum(axis=1)
             deciding = choose(factors[:, None] * columns / fit.weights, axis=0) == np.arange(2)[:, None]
-        with suppress(UnsuitableError):
+        with suppress(InvalidTermError):
             ratio, sign = float(factors[0] / abs(factors[1])), float(np.sign(factors[1]))
-            yield [build(operation, times(rounded(ratio, 3), pair[0]), times(sign, pair[1]))]
+            yield [build(operation, scale(round_to_digits(ratio, 3), pair[0]), scale(sign, pair[1]))]
 
 
-def _power_law(targets: Values, weights: Values, inputs: list[Term], rng: random.Random) -> Term:
-    """The product of powers of the inputs that is most like the targets, with its exponents in halves."""
+def _fit_power_law(targets: Values, weights: Values, inputs: list[Term], rng: random.Random) -> Term:
+    """Return the product of powers of the inputs that best matches the targets. Exponents are multiples of 0.5."""
     inputs = [term for term in inputs if 0 < term.values.min() < term.values.max() and rng.random() < 0.9]
     sizes = np.nan_to_num(targets * np.sign(np.nansum(targets * weights**2)), posinf=0, neginf=0).clip(1e-300)
-    trust = np.abs(sizes * weights)
+    row_weights = np.abs(sizes * weights)
     logs = [Term(np.log(term.values)) for term in inputs]
-    exponents = Fit(np.log(sizes) * trust, trust, 0).solve([*logs, ONE])[0][:-1]
+    exponents = LeastSquares(np.log(sizes) * row_weights, row_weights, 0).solve([*logs, ONE])[0][:-1]
     if not all(abs(exponent) < 4 for exponent in exponents):
-        raise UnsuitableError
+        raise InvalidTermError
     halves = [round(2 * exponent + rng.uniform(-0.4, 0.4)) for exponent in exponents]
     whole = [int(count / 2) for count in halves]
     odd = [count - 2 * power for count, power in zip(halves, whole, strict=True)]
-    return build("*", _product(inputs, whole), build("sqrt", _product(inputs, odd)))
+    return build("*", _multiply_powers(inputs, whole), build("sqrt", _multiply_powers(inputs, odd)))
 
 
-def _product(terms: list[Term], powers: list[int]) -> Term:
-    raised = [(build("**", term, constant(abs(n))), n) for term, n in zip(terms, powers, strict=True) if n]
+def _multiply_powers(terms: list[Term], powers: list[int]) -> Term:
+    """Return the product of the terms, each raised to its power. Negative powers go in the denominator."""
+    raised = [(build("**", term, make_constant(abs(n))), n) for term, n in zip(terms, powers, strict=True) if n]
     above, below = ([term for term, power in raised if power * sign > 0] for sign in (1, -1))
-    return build("/", *(reduce(partial(build, "*"), side, ONE) for side in (above, below)))
+    return build("/", *(reduce(partial(build, "*"), group, ONE) for group in (above, below)))
 
 
-def _factors(term: Term) -> list[Term]:
-    """The term, and some of what it is a multiple of."""
-    parts = term.operands if term.operation == "*" else term.operands[:1] if term.operation == "/" else ()
-    return [term, *(factor for part in parts for factor in _factors(part))]
+def _list_factors(term: Term) -> list[Term]:
+    """Return the term, and the factors of its product or of its numerator."""
+    if term.operation not in ("*", "/"):
+        return [term]
+    parts = term.operands if term.operation == "*" else term.operands[:1]
+    return [term, *(factor for part in parts for factor in _list_factors(part))]

@@ -1,4 +1,4 @@
-"""A formula as a tree with its values on the samples, and building such trees in their simplest form."""
+"""Represents a formula as a tree that knows its values on the samples, and builds such trees in their simplest form."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evolve.proposers.builtin import expression
-from evolve.proposers.builtin.expression import Expression
-from evolve.proposers.builtin.numbers import rounded
+from evolve.proposers.builtin.expression import Expression, format_number
+from evolve.proposers.builtin.numbers import round_to_digits
 
 Values = NDArray[Any]
-Path = tuple[int, ...]
-"""The way from a term to one within it, as places among operands."""
+TermPath = tuple[int, ...]
+"""The way from a term down to one within it, as the index of an operand at each level."""
 
 COMPARISONS: dict[str, Callable[..., Any]] = {
     "<": np.less,
@@ -23,7 +22,7 @@ COMPARISONS: dict[str, Callable[..., Any]] = {
     "==": np.equal,
     "!=": np.not_equal,
 }
-OF_ONE: dict[str, Callable[..., Any]] = {
+UNARY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "negative": np.negative,
     "abs": np.abs,
     "sqrt": np.sqrt,
@@ -36,7 +35,7 @@ OF_ONE: dict[str, Callable[..., Any]] = {
 }
 OPERATIONS: dict[str, Callable[..., Any]] = {
     **COMPARISONS,
-    **OF_ONE,
+    **UNARY_FUNCTIONS,
     "+": np.add,
     "-": np.subtract,
     "*": np.multiply,
@@ -48,9 +47,12 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "max": np.maximum,
     "where": np.where,
 }
+_MAX_EXPONENT = 20
+_GUARDS = ("abs", "min", "max")
+_OTHER_SIGN = {"+": "-", "-": "+"}
 
 
-class UnsuitableError(Exception):
+class InvalidTermError(Exception):
     """A term cannot be built, or would not be defined on all the samples."""
 
 
@@ -62,116 +64,131 @@ class Term:
     operation: str = ""
     operands: tuple["Term", ...] = ()
     size: int = 1
-    array: bool = False
-    """Whether the code sees an array here."""
-    truth: bool = False
+    is_array: bool = False
+    """Whether the user's code has an array here, rather than a scalar."""
+    is_boolean: bool = False
     number: float | None = None
-    written: Expression | None = None
-    """Its text, if it has one already."""
+    """Its value, if it is a constant."""
+    expression: Expression | None = None
+    """Its source text, if it has any yet."""
 
     @property
     def name(self) -> str:
-        """That of an input. Other terms have none."""
-        return self.written.text if self.written and not self.operands and self.number is None else ""
+        """The name of the input that this term is, or an empty string if it is not an input."""
+        return self.expression.text if self.expression and not self.operands and self.number is None else ""
 
-    def walk(self, path: Path = ()) -> Iterator[tuple[Path, "Term"]]:
+    def walk(self, path: TermPath = ()) -> Iterator[tuple[TermPath, "Term"]]:
+        """Yield this term and every term within it, each with its path."""
         yield path, self
-        for place, operand in enumerate(self.operands):
-            yield from operand.walk((*path, place))
+        for index, operand in enumerate(self.operands):
+            yield from operand.walk((*path, index))
 
+    @property
     def magnitude(self) -> float:
+        """The mean absolute value, or 1 if all the values are zero."""
         return float(np.abs(self.values).sum() / self.values.size or 1)
 
+    @property
     def spread(self) -> float:
-        """How far apart two of its values typically are, or the size of one that never varies."""
+        """The typical distance between two of the values, or the magnitude if they never vary."""
         apart = np.abs(self.values - self.values[::-1]).sum() / self.values.size if self.values.ndim else 0
-        return float(apart or self.magnitude())
+        return float(apart or self.magnitude)
 
 
-def constant(value: float) -> Term:
+def make_constant(value: float) -> Term:
+    """Return the term for a number. Raises `InvalidTermError` if the number is huge or not finite."""
     if not abs(value) < 1e100:
-        raise UnsuitableError
+        raise InvalidTermError
     value = int(value) if value == int(value) and abs(value) < 1e6 else value
-    return Term(np.array(float(value)), number=value, written=expression.number(value))
+    return Term(np.array(float(value)), number=value, expression=format_number(value))
 
 
-def operate(operation: str, *operands: Term) -> Term:
-    """The operation just as it is given. `algebra.build` also guards and simplifies."""
-    values, truth = OPERATIONS[operation](*[operand.values for operand in operands]), operation in COMPARISONS
-    size, array = 1, False
+def apply_operation(operation: str, *operands: Term) -> Term:
+    """Return the term for an operation exactly as it is given. Unlike `build`, this neither checks nor simplifies."""
+    values = OPERATIONS[operation](*[operand.values for operand in operands])
+    is_boolean = operation in COMPARISONS
+    size, is_array = 1, False
     for operand in operands:
         size += operand.size
-        array |= operand.array
-    return Term(values.astype(float) if truth else values, operation, operands, size, array, truth)
+        is_array |= operand.is_array
+    return Term(values.astype(float) if is_boolean else values, operation, operands, size, is_array, is_boolean)
 
 
-def carried_up(root: Term, path: Path, values: Values, values_of: Callable[[Term], Values]) -> Values:
-    """The root's values, if these were at the end of the path."""
+def evaluate_with(root: Term, path: TermPath, values: Values, values_of: Callable[[Term], Values]) -> Values:
+    """Return the values that the root would have if the term at `path` had these `values`."""
     if not path:
         return values
     operands = [values_of(operand) for operand in root.operands]
-    operands[path[0]] = carried_up(root.operands[path[0]], path[1:], values, values_of)
+    operands[path[0]] = evaluate_with(root.operands[path[0]], path[1:], values, values_of)
     carried: Values = OPERATIONS[root.operation](*operands).astype(values.dtype, copy=False)
     return carried
 
 
-ONE = constant(1)
-_LARGEST_EXPONENT = 20
-_GUARDS = ("abs", "min", "max")
-_OTHER_SIGN = {"+": "-", "-": "+"}
+ONE = make_constant(1)
 
 
 def build(operation: str, *operands: Term) -> Term:
-    """Raises `UnsuitableError` where the samples come near to where the operation is undefined."""
+    """Return the simplest term for an operation on these operands.
+
+    Raises `InvalidTermError` if the operation is undefined on the samples or near them, or is a comparison whose result
+    never varies.
+    """
     _require_defined(operation, operands[0], operands[-1])
     if all(operand.number is not None for operand in operands):
         if operation in COMPARISONS:
-            raise UnsuitableError
-        digits = 6 if operation in _OTHER_SIGN else max(3, *(_digits(operand) for operand in operands))
-        return constant(rounded(float(operate(operation, *operands).values), digits))
+            raise InvalidTermError
+        digits = 6 if operation in _OTHER_SIGN else max(3, *(_count_digits(operand) for operand in operands))
+        return make_constant(round_to_digits(float(apply_operation(operation, *operands).values), digits))
     if simpler := _simplify(operation, operands[0], operands[-1]):
         return simpler
-    term = operate(operation, *operands)
-    if term.truth and term.values.min() == term.values.max():
-        raise UnsuitableError
+    term = apply_operation(operation, *operands)
+    if term.is_boolean and term.values.min() == term.values.max():
+        raise InvalidTermError
     if operation in _GUARDS:
         return next((operand for operand in operands if (operand.values == term.values).all()), term)
     return term
 
 
-def graft(root: Term, path: Path, new: Term) -> Term:
-    """The root, with `new` at the end of the path."""
+def graft(root: Term, path: TermPath, new: Term) -> Term:
+    """Return a copy of the root in which `new` replaces the term at `path`."""
     if not path:
         return new
     operands = list(root.operands)
     operands[path[0]] = graft(operands[path[0]], path[1:], new)
-    return (operate if _is_the_authors(root) else build)(root.operation, *operands)
+    if _must_keep_operation(root):
+        return apply_operation(root.operation, *operands)
+    return build(root.operation, *operands)
 
 
-def _is_the_authors(term: Term) -> bool:
-    """Whether `build` would not have made it: it is daring, or a guard against inputs that the samples lack."""
+def _must_keep_operation(term: Term) -> bool:
+    """Return whether a term's operation must be kept as its author wrote it, because `build` would not make it.
+
+    Either it may be undefined near the samples, or it guards against inputs that the samples lack.
+    """
     try:
         _require_defined(term.operation, term.operands[0], term.operands[-1])
-    except UnsuitableError:
+    except InvalidTermError:
         return True
     return term.operation in _GUARDS and any((operand.values == term.values).all() for operand in term.operands)
 
 
-def times(factor: float, term: Term) -> Term:
-    return build("*", constant(factor), term)
+def scale(factor: float, term: Term) -> Term:
+    """Return the term multiplied by a constant factor."""
+    return build("*", make_constant(factor), term)
 
 
-def addends(term: Term) -> list[Term]:
-    """What a term sums, each without its sign and its constant factor."""
+def split_addends(term: Term) -> list[Term]:
+    """Return the non-constant terms of a sum, each without its sign and its constant factor."""
     if term.operation in _OTHER_SIGN:
-        return [*addends(term.operands[0]), *addends(term.operands[1])]
-    core = _core(term)
+        return [*split_addends(term.operands[0]), *split_addends(term.operands[1])]
+    core = _strip_factor(term)
     if core is not term:
-        return addends(core)
+        return split_addends(core)
     return [] if term.number is not None else [term]
 
 
-def _core(term: Term) -> Term:
+def _strip_factor(term: Term) -> Term:
+    """Return the term without its outermost sign or constant factor, or the term itself if it has none."""
     if term.operation == "negative":
         return term.operands[0]
     if term.operation not in ("*", "/"):
@@ -180,11 +197,14 @@ def _core(term: Term) -> Term:
     if right.number is not None:
         return left
     if left.number is not None:
-        return right if term.operation == "*" else term if left.number == 1 else build("/", ONE, right)
-    return term if (core := _core(left)) is left else build(term.operation, core, right)
+        if term.operation == "*":
+            return right
+        return term if left.number == 1 else build("/", ONE, right)
+    return term if (core := _strip_factor(left)) is left else build(term.operation, core, right)
 
 
 def _require_defined(operation: str, first: Term, last: Term) -> None:
+    """Raise `InvalidTermError` unless an operation is safe on its first and last operands."""
     match operation:
         case "/" | "//" | "%":
             defined = last.values.min() > 0 or last.values.max() < 0
@@ -193,27 +213,28 @@ def _require_defined(operation: str, first: Term, last: Term) -> None:
         case "sqrt" | "log1p":
             defined = first.values.min() >= 0
         case "exp":
-            defined = first.values.max() < _LARGEST_EXPONENT and first.values.max() > -_LARGEST_EXPONENT
-        case "**":  # NumPy refuses a negative power of a whole number.
+            defined = first.values.max() < _MAX_EXPONENT and first.values.max() > -_MAX_EXPONENT
+        case "**":  # NumPy refuses a negative power of an integer.
             power = last.number or 0
             defined = 0 < power <= 6 and (isinstance(power, int) or first.values.min() >= 0)
         case _:
             defined = True
-    # NumPy cannot negate a truth, and takes the sum of two for their `or`.
-    if not defined or (first.truth and last.truth):
-        raise UnsuitableError
+    # NumPy cannot negate a boolean, and it computes the sum of two booleans as their `or`.
+    if not defined or (first.is_boolean and last.is_boolean):
+        raise InvalidTermError
 
 
 def _simplify(operation: str, left: Term, right: Term) -> Term | None:
+    """Return a simpler term that equals the operation, or `None` if there is none."""
     match operation:
         case "negative":
-            return _negated(left)
+            return _simplify_negation(left)
         case "+" | "-":
-            return _simpler_sum(operation, left, right)
+            return _simplify_sum(operation, left, right)
         case "*":
-            return _simpler_product(left, right)
+            return _simplify_product(left, right)
         case "/":
-            return _simpler_quotient(left, right)
+            return _simplify_quotient(left, right)
         case "**" if right.number == 1:
             return left
         case "**" if left.operation == "sqrt" and right.number == 2:
@@ -223,21 +244,21 @@ def _simplify(operation: str, left: Term, right: Term) -> Term | None:
     return None
 
 
-def _negated(term: Term) -> Term | None:
+def _simplify_negation(term: Term) -> Term | None:
     match term.operation, term.operands:
         case "negative", (inner,):
             return inner
         case "-", (left, right):
             return build("-", right, left)
-        case "*" | "/", (left, right) if not left.truth:
+        case "*" | "/", (left, right) if not left.is_boolean:
             return build(term.operation, build("negative", left), right)
     return None
 
 
-def _simpler_sum(sign: str, left: Term, right: Term) -> Term | None:
-    if right.number == 0 and not left.truth:
+def _simplify_sum(sign: str, left: Term, right: Term) -> Term | None:
+    if right.number == 0 and not left.is_boolean:
         return left
-    if left.number == 0 and not right.truth:
+    if left.number == 0 and not right.is_boolean:
         return right if sign == "+" else build("negative", right)
     if _has_minus(right):
         return build(_OTHER_SIGN[sign], left, build("negative", right))
@@ -248,49 +269,51 @@ def _simpler_sum(sign: str, left: Term, right: Term) -> Term | None:
     if right.number is not None and left.operation in _OTHER_SIGN and left.operands[1].number is not None:
         merged = build("+" if sign == left.operation else "-", left.operands[1], right)
         return build(left.operation, left.operands[0], merged)
-    if _same(left, right):
-        return times(2, left) if sign == "+" else constant(0)
+    if _is_same(left, right):
+        return scale(2, left) if sign == "+" else make_constant(0)
     return None
 
 
-def _simpler_product(left: Term, right: Term) -> Term | None:
+def _simplify_product(left: Term, right: Term) -> Term | None:
     if right.number is not None:
         return build("*", right, left)
     if left.number == 0:
         return left
-    if left.number in (1, -1) and not right.truth:
+    if left.number in (1, -1) and not right.is_boolean:
         return right if left.number == 1 else build("negative", right)
     if right.operation in ("*", "/"):
         return build(right.operation, build("*", left, right.operands[0]), right.operands[1])
-    if right.operation == "negative" and not left.truth:
+    if right.operation == "negative" and not left.is_boolean:
         return build("*", build("negative", left), right.operands[0])
     if left.operation == "/" and left.operands[0].number is not None:
         return build("/", build("*", left.operands[0], right), left.operands[1])
-    return build("**", left, constant(2)) if _same(left, right) else None
+    return build("**", left, make_constant(2)) if _is_same(left, right) else None
 
 
-def _simpler_quotient(left: Term, right: Term) -> Term | None:
-    if right.number == 1 and not left.truth:
+def _simplify_quotient(left: Term, right: Term) -> Term | None:
+    if right.number == 1 and not left.is_boolean:
         return left
     if right.operation == "/":
         return build("/", build("*", left, right.operands[1]), right.operands[0])
     if left.operation == "*":
         for kept, cancelled in (left.operands, left.operands[::-1]):
-            if _same(cancelled, right) and not kept.truth:
+            if _is_same(cancelled, right) and not kept.is_boolean:
                 return kept
-    return ONE if _same(left, right) else None
+    return ONE if _is_same(left, right) else None
 
 
-def _digits(term: Term) -> int:
+def _count_digits(term: Term) -> int:
+    """Return the number of significant digits in a constant."""
     return len(f"{term.number:e}".partition("e")[0].replace(".", "").strip("-0"))
 
 
 def _has_minus(term: Term) -> bool:
-    """Whether its text starts with a sign that covers all of it."""
+    """Return whether a term's text starts with a minus sign that applies to all of it."""
     while term.operation in ("*", "/"):
         term = term.operands[0]
     return term.operation == "negative" or (term.number or 0) < 0
 
 
-def _same(one: Term, other: Term) -> bool:
+def _is_same(one: Term, other: Term) -> bool:
+    """Return whether two terms have the same size, operation and values."""
     return one.size == other.size and one.operation == other.operation and np.array_equal(one.values, other.values)
