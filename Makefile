@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo serve test test-install test-modal bench-model lint lint-workflow constraints
+.PHONY: demo serve test test-install test-modal bench-model lint lint-workflow docs constraints
 
 demo: .venv/demo-ready
 	cd examples/bin_packing && ../../$(BIN)/python main.py --evolve --proposer builtin --iterations 2000 --seed 2
@@ -37,6 +37,10 @@ lint: .venv/dev-ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/deptry src
+
+# Builds the manual into build/site. A warning, such as a broken link, is an error.
+docs: .venv/dev-ready
+	$(BIN)/mkdocs build --strict
 
 # Points the sample at this checkout, so that its inputs are checked against action.yml too. Needs actionlint.
 lint-workflow:

@@ -11,6 +11,7 @@ import pytest
 import tomlkit
 import typer
 from commands import types
+from manual import PAGES as ALL_PAGES
 from manual import ROOT, snippets
 from people import SCRIPT
 
@@ -20,8 +21,9 @@ from evolve.config import EvolveConfig
 from evolve.config_sources import read_saved
 from evolve.scorers import blueprints
 
-WITH_THEIR_OWN_TESTS = ("plans.md", "teams.md", "agents.md")
-PAGES = ["README.md", *(f"docs/{p.name}" for p in sorted(ROOT.glob("docs/*.md")) if p.name not in WITH_THEIR_OWN_TESTS)]
+WITH_THEIR_OWN_TESTS = ("docs/how-to/plans.md", "docs/how-to/teams.md", "docs/how-to/agents.md")
+GENERATED = ("docs/reference/commands.md",)
+PAGES = [page for page in ALL_PAGES if page not in WITH_THEIR_OWN_TESTS + GENERATED]
 ONLY_PARSED = {
     r"--model |--iterations 30|^design |evolve_sorting|--blueprint prompt": "needs a model",
     r"--executor (ray|modal)|--modal-gpu": "needs a cluster or an account",
@@ -29,6 +31,7 @@ ONLY_PARSED = {
     r"^optimize |^eval --against latest$": "times code for many seconds, which `test_optimize.py` pays for",
     r"^(guide|pause|continue|stop)\b": "needs a live run, as in `test_steering.py`",
     r"pkg.bench|^(design|optimize|eval|token|db|db delete)$": "is a mention, with no files or arguments of its own",
+    r"knapsack.py": "is the tutorial's script, which `test_docs.py` runs with fewer iterations",
     r"^doctor|short_or_good": "is run in `test_plugins.py`, with the plugins installed",
 }
 """Of other programs' commands, the shell's syntax is checked, and the names that they take from this repository."""
@@ -138,14 +141,22 @@ def test_the_commands_in_the_text_run(earlier_run):
 
 
 def test_the_blueprint_of_the_optimize_page_reads(user):
-    user.write(snippets("docs/optimize.md", "toml")[0], "mine.toml")
+    user.write(snippets("docs/how-to/optimize.md", "toml")[0], "mine.toml")
     assert [stage.name for stage in blueprints.REGISTRY.read(user.folder / "mine.toml").stages] == ["explore", "refine"]
 
 
 def test_the_small_functions_do_what_their_pages_say():
     names = {}
-    exec(snippets("docs/guide.md")[1] + snippets("docs/optimize.md")[0], names)
+    exec(snippets("docs/how-to/write-a-script.md")[1] + snippets("docs/how-to/optimize.md")[0], names)
     assert names["combined"](1, 0.01)["fitness"] == 1 and names["dedupe"]([2, 1, 2]) == [2, 1]
+
+
+def test_the_function_of_the_tutorial_passes_its_test():
+    function, test = snippets("docs/tutorials/faster-function.md")
+    names = {}
+    exec(function + test.replace("from text import dedupe", ""), names)
+    names["test_repeats_are_removed"]()
+    assert names["dedupe"]([1, 0]) == [1, 0]
 
 
 def test_the_call_of_the_github_page_fits_the_handler(monkeypatch):
@@ -163,4 +174,4 @@ def test_the_call_of_the_github_page_fits_the_handler(monkeypatch):
             return self
 
     monkeypatch.setattr("evolve.integrations.github.IssueHandler", Rehearsal)
-    exec(snippets("docs/github.md")[0], {})
+    exec(snippets("docs/how-to/github.md")[0], {})

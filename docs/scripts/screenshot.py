@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "tests"))
 
 from service import chromium  # noqa: E402
@@ -17,4 +17,4 @@ with tempfile.TemporaryDirectory() as folder, chromium() as browser:
     page = browser.new_page(viewport={"width": 1360, "height": 1000})
     page.goto(Path(folder, "page.html").as_uri())
     page.wait_for_selector("#program img")
-    page.screenshot(path=ROOT / "docs/page.png")
+    page.screenshot(path=ROOT / "docs/images/page.png")

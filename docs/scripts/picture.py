@@ -12,4 +12,5 @@ from rich.text import Text
 console = Console(record=True, width=100, file=io.StringIO())
 console.print(Text.from_ansi(sys.stdin.read().rstrip()), no_wrap=True, overflow="ellipsis")
 picture = console.export_svg(title="make demo", theme=MONOKAI)
-Path(__file__).with_name("demo.svg").write_text(re.sub(r"@font-face \{.*?\}", "", picture, flags=re.DOTALL), "utf-8")
+picture = re.sub(r"@font-face \{.*?\}", "", picture, flags=re.DOTALL)
+(Path(__file__).parents[1] / "images/demo.svg").write_text(picture, "utf-8")
