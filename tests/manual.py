@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", *(p.relative_to(ROOT).as_posix() for p in sorted(ROOT.glob("docs/**/*.md")) if not p.is_symlink())]
+_DOCS = sorted(path for path in ROOT.glob("docs/**/*.md") if not path.is_symlink())
+PAGES = ["README.md", *(path.relative_to(ROOT).as_posix() for path in _DOCS)]
 
 
 def snippets(page, language="python"):

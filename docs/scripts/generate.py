@@ -1,4 +1,4 @@
-"""Writes the generated parts of the settings page and the commands page. Run it after changing a setting or a command."""
+"""Writes the generated parts of the settings and commands pages. Run it after changing a setting or a command."""
 
 import inspect
 import re
@@ -44,11 +44,17 @@ def commands_under(group, name):
 def parameter_row(parameter):
     meaning = parameter.help or ""
     if parameter.param_type_name == "argument":
-        return code(parameter.name.upper()), meaning if parameter.required else f"Optional. {meaning}"
+        name = (parameter.metavar or parameter.name.upper()).strip("[]")
+        return code(name), meaning if parameter.required else f"Optional. {meaning}"
     if parameter.default and not parameter.is_flag:
         meaning += f" The default is `{getattr(parameter.default, 'value', parameter.default)}`."
     names = ", ".join([*parameter.opts, *parameter.secondary_opts])
     return code(f"{names} {parameter.metavar}" if parameter.metavar else names), meaning
+
+
+def is_setting(parameter):
+    """Tell a setting's flag from a command's own flag of the same name, such as `evolve init --agent`."""
+    return parameter.name in SETTINGS_WITH_FLAGS and (parameter.metavar == "VALUE" or bool(parameter.secondary_opts))
 
 
 def commands_sections():
@@ -56,13 +62,14 @@ def commands_sections():
         yield f"## {name}"
         yield inspect.cleandoc(command.help)
         shown = [parameter for parameter in command.params if not parameter.hidden]
-        takes_every_setting = {parameter.name for parameter in command.params} >= SETTINGS_WITH_FLAGS
-        if takes_every_setting:
-            shown = [parameter for parameter in shown if parameter.name not in SETTINGS_WITH_FLAGS]
-        if shown:
-            yield table(("Argument or flag", "Meaning"), map(parameter_row, shown))
-        if takes_every_setting:
+        settings = [parameter for parameter in shown if is_setting(parameter)]
+        if own := [parameter for parameter in shown if parameter not in settings]:
+            yield table(("Argument or flag", "Meaning"), map(parameter_row, own))
+        if len(settings) == len(SETTINGS_WITH_FLAGS):
             yield "It also takes the [settings](settings.md) as flags."
+        elif settings:
+            flags = ", ".join(sorted(code(parameter.opts[0]) for parameter in settings))
+            yield f"It also takes these [settings](settings.md) as flags: {flags}."
 
 
 def updated_page(path, sections):
