@@ -33,6 +33,7 @@ FEATURES: dict[str, tuple[str, object]] = {
     "samples": ("evolve.proposers.builtin.BuiltinProposer.wants_samples", False),
     "surrogate": (f"{_FORMULAS}.selection._GUIDED_CHANCES", (0, 0)),
     "fit": (f"{_FORMULAS}.selection._FIT_CHANCE", 0),
+    "novelty": (f"{_FORMULAS}.history.TrialHistory.is_novel", lambda *arguments: True),
     "size-limit": (f"{_FORMULAS}.history.TrialHistory.max_size", 80),
     "brevity": ("evolve.database.strategies.WeightedSamplingStrategy.__init__.__defaults__", (1.5, 0)),
 }

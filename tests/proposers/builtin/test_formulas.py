@@ -118,9 +118,22 @@ def test_a_winner_that_reads_a_new_field_comes_with_a_warning(user):
     assert "reads row['price']," in user.run(60, seed=1, workers=1).warnings[0]
 
 
-def test_no_proposal_fails_on_the_samples():
-    programs = search(lambda f: np.abs(on_rows(f) - A * B).mean(), 200)
+def test_no_proposal_fails_on_the_samples_or_repeats_a_behaviour_at_greater_length():
+    behaviours = []
+    programs = search(lambda f: behaviours.append(tuple(on_rows(f))) or np.abs(on_rows(f) - A * B).mean(), 200)
     assert all(loss is not None and math.isfinite(loss) for _, loss in programs)
+    assert len(set(behaviours)) > 190
+
+
+def test_once_only_order_is_seen_to_count_an_order_is_seldom_tried_twice():
+    orders = []
+
+    def inversions(f):
+        orders.append(tuple(on_rows(f).argsort(kind="stable")))
+        return np.abs(np.argsort(orders[-1]) - (A / B + C / 4).argsort().argsort()).sum()
+
+    search(inversions, 250)
+    assert len(set(orders[50:])) > 180
 
 
 def test_maximizing_a_negated_loss_gives_the_same_proposals_as_minimizing_the_loss():
@@ -141,7 +154,7 @@ def test_a_resumed_run_replays_its_programs_before_the_first_request(user):
 
 def test_arrays_get_numpy_under_the_name_that_the_file_gives_it():
     keywords = {"recorded": samples(arrays="bc"), "imported": {"xp": "numpy"}}
-    programs = search(lambda f: np.abs(f(2.5, B, C - 5) - np.sqrt(B)).mean(), 150, **keywords)
+    programs = search(lambda f: np.abs(f(2.5, B, C - 5) - 3 * np.sqrt(B)).mean(), 150, **keywords)
     assert sum(loss is None for _, loss in programs) < 5
     assert any("xp." in text for text, _ in programs) and not any("np." in text for text, _ in programs)
 

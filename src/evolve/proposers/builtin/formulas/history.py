@@ -15,6 +15,7 @@ from evolve.proposers.builtin.formulas.samples import SampleTable
 from evolve.proposers.builtin.formulas.terms import Term, Values
 from evolve.ranking import Metrics, Ranking
 
+_MAX_BEHAVIOURS = 20_000
 _MIN_TRIALS = 12
 _MIN_ACCURACY_TO_FIT = 0.7
 _BEST_TRIALS, _RECENT_TRIALS = 20, 40
@@ -37,11 +38,13 @@ class _Trial:
 
 
 class TrialHistory:
-    """The scored versions of one formula, and the surrogate and size limit that follow from them."""
+    """The versions of one formula that were tried, and the surrogate and size limit that follow from them."""
 
     def __init__(self, table: SampleTable, ranking: Ranking) -> None:
         self._table = table
         self.ranking = ranking
+        self._shortest_sizes: dict[int, int] = {}
+        """The size of the shortest proposed formula, by the hash of its behaviour."""
         self._kept: list[_Trial] = []
         self._recent: deque[_Trial] = deque(maxlen=_RECENT_TRIALS)
         self._probe_ties = deque([False], maxlen=2)
@@ -62,6 +65,22 @@ class TrialHistory:
         """Whether the score seems to depend only on the order of the values, as it does for a priority."""
         return all(self._probe_ties)
 
+    def is_novel(self, term: Term) -> bool:
+        """Return whether a formula behaves differently from every proposed one that is no longer than it.
+
+        If only the order of the values counts, two formulas with the same order behave the same.
+        """
+        shortest = self._shortest_sizes.get(self._hash_behaviour(term, order_only=self.order_only))
+        return shortest is None or term.size < shortest
+
+    def record_proposal(self, term: Term) -> None:
+        """Remember a formula's values and their order, for `is_novel`. When memory is full, forget the older half."""
+        for order_only in (True, False):
+            key = self._hash_behaviour(term, order_only=order_only)
+            self._shortest_sizes[key] = min(term.size, self._shortest_sizes.get(key, term.size))
+        if len(self._shortest_sizes) > _MAX_BEHAVIOURS:
+            self._shortest_sizes = dict(list(self._shortest_sizes.items())[_MAX_BEHAVIOURS // 2 :])
+
     def record_probe(self, metrics: Metrics, before: Metrics) -> None:
         """Record whether scaling and shifting the formula, which keeps the order of its values, changed its score."""
         self._probe_ties.append(self._loss_of(metrics) == self._loss_of(before))
@@ -72,6 +91,11 @@ class TrialHistory:
         self.trials += 1
         if self.trials % _TRIALS_PER_UPDATE == 0:
             self._update()
+
+    def _hash_behaviour(self, term: Term, *, order_only: bool) -> int:
+        """Return a hash of a formula's values on the samples, or of their order alone."""
+        behaviour = self._table.compare_rows(term.values) if order_only else term.values.astype(np.float32)
+        return hash(behaviour.tobytes())
 
     def _loss_of(self, metrics: Metrics) -> float | None:
         """Return the primary metric, signed so that less is better, or `None` if the metrics lack it."""

@@ -128,6 +128,8 @@ class FormulaMutator:
             self._failure_filters[table],
             request.rng,
         )
+        if root.values.ndim:
+            history.record_proposal(root)
         probes_due = sum(history.trials >= count for count in _PROBE_TRIALS)
         is_probe = root.values.ndim > 0 and probes_due > history.probes
         if is_probe:
@@ -136,6 +138,7 @@ class FormulaMutator:
         else:
             variant = selector.select(is_only_formula=formula_count == 1)
         if variant:
+            history.record_proposal(variant.term)
             pending = _Pending(history, self._failure_filters[table], variant.term, is_probe)
             _get_or_create(self._pending, request.id, lambda: pending, _MAX_PENDING)
         return variant

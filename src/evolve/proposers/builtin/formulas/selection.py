@@ -101,10 +101,12 @@ class VariantSelector:
         return Variant(term, "scale and shift") if term.values.ndim else None
 
     def _filter_usable(self, terms: Iterator[tuple[Term, str]]) -> Iterator[Variant]:
-        """Yield the variants that are short enough, are numeric, depend on an input and are not likely to fail."""
+        """Yield the variants that are short enough, numeric, not constant, novel and not likely to fail."""
         for term, idea in terms:
             is_valid = term.size <= self._max_size and term.values.ndim and np.abs(term.values).max() < 1e30
-            if is_valid and not term.is_boolean and self._failure_filter.allows(term, self._rng):
+            if not is_valid or term.is_boolean:
+                continue
+            if self._history.is_novel(term) and self._failure_filter.allows(term, self._rng):
                 yield Variant(term, idea)
 
     def _draw_moves(self, attempts: int = _ATTEMPTS) -> Iterator[tuple[Term, str]]:
@@ -118,7 +120,10 @@ class VariantSelector:
                 yield term, idea
 
     def _draw_new_formulas(self) -> Iterator[tuple[Term, str]]:
-        """Yield small formulas from the library that are unrelated to the present one."""
+        """Yield small formulas from the library that are unrelated to the present one.
+
+        Those that were tried before are filtered out later, so all of the smallest ones are soon tried.
+        """
         library = self._library
         rng = self._rng
         for attempt in range(_ATTEMPTS):
