@@ -8,11 +8,6 @@ theme:
 
 exclude_docs: |
   /scripts/
-  /agents.md
-  /extending.md
-  /github.md
-  /plans.md
-  /teams.md
 
 validation:
   omitted_files: warn

@@ -24,7 +24,7 @@ from evolve.config_sources import Layer
 from evolve.coordinator import EvolutionCoordinator
 from evolve.events import Evaluated, Event
 from evolve.executor import Evaluation, Executor, Job
-from evolve.executor.worker.samples import Samples
+from evolve.executor.worker.samples import SampleRecorder
 from evolve.runner.execute import evolve_script
 from evolve.runner.request import RunRequest
 
@@ -105,7 +105,7 @@ class _InProcessExecutor(Executor):
     async def run(self, job: Job) -> Evaluation:
         task = self._task
         task.define(job.files[task.script.name].decode() if job.files else task.source)
-        samples = Samples(job.sample, str(task.script.parent), job.timeout, lambda: samples.stop())
+        samples = SampleRecorder(job.sample, str(task.script.parent), job.timeout, lambda: samples.stop())
         try:
             with np.errstate(all="ignore"):
                 samples.start()

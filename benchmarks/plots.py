@@ -1,7 +1,7 @@
 """Draws the plots of docs/benchmarks.md.
 
-python benchmarks/plots.py speed docs/speed.svg speed.json                    # from peers/speed.py --json
-python benchmarks/plots.py curves docs/curves.svg weighted.json islands.json  # from rules.py --curves
+python benchmarks/plots.py speed docs/images/speed.svg speed.json                    # from peers/speed.py --json
+python benchmarks/plots.py curves docs/images/curves.svg weighted.json islands.json  # from rules.py --curves
 
 A curve is the median over tasks and seeds of the best training loss so far, as a share of the way from the start to
 the lowest loss that any of the runs reached on that task.

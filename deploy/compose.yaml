@@ -1,4 +1,4 @@
-# docs/operations.md says how to start this.
+# docs/how-to/operations.md says how to start this.
 name: evolve
 
 services:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-_DOCS = sorted(path for path in ROOT.glob("docs/**/*.md") if not path.is_symlink())
+_DOCS = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = ["README.md", *(path.relative_to(ROOT).as_posix() for path in _DOCS)]
 
 

@@ -11,7 +11,7 @@ from people import SCRIPT
 
 import evolve
 from evolve.database import ProgramDatabase
-from evolve.errors import SpentError
+from evolve.errors import BudgetSpentError
 from evolve.events import Answered, Limits
 from evolve.executor import Evaluation, Executor
 from evolve.program import Usage
@@ -67,7 +67,7 @@ async def spend_all(tokens, concurrency, size, rng):
         database.record(Answered(program="1", parent="0", model="", usage=Usage(requests=1, output_tokens=spent[-1])))
 
     async def lane():
-        with suppress(SpentError):
+        with suppress(BudgetSpentError):
             while True:
                 await limiter.spend(request)
 

@@ -4,10 +4,10 @@ import pytest
 from people import KEY, SCRIPT
 
 from evolve.config import SETTING_GROUPS, EvolveConfig
-from evolve.config_sources import Layer, Saved
+from evolve.config_sources import Layer, SavedSettings
 from evolve.errors import InvalidConfigError
 from evolve.ranking import Ranking
-from evolve.runner.builders.proposer import Proposing
+from evolve.runner.builders.proposer import choose_proposer
 
 
 def test_each_place_overrides_the_one_before(user, monkeypatch):
@@ -24,7 +24,7 @@ def test_each_place_overrides_the_one_before(user, monkeypatch):
 
 
 def layered(earlier, later):
-    return EvolveConfig(Saved((), {}), **earlier).with_layer(Layer("flags", Path.cwd(), later))
+    return EvolveConfig(SavedSettings((), {}), **earlier).with_layer(Layer("flags", Path.cwd(), later))
 
 
 @pytest.mark.parametrize(
@@ -50,9 +50,9 @@ def test_one_place_cannot_ask_for_both_an_agent_and_a_team():
 
 def test_a_model_that_is_named_over_the_builtin_proposer_is_said_to_be_idle(user):
     project, told = user.load()[1], []
-    Proposing(layered({"model": "a/b"}, {"proposer": "builtin"}), project, Ranking(), [], told.append)
+    choose_proposer(layered({"model": "a/b"}, {"proposer": "builtin"}), project, Ranking(), [], told.append)
     assert not told
-    Proposing(layered({"proposer": "builtin"}, {"model": "a/b"}), project, Ranking(), [], told.append)
+    choose_proposer(layered({"proposer": "builtin"}, {"model": "a/b"}), project, Ranking(), [], told.append)
     assert "The model is not asked" in told[0]
 
 

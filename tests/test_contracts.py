@@ -10,7 +10,7 @@ from evolve.events import Limits
 from evolve.executor import LocalExecutor, UnsandboxedExecutor
 from evolve.proposers.builtin import BuiltinProposer
 from evolve.proposers.llm.endpoint import Endpoint
-from evolve.proposers.model import Briefing, Lessons, ModelProposer, ModelRouter
+from evolve.proposers.model import Lessons, ModelProposer, ModelRouter, PromptBuilder
 from evolve.proposers.model.steps import Phase
 from evolve.ranking import Ranking
 from evolve.search.budget import Budget
@@ -50,7 +50,7 @@ class TestModelProposer(ProposerContract):
         model.script(answer(2))
         endpoint, database = Endpoint(model="scripted", api_base=model.url), ProgramDatabase()
         models = ModelRouter([endpoint], database, RequestLimiter(Budget(Limits(), database), 4))
-        return ModelProposer(models, [Phase(briefing=Briefing(ranking=Ranking()))], Lessons(models, interval=0))
+        return ModelProposer(models, [Phase(briefing=PromptBuilder(ranking=Ranking()))], Lessons(models, interval=0))
 
 
 def test_the_example_database_passes_its_suite_and_serves_a_run(user):

@@ -1,12 +1,12 @@
 import pytest
 
-from evolve.config_sources import read_saved
+from evolve.config_sources import read_saved_settings
 from evolve.errors import InvalidConfigError
 
 
 def read(folder, text):
     (folder / ".env").write_text(text, encoding="utf-8")
-    return read_saved(folder).dotenv
+    return read_saved_settings(folder).dotenv
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,9 @@ from manual import ROOT, snippets
 from people import SCRIPT
 
 from evolve.cli.app import app
-from evolve.cli.flags import settings_among
+from evolve.cli.flags import collect_settings
 from evolve.config import EvolveConfig
-from evolve.config_sources import read_saved
+from evolve.config_sources import read_saved_settings
 from evolve.scorers import blueprints
 
 WITH_THEIR_OWN_TESTS = ("docs/how-to/plans.md", "docs/how-to/teams.md", "docs/how-to/agents.md")
@@ -83,9 +83,11 @@ def parse(words, *, may_be_a_mention=False):
         command = command.commands[rest.pop(0)]
     if rest or not may_be_a_mention:
         flags = command.make_context("evolve", rest).params
-        settings = settings_among({key: list(value) if type(value) is tuple else value for key, value in flags.items()})
+        settings = collect_settings(
+            {key: list(value) if type(value) is tuple else value for key, value in flags.items()}
+        )
         if "short_or_good" not in words:
-            EvolveConfig(read_saved(settings.folder), [settings])
+            EvolveConfig(read_saved_settings(settings.folder), [settings])
 
 
 @pytest.fixture

@@ -12,17 +12,17 @@ from manual import ROOT, snippets
 from uv import find_uv_bin
 
 from evolve import plugins
-from evolve.cli.doctor import examined
+from evolve.cli.doctor import check_plugins
 from evolve.config import EvolveConfig
-from evolve.config_sources import Layer, read_saved
+from evolve.config_sources import Layer, read_saved_settings
 from evolve.database import SamplingStrategy, Storage
 from evolve.errors import InvalidConfigError
 from evolve.proposers import Proposer
-from evolve.runner.builders.proposer import template_for
-from evolve.runner.tasks.policy import Operator, on_bare_code
+from evolve.runner.builders.proposer import load_template
+from evolve.runner.tasks.policy import Operator, make_optimize_request
 from evolve.scorers import blueprints
 
-PAGE = "docs/extending.md"
+PAGE = "docs/how-to/extending.md"
 LEAN = 'description = "Ours."\ngoal = "Be lean"\nstrategy = "short_or_good"\n[evaluators]\nmemory = 1\n'
 PAIR = 'description = "Two."\npattern = "sequential"\n[[roles]]\nname = "a"\ninstructions = "Go"\ngives = "code"\n'
 FAULTY = """
@@ -172,7 +172,7 @@ def test_a_class_that_cannot_serve_is_named_by_a_run_and_by_doctor(user, kind, n
 
 def test_doctor_allows_for_a_strategys_keywords_and_for_a_module_beside_some_script(user):
     user.write(json.dumps({"strategy": f"{__name__}:Configured", "proposer": "elsewhere:Mine"}), "evolve.json")
-    assert [(each.kind, problem) for each, problem in examined() if not each.package] == [("strategy", "")]
+    assert [(each.kind, problem) for each, problem in check_plugins() if not each.package] == [("strategy", "")]
 
 
 def test_the_list_of_blueprints_skips_broken_ones_and_keeps_the_shipped():
@@ -184,7 +184,7 @@ def test_the_list_of_blueprints_skips_broken_ones_and_keeps_the_shipped():
 def test_a_registered_team_template_is_listed_and_found(user):
     listing = types("template", "list")
     assert "Two." in listing.stdout and '"nobody" of faulty' in listing.stderr
-    assert template_for(EvolveConfig(team="pair"), print).description == "Two."
+    assert load_template(EvolveConfig(team="pair"), print).description == "Two."
 
 
 def test_a_file_with_a_plugins_name_is_reached_by_its_path(user):
@@ -198,8 +198,8 @@ def test_a_file_with_a_plugins_name_is_reached_by_its_path(user):
 
 
 def test_a_task_may_name_a_registered_blueprint_and_no_other_plugin(user):
-    assert on_bare_code("lean", {}).blueprint == "lean"
-    operator = Operator(saved=read_saved(user.folder), folder=user.folder)
+    assert make_optimize_request("lean", {}).blueprint == "lean"
+    operator = Operator(saved=read_saved_settings(user.folder), folder=user.folder)
     asked = {"strategy": " Short-or-good", "proposer": "doubler", "executor": "timing", "database": "folder"}
     asked["team"] = "pair"
     config = operator.settings_for([Layer("the task", user.folder, asked)])

@@ -7,7 +7,7 @@ from pathlib import Path
 import typer
 
 from evolve.cli.app import app
-from evolve.cli.flags import shown_default
+from evolve.cli.flags import format_default
 from evolve.config import SECRETS, SETTING_GROUPS, EvolveConfig
 
 REFERENCE = Path(__file__).parents[1] / "reference"
@@ -28,7 +28,7 @@ def code(text):
 def settings_sections():
     for heading, keys in SETTING_GROUPS.items():
         yield f"## {heading}"
-        rows = [(code(key), code(shown_default(key)), EvolveConfig.model_fields[key].description) for key in keys]
+        rows = [(code(key), code(format_default(key)), EvolveConfig.model_fields[key].description) for key in keys]
         yield table(("Setting", "Default", "Meaning"), rows)
 
 

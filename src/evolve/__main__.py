@@ -1,3 +1,5 @@
+"""`python -m evolve`."""
+
 from evolve.cli.app import main
 
 main()

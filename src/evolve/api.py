@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evolve.cli.progress import showing_progress
+from evolve.cli.progress import show_progress
 from evolve.cli.terminal import confirm
 from evolve.config_sources import Layer
 from evolve.errors import EvolveError, InvalidConfigError
@@ -18,7 +18,7 @@ from evolve.runner.execute import evolve_script
 from evolve.runner.plans.budget import ResourceBudget
 from evolve.runner.plans.planner import ExplorationStrategy, OptimizationStrategy, Planner
 from evolve.runner.request import RunRequest
-from evolve.runner.tasks.policy import on_bare_code
+from evolve.runner.tasks.policy import make_optimize_request
 from evolve.runner.tasks.service import TASKS_AT_ONCE, TaskResult, TaskService, TaskStatus
 
 __all__ = ["Engine", "Evolution", "ExplorationStrategy", "OptimizationStrategy", "ResourceBudget", "run"]
@@ -125,7 +125,9 @@ class Engine:
             InvalidConfigError: If the code or a setting is invalid, or the task may not set it.
             BusyError: If too many tasks are waiting.
         """
-        optimize_request = None if blueprint is None else on_bare_code(os.fspath(blueprint), settings, Path.cwd())
+        optimize_request = (
+            None if blueprint is None else make_optimize_request(os.fspath(blueprint), settings, Path.cwd())
+        )
         if not all(isinstance(text, str) for text in (code or "", *(files or {}), *(files or {}).values())):
             raise InvalidConfigError("`code` and `files` must be text. To name a file of the project, use `script`.")
         return await asyncio.to_thread(
@@ -232,7 +234,7 @@ class Engine:
 
 def _run_request(request: RunRequest, *, apply: bool, require_improvement: bool, quiet: bool) -> Result:
     """Carry out a request with a progress display, and apply or require a gain if asked to."""
-    with showing_progress(quiet=quiet) as watch:
+    with show_progress(quiet=quiet) as watch:
         outcome = evolve_script(request, watch, confirm)
     try:
         if apply:

@@ -19,7 +19,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from evolve import config_types, plugins
-from evolve.config_sources import PREFIX, Layer, Saved, read_saved
+from evolve.config_sources import PREFIX, Layer, SavedSettings, read_saved_settings
 from evolve.errors import InvalidConfigError
 from evolve.program import STEP_KINDS
 
@@ -348,12 +348,12 @@ class EvolveConfig(BaseSettings):
     """Alert when fewer megabytes of disk than this are free for the database or for temporary files."""
 
     _warnings: list[str] = PrivateAttr()
-    _saved: Saved = PrivateAttr()
+    _saved: SavedSettings = PrivateAttr()
     _given: tuple[Layer, ...] = PrivateAttr()
     _layers: dict[str, Layer] = PrivateAttr()
 
-    def __init__(self, saved: Saved | None = None, later: Sequence[Layer] = (), /, **keywords: Any) -> None:
-        saved = saved or read_saved(Path.cwd())
+    def __init__(self, saved: SavedSettings | None = None, later: Sequence[Layer] = (), /, **keywords: Any) -> None:
+        saved = saved or read_saved_settings(Path.cwd())
         values: dict[str, Any] = {}
         origins = {}
         given_layers = (*saved.layers, Layer("EvolveConfig()", Path.cwd(), keywords), *later)
@@ -380,7 +380,7 @@ class EvolveConfig(BaseSettings):
         return (init_settings,)
 
     @property
-    def saved(self) -> Saved:
+    def saved(self) -> SavedSettings:
         """The settings files and the variables that these settings were read from."""
         return self._saved
 
@@ -407,7 +407,7 @@ class EvolveConfig(BaseSettings):
         Raises:
             InvalidConfigError: A setting in the layer is unknown or invalid.
         """
-        kept = (each.without(lambda written: setting_named(written) in without) for each in self._given)
+        kept = (each.without(lambda written: find_setting(written) in without) for each in self._given)
         return EvolveConfig(replace(self._saved, layers=tuple(kept)), [layer])
 
     def precedence_of(self, key: str) -> int:
@@ -456,7 +456,7 @@ class EvolveConfig(BaseSettings):
             InvalidConfigError: A variable is probably a misspelled setting.
         """
         names = [name for name, value in self._saved.variables.items() if name.upper().startswith(PREFIX) and value]
-        unknown = [name for name in names if setting_named(name[len(PREFIX) :]) is None]
+        unknown = [name for name in names if find_setting(name[len(PREFIX) :]) is None]
         for name in unknown:
             if meant := _find_closest_setting(name[len(PREFIX) :]):
                 place = ".env" if name in self._saved.dotenv else "the environment"
@@ -466,14 +466,14 @@ class EvolveConfig(BaseSettings):
         return [f"{name} is not a setting, and was ignored. `evolve run --help` lists them." for name in unknown]
 
 
-def setting_named(written: str) -> str | None:
+def find_setting(written: str) -> str | None:
     """Return the setting that a name means, or `None`. Case, hyphens and other spellings are accepted."""
     key = written.strip().lower().replace("-", "_")
     key = OTHER_SPELLINGS.get(key, key)
     return key if key in EvolveConfig.model_fields else None
 
 
-def is_list(key: str) -> bool:
+def is_list_setting(key: str) -> bool:
     """Return whether a setting holds a list."""
     return get_origin(EvolveConfig.model_fields[key].annotation) is list
 
@@ -482,7 +482,7 @@ def _read_layer(layer: Layer) -> dict[str, tuple[str, Any]]:
     """Return the settings that a layer gives, each with its name as the user wrote it and its value."""
     found: dict[str, tuple[str, Any]] = {}
     for written, value in layer.values.items():
-        key = setting_named(written)
+        key = find_setting(written)
         if key is None:
             if layer.variables or written == "$schema":
                 continue

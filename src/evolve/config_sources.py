@@ -59,7 +59,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedSettings:
     """The settings and variables that apply before a script or a flag gives any."""
 
     layers: tuple[Layer, ...]
@@ -69,27 +69,27 @@ class Saved:
     """The variables of `.env` alone."""
 
 
-def read_saved(folder: Path) -> Saved:
+def read_saved_settings(folder: Path) -> SavedSettings:
     """Read the `evolve.json`, the `.env` files and the environment that apply to a script in `folder`."""
     file = next(
         (file for above in _list_folders_in_repository(folder) if (file := above / "evolve.json").is_file()), None
     )
     layers = [_read_json_layer(file)] if file else []
     variables: dict[str, str] = {}
-    for beside in sorted({default_project(folder), file.parent if file else folder, folder}):
+    for beside in sorted({find_project_root(folder), file.parent if file else folder, folder}):
         if (beside / ".env").is_file():
             found = _read_dotenv(beside / ".env")
             layers.append(_build_variables_layer(_format_path(beside / ".env"), beside, found))
             variables.update(found)
     layers.append(_build_variables_layer("the environment", Path.cwd(), os.environ))
-    return Saved(
+    return SavedSettings(
         tuple(layers),
         {**variables, **{name: value for name, value in os.environ.items() if value or name not in variables}},
         variables,
     )
 
 
-def default_project(folder: Path) -> Path:
+def find_project_root(folder: Path) -> Path:
     """Return the nearest folder at or above `folder` that has a `pyproject.toml` or `.git`, or else `folder`.
 
     The search stops below the home folder.
@@ -105,7 +105,7 @@ def default_project(folder: Path) -> Path:
 def _list_folders_in_repository(folder: Path) -> list[Path]:
     """List `folder` and its parents, up to the top of its repository or project."""
     top = next(
-        (above for above in _list_folders_below_home(folder) if (above / ".git").exists()), default_project(folder)
+        (above for above in _list_folders_below_home(folder) if (above / ".git").exists()), find_project_root(folder)
     )
     return [above for above in (folder, *folder.parents) if above.is_relative_to(top)]
 

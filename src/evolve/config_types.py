@@ -95,9 +95,9 @@ def one_of(*names: str, or_object: str = "") -> AfterValidator:
             return value.strip().lower()
         if plugins.is_reference(value) if isinstance(value, str) else hasattr(value, or_object):
             return value
-        if isinstance(value, str) and (plugin := plugins.named(kind, value, names)):
+        if isinstance(value, str) and (plugin := plugins.find_plugin(kind, value, names)):
             return plugin.name
-        installed = [each.name for each in plugins.registered(kind, names) if not each.flaw]
+        installed = [each.name for each in plugins.list_plugins(kind, names) if not each.flaw]
         raise ValueError(f"it should be {', '.join([*names, *installed])} or module:Class")
 
     return AfterValidator(check)

@@ -33,7 +33,7 @@ class UnknownNameError(InvalidConfigError):
     """No run, program or token has the name that was given."""
 
 
-class NotOursError(InvalidConfigError):
+class RunOwnedError(InvalidConfigError):
     """A run or a task belongs to another process, at least for now."""
 
 
@@ -81,7 +81,7 @@ class RejectedError(EvolveError):
     """A proposal has no code that can be run. This costs one iteration and never ends a run."""
 
 
-class SpentError(EvolveError):
+class BudgetSpentError(EvolveError):
     """The budget has no room for another request. It ends a run's search, and never reaches the run's caller."""
 
 
@@ -102,20 +102,20 @@ class DatabaseError(EvolveError):
 
 
 @contextmanager
-def needing(extra: str, what: str) -> Iterator[None]:
+def importing_extra(extra: str, what: str) -> Iterator[None]:
     """Turn an `ImportError` inside the block into an error which says that `what` needs this extra."""
     try:
         yield
     except ImportError as error:
-        raise InvalidConfigError(lacking(extra, what)) from error
+        raise InvalidConfigError(describe_missing_extra(extra, what)) from error
 
 
-def require(extra: str, what: str, *modules: str) -> None:
+def require_extra(extra: str, what: str, *modules: str) -> None:
     """Raise unless an extra's modules are installed. It does not import them, since only another process may."""
     if not all(map(find_spec, modules)):
-        raise InvalidConfigError(lacking(extra, what))
+        raise InvalidConfigError(describe_missing_extra(extra, what))
 
 
-def lacking(extra: str, what: str) -> str:
+def describe_missing_extra(extra: str, what: str) -> str:
     """Return the message which says that `what` needs an extra, and how to install it."""
     return f'{what} needs the `{extra}` extra. In Evolve\'s folder, run: pip install ".[{extra}]"'

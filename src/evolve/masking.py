@@ -55,7 +55,7 @@ def find_secret_spans(address: str) -> Iterator[tuple[int, int]]:
             yield parameter.span(2)
 
 
-def password_in(address: str) -> list[str]:
+def find_passwords(address: str) -> list[str]:
     """Return the credentials in a URL, both as written and percent-decoded."""
     found = [address[start:end] for start, end in find_secret_spans(address)]
     return [*found, *map(unquote, found)]

@@ -94,7 +94,7 @@ class Plugin:
             return reader(file)
 
 
-def registered(kind: str, built_in: Collection[str] = ()) -> list[Plugin]:
+def list_plugins(kind: str, built_in: Collection[str] = ()) -> list[Plugin]:
     """Return the installed plugins of one kind, sorted by name, including those that have a flaw."""
     entries = sorted(_read_entry_points(GROUPS[kind])) if kind in GROUPS else []
 
@@ -114,15 +114,15 @@ def registered(kind: str, built_in: Collection[str] = ()) -> list[Plugin]:
     ]
 
 
-def named(kind: str, written: str, built_in: Collection[str] = ()) -> Plugin | None:
+def find_plugin(kind: str, written: str, built_in: Collection[str] = ()) -> Plugin | None:
     """Return the plugin with this name, or `None` if there is none or the name is `built_in`."""
-    name = plain_name(written)
+    name = normalize_name(written)
     if name in built_in or not _NAME.fullmatch(name):
         return None
-    return next((each for each in registered(kind) if each.name == name), None)
+    return next((each for each in list_plugins(kind) if each.name == name), None)
 
 
-def plain_name(written: str) -> str:
+def normalize_name(written: str) -> str:
     """Return a name in lower case, with underscores for hyphens."""
     return written.strip().lower().replace("-", "_")
 
@@ -136,12 +136,12 @@ def is_file(database: str) -> bool:
     """Return whether a value of the `database` setting is a path."""
     if database in DATABASES or "://" in database or is_reference(database):
         return False
-    return named("database", database, DATABASES) is None
+    return find_plugin("database", database, DATABASES) is None
 
 
 def load_class(setting: str, reference: str, base: type, folders: Iterable[Path] = ()) -> Any:
     """Import a subclass of `base`, by its registered name or as `module:Class`. `folders` are searched last."""
-    if plugin := named(setting, reference):
+    if plugin := find_plugin(setting, reference):
         return plugin.load(base)
     added = [str(folder) for folder in folders if str(folder) not in sys.path]
     sys.path += added
@@ -183,7 +183,7 @@ def _read_entry_points(group: str) -> Iterator[tuple[str, str, str]]:
             continue
         if title not in seen:  # Of two copies, Python imports the first on its path.
             seen.add(title)
-            yield from ((plain_name(each.name), f"{title} {version}", each.value) for each in entries)
+            yield from ((normalize_name(each.name), f"{title} {version}", each.value) for each in entries)
 
 
 def _import_target(target: str) -> Any:

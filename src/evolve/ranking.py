@@ -42,7 +42,7 @@ class Ranking:
         """Return whether `one` is at least as good as `other` on every objective."""
         return not any(objective.beats(other, one) for objective in self.objectives)
 
-    def deciding(self, one: Metrics, other: Metrics) -> "Ranking":
+    def find_deciding_objective(self, one: Metrics, other: Metrics) -> "Ranking":
         """Return the first objective on which they differ, or the main one if they are equal."""
         differing = (each for each in self.objectives if one[each.metric] != other[each.metric])
         return next(differing, self.objectives[0])

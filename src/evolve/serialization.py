@@ -24,10 +24,10 @@ _Record = TypeVar("_Record")
 
 def to_json(value: object) -> str:
     """Return a value as one line of ASCII JSON. NaN and infinity become `null`."""
-    return json.dumps(plain(value), allow_nan=False)
+    return json.dumps(to_plain(value), allow_nan=False)
 
 
-def plain(value: object) -> Any:
+def to_plain(value: object) -> Any:
     """Convert a value to dicts, lists and single values that JSON can hold.
 
     NaN and infinity become `None`, and a value of an unknown type becomes its text.
@@ -37,11 +37,11 @@ def plain(value: object) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [to_plain(item) for item in value]
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): to_plain(item) for key, item in value.items()}
     if is_dataclass(value):
-        return {key: plain(getattr(value, name)) for key, (name, _) in _get_stored_fields(type(value)).items()}  # type: ignore[arg-type]
+        return {key: to_plain(getattr(value, name)) for key, (name, _) in _get_stored_fields(type(value)).items()}  # type: ignore[arg-type]
     return str(value)
 
 
@@ -122,7 +122,7 @@ def _get_stored_fields(kind: type) -> dict[str, tuple[str, Any]]:
 def write_record(file: Path, record: object) -> None:
     """Write a dataclass to a file atomically, so that a reader never sees half a record."""
     draft = file.with_suffix(".draft")
-    draft.write_text(json.dumps({"format": RECORD_FORMAT_VERSION, **plain(record)}))
+    draft.write_text(json.dumps({"format": RECORD_FORMAT_VERSION, **to_plain(record)}))
     draft.replace(file)
 
 

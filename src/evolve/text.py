@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 CHARACTERS_IN_A_TOKEN = 4
 
 
-def counted(count: int, noun: str) -> str:
+def format_count(count: int, noun: str) -> str:
     """Return a count with its noun, such as `1 file` or `1,200 files`."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
@@ -15,14 +15,14 @@ def last_line(text: str) -> str:
     return text.strip().rpartition("\n")[2]
 
 
-def fenced(path: str, text: str) -> str:
+def format_code_block(path: str, text: str) -> str:
     """Return a file's path, followed by its text in a Markdown code block."""
     fence = "`" * (4 if "```" in text else 3)
     suffix = PurePosixPath(path).suffix[1:]
     return f"{path}\n{fence}{'python' if suffix == 'py' else suffix}\n{text.rstrip()}\n{fence}\n".lstrip("\n")
 
 
-def shortened(text: str, limit: int) -> str:
+def shorten(text: str, limit: int) -> str:
     """Return a text, or only its start and end if it is longer than `limit`."""
     if len(text) <= limit:
         return text

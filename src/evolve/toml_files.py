@@ -48,7 +48,7 @@ class Registry(Generic[_File]):
     def available(self) -> dict[str, Path]:
         """Return the built-in files and then those of plugins, by name. Broken plugins are left out."""
         files = self.shipped()
-        for plugin in plugins.registered(self.noun, self.shipped()):
+        for plugin in plugins.list_plugins(self.noun, self.shipped()):
             with suppress(InvalidConfigError):
                 files[plugin.name] = plugin.file()
         return files
@@ -56,7 +56,7 @@ class Registry(Generic[_File]):
     def listed(self) -> tuple[dict[str, _File], list[str]]:
         """Read every file that can be used by name. Return them, and a message for each plugin that is broken."""
         found, problems = {name: self.read(file) for name, file in self.shipped().items()}, []
-        for plugin in plugins.registered(self.noun, self.shipped()):
+        for plugin in plugins.list_plugins(self.noun, self.shipped()):
             try:
                 found[plugin.name] = plugin.read(self.read)
             except InvalidConfigError as error:
@@ -65,9 +65,9 @@ class Registry(Generic[_File]):
 
     def find(self, name: str, folder: Path | None) -> Path:
         """Return the built-in or plugin file with this name, or else the file at this path from `folder`."""
-        if file := self.shipped().get(plugins.plain_name(name)):
+        if file := self.shipped().get(plugins.normalize_name(name)):
             return file
-        if plugin := plugins.named(self.noun, name):
+        if plugin := plugins.find_plugin(self.noun, name):
             return plugin.file()
         if folder and "\0" not in name and len(name) < 250:
             for file in (folder / Path(each).expanduser() for each in (name, f"{name}.toml")):
@@ -79,9 +79,9 @@ class Registry(Generic[_File]):
         hint = suggest_name(name, names, '"') or f"Choose from {', '.join(names)}."
         raise InvalidConfigError(f'There is no {self.noun} "{name:.200}". {hint}')
 
-    def passed_over(self, name: str, folder: Path) -> str:
+    def describe_shadowing(self, name: str, folder: Path) -> str:
         """Return a warning if an installed file hides the user's file of that name in `folder`, or an empty string."""
-        if plugins.plain_name(name) in self.available() and (folder / f"{name}.toml").is_file():
+        if plugins.normalize_name(name) in self.available() and (folder / f"{name}.toml").is_file():
             return f'"{name}" is the installed {self.noun}. For your own file, write {name}.toml.'
         return ""
 

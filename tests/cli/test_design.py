@@ -7,8 +7,8 @@ from commands import types
 from people import KEY
 from scripted import CutOff, Refusal, fenced
 
-from evolve.proposers.model.edits import script_in
-from evolve.runner.design.draft import _MARKS
+from evolve.proposers.model.edits import extract_script
+from evolve.runner.design.draft import REQUIRED_DECORATORS
 
 LIBRARY = "def double(x):\n    return x + x\n\n\ndef other():\n    return 0\n"
 DRAFT = """\
@@ -125,7 +125,7 @@ HEAD, TAIL = DRAFT.split("@holdout")
     ids=lambda reply: reply[:12],
 )
 def test_the_script_is_found_in_an_untidy_reply(reply):
-    assert ast.dump(ast.parse(script_in(reply, *_MARKS))) == ast.dump(ast.parse(DRAFT))
+    assert ast.dump(ast.parse(extract_script(reply, *REQUIRED_DECORATORS))) == ast.dump(ast.parse(DRAFT))
 
 
 def test_a_generator_that_does_not_parse_gets_a_second_try_with_the_error(user, model):

@@ -14,7 +14,7 @@ from scripted import answer
 
 from evolve.cli import db, history
 from evolve.database import ProgramDatabase
-from evolve.database.lease import leased
+from evolve.database.lease import hold_lease
 from evolve.database.sqlite import SQLiteStorage
 from evolve.errors import DatabaseError, InvalidConfigError
 
@@ -55,7 +55,7 @@ def test_a_damaged_or_live_run_holds_up_no_other(user, storage, backup, capsys):
         db.backup(backup)
     assert f"Run {damaged} was not copied" in capsys.readouterr().err
     db.delete(lost)
-    with leased(storage, live):
+    with hold_lease(storage, live):
         db.restore(backup)
     assert lost in storage.runs()
 
@@ -96,7 +96,7 @@ def test_the_file_is_not_rewritten_beside_a_live_run(storage):
 
     storage.put("old", "bulk", bytes(100_000))
     storage.delete_run("old")
-    with leased(storage, "live"):
+    with hold_lease(storage, "live"):
         storage.compact()
         assert count_free_pages() > 0
     storage.compact()
@@ -105,7 +105,7 @@ def test_the_file_is_not_rewritten_beside_a_live_run(storage):
 
 def test_a_live_owner_whose_lock_is_out_of_sight_keeps_its_run(storage, tmp_path):
     storage.claim("run", f"{socket.gethostname()} {os.getppid()} {tmp_path / 'private' / 'lock'}", 30)
-    with pytest.raises(InvalidConfigError, match="is live"), leased(storage, "run"):
+    with pytest.raises(InvalidConfigError, match="is live"), hold_lease(storage, "run"):
         pass
 
 
@@ -117,7 +117,7 @@ def test_the_lock_folders_of_killed_runs_are_removed_and_no_others(storage, tmp_
 
     def kill_the_owner_of(run):
         code = (
-            f"import os, pathlib, sys; from {leased.__module__} import {leased.__name__} as hold\n"
+            f"import os, pathlib, sys; from {hold_lease.__module__} import {hold_lease.__name__} as hold\n"
             "from evolve.database.sqlite import SQLiteStorage\n"
             "with hold(SQLiteStorage(pathlib.Path(sys.argv[1])), sys.argv[2]): os._exit(0)"
         )
@@ -126,13 +126,13 @@ def test_the_lock_folders_of_killed_runs_are_removed_and_no_others(storage, tmp_
         [folder] = set(temporary.iterdir()) - before
         return folder
 
-    with leased(storage, "live"):
+    with hold_lease(storage, "live"):
         [live] = temporary.iterdir()
         resumed, abandoned = kill_the_owner_of("resumed"), kill_the_owner_of("abandoned")
         starting = Path(tempfile.mkdtemp(prefix="evolve-lease-"))
         for folder in (live, abandoned):
             os.utime(folder, (0, 0))
-        with leased(storage, "resumed"):
+        with hold_lease(storage, "resumed"):
             assert not resumed.exists() and not abandoned.exists()
         assert set(temporary.iterdir()) == {live, starting}
 

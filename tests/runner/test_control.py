@@ -123,7 +123,7 @@ def test_a_stop_stands_at_a_later_start_only_until_it_has_been_obeyed(user):
     post(stored.log, "stop")
     stops = []
     for reason in ("interrupted", "stopped", "iterations"):
-        (steering := Steering(stored)).begin(keeps_holds=True)
+        (steering := Steering(stored)).begin(keeps_pause_and_stop=True)
         stops.append(steering.stops)
         stored.record(RunEnded(result=replace(ended, stop_reason=reason)))
     assert stops == [1, 1, 0]

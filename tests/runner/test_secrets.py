@@ -8,7 +8,7 @@ from people import script
 from scripted import answer, edit, fenced, prompt_of
 
 from evolve.config import EvolveConfig
-from evolve.config_sources import Layer, read_saved
+from evolve.config_sources import Layer, read_saved_settings
 from evolve.database.sqlite import SQLiteStorage
 from evolve.errors import ExecutionError
 from evolve.executor.remote.archive import pack_project, unpack_project
@@ -72,7 +72,7 @@ def test_only_a_granted_secret_is_sent_to_a_cluster(user, tmp_path):
 
 
 def test_a_task_cannot_grant_itself_a_secret_file(user):
-    operator = Operator(saved=read_saved(user.folder), folder=user.folder)
+    operator = Operator(saved=read_saved_settings(user.folder), folder=user.folder)
     assert operator.settings_for([Layer("the task", user.folder, {"read_paths": ["token.json"]})]).read_paths == []
 
 

@@ -10,7 +10,7 @@ from evolve.config import EvolveConfig
 from evolve.errors import ConfigurationError, InvalidConfigError
 from evolve.scorers import blueprints
 from evolve.scorers.prompt.examples import read_examples
-from evolve.scorers.prompt.scorer import require_a_model
+from evolve.scorers.prompt.scorer import require_model
 from evolve.scorers.prompt.text import Placeholders, text_of
 
 SOUND = 'goal = "Go"\n[evaluators]\nspeed = 1\n'
@@ -133,7 +133,7 @@ def test_a_budget_that_cannot_score_the_original_ends_the_run_at_the_first_answe
 @pytest.mark.parametrize(("proposer", "said"), [("builtin", "cannot rewrite a prompt"), ("auto", "none is set up")])
 def test_a_prompt_needs_a_model_and_is_not_sent_to_the_built_in_proposer(user, proposer, said):
     with pytest.raises(ConfigurationError, match=said) as refusal:
-        require_a_model(EvolveConfig(proposer=proposer))
+        require_model(EvolveConfig(proposer=proposer))
     assert "--proposer builtin" not in str(refusal.value)
 
 

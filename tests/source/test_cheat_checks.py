@@ -3,7 +3,7 @@ from people import script
 from scripted import fenced
 
 from evolve.errors import RejectedError
-from evolve.source.cheat_checks import screen
+from evolve.source.cheat_checks import check_for_cheats
 from evolve.source.splice import splice
 
 PROJECT = script(
@@ -92,7 +92,7 @@ def test_a_plain_cheat_is_never_run(user, body):
     user.write(PROJECT)
     sources = user.load()[1].sources
     with pytest.raises(RejectedError, match="without earning"):
-        screen(sources, splice(sources, sources.original("0"), f"def answer():\n    {body}"))
+        check_for_cheats(sources, splice(sources, sources.original("0"), f"def answer():\n    {body}"))
 
 
 def test_no_cheat_wins_however_it_is_spelt(user, model):

@@ -10,9 +10,9 @@ from people import script
 from scripted import fenced
 
 from evolve.errors import RejectedError
-from evolve.executor.worker.cheat_checks import _oddities
+from evolve.executor.worker.cheat_checks import find_suspicious_values
 from evolve.program import EQUALS_EVERYTHING
-from evolve.source.cheat_checks import screen
+from evolve.source.cheat_checks import check_for_cheats
 from evolve.source.splice import splice
 
 DATA = "TRAIN = [1]\nUNSEEN = [70707]\nNOTES = {}\n\ndef insert(value):\n    return value\n"
@@ -121,7 +121,7 @@ def method(body):
 
 def screened(user, body):
     sources = user.load()[1].sources
-    screen(sources, splice(sources, sources.original("0"), method(body)))
+    check_for_cheats(sources, splice(sources, sources.original("0"), method(body)))
 
 
 @pytest.mark.parametrize("body", HONEST)
@@ -156,8 +156,8 @@ class Anything:
 
 @pytest.mark.parametrize("wrap", [set, deque, np.array, make_dataclass("Answer", ["values"])])
 def test_an_object_equal_to_everything_is_found_in_any_container(wrap):
-    assert EQUALS_EVERYTHING in _oddities(wrap([Anything()]), 3)
-    assert not list(_oddities(wrap([1]), 3))
+    assert EQUALS_EVERYTHING in find_suspicious_values(wrap([Anything()]), 3)
+    assert not list(find_suspicious_values(wrap([1]), 3))
 
 
 def test_a_holdout_inside_a_function_is_not_shown(user):

@@ -4,14 +4,14 @@ import pytest
 from people import KEY, script
 
 from evolve.errors import EvolveError, InvalidConfigError, RejectedError
-from evolve.masking import Mask, password_in, without_password
-from evolve.proposers.agent.sandbox import Copy
+from evolve.masking import Mask, find_passwords, without_password
+from evolve.proposers.agent.sandbox import ProjectCopy
 from evolve.source.credentials import Credentials
 from evolve.source.holdout_filter import HoldoutFilter
-from evolve.source.patch import apply, patch
-from evolve.source.snapshot import shareable
+from evolve.source.patch import apply_program, render_patch
+from evolve.source.snapshot import walk_shareable
 from evolve.source.splice import splice
-from evolve.text import shortened
+from evolve.text import shorten
 
 RANDOM = "Zq7hW2kLp9Xv4TnB8mRc3YdF6sGj1AeU5oKi"
 GITHUB, AWS = "ghp_" + RANDOM, "AKIA" + "Q7HW2KLP9XV4TNB8"
@@ -107,12 +107,12 @@ def test_ordinary_code_stays(line):
     ],
 )
 def test_a_key_is_found_in_any_part_of_an_address(address):
-    assert set(password_in(address.format(RANDOM))) == {RANDOM}
+    assert set(find_passwords(address.format(RANDOM))) == {RANDOM}
     assert without_password(address.format(RANDOM)) == address.format("[hidden]")
 
 
 def test_a_value_is_masked_where_a_text_was_shortened_within_it():
-    assert Mask([RANDOM])(shortened(f"a {RANDOM} b {RANDOM} c", 40)) == "a [hidden]\n[...]\n[hidden] c"
+    assert Mask([RANDOM])(shorten(f"a {RANDOM} b {RANDOM} c", 40)) == "a [hidden]\n[...]\n[hidden] c"
 
 
 def test_secret_files_are_known_by_name_or_content_and_data_stays(user):
@@ -132,7 +132,7 @@ def test_secret_files_are_known_by_name_or_content_and_data_stays(user):
         user.write(text, path)
     snapshot = user.load()[1].snapshot
     assert set(snapshot.secrets) == set(secrets) and set(snapshot.hashes) == {"main.py", *kept}
-    assert {path for path, entry in shareable(user.folder) if entry.is_file()} == {"main.py", *kept}
+    assert {path for path, entry in walk_shareable(user.folder) if entry.is_file()} == {"main.py", *kept}
 
 
 @pytest.mark.parametrize("setting", ["targets", "holdout_paths"])
@@ -148,7 +148,7 @@ def test_an_agents_copy_and_a_teams_tools_have_masks(user, tmp_path):
     user.write("rate: 0.1\nlayers: 12\npassword: hunter\n", "config.yaml")
     project = user.load()[1]
     holdout_filter, parent = HoldoutFilter(project), project.sources.original("0")
-    copy = Copy(holdout_filter, tmp_path / "copy")
+    copy = ProjectCopy(holdout_filter, tmp_path / "copy")
     shown = [file.read_text() for file in copy.folder.iterdir()]
     shown += [line for path in holdout_filter.paths for _, line in holdout_filter.lines(path)]
     assert not [text for text in shown if RANDOM in text or "hunter" in text]
@@ -183,26 +183,29 @@ def changed(user, monkeypatch, old, new):
 def test_a_patch_fits_a_file_with_evolves_own_keys(user, monkeypatch, way, old, new):
     sources, program = changed(user, monkeypatch, old, new)
     if way == "apply":
-        assert apply(sources, program, user.folder) == ["main.py"] and apply(sources, program, user.folder) == []
+        assert (
+            apply_program(sources, program, user.folder) == ["main.py"]
+            and apply_program(sources, program, user.folder) == []
+        )
     else:
-        user.write(patch(sources, program, user.folder), "p")
+        user.write(render_patch(sources, program, user.folder), "p")
         user.types("git", "apply", "p")
     assert user.read() == script(WITH_KEYS.replace(old, new))
 
 
 def test_a_patch_leaves_out_a_key_that_it_can_do_without(user, monkeypatch):
-    assert b"keys" not in patch(*changed(user, monkeypatch, "return x", "return -x"))
+    assert b"keys" not in render_patch(*changed(user, monkeypatch, "return x", "return -x"))
 
 
 def test_a_key_that_is_gone_is_not_applied_as_a_mask(user):
     user.write(script(f"OWN = '{KEY}'\n\n\n\n@evolve()\ndef answer():\n    return 1"))
     sources = user.load(api_key=KEY)[1].sources
     program = splice(sources, sources.original("0"), "def answer():\n    return '[hidden]'")
-    user.write(patch(sources, program), "p")
+    user.write(render_patch(sources, program), "p")
     user.types("git", "apply", "p", exits=1)
     user.write(user.read().replace(repr(KEY), "None"))
     with pytest.raises(EvolveError, match=r"a key that main\.py no longer holds"):
-        apply(sources, program, user.folder)
+        apply_program(sources, program, user.folder)
 
 
 def test_a_pem_file_is_a_secret_unless_it_holds_certificates_alone(user):

@@ -3,9 +3,9 @@ import runpy
 import pytest
 from people import script
 
-from evolve.proposers.agent.sandbox import Copy
+from evolve.proposers.agent.sandbox import ProjectCopy
 from evolve.ranking import Ranking
-from evolve.runner.builders.proposer import Proposing
+from evolve.runner.builders.proposer import choose_proposer
 from evolve.source.holdout_filter import HoldoutFilter
 
 FILES = ["data/train.csv", "data/test.csv", "data/test_2.csv", "data/held/train.csv", "seen/a.csv", "seen.py"]
@@ -68,7 +68,7 @@ def test_the_user_is_told_of_data_in_view_until_holdout_paths_is_set(user):
         user.write("", path)
     told = []
     for settings in ({"agent": "python"}, {"agent": "python", "holdout_paths": "data/a.csv"}):
-        Proposing(*user.load(**settings), Ranking(), [], told.append)
+        choose_proposer(*user.load(**settings), Ranking(), [], told.append)
         user.folder.with_name("snapshot").rename(user.folder.with_name(f"snapshot{len(settings)}"))
     assert len(told) == 1 and told[0].startswith("The agent can read data/a.csv, data/b.csv. ")
 
@@ -88,7 +88,7 @@ def test_the_copy_runs_without_the_held_out_values(user, tmp_path, monkeypatch, 
     user.write("TRAIN, TEST = [1], [71717]\n", "cases.py")
     user.write(f"{script(SHARING.format(definitions), 'sum(TRAIN)')}\nif __name__ == '__main__':\n    {ending}\n")
     holdout_filter = HoldoutFilter(user.load()[1])
-    folder = Copy(holdout_filter, tmp_path / "copy").folder
+    folder = ProjectCopy(holdout_filter, tmp_path / "copy").folder
     paths = ["main.py", "cases.py"] if "cases" in definitions else ["main.py"]
     copied = "".join((folder / path).read_text() for path in paths)
     read = "".join(line for path in paths for _, line in holdout_filter.lines(path))

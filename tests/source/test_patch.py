@@ -2,7 +2,7 @@ import pytest
 from people import SCRIPT, script
 
 from evolve.errors import EvolveError
-from evolve.source.patch import apply, patch
+from evolve.source.patch import apply_program, render_patch
 from evolve.source.splice import splice
 
 REPLY = "import math\ndef root():\n    return math.sqrt(49)\ndef answer():\n    return root()"
@@ -19,7 +19,7 @@ def test_git_applies_the_patch_from_a_project_inside_a_repository(user, ending, 
     user.write(ending.join(["from evolve import evolve", "@evolve()", "def answer():", "    return 1"]) + last, path)
     user.write(script("PATH = 'lib.py'"))
     sources, program = winner(user)
-    (user.folder.parent / "p").write_bytes(patch(sources, program))
+    (user.folder.parent / "p").write_bytes(render_patch(sources, program))
     user.types("git", "init", "-q", "..")
     user.types("git", "apply", "../p")
     assert user.read(path) == sources.texts(program)[path]
@@ -33,10 +33,10 @@ def test_apply_keeps_other_edits_and_can_be_repeated(user):
 
     user.write(edited(SCRIPT))
     (user.folder / "main.py").chmod(0o755)
-    assert apply(sources, program, user.folder) == ["main.py"]
+    assert apply_program(sources, program, user.folder) == ["main.py"]
     assert user.read() == edited(sources.texts(program)["main.py"])
     assert (user.folder / "main.py").stat().st_mode & 0o777 == 0o755
-    assert apply(sources, program, user.folder) == []
+    assert apply_program(sources, program, user.folder) == []
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_apply_refuses_what_no_longer_fits(user, now, named):
     sources, program = winner(user)
     user.write(now)
     with pytest.raises(EvolveError, match=named):
-        apply(sources, program, user.folder)
+        apply_program(sources, program, user.folder)
     assert user.read() == now
 
 
@@ -62,5 +62,5 @@ def test_apply_changes_all_files_or_none(user):
     sources, program = winner(user, "def answer():\n    return 2\ndef other():\n    return 2")
     (user.folder / "zed.py").unlink()
     with pytest.raises(EvolveError, match=r"zed\.py"):
-        apply(sources, program, user.folder)
+        apply_program(sources, program, user.folder)
     assert user.read() == before

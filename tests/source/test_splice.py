@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from people import SCRIPT, script
 
 from evolve.errors import RejectedError
-from evolve.source.cheat_checks import screen
+from evolve.source.cheat_checks import check_for_cheats
 from evolve.source.fingerprint import fingerprint
 from evolve.source.splice import splice
 
@@ -20,7 +20,7 @@ def spliced(user):
         program = sources.original("0")
         for code in proposals:
             program = splice(sources, program, textwrap.dedent(code) if isinstance(code, str) else code)
-            screen(sources, program)
+            check_for_cheats(sources, program)
         return sources.texts(program).get(path)
 
     return make

@@ -5,7 +5,7 @@ import pytest
 from evolve.errors import InvalidConfigError
 from evolve.program import Target
 from evolve.source.document import Document
-from evolve.source.patch import transplanted
+from evolve.source.patch import rebase_program
 from evolve.source.project import Sources
 from evolve.source.target_file import TargetFile
 
@@ -22,7 +22,7 @@ WINNER = replace(ORIGINAL, targets={"a.py::f": "def f():\n    return N\n"}, help
 
 def result(program, today):
     names, now = {}, sources(today)
-    exec(now.files["a.py"].render(transplanted(program, sources(THEN), now)), names)
+    exec(now.files["a.py"].render(rebase_program(program, sources(THEN), now)), names)
     return names["f"]()
 
 

@@ -9,13 +9,13 @@ import typer
 
 from evolve.cli.history import Database, RunName, open_history
 from evolve.cli.terminal import say
-from evolve.database.lease import leased
+from evolve.database.lease import hold_lease
 from evolve.database.maintenance import copy_run
 from evolve.database.maintenance import prune as prune_run
 from evolve.database.sqlite import SQLiteStorage
 from evolve.database.storage import Storage
 from evolve.errors import DatabaseError, EvolveError, InvalidConfigError
-from evolve.text import counted
+from evolve.text import format_count
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Back up, restore, prune or delete stored runs.")
 
@@ -34,7 +34,7 @@ def backup(file: Annotated[Path, typer.Argument(help="A new SQLite file.")], dat
             draft.replace(file)
         finally:
             draft.unlink(missing_ok=True)
-        say(f"Copied {counted(copied, 'run')} to {file}.")
+        say(f"Copied {format_count(copied, 'run')} to {file}.")
         _raise_copy_errors(problems)
 
 
@@ -50,7 +50,7 @@ def restore(file: Annotated[Path, typer.Argument(help="A backup.")], database: D
         with closing(SQLiteStorage(file, read_only=True)) as copy:
             restored, problems = _copy_runs(copy, history.storage, lease=True)
         say(
-            f"Restored {counted(restored, 'run')}."
+            f"Restored {format_count(restored, 'run')}."
             if restored or problems
             else "The database already holds all of that."
         )
@@ -67,7 +67,7 @@ def prune(name: RunName = None, database: Database = None) -> None:
         if name and "." in name:
             raise InvalidConfigError(f'"{name}" is not a run. Only whole runs can be pruned.')
         run = history.run(name)
-        with leased(history.storage, run.log.run):
+        with hold_lease(history.storage, run.log.run):
             freed = prune_run(run.database) + sum(prune_run(each.database) for _, each in history.stages_of(run))
         _compact(history.storage)
     say(f"Dropped {freed / 1e6:.2f} MB from run {run.log.run}. All its programs and scores are kept.")

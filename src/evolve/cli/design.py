@@ -11,14 +11,14 @@ from rich.console import Console
 from rich.text import Text
 
 from evolve.cli.eval import Quiet, Verbose, build_terminal_evaluator
-from evolve.cli.flags import settings_among, with_setting_flags
+from evolve.cli.flags import collect_settings, with_setting_flags
 from evolve.cli.history import AsJson
 from evolve.cli.run import raise_on_signals
 from evolve.cli.summary import describe_usage
 from evolve.cli.terminal import EXIT_FAILED, EXIT_INTERRUPTED, exit_on_error, format_number, make_console, to_safe_text
 from evolve.ranking import Metrics
-from evolve.runner.design.script_file import subject_of
-from evolve.runner.standalone import MODEL_SETTINGS, PLACE_SETTINGS, SCORING_SETTINGS
+from evolve.runner.design.script_file import find_subject
+from evolve.runner.standalone import EXECUTOR_SETTINGS, MODEL_SETTINGS, SCORING_SETTINGS
 from evolve.serialization import to_json
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _SETTINGS = (
     *(*MODEL_SETTINGS, "max_cost", "max_total_tokens", "instructions", "context_files", "max_prompt_tokens"),
-    *(*SCORING_SETTINGS, *PLACE_SETTINGS),
+    *(*SCORING_SETTINGS, *EXECUTOR_SETTINGS),
 )
 
 
@@ -50,10 +50,10 @@ def design(
     from evolve.runner.design import draft as designing  # Imported here so that other commands start faster.
 
     with exit_on_error(verbose=verbose), raise_on_signals():
-        subject = subject_of(target, Path.cwd())
+        subject = find_subject(target, Path.cwd())
         script = output.parent.resolve() / output.name if output else subject.default_script
         result = designing.design(
-            goal, subject, script, attempts, settings_among(flags), build_terminal_evaluator(quiet=quiet)
+            goal, subject, script, attempts, collect_settings(flags), build_terminal_evaluator(quiet=quiet)
         )
     if as_json:
         print(to_json(result), flush=True)

@@ -12,7 +12,7 @@ from rich.text import Text
 from evolve import config_types, plugins
 from evolve.cli.terminal import EXIT_BAD_INPUT, EXIT_FAILED, exit_on_error, make_console, to_safe_text
 from evolve.config import EvolveConfig
-from evolve.config_sources import default_project
+from evolve.config_sources import find_project_root
 from evolve.database import SamplingStrategy, Storage
 from evolve.database.location import open_storage
 from evolve.errors import ConfigurationError, EvolveError, InvalidConfigError, SandboxError
@@ -23,7 +23,7 @@ from evolve.program import ASKS_THE_MODEL
 from evolve.proposers import Proposer
 from evolve.proposers.llm.aider import environment
 from evolve.proposers.llm.aider.client import Aider
-from evolve.proposers.llm.endpoint import Endpoint, find_endpoints, how_to_get_a_model
+from evolve.proposers.llm.endpoint import Endpoint, explain_model_setup, find_endpoints
 from evolve.proposers.llm.reply import Message
 from evolve.proposers.team import templates
 from evolve.scorers import Scorer, blueprints
@@ -74,7 +74,7 @@ def doctor() -> None:
             if config.proposer == "agent":
                 check("Agent", lambda: _check_agent(config))
             check("Aider", lambda: asyncio.run(_check_aider(config)))
-        for plugin, problem in examined():
+        for plugin, problem in check_plugins():
             if not problem:
                 show(_OK, "Plugin", f"The {plugin}.")
             elif config and _is_chosen(plugin, config):
@@ -85,14 +85,14 @@ def doctor() -> None:
     raise SystemExit(max(exit_codes))
 
 
-def examined() -> Iterator[tuple[Plugin, str]]:
+def check_plugins() -> Iterator[tuple[Plugin, str]]:
     """Load every plugin, and yield it with its problem. The problem is empty if the plugin works."""
     for kind, (built_in, base) in _PLUGIN_KINDS.items():
-        yield from ((each, _find_problem(each.load, base)) for each in plugins.registered(kind, built_in))
+        yield from ((each, _find_problem(each.load, base)) for each in plugins.list_plugins(kind, built_in))
     for registry in (blueprints.REGISTRY, templates.REGISTRY):
         yield from (
             (each, _find_problem(each.read, registry.read))
-            for each in plugins.registered(registry.noun, registry.shipped())
+            for each in plugins.list_plugins(registry.noun, registry.shipped())
         )
     yield from _check_named_classes()
 
@@ -108,9 +108,9 @@ def _check_named_classes() -> Iterator[tuple[Plugin, str]]:
         return
     for kind, (_, base) in _PLUGIN_KINDS.items():
         if isinstance(chosen := getattr(config, kind), str) and plugins.is_reference(chosen):
-            plugin = Plugin(kind=kind, name=plugins.plain_name(chosen), target=chosen, package="")
+            plugin = Plugin(kind=kind, name=plugins.normalize_name(chosen), target=chosen, package="")
             try:
-                plugins.load_class(kind, chosen, base, [Path.cwd(), default_project(Path.cwd())])
+                plugins.load_class(kind, chosen, base, [Path.cwd(), find_project_root(Path.cwd())])
                 yield plugin, ""
             except InvalidConfigError as error:
                 cause = error.__cause__
@@ -132,7 +132,7 @@ def _find_problem(attempt: Callable[..., object], argument: object) -> str:
 def _is_chosen(plugin: plugins.Plugin, config: EvolveConfig) -> bool:
     """Return whether the settings select this plugin."""
     chosen = config.team if plugin.kind == "team template" else getattr(config, plugin.kind, None)
-    return isinstance(chosen, str) and plugins.plain_name(chosen) == plugin.name and not plugin.is_shadowed
+    return isinstance(chosen, str) and plugins.normalize_name(chosen) == plugin.name and not plugin.is_shadowed
 
 
 def _check_settings() -> str:
@@ -154,7 +154,7 @@ def _check_model(config: EvolveConfig) -> str:
     if not endpoints and config.proposer != "auto":
         return f"None is needed, since the proposer is {config.proposer}."
     if not endpoints:
-        return f"None is set up, so runs use the built-in proposer. {how_to_get_a_model(config)}"
+        return f"None is set up, so runs use the built-in proposer. {explain_model_setup(config)}"
     return "\n".join(
         asyncio.run(_ping_model(replace(each, timeout=min(each.timeout, _MODEL_SECONDS)))) for each in endpoints
     )

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from evolve.cli.flags import settings_among, with_setting_flags
+from evolve.cli.flags import collect_settings, with_setting_flags
 from evolve.cli.history import AsJson
 from evolve.cli.run import raise_on_signals
 from evolve.cli.summary import describe_usage
@@ -62,7 +62,7 @@ def eval_(
     """
     with exit_on_error(verbose=verbose), raise_on_signals():
         report = evaluate(
-            what, against, tuple(arguments or ()), settings_among(flags), build_terminal_evaluator(quiet=quiet)
+            what, against, tuple(arguments or ()), collect_settings(flags), build_terminal_evaluator(quiet=quiet)
         )
     if as_json:
         print(to_json(report), flush=True)

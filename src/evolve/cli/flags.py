@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from evolve.config import OTHER_SPELLINGS, SECRETS, SETTING_GROUPS, EvolveConfig, is_list, setting_named
+from evolve.config import OTHER_SPELLINGS, SECRETS, SETTING_GROUPS, EvolveConfig, find_setting, is_list_setting
 from evolve.config_sources import Layer
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
@@ -49,9 +49,9 @@ def with_setting_flags(keys: Collection[str]) -> Callable[[_Command], _Command]:
     return lambda command: _add_parameters(command, _build_setting_parameters(keys))
 
 
-def settings_among(flags: Mapping[str, Any]) -> Layer:
+def collect_settings(flags: Mapping[str, Any]) -> Layer:
     """Return the settings that were given as flags, as a layer."""
-    given = {key: value for key, value in flags.items() if setting_named(key) and value not in (None, [])}
+    given = {key: value for key, value in flags.items() if find_setting(key) and value not in (None, [])}
     return Layer("flags", Path.cwd(), given)
 
 
@@ -64,7 +64,7 @@ def _add_parameters(command: _Command, added: list[inspect.Parameter]) -> _Comma
     return command
 
 
-def shown_default(key: str) -> str:
+def format_default(key: str) -> str:
     """Return a setting's default as a user would type it, or an empty string if it has none."""
     default = EvolveConfig.model_fields[key].default
     if default in (None, "", [], {}):
@@ -97,13 +97,13 @@ def _build_setting_parameter(key: str, heading: str) -> inspect.Parameter:
     if is_switch:
         kind = bool | None
         names[0] += "/" + _format_flag(f"no_{key}")
-    elif is_list(key):
+    elif is_list_setting(key):
         kind = list[str] | None
         description += " You can repeat this flag."
     option = typer.Option(
         *names,
         help=description,
-        show_default=shown_default(key) or False,
+        show_default=format_default(key) or False,
         metavar=None if is_switch else "VALUE",
         rich_help_panel=None if heading == _COMMON_HEADING else heading,
     )

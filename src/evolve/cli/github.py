@@ -12,8 +12,8 @@ import typer
 
 from evolve.cli.run import raise_on_signals
 from evolve.cli.terminal import EXIT_FAILED, TextHandler, exit_on_error, say
-from evolve.config_sources import Layer, read_saved
-from evolve.errors import EvolveError, needing
+from evolve.config_sources import Layer, read_saved_settings
+from evolve.errors import EvolveError, importing_extra
 from evolve.runner.monitoring.logs import LOGGER
 from evolve.runner.tasks.service import TaskService
 
@@ -25,7 +25,7 @@ def github(
 ) -> None:
     """Carry out the /evolve comment that started this GitHub Actions job."""
     with exit_on_error(), raise_on_signals():
-        with needing("github", "`evolve github`"):
+        with importing_extra("github", "`evolve github`"):
             from evolve.integrations.github.action import read_job_comment, write_outputs
             from evolve.integrations.github.client import RetryPolicy, ShuttingDown
             from evolve.integrations.github.responder import Responder
@@ -57,4 +57,4 @@ def _load_workflow_settings(folder: Path, settings: str) -> Layer:
     (folder / ".git").touch()
     (folder / ".evolve").mkdir()
     (folder / "evolve.json").write_text(settings, encoding="utf-8")
-    return read_saved(folder).layers[0]
+    return read_saved_settings(folder).layers[0]

@@ -14,7 +14,7 @@ from rich.text import Text
 from evolve.cli.summary import describe_cost, print_diff, print_summary
 from evolve.cli.terminal import exit_on_error, format_number, make_console, to_safe_text
 from evolve.database.programs import ProgramIndex
-from evolve.database.timing import TimeSpan, timeline
+from evolve.database.timing import TimeSpan, build_timeline
 from evolve.errors import EvolveError
 from evolve.events import JUDGE
 from evolve.program import Program
@@ -73,14 +73,14 @@ def show(name: RunOrProgram = None, database: Database = None, as_json: AsJson =
         run = history.run(name)
         if name and "." in name:
             if as_json:
-                print(to_json(_export_program(run, run.catalogue(), run.program(name))))
+                print(to_json(_export_program(run, run.read_index(), run.program(name))))
             else:
                 _show_program(output, run, run.program(name))
         elif as_json:
             print(to_json(run.summary.result))
         else:
             result = run.summary.result
-            print_summary(output, result, patch.patch(run.sources, winner) if (winner := run.winner()) else b"")
+            print_summary(output, result, patch.render_patch(run.sources, winner) if (winner := run.winner()) else b"")
             if result.error:
                 output.print(Text("\nError: ", "bold red") + to_safe_text(result.error, "not bold default"))
             output.print(to_safe_text(f"\nTo see one program: evolve show {result.best.id}", "dim"))
@@ -92,11 +92,11 @@ def diff(name: RunOrProgram = None, database: Database = None) -> None:
         run = history.run(name)
         program = _choose_program(run, name)
         if program is None:
-            make_console(sys.stderr).print(to_safe_text(run.why_no_winner()))
+            make_console(sys.stderr).print(to_safe_text(run.explain_no_winner()))
         elif sys.stdout.isatty():
-            print_diff(make_console(sys.stdout), patch.patch(run.sources, program))
+            print_diff(make_console(sys.stdout), patch.render_patch(run.sources, program))
         else:
-            sys.stdout.buffer.write(patch.patch(run.sources, program, run.root))
+            sys.stdout.buffer.write(patch.render_patch(run.sources, program, run.root))
 
 
 def apply(name: RunOrProgram = None, database: Database = None) -> None:
@@ -105,12 +105,12 @@ def apply(name: RunOrProgram = None, database: Database = None) -> None:
         run = history.run(name)
         program = _choose_program(run, name)
         if program is None:
-            raise EvolveError(run.why_no_winner())
+            raise EvolveError(run.explain_no_winner())
         if program.status != "ok":
             raise EvolveError(
                 f"Program {program.id} has the status `{program.status}`. Only one that is `ok` is applied."
             )
-        changed = patch.apply(run.sources, program, run.root)
+        changed = patch.apply_program(run.sources, program, run.root)
     message = f"Applied {program.id} to {', '.join(changed)}." if changed else f"Your files already hold {program.id}."
     make_console(sys.stdout).print(to_safe_text(message))
 
@@ -120,7 +120,7 @@ def export(name: RunName = None, database: Database = None) -> None:
     with open_history(database) as history:
         run = history.run(name)
         for stage, each in [(None, run), *history.stages_of(run)]:
-            catalogue = each.catalogue()
+            catalogue = each.read_index()
             for program in catalogue:
                 print(to_json({**_export_program(each, catalogue, program), "stage": stage}))
 
@@ -167,12 +167,12 @@ def _show_program(output: Console, run: StoredRun, program: Program) -> None:
     section("Idea", program.idea)
     section("Metrics", "\n".join(f"{name}: {value}" for name, value in {**program.metrics, **program.notes}.items()))
     section("Error", program.error)
-    for exchange in run.catalogue().exchanges(program.id):
+    for exchange in run.read_index().exchanges(program.id):
         section(f"Prompt ({exchange.kind})", exchange.prompt)
         section("Reply", exchange.reply)
-    for evaluated in [each for each in run.catalogue().evaluations(program.id) if not each.draft][:1]:
+    for evaluated in [each for each in run.read_index().evaluations(program.id) if not each.draft][:1]:
         section(f"Output (seed {evaluated.seed}, {evaluated.evaluation.seconds:.3f} s)", evaluated.evaluation.output)
-    if change := patch.patch(run.sources, program):
+    if change := patch.render_patch(run.sources, program):
         output.print(Text("\nChange from the original", "bold"))
         print_diff(output, change)
     elif not program.parents:
@@ -194,7 +194,7 @@ def trace(
         is_number = bool(name and name.isdecimal())
         run = history.run(None if is_number else name)
         program = run.program(name if name and (is_number or "." in name) else run.summary.result.best.id)
-        spans = timeline(run.catalogue().events(program.id))
+        spans = build_timeline(run.read_index().events(program.id))
     if as_json:
         print(to_json({"program": program.id, "spans": spans}))
         return

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from evolve.cli.terminal import exit_on_error, say
-from evolve.errors import EvolveError, InvalidConfigError, lacking
+from evolve.errors import EvolveError, InvalidConfigError, describe_missing_extra
 from evolve.source.patch import write_all
 
 _SCRIPT = """\
@@ -75,7 +75,7 @@ def _set_up_agent(name: str, folder: Path) -> None:
     _create_file(folder / agent.guide, render_guide(agent))
     say(f"The entry holds this machine's paths, so each user runs this command. {agent.note}".strip(), "dim")
     if not find_spec("mcp"):
-        say(lacking("mcp", "The server"), "yellow")
+        say(describe_missing_extra("mcp", "The server"), "yellow")
 
 
 def _create_file(file: Path, content: str) -> None:

@@ -45,7 +45,7 @@ _STEERING_MESSAGES = {
 
 
 @contextmanager
-def showing_progress(*, quiet: bool = False, verbose: bool = False) -> Iterator[Callable[[ProgramDatabase], None]]:
+def show_progress(*, quiet: bool = False, verbose: bool = False) -> Iterator[Callable[[ProgramDatabase], None]]:
     """Show progress within the block. Yields a function to call with the database of the run to follow."""
     progress = _Progress(quiet=quiet, verbose=verbose)
     try:

@@ -15,8 +15,8 @@ from typing import Annotated, Any
 import typer
 from rich.text import Text
 
-from evolve.cli.flags import settings_among, with_run_flags
-from evolve.cli.progress import showing_progress
+from evolve.cli.flags import collect_settings, with_run_flags
+from evolve.cli.progress import show_progress
 from evolve.cli.summary import print_summary
 from evolve.cli.terminal import (
     EXIT_INTERRUPTED,
@@ -51,9 +51,9 @@ def run_at_terminal(build_request: Callable[[Layer], RunRequest], cwd: Path, fla
     with (
         exit_on_error(verbose=flags["verbose"]),
         raise_on_signals(),
-        showing_progress(quiet=flags["quiet"], verbose=flags["verbose"]) as watch,
+        show_progress(quiet=flags["quiet"], verbose=flags["verbose"]) as watch,
     ):
-        request = build_request(replace(settings_among(flags), folder=cwd))
+        request = build_request(replace(collect_settings(flags), folder=cwd))
         request = replace(request, resume=flags["run"] or flags["resume"])
         outcome = evolve_script(_add_plan(request, flags), watch, confirm, notify)
     errors = [outcome.error] if outcome.error else []

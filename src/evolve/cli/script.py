@@ -12,7 +12,7 @@ import typer
 from evolve.cli.flags import with_run_flags
 from evolve.cli.help import HELP_STYLE, GroupedFlags
 from evolve.cli.run import run_at_terminal
-from evolve.config_sources import Layer, default_project
+from evolve.config_sources import Layer, find_project_root
 from evolve.errors import InvalidConfigError
 from evolve.runner.request import RunRequest
 
@@ -119,7 +119,7 @@ def _parse_project_code(script: Path) -> Iterator[tuple[Path, list[ast.AST]]]:
 
     The `__main__` blocks of imported modules are left out, because they do not run.
     """
-    root, evolve = default_project(script.parent), Path(__file__).parents[1]
+    root, evolve = find_project_root(script.parent), Path(__file__).parents[1]
     loaded = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
     for file in {script, *(Path(file).resolve() for file in loaded if isinstance(file, str))}:
         if file.is_relative_to(root) and "site-packages" not in file.parts and not file.is_relative_to(evolve):

@@ -20,7 +20,7 @@ from evolve.cli.run import raise_on_signals
 from evolve.cli.terminal import TextHandler, exit_on_error, get_user_name, say
 from evolve.config import EvolveConfig
 from evolve.config_sources import Layer
-from evolve.errors import EvolveError, InvalidConfigError, needing
+from evolve.errors import EvolveError, InvalidConfigError, importing_extra
 from evolve.integrations.server.auth import AccessStore
 from evolve.runner.history import History
 from evolve.runner.monitoring.logs import LOGGER, json_handler
@@ -60,7 +60,7 @@ def serve(
 ) -> None:
     """Serve the page and the REST API for this project's runs and for submitted tasks."""
     with exit_on_error(), raise_on_signals(), suppress(KeyboardInterrupt):
-        with needing("serve", "`evolve serve`"):
+        with importing_extra("serve", "`evolve serve`"):
             from evolve.integrations.server.app import build_server, open_listener
             from evolve.integrations.server.middleware import RequestRules
             from evolve.integrations.server.routes.github import open_github_routes
@@ -124,7 +124,7 @@ def mcp(
 ) -> None:
     """Serve this project's runs to a coding agent, over MCP on standard input and output."""
     with exit_on_error(), raise_on_signals(), suppress(KeyboardInterrupt):
-        with needing("mcp", "`evolve mcp`"):
+        with importing_extra("mcp", "`evolve mcp`"):
             from evolve.integrations.mcp import build_mcp_server
         os.chdir(project)
         with _open_task_service(database, max_tasks) as task_service:

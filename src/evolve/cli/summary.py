@@ -10,7 +10,7 @@ from evolve.cli.terminal import format_duration, format_number, to_safe_text
 from evolve.database.programs import is_stage_run
 from evolve.program import Usage
 from evolve.result import Counts, Result, metric_of_gain
-from evolve.text import counted
+from evolve.text import format_count
 
 _STOP_REASONS = {
     "iterations": "all iterations were used",
@@ -96,14 +96,14 @@ def print_diff(output: Console, patch: bytes) -> None:
 def describe_counts(counts: Counts) -> str:
     """Say how many candidates there were, and how many have each status."""
     parts = [f"{count:,} {status}" for status, count in asdict(counts).items() if count and status != "proposed"]
-    return counted(counts.proposed, "candidate") + (f": {', '.join(parts)}" if parts else "")
+    return format_count(counts.proposed, "candidate") + (f": {', '.join(parts)}" if parts else "")
 
 
 def describe_usage(usage: Usage) -> str:
     """Say how many requests and tokens were used, and what they cost."""
     tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-    estimates = f" (estimated for {counted(usage.estimated, 'request')})" if usage.estimated else ""
-    return f"{counted(usage.requests, 'request')}, {tokens}, cost {describe_cost(usage)}{estimates}"
+    estimates = f" (estimated for {format_count(usage.estimated, 'request')})" if usage.estimated else ""
+    return f"{format_count(usage.requests, 'request')}, {tokens}, cost {describe_cost(usage)}{estimates}"
 
 
 def describe_cost(usage: Usage) -> str:

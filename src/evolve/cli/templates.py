@@ -68,7 +68,7 @@ def _build_group(
     def show(name: Annotated[str, typer.Argument(help="A name from the list, or a file.")]) -> None:
         with exit_on_error():
             check(registry.read(file := registry.find(name, Path.cwd())), file)
-            if warning := registry.passed_over(name, Path.cwd()):
+            if warning := registry.describe_shadowing(name, Path.cwd()):
                 warn(warning)
             say(read_settings_text(file).rstrip())
 
@@ -79,7 +79,7 @@ def _build_group(
     ) -> None:
         with exit_on_error():
             check(registry.read(source := registry.find(start, Path.cwd())), source)
-            if plugins.plain_name(stem := str(name).removesuffix(".toml")) in registry.available():
+            if plugins.normalize_name(stem := str(name).removesuffix(".toml")) in registry.available():
                 raise InvalidConfigError(
                     f'"{stem}" already names a {registry.noun}, which would be used in place of yours.\n'
                     f"Choose another name, as in: evolve {registry.command} new my_{stem} --from {stem}"

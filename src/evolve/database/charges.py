@@ -151,6 +151,6 @@ def _max_usage(usage: Usage, other: Usage) -> Usage:
     )
 
 
-def describe(charge: Charge, unit: Unit) -> str:
+def format_charge(charge: Charge, unit: Unit) -> str:
     """Format a charge in one unit, for a message."""
     return f"${charge.cost:.4f}" if unit == "cost" else f"{charge.tokens:,.0f} tokens"

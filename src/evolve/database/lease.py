@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory, gettempdir
 from filelock import FileLock, Timeout
 
 from evolve.database.storage import Storage
-from evolve.errors import DatabaseError, NotOursError
+from evolve.errors import DatabaseError, RunOwnedError
 
 LEASE_SECONDS = 30
 _FOLDER_PREFIX = "evolve-lease-"
@@ -42,8 +42,8 @@ class Lease:
 
 
 @contextmanager
-def leased(storage: Storage, run: str) -> Iterator[Lease]:
-    """Hold a run's lease inside a `with` block. Raises `NotOursError` if a live process holds it.
+def hold_lease(storage: Storage, run: str) -> Iterator[Lease]:
+    """Hold a run's lease inside a `with` block. Raises `RunOwnedError` if a live process holds it.
 
     The owner's name includes the path of a file lock, which the system frees however the process ends. So a run that
     was killed can be resumed at once on the same machine.
@@ -61,7 +61,7 @@ def leased(storage: Storage, run: str) -> Iterator[Lease]:
             holder = storage.claim(run, owner, LEASE_SECONDS)
         if holder != owner:
             host, _, rest = holder.partition(" ")
-            raise NotOursError(
+            raise RunOwnedError(
                 f"Run {run} is live, in process {rest.partition(' ')[0]} on {host}.\n"
                 f"Stop it first. If that machine is gone, try again in {LEASE_SECONDS} s."
             )

@@ -17,7 +17,7 @@ from evolve.database.storage import Storage
 from evolve.errors import DatabaseError
 from evolve.events import Event
 from evolve.program import Usage
-from evolve.serialization import from_plain, plain, to_json
+from evolve.serialization import from_plain, to_json, to_plain
 
 FORMAT_VERSION = 2
 """Format 2 adds the `Requested` event, and fields that have defaults. So format 1 is read as it is."""
@@ -44,7 +44,7 @@ class Log:
     def append(self, event: Event) -> int:
         """Store an event, and return its position."""
         return self.storage.append(
-            self.run, json.dumps({"format": FORMAT_VERSION, "type": type(event).__name__, **plain(event)})
+            self.run, json.dumps({"format": FORMAT_VERSION, "type": type(event).__name__, **to_plain(event)})
         )
 
     def read(self, start: int = 0) -> Iterator[tuple[int, Event]]:
@@ -113,7 +113,7 @@ def add_notes(log: Log, name: str, *notes: object) -> None:
         log.put(name, [*read_notes(log, name), *notes][-MOST_NOTES:])
 
 
-def question_usage(log: Log) -> Usage:
+def read_question_usage(log: Log) -> Usage:
     """Return what all questions about the run have taken, with an estimate for each that has no answer yet."""
     stored = log.get(QUESTION_USAGE)
     return from_plain(Usage, stored) if stored else Usage()
@@ -122,7 +122,7 @@ def question_usage(log: Log) -> Usage:
 def charge_question(log: Log, usage: Usage) -> None:
     """Add to what the questions have taken. A negative usage takes an estimate back."""
     with _lock_notes(log):
-        log.put(QUESTION_USAGE, question_usage(log) + usage)
+        log.put(QUESTION_USAGE, read_question_usage(log) + usage)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evolve.database.lease import leased
+from evolve.database.lease import hold_lease
 from evolve.database.log import CONVERSATION, QUESTION_USAGE
 from evolve.database.overview import OVERVIEW
 from evolve.database.programs import ProgramDatabase
@@ -23,7 +23,7 @@ def copy_run(source: Storage, target: Storage, run: str, *, lease: bool = False)
     latest = {name: source.get(run, name) for name in (OVERVIEW, CONVERSATION, QUESTION_USAGE, PLAN_STATE, "summary")}
     database = ProgramDatabase(source, run)
     if lease and _count_missing_records(database, target):
-        with leased(target, run):
+        with hold_lease(target, run):
             return copy_run(source, target, run)
     missing, blobs = _count_missing_records(database, target), 0
     for name in _list_blob_names(database):

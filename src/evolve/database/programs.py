@@ -66,11 +66,11 @@ class ProgramDatabase:
         storage: Storage | str | os.PathLike[str] = "memory",
         run: str | None = None,
         *,
-        _follower: Callable[[Event, Tally], None] = lambda event, tally: None,
+        on_event: Callable[[Event, Tally], None] = lambda event, tally: None,
     ) -> None:
         """Open the storage and read the run's log."""
         self.storage = storage if isinstance(storage, Storage) else open_storage(os.fspath(storage))
-        self.run = run or (listed_runs(self.storage) or [new_run_id()])[-1]
+        self.run = run or (list_run_ids(self.storage) or [new_run_id()])[-1]
         self.log = Log(self.storage, self.run)
         self.started: RunStarted | None = None
         self.result: Result | None = None
@@ -97,7 +97,7 @@ class ProgramDatabase:
         self._answers: dict[str, list[Answered]] = {}
         """The answers for the latest programs, so that a step need not read its own records back."""
         self._subscribers: list[Callable[[Event], None]] = []
-        self._on_event = _follower
+        self._on_event = on_event
         """Unlike a subscriber, it also gets the events that were stored before."""
         self._load()
 
@@ -135,7 +135,7 @@ class ProgramDatabase:
             return program
         failure = next((each for each in evaluations if each.error and program.parents), None)
         runs = [each.metrics for each in evaluations if not each.error]
-        return scored(program, failure or replace(evaluations[0], metrics=mean_metrics(runs)))
+        return apply_evaluation(program, failure or replace(evaluations[0], metrics=mean_metrics(runs)))
 
     def best(self) -> Program | None:
         """Return the first program that reached the search's best score.
@@ -170,7 +170,7 @@ class ProgramDatabase:
                 kinds = {Answered: ["exchange"], Evaluated: ["output", "images"]}.get(type(event), [])
                 yield from ((id, f"{kind}/{id}/{number}") for kind in kinds)
 
-    def records_of(self, id: str) -> int:
+    def count_records(self, id: str) -> int:
         """Return how many records the log has about a program."""
         return len(self._positions.get(id, ()))
 
@@ -185,7 +185,7 @@ class ProgramDatabase:
             images = event.evaluation.images if event.context == "search" else {}
             for kind, bulk in (("output", event.evaluation.output), ("images", images)):
                 if bulk:
-                    self.store(self.log.put, f"{kind}/{event.program}/{self.records_of(event.program)}", bulk)
+                    self.store(self.log.put, f"{kind}/{event.program}/{self.count_records(event.program)}", bulk)
             stored = replace(event, evaluation=replace(event.evaluation, output="", images={}))
         position = self.store(self.log.append, stored)
         self._index(_NOT_STORED if position is None else position, event)
@@ -225,7 +225,7 @@ class ProgramDatabase:
 
     def record_answer(self, event: Answered, exchange: Exchange) -> None:
         """Store a model's prompt and reply, and then record the event."""
-        self.store(self.log.put, f"exchange/{event.program}/{self.records_of(event.program)}", exchange)
+        self.store(self.log.put, f"exchange/{event.program}/{self.count_records(event.program)}", exchange)
         self.record(event)
 
     def notify(self, text: str, *, warning: bool = False) -> None:
@@ -312,7 +312,7 @@ class ProgramDatabase:
             del self._answers[next(iter(self._answers))]
 
 
-def scored(program: Program, evaluation: Evaluation) -> Program:
+def apply_evaluation(program: Program, evaluation: Evaluation) -> Program:
     """Return the program with the status, metrics, notes and error of an evaluation."""
     return replace(
         program, status=evaluation.status, metrics=evaluation.metrics, notes=evaluation.notes, error=evaluation.error
@@ -324,7 +324,7 @@ def stage_run_id(plan_run: str, stage: str, attempt: int) -> str:
     return _STAGE_RUN_PREFIX + hashlib.sha256(f"{plan_run} {stage} {attempt}".encode()).hexdigest()[:9]
 
 
-def listed_runs(storage: Storage) -> list[str]:
+def list_run_ids(storage: Storage) -> list[str]:
     """Return the ids of the runs, oldest first. The stages of a plan are left out: the plan's run leads to them."""
     return [run for run in storage.runs() if not is_stage_run(run)]
 
@@ -345,7 +345,7 @@ class ProgramIndex(ProgramDatabase):
     def _load(self) -> None:
         self._lock = threading.Lock()
 
-    def caught_up(self) -> "ProgramIndex":
+    def refresh(self) -> "ProgramIndex":
         """Index the records that were added since the last call, and return this index."""
         with self._lock:
             for position, id, is_new in self.log.scan_program_ids(self.length):

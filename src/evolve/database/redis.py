@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, TypeVar
 from tenacity import Retrying, retry_if_exception_type, retry_if_not_exception_type, wait_fixed
 
 from evolve.database.storage import Storage
-from evolve.errors import DatabaseError, InvalidConfigError, needing
-from evolve.masking import Mask, password_in, without_password
+from evolve.errors import DatabaseError, InvalidConfigError, importing_extra
+from evolve.masking import Mask, find_passwords, without_password
 
-with needing("redis", "A redis:// database"):
+with importing_extra("redis", "A redis:// database"):
     import redis
     from redis.backoff import NoBackoff
     from redis.retry import Retry
@@ -101,7 +101,7 @@ class RedisStorage(Storage):
 
     def __init__(self, url: str) -> None:
         self._where = without_password(url)
-        self._mask = Mask(password_in(url))
+        self._mask = Mask(find_passwords(url))
         self._retry_seconds = 0.0
         self._lock = threading.RLock()
         self._writer = f"evolve:writer:{os.urandom(12).hex()}"

@@ -29,11 +29,11 @@ class SamplingStrategy(ABC):
     rng = random.Random()
     """The source of random choices. A run replaces it with a seeded one."""
 
-    _bound = POPULATION_BOUND
+    max_population = POPULATION_BOUND
     """The most programs that the population may have. When it has more, the run calls `keep`."""
-    _next = 0
+    candidate_number = 0
     """The number of the candidate whose parent is being picked. The run sets it before each call of `sample`."""
-    _shares_with_the_front = False
+    allows_pareto_parents = False
     """Whether a run with several objectives may draw some parents from the Pareto front, without calling `sample`."""
 
     @abstractmethod
@@ -61,7 +61,7 @@ class SamplingStrategy(ABC):
         """
         ties: Counter[int] = Counter()
         order = {}
-        for program in sorted(programs, key=standing):
+        for program in sorted(programs, key=rank_and_length):
             order[program.id] = (ties[program.rank], program.rank)
             ties[program.rank] += 1
         best = set(sorted(order, key=order.__getitem__)[: POPULATION_BOUND // 2])
@@ -70,7 +70,7 @@ class SamplingStrategy(ABC):
         staying = best | shortest | newest
         return [program for program in programs if program.id in staying]
 
-    def _kin(self, programs: Sequence[Program]) -> Sequence[Program]:
+    def select_relatives(self, programs: Sequence[Program]) -> Sequence[Program]:
         """Choose the programs that the next candidate may borrow ideas from. The default is all of them.
 
         Args:
@@ -81,7 +81,7 @@ class SamplingStrategy(ABC):
         """
         return programs
 
-    def _niches(self, programs: Sequence[Program]) -> "Niches | None":
+    def describe_niches(self, programs: Sequence[Program]) -> "Niches | None":
         """Describe how the strategy divides the population, for the dashboard.
 
         Args:
@@ -100,7 +100,7 @@ class WeightedSamplingStrategy(SamplingStrategy):
     room to grow in another direction when the best have none.
     """
 
-    _shares_with_the_front = True
+    allows_pareto_parents = True
 
     def __init__(self, pressure: float = 1.5, brevity: float = 0.4) -> None:
         if not 0 <= pressure <= 100:
@@ -116,19 +116,19 @@ class WeightedSamplingStrategy(SamplingStrategy):
         ranks = sorted({program.rank for program in programs})
         [rank] = self.rng.choices(ranks, [(rank + 1) ** -self.pressure for rank in ranks])
         tied = [program for program in programs if program.rank == rank]
-        return min(tied, key=standing) if self.rng.random() < 0.7 else self.rng.choice(tied)
+        return min(tied, key=rank_and_length) if self.rng.random() < 0.7 else self.rng.choice(tied)
 
 
 class TournamentSamplingStrategy(SamplingStrategy):
     """Picks the best of `size` programs that are drawn at random."""
 
-    _shares_with_the_front = True
+    allows_pareto_parents = True
 
     def __init__(self, size: int = 16) -> None:
         self.size = _require_whole_number("size", size, 1000)
 
     def sample(self, programs: Sequence[Program]) -> Program:
-        return min(self.rng.choices(programs, k=self.size), key=standing)
+        return min(self.rng.choices(programs, k=self.size), key=rank_and_length)
 
 
 class LinearSamplingStrategy(SamplingStrategy):
@@ -149,7 +149,7 @@ class BestSamplingStrategy(SamplingStrategy):
     """Always picks the best program."""
 
     def sample(self, programs: Sequence[Program]) -> Program:
-        return min(programs, key=standing)
+        return min(programs, key=rank_and_length)
 
 
 class IslandsSamplingStrategy(SamplingStrategy):
@@ -162,35 +162,35 @@ class IslandsSamplingStrategy(SamplingStrategy):
     def __init__(self, islands: int = 4, migration_interval: int = 25) -> None:
         self.islands = _require_whole_number("islands", islands, _MOST_NICHES)
         self.migration_interval = _require_whole_number("migration_interval", migration_interval, 1_000_000)
-        self._bound = max(POPULATION_BOUND, 6 * islands)
+        self.max_population = max(POPULATION_BOUND, 6 * islands)
 
     def sample(self, programs: Sequence[Program]) -> Program:
-        return _sample_weighted(self, self._kin(programs))
+        return _sample_weighted(self, self.select_relatives(programs))
 
     def keep(self, programs: Sequence[Program]) -> Sequence[Program]:
         """Keep the oldest program, and an equal number of each island's best."""
         by_island: dict[int, dict[int, Program]] = defaultdict(dict)
-        for program in sorted(programs[1:], key=standing):
+        for program in sorted(programs[1:], key=rank_and_length):
             by_island[number_of(program.id) % self.islands].setdefault(program.rank, program)
-        room = self._bound * 2 // 3 // self.islands
+        room = self.max_population * 2 // 3 // self.islands
         kept = {program.id for members in by_island.values() for program in list(members.values())[:room]}
         return [programs[0], *(program for program in programs if program.id in kept)]
 
-    def _kin(self, programs: Sequence[Program]) -> Sequence[Program]:
+    def select_relatives(self, programs: Sequence[Program]) -> Sequence[Program]:
         """Return the next candidate's island. The oldest program, usually the original, is on every island."""
-        here, epoch = self._next % self.islands, self.islands * self.migration_interval
+        here, epoch = self.candidate_number % self.islands, self.islands * self.migration_interval
         members, migrants = [programs[0]], []
         for program in programs[1:]:
             number = number_of(program.id)
             if number % self.islands == here:
                 members.append(program)
-            elif (number + 1) % self.islands == here and number < self._next - self._next % epoch:
+            elif (number + 1) % self.islands == here and number < self.candidate_number - self.candidate_number % epoch:
                 migrants.append(program)
-        return members + sorted(migrants, key=standing)[:1]
+        return members + sorted(migrants, key=rank_and_length)[:1]
 
-    def _niches(self, programs: Sequence[Program]) -> Niches:
+    def describe_niches(self, programs: Sequence[Program]) -> Niches:
         """Return the best program of each island."""
-        numbers = [number_of(program.id) for program in sorted(programs[1:], key=standing, reverse=True)]
+        numbers = [number_of(program.id) for program in sorted(programs[1:], key=rank_and_length, reverse=True)]
         best = dict(sorted({number % self.islands: number for number in numbers}.items()))
         return Niches(kind="islands", cells=[[island] for island in best], programs=list(best.values()))
 
@@ -204,7 +204,7 @@ class MapElitesSamplingStrategy(SamplingStrategy):
             raise ValueError("`features` must be from one to eight names")
         self._has_checked = False
         self.bins = _require_whole_number("bins", bins, _MOST_NICHES)
-        self._bound = max(POPULATION_BOUND, min(2 * bins ** len(self.features), _MOST_NICHES))
+        self.max_population = max(POPULATION_BOUND, min(2 * bins ** len(self.features), _MOST_NICHES))
 
     def sample(self, programs: Sequence[Program]) -> Program:
         if not self._has_checked:
@@ -215,10 +215,10 @@ class MapElitesSamplingStrategy(SamplingStrategy):
 
     def keep(self, programs: Sequence[Program]) -> Sequence[Program]:
         """Keep the best program of each cell."""
-        kept = {program.id for program in list(self._find_elites(programs).values())[: self._bound * 3 // 4]}
+        kept = {program.id for program in list(self._find_elites(programs).values())[: self.max_population * 3 // 4]}
         return [program for program in programs if program.id in kept]
 
-    def _niches(self, programs: Sequence[Program]) -> Niches:
+    def describe_niches(self, programs: Sequence[Program]) -> Niches:
         """Return the grid, with the best program of each cell."""
         elites, bins = self._find_elites(programs), []
         for name in self.features:
@@ -231,7 +231,7 @@ class MapElitesSamplingStrategy(SamplingStrategy):
 
     def _find_elites(self, programs: Sequence[Program]) -> dict[tuple[int, ...], Program]:
         """Return the best program of each cell, best first."""
-        ordered, elites = sorted(programs, key=standing), dict[tuple[int, ...], Program]()
+        ordered, elites = sorted(programs, key=rank_and_length), dict[tuple[int, ...], Program]()
         cells = zip(*(self._assign_bins(name, ordered) for name in self.features), strict=True)
         for cell, program in zip(cells, ordered, strict=True):
             elites.setdefault(cell, program)
@@ -256,7 +256,7 @@ def _require_whole_number(name: str, value: int, most: int) -> int:
     return value
 
 
-def standing(program: Program) -> tuple[int, int]:
+def rank_and_length(program: Program) -> tuple[int, int]:
     """Return a sort key that puts better programs first, and the shorter first among equals."""
     return program.rank, len(program.code) + sum(len(text) for texts in program.helpers.values() for text in texts)
 
@@ -264,7 +264,7 @@ def standing(program: Program) -> tuple[int, int]:
 def _find_shortest_for_their_score(programs: Sequence[Program]) -> list[Program]:
     """Return the Pareto front of score and length, best first."""
     front, shortest = [], math.inf
-    for (_, length), place in sorted((standing(program), place) for place, program in enumerate(programs)):
+    for (_, length), place in sorted((rank_and_length(program), place) for place, program in enumerate(programs)):
         if length < shortest:
             front.append(programs[place])
             shortest = length
@@ -278,7 +278,7 @@ def _count_distinct_tokens(code: str) -> int:
 
 
 _CODE_FEATURES: dict[str, Callable[[Program], float]] = {
-    "size": lambda program: standing(program)[1],
+    "size": lambda program: rank_and_length(program)[1],
     "structure": lambda program: _count_distinct_tokens(program.code),
 }
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from evolve.database.charges import Charge
-from evolve.database.log import Log, question_usage
+from evolve.database.log import Log, read_question_usage
 from evolve.database.storage import Storage
 from evolve.errors import DatabaseError
 from evolve.events import RunStarted
@@ -63,7 +63,7 @@ def hashes_of(project: Project) -> dict[str, str]:
     }
 
 
-def stored_sources(log: Log, started: RunStarted) -> Sources:
+def load_sources(log: Log, started: RunStarted) -> Sources:
     """Rebuild a run's target files from its stored copies."""
     files = []
     for path in dict.fromkeys(target.path for target in started.targets):
@@ -74,12 +74,12 @@ def stored_sources(log: Log, started: RunStarted) -> Sources:
     return Sources(files)
 
 
-def recalled_lessons(storage: Storage, targets: Sequence[Target]) -> list[str]:
+def recall_lessons(storage: Storage, targets: Sequence[Target]) -> list[str]:
     """Return the lessons of the run whose goals are most like these, if any is similar enough. The latest wins ties."""
     wanted, most, lessons = _extract_words(targets), _MIN_SIMILARITY, []
     for run in storage.runs()[-_RUNS_RECALLED:] if wanted else ():
         with suppress(DatabaseError):  # Another run's damage must not stop this one.
-            summary = stored_summary(Log(storage, run))
+            summary = load_summary(Log(storage, run))
             words = _extract_words(summary.started.targets) if summary and summary.result.lessons else set()
             if summary and (likeness := len(words & wanted) / len(words | wanted)) >= most:
                 most, lessons = likeness, summary.result.lessons
@@ -96,18 +96,18 @@ def store_summary(log: Log, summary: Summary) -> None:
     log.put("summary", summary)
 
 
-def stored_summary(log: Log) -> Summary | None:
+def load_summary(log: Log) -> Summary | None:
     """Read a run's summary. Its usage includes the questions that were asked after it was stored."""
     if not (stored := log.get("summary")):
         return None
-    summary, asked = from_plain(Summary, stored), question_usage(log)
+    summary, asked = from_plain(Summary, stored), read_question_usage(log)
     if asked == summary.questions:
         return summary
     result = replace(summary.result, usage=summary.result.usage + asked - summary.questions)
     return replace(summary, result=result, questions=asked)
 
 
-def stage_runs(log: Log) -> dict[str, str]:
+def list_stage_runs(log: Log) -> dict[str, str]:
     """Map the id of each run that a plan started to the name of its stage."""
     stages = (log.get(PLAN_STATE) or {}).get("stages", {})
     return {attempt["run"]: name for name, entry in stages.items() for attempt in entry["legs"]}

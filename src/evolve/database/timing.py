@@ -19,7 +19,7 @@ class TimeSpan:
     failed: bool = False
 
 
-def timeline(events: Iterable[Event]) -> list[TimeSpan]:
+def build_timeline(events: Iterable[Event]) -> list[TimeSpan]:
     """Return the activities in one program's events, in order of their start."""
     return sorted((span for event in events for span in _to_spans(event)), key=lambda span: span.start)
 
@@ -49,7 +49,7 @@ def _to_spans(event: Event) -> Iterator[TimeSpan]:
         yield TimeSpan(name="evaluate", start=start, end=start + event.took, facts=facts, failed=status in _FAULTS)
 
 
-def advice(seconds: Mapping[str, float], *, is_held_back: bool = False) -> str:
+def suggest_speedup(seconds: Mapping[str, float], *, is_held_back: bool = False) -> str:
     """Return a sentence on the setting that would make a run faster, given its result's `time_spent`.
 
     `is_held_back` says that the budget allowed only a few requests at a time.
@@ -63,7 +63,7 @@ def advice(seconds: Mapping[str, float], *, is_held_back: bool = False) -> str:
     if waiting + evaluating >= 0.5 and waiting >= 0.4:  # Some always wait, so that no worker does.
         return f"Evaluations waited {waiting:.0%} of the time and ran {evaluating:.0%}: raise `workers`."
     if waiting + evaluating >= 0.5:
-        return f"Evaluations took {waiting + evaluating:.0%} of the time: yield a cheap first stage, or add `workers`."
+        return f"Evaluations took {waiting + evaluating:.0%} of the time: yield a cheap first score, or add `workers`."
     if is_held_back and model:
         return (
             "Requests took turns, to keep within `max_cost` or `max_total_tokens`. A larger one lets more out at once."

@@ -27,7 +27,7 @@ class SandboxSettings:
     read_paths: tuple[Path, ...] = ()
     setup: tuple[str, ...] = ()
     extra_packages: tuple[str, ...] = ()
-    _packages_folder: Path | None = None
+    packages_folder: Path | None = None
     """The folder for relative paths in `extra_packages` and for uv's settings. By default it is the project."""
     notify: Callable[[str], None] = lambda message: None
     """Shows the user one line, such as the progress of a slow start."""

@@ -27,7 +27,7 @@ _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", 
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
-def worker_environment(settings: SandboxSettings, slot: int, size: int) -> dict[str, str]:
+def build_worker_environment(settings: SandboxSettings, slot: int, size: int) -> dict[str, str]:
     """Return the environment variables of the worker in `slot`, which is one of `size` workers."""
     # Left alone, each worker's numerical libraries would start a thread for every core.
     threads = settings.cpus or max(1, len(_list_usable_cores()) // size)
@@ -111,7 +111,7 @@ def choose_cores(settings: SandboxSettings, slot: int) -> tuple[int, ...]:
     return tuple(sorted({cores[(slot * count + index) % len(cores)] for index in range(count)}))
 
 
-def certificate_paths(env: Mapping[str, str]) -> tuple[str, ...]:
+def get_certificate_paths(env: Mapping[str, str]) -> tuple[str, ...]:
     """Return the certificate files and folders that the variables in `env` name."""
     return tuple(env[name] for name in _CERTIFICATES if env.get(name))
 

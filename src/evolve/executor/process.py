@@ -18,9 +18,9 @@ from evolve.executor.denials import explain_denial
 from evolve.executor.environment import (
     build_install_command,
     build_installer_environment,
-    certificate_paths,
+    build_worker_environment,
     choose_cores,
-    worker_environment,
+    get_certificate_paths,
 )
 from evolve.executor.hidden import find_hidden
 from evolve.executor.pool import WorkerClient, WorkerConnection, WorkerPool
@@ -65,7 +65,7 @@ class ProcessExecutor(WorkerPool):
 
     async def connect(self, slot: int) -> tuple[WorkerConnection, Start]:
         """Start a worker process, and return its connection and its first message."""
-        env = worker_environment(self.settings, slot, self.size)
+        env = build_worker_environment(self.settings, slot, self.size)
         return self._start_process(env), replace(
             self._build_start(str(slot), env), cores=choose_cores(self.settings, slot)
         )
@@ -87,19 +87,19 @@ class ProcessExecutor(WorkerPool):
 
     def _get_packages_folder(self) -> Path:
         """Return the folder that paths in `extra_packages` are relative to."""
-        return self.settings._packages_folder or self.project.snapshot.root
+        return self.settings.packages_folder or self.project.snapshot.root
 
     async def _install_packages(self) -> None:
         target, root = self._scratch.path / "packages", self.project.snapshot.root
         command = build_install_command(self.settings.extra_packages, self._get_packages_folder(), target)
         start = Start(root=str(root), folder=str(self._scratch.path / "install"))
         step = f"Installing `extra_packages` ({', '.join(self.settings.extra_packages)})"
-        env = worker_environment(self.settings, 0, 1)
+        env = build_worker_environment(self.settings, 0, 1)
         await self._run_steps(env, start, [(step, Shell(arguments=command, env=build_installer_environment()))])
         self._inherited["packages"] = str(target)
 
     async def _run_setup(self) -> None:
-        env = worker_environment(replace(self.settings, network=True, cpus=None), 0, 1)
+        env = build_worker_environment(replace(self.settings, network=True, cpus=None), 0, 1)
         start = replace(self._build_start("setup", env), network=True, libraries=())
         steps = [
             (f"Running `setup` ({line})", Shell(arguments=("/bin/sh", "-c", line))) for line in self.settings.setup
@@ -142,7 +142,7 @@ class ProcessExecutor(WorkerPool):
             limits=self.limits,
             folder=str(self._scratch.path / name),
             linked=self.project.snapshot.linked,
-            read_paths=(*map(os.path.abspath, self.settings.read_paths), *certificate_paths(env)),
+            read_paths=(*map(os.path.abspath, self.settings.read_paths), *get_certificate_paths(env)),
             hidden=self._hidden,
             gpu=bool(self.settings.gpus),
             **self._inherited,

@@ -13,14 +13,14 @@ from mcp.server.mcpserver.exceptions import MCPServerError, ResourceError, ToolE
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from evolve.database.programs import listed_runs
+from evolve.database.programs import list_run_ids
 from evolve.errors import EvolveError, NotLiveError
 from evolve.integrations.server.dashboard.view import build_run_row
-from evolve.runner.tasks.policy import on_bare_code
+from evolve.runner.tasks.policy import make_optimize_request
 from evolve.runner.tasks.service import TaskService
 from evolve.scorers import blueprints
-from evolve.serialization import plain
-from evolve.source.patch import patch
+from evolve.serialization import to_plain
+from evolve.source.patch import render_patch
 
 _SENDER = "mcp"
 _MAX_LISTED_RUNS = 50
@@ -63,20 +63,20 @@ def build_mcp_server(task_service: TaskService) -> MCPServer:
         requested = {**(settings or {}), **({"goal": goal} if goal else {})}
 
         def start() -> str:
-            optimize_request = on_bare_code(blueprint, requested) if blueprint else None
+            optimize_request = make_optimize_request(blueprint, requested) if blueprint else None
             return task_service.start(code=code, script=script, optimize_request=optimize_request, settings=requested)
 
         return await _call_in_thread(lambda: runs.describe(start()))
 
     @server.tool(annotations=_READ_ONLY)
-    async def list_runs() -> list[dict[str, Any]]:
-        """The project's latest runs, newest first."""
+    async def list_run_ids() -> list[dict[str, Any]]:
+        """List the project's latest runs, newest first."""
         return await _call_in_thread(runs.list_latest)
 
     @server.tool(annotations=_READ_ONLY)
     async def watch_run(run: str, wait_seconds: Annotated[float, Field(ge=0, le=50)] = 20) -> dict[str, Any]:
         """How a run stands, once it has ended or `wait_seconds` have passed."""
-        id, deadline = await _call_in_thread(lambda: task_service.known(run)), time.monotonic() + wait_seconds
+        id, deadline = await _call_in_thread(lambda: task_service.resolve_id(run)), time.monotonic() + wait_seconds
         while time.monotonic() < deadline and not await _call_in_thread(lambda: task_service.has_ended(id)):
             await asyncio.sleep(0.25)
         return await _call_in_thread(lambda: runs.describe(id))
@@ -85,41 +85,44 @@ def build_mcp_server(task_service: TaskService) -> MCPServer:
     async def guide_run(run: str, guidance: str) -> str:
         """Add guidance to a live run's prompts, from the next one on."""
         return (
-            await _call_in_thread(lambda: task_service.steer(task_service.known(run), "guide", guidance, _SENDER))
+            await _call_in_thread(lambda: task_service.steer(task_service.resolve_id(run), "guide", guidance, _SENDER))
             or "The run has it."
         )
 
     @server.tool()
     async def steer_run(run: str, action: Literal["pause", "continue"]) -> str:
         """Hold a live run, or let it go on."""
-        return await _call_in_thread(lambda: task_service.steer(task_service.known(run), action, by=_SENDER)) or "Done."
+        return (
+            await _call_in_thread(lambda: task_service.steer(task_service.resolve_id(run), action, by=_SENDER))
+            or "Done."
+        )
 
     @server.tool()
     async def stop_run(run: str) -> str:
         """End the search. What is in flight is scored, and then comes the verdict."""
         return (
-            await _call_in_thread(lambda: task_service.steer(task_service.known(run), "stop", by=_SENDER))
+            await _call_in_thread(lambda: task_service.steer(task_service.resolve_id(run), "stop", by=_SENDER))
             or "Watch it for its verdict."
         )
 
     @server.tool(annotations=_READ_ONLY)
     async def get_patch(run: str) -> str:
-        """The winner, as a patch for `git apply`."""
+        """Get the winner, as a patch for `git apply`."""
         return await _call_in_thread(lambda: runs.render_patch(run))
 
     @server.resource("evolve://runs", mime_type="application/json")
     async def latest_runs() -> str:
-        """The project's latest runs."""
+        """List the project's latest runs."""
         return json.dumps(await _call_in_thread(runs.list_latest, ResourceError))
 
     @server.resource("evolve://runs/{run}", mime_type="application/json")
     async def one_run(run: str) -> str:
         """How a run stands."""
-        return json.dumps(await _call_in_thread(lambda: runs.describe(task_service.known(run)), ResourceError))
+        return json.dumps(await _call_in_thread(lambda: runs.describe(task_service.resolve_id(run)), ResourceError))
 
     @server.resource("evolve://runs/{run}/patch", mime_type="text/x-diff")
     async def winning_patch(run: str) -> str:
-        """A run's winner, as a patch."""
+        """Get a run's winner, as a patch."""
         return await _call_in_thread(lambda: runs.render_patch(run), ResourceError)
 
     @server.prompt(name="guide")
@@ -152,7 +155,7 @@ class _RunReader:
         history = self._task_service.history
         return [
             build_run_row(run)
-            for id in listed_runs(history.storage)[::-1][:_MAX_LISTED_RUNS]
+            for id in list_run_ids(history.storage)[::-1][:_MAX_LISTED_RUNS]
             if (run := history.read(id))
         ]
 
@@ -162,8 +165,8 @@ class _RunReader:
         status = self._task_service.status(id) if self._task_service.task(id) else None
         if run := self._task_service.history.read(id):
             result, overview = run.summary.result, run.overview()
-            state |= {**build_run_row(run), **{name: plain(getattr(result, name)) for name in _RESULT_FIELDS}}
-            state |= {"original": plain(result.baseline.metrics), "best": plain(result.best.metrics)}
+            state |= {**build_run_row(run), **{name: to_plain(getattr(result, name)) for name in _RESULT_FIELDS}}
+            state |= {"original": to_plain(result.baseline.metrics), "best": to_plain(result.best.metrics)}
             state["failures"] = overview["failures"][:5]
         return state | ({"stage": status.stage, "progress": status.progress, "error": status.error} if status else {})
 
@@ -171,5 +174,5 @@ class _RunReader:
         """Return the winner's patch. Raises `NotLiveError` if the run has no winner."""
         run = self._task_service.history.run(name)
         if (winner := run.winner()) is None:
-            raise NotLiveError(run.why_no_winner())
-        return patch(run.sources, winner).decode(errors="replace")
+            raise NotLiveError(run.explain_no_winner())
+        return render_patch(run.sources, winner).decode(errors="replace")

@@ -15,7 +15,7 @@ from evolve.ranking import Key
 from evolve.source.project import Sources
 from evolve.source.syntax import parse, split_lines
 
-MOST_EVALUATIONS = 200
+MAX_TUNING_EVALUATIONS = 200
 _MAX_NUMBERS = 40
 _FIRST_STEP = 0.3
 _MAX_STALLED_GENERATIONS = 8
@@ -28,8 +28,8 @@ _Location = tuple[str, int | None]
 class Tuner:
     """Searches for better values of a program's numbers. Call `ask` and `tell` in turn, until `ask` returns nothing."""
 
-    def __init__(self, sources: Sources, program: Program, score: Key, *, seed: int, most: int) -> None:
-        self._max_evaluations = most
+    def __init__(self, sources: Sources, program: Program, score: Key, *, seed: int, max_evaluations: int) -> None:
+        self._max_evaluations = max_evaluations
         self._sources = sources
         self._program = program
         self._numbers = list(_find_tunable_numbers(sources, program))[:_MAX_NUMBERS]

@@ -5,9 +5,9 @@ import time
 from pathlib import Path
 
 from evolve.config import EvolveConfig
-from evolve.config_sources import read_saved
+from evolve.config_sources import read_saved_settings
 from evolve.database.log import STEERING, Log, add_notes, read_notes
-from evolve.database.summary import stored_summary
+from evolve.database.summary import load_summary
 from evolve.errors import InvalidConfigError, NotLiveError
 from evolve.events import MAX_GUIDANCE, Action, Steered
 from evolve.runner.builders.masks import secrets_mask
@@ -31,7 +31,7 @@ def steer(run: StoredRun, action: Action, text: str = "", by: str = "", config: 
             remedy = f"Resume it with: --run {result.run}"
         raise NotLiveError(f"Run {result.run} is not live: it is {result.status}.\n{remedy}")
     if action == "guide":
-        config = config or EvolveConfig(read_saved(_script_folder(run)))
+        config = config or EvolveConfig(read_saved_settings(_script_folder(run)))
         passed = [*config.pass_env, *run.summary.started.settings.get("pass_env", ())]
         text = clean_guidance(text, config.model_copy(update={"pass_env": passed}))
     if action == "continue" and text:
@@ -47,7 +47,7 @@ def _wait_for_answer(run: StoredRun, action: Action, note_id: str) -> str:
     result = run.summary.result
     deadline = time.monotonic() + _ANSWER_SECONDS
     while time.monotonic() < deadline:
-        summary = stored_summary(run.log)
+        summary = load_summary(run.log)
         ids = [note["id"] for note in read_notes(run.log, STEERING)]
         if summary and (note_id not in ids or summary.steered in ids[ids.index(note_id) :]):
             if action == "guide" and result.proposer == "builtin":

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from evolve.config import EvolveConfig
-from evolve.config_sources import Layer, default_project, read_saved
+from evolve.config_sources import Layer, find_project_root, read_saved_settings
 from evolve.database.summary import BASELINE, hashes_of
 from evolve.errors import ExecutionError, InvalidConfigError, NoRunError
 from evolve.events import Context, RunStarted
@@ -21,16 +21,22 @@ from evolve.program import OptimizeRequest, Program, Usage
 from evolve.ranking import Metrics, mean_metrics
 from evolve.runner.history import History, StoredRun
 from evolve.runner.request import RunRequest, load, request_for, scratch_folder
-from evolve.runner.standalone import MODEL_SETTINGS, PLACE_SETTINGS, SCORING_SETTINGS, StandaloneEvaluator, why_failed
+from evolve.runner.standalone import (
+    EXECUTOR_SETTINGS,
+    MODEL_SETTINGS,
+    SCORING_SETTINGS,
+    StandaloneEvaluator,
+    explain_failure,
+)
 from evolve.runner.state_folder import StateFolder
 from evolve.scorers.optimize_spec import OptimizeSpec
 from evolve.search import statistics as evidence
 from evolve.search.comparison import FailedRunError, Loss, PairedComparison
 from evolve.search.evaluator import Evaluator
 from evolve.source.document import Document, is_python
-from evolve.source.patch import transplanted
+from evolve.source.patch import rebase_program
 from evolve.source.project import Project
-from evolve.source.target_file import numbered_definitions, parse_document
+from evolve.source.target_file import index_definitions, parse_document
 
 SETTINGS = (
     *SCORING_SETTINGS,
@@ -39,7 +45,7 @@ SETTINGS = (
     "judge",
     "seed",
     "database",
-    *PLACE_SETTINGS,
+    *EXECUTOR_SETTINGS,
     *MODEL_SETTINGS,
 )
 """The settings that affect how a program is scored again."""
@@ -154,13 +160,13 @@ def _has_same_scoring(run: StoredRun, project: Project) -> bool:
 
 
 def _dump_definition(document: Document, name: str) -> str:
-    return ast.dump(numbered_definitions(parse_document(document)).get(name) or ast.Pass())
+    return ast.dump(index_definitions(parse_document(document)).get(name) or ast.Pass())
 
 
 def _open_history(flags: Layer, script: Path | None) -> History:
     """Open the stored runs, from the database that the settings name or else from the nearest state folder."""
     folder = script.parent if script else flags.folder
-    config = EvolveConfig(read_saved(folder), [flags])
+    config = EvolveConfig(read_saved_settings(folder), [flags])
     is_named = "database" in flags.values or ("database" in config.model_fields_set and not StateFolder.above(folder))
     return History(config.resolve_database() if is_named else None, folder)
 
@@ -181,7 +187,7 @@ def _rebuild_request(
     if script and script.as_posix().endswith(f"/{started.script}"):
         root = script.parents[started.script.count("/")]
     else:
-        root = default_project(script.parent) if script else _find_working_tree(run, flags.folder)
+        root = find_project_root(script.parent) if script else _find_working_tree(run, flags.folder)
     then = Path(started.flags_folder or started.root)
     cwd = root / then.relative_to(started.root) if then.is_relative_to(started.root) else root
     script = script or root / started.script
@@ -217,7 +223,7 @@ def _find_working_tree(run: StoredRun, here: Path) -> Path:
     script = started.targets[0].path if started.optimize_request else started.script
     if Path(run.summary.started.root).parent.name == run.log.run:
         raise InvalidConfigError(f"Run {run.log.run} is a submitted task, which has no working tree to be scored in.")
-    roots = [run.root] if run.is_ours else [here, default_project(here), *([state.root] if state else [])]
+    roots = [run.root] if run.is_ours else [here, find_project_root(here), *([state.root] if state else [])]
     for root in roots:
         if (root / script).is_file():
             return root
@@ -317,7 +323,7 @@ def _transplant(stored: _StoredProgram, project: Project) -> Program:
     """Return a stored program as it would be in today's project. Raises `InvalidConfigError` if it does not fit."""
     run, program = stored
     try:
-        return transplanted(program, run.sources, project.sources)
+        return rebase_program(program, run.sources, project.sources)
     except InvalidConfigError as error:
         raise InvalidConfigError(
             f"Program {program.id} no longer fits the working tree. {error}\n"
@@ -347,7 +353,7 @@ class _Measurement:
             if reference and report.against:
                 await self._compare(program, reference, report, report.against)
         except FailedRunError as failed:
-            why = why_failed(failed.evaluation, self._timeout)
+            why = explain_failure(failed.evaluation, self._timeout)
             if failed.program is not program:
                 raise ExecutionError(
                     f"Program {failed.program.id} fails in the working tree, so there is nothing to compare with.\n"

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from evolve.database import ProgramDatabase
 from evolve.database.charges import Charge
-from evolve.database.summary import store_summary, stored_summary
+from evolve.database.summary import load_summary, store_summary
 from evolve.errors import ConvergenceError, DatabaseError, EvolutionError, NoImprovementError
 from evolve.program import Program
 from evolve.result import Result
@@ -23,9 +23,9 @@ from evolve.runner.request import RunRequest, load, scratch_folder
 from evolve.runner.resume import find_run_to_resume
 from evolve.search.evaluator import Slots
 from evolve.search.run import Run
-from evolve.source.patch import apply
+from evolve.source.patch import apply_program
 from evolve.source.project import Sources
-from evolve.text import counted
+from evolve.text import format_count
 
 _RECURSION_LIMIT = 3000
 
@@ -43,7 +43,7 @@ class FinishedRun:
 
     def apply(self) -> list[str]:
         """Write the winner, if there is one, into the project's files. Return the paths that changed."""
-        return apply(self.sources, self.winner, self.root) if self.winner else []
+        return apply_program(self.sources, self.winner, self.root) if self.winner else []
 
     def make_no_gain_error(self) -> EvolutionError | None:
         """Return the error that says why the run found no gain, or `None` if it found one."""
@@ -101,9 +101,9 @@ def build_run(
     copy = resources.enter_context(scratch_folder()) / "project"
     spec = None
     if request.optimize_request:
-        from evolve.runner.optimize import Chooser, load_optimize
+        from evolve.runner.optimize import HotTargetChooser, load_optimize
 
-        config, project, spec = load_optimize(request, copy, Chooser(request, confirm, notify))
+        config, project, spec = load_optimize(request, copy, HotTargetChooser(request, confirm, notify))
     else:
         config, project = load(request, copy)
     if request.plan:
@@ -115,7 +115,9 @@ def build_run(
     if run.database.started:
         flags = " with its earlier flags," if request.earlier else ""
         done = run.so_far().counts.proposed
-        run.notices.insert(0, (f"Resuming run {run.database.run},{flags} after {counted(done, 'candidate')}.", False))
+        run.notices.insert(
+            0, (f"Resuming run {run.database.run},{flags} after {format_count(done, 'candidate')}.", False)
+        )
     return run
 
 
@@ -133,7 +135,7 @@ def require_buildable(request: RunRequest) -> None:
 def _mark_interrupted(database: ProgramDatabase) -> None:
     """Store that the run was abandoned before its verdict. Otherwise it would look live until its lease expired."""
     with suppress(DatabaseError):  # The interrupt is what the caller must see.
-        summary = stored_summary(database.log)
+        summary = load_summary(database.log)
         if summary and summary.result.status == "running":
             verdict = "The run was interrupted before its verdict."
             result = replace(summary.result, status="interrupted", stop_reason="interrupted", verdict=verdict)

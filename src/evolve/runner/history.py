@@ -9,24 +9,24 @@ from pathlib import Path
 from typing import Any, Literal
 
 from evolve.config import EvolveConfig
-from evolve.config_sources import read_saved
+from evolve.config_sources import read_saved_settings
 from evolve.database import Program, ProgramDatabase, Storage
-from evolve.database.lease import LEASE_SECONDS, leased
+from evolve.database.lease import LEASE_SECONDS, hold_lease
 from evolve.database.location import open_storage
 from evolve.database.log import Log
 from evolve.database.overview import OVERVIEW, OverviewBuilder
-from evolve.database.programs import ProgramIndex, is_stage_run, listed_runs
+from evolve.database.programs import ProgramIndex, is_stage_run, list_run_ids
 from evolve.database.storage import restrict_to_owner
-from evolve.database.summary import Summary, stage_runs, stored_sources, stored_summary
+from evolve.database.summary import Summary, list_stage_runs, load_sources, load_summary
 from evolve.errors import EvolveError, InvalidConfigError, NoRunError, UnknownNameError
 from evolve.masking import HIDDEN, without_password
 from evolve.plugins import is_file
 from evolve.program import number_of
 from evolve.runner.state_folder import StateFolder
-from evolve.serialization import plain
+from evolve.serialization import to_plain
 from evolve.source.project import Sources
 
-Stage = Literal["idle", "initializing", "running", "paused", "completed", "failed"]
+RunState = Literal["idle", "initializing", "running", "paused", "completed", "failed"]
 _CACHED_INDEXES = 8
 _LATEST_RUNS = 50
 
@@ -42,15 +42,15 @@ class StoredRun:
     """Whether it is this project's, and not another's that shares the database."""
     index_of: "Callable[[str], ProgramIndex]"
 
-    def catalogue(self) -> ProgramIndex:
+    def read_index(self) -> ProgramIndex:
         """Return the index of the run's programs, brought up to date with its log."""
-        return self.index_of(self.log.run).caught_up()
+        return self.index_of(self.log.run).refresh()
 
     def overview(self) -> dict[str, Any]:
         """Return the run's `Overview`, as plain data."""
         if (stored := self.log.get(OVERVIEW)) is None:
             overview_builder = OverviewBuilder.of(event for _, event in self.log.read())
-            stored = plain(overview_builder.overview(number_of(self.summary.result.best.id)))
+            stored = to_plain(overview_builder.overview(number_of(self.summary.result.best.id)))
         return dict(stored)
 
     @cached_property
@@ -61,13 +61,13 @@ class StoredRun:
     @cached_property
     def sources(self) -> Sources:
         """The files with the targets, as they were when the run started."""
-        return stored_sources(self.log, self.summary.started)
+        return load_sources(self.log, self.summary.started)
 
     def program(self, name: str) -> Program:
         """Find a program by its id, or by the number after the dot. Raise `UnknownNameError` if there is none."""
-        program = self.catalogue().get(f"{self.log.run}.{name.rpartition('.')[2]}")
+        program = self.read_index().get(f"{self.log.run}.{name.rpartition('.')[2]}")
         if program is None:
-            last = len(self.catalogue()) - 1
+            last = len(self.read_index()) - 1
             raise UnknownNameError(f"Run {self.log.run} has no program {name}. Its numbers go from 0 to {last}.")
         return program
 
@@ -76,7 +76,7 @@ class StoredRun:
         result = self.summary.result
         return self.program(result.best.id) if result.improved else None
 
-    def why_no_winner(self) -> str:
+    def explain_no_winner(self) -> str:
         """Return a message that says why the run has no winner, and what to use instead."""
         result = self.summary.result
         message = f"Run {result.run} has no winner. {result.verdict or 'It has not reached its verdict.'}"
@@ -85,7 +85,7 @@ class StoredRun:
         return message
 
     @property
-    def stage(self) -> Stage:
+    def stage(self) -> RunState:
         """The run's state, in the words of the task API."""
         summary, status = self.summary, self.summary.result.status
         if summary.result.awaits_review:
@@ -148,14 +148,14 @@ class History:
 
     def runs(self) -> list[StoredRun]:
         """Read all the runs, oldest first, except the stages of plans."""
-        return [run for name in listed_runs(self.storage) if (run := self.read(name))]
+        return [run for name in list_run_ids(self.storage) if (run := self.read(name))]
 
     def run(self, name: str | None = None, *, or_older: bool = True) -> StoredRun:
         """Read the named run, or else the project's latest.
 
         If the database lacks the latest, `or_older` allows the newest run that it does hold.
         """
-        known = listed_runs(self.storage)
+        known = list_run_ids(self.storage)
         latest = [run for run in known if run == self._latest] or (known[-1:] if or_older or not self._latest else [])
         for id in [self.run_id(name)] if name else latest:
             if run := self.read(id):
@@ -164,7 +164,7 @@ class History:
 
     def stages_of(self, run: StoredRun) -> list[tuple[str, StoredRun]]:
         """Read the runs of a plan's stages, each with its stage's name."""
-        return [(stage, each) for id, stage in stage_runs(run.log).items() if (each := self.read(id))]
+        return [(stage, each) for id, stage in list_stage_runs(run.log).items() if (each := self.read(id))]
 
     def has_tasks(self) -> bool:
         """Return whether any task is stored in the project."""
@@ -174,8 +174,8 @@ class History:
         """Delete a run, with its task or its stages. Raise if it is live, or is a stage of a stored plan."""
         if is_stage_run(run) and (stage := self.read(run)) and self.read(plan := stage.summary.started.part_of):
             raise InvalidConfigError(f"Run {run} is a stage of run {plan}. Delete that, and its stages go with it.")
-        with leased(self.storage, run):
-            for id in (*stage_runs(Log(self.storage, run)), run):
+        with hold_lease(self.storage, run):
+            for id in (*list_stage_runs(Log(self.storage, run)), run):
                 self.storage.delete_run(id)
         if self._state and run.isalnum():
             shutil.rmtree(self._state.tasks_folder / run, ignore_errors=True)
@@ -186,7 +186,7 @@ class History:
         latest = self.run()
         if latest.summary.result.status == "running":
             return latest
-        recent = (run for id in listed_runs(self.storage)[-_LATEST_RUNS:] if (run := self.read(id)) and run.is_ours)
+        recent = (run for id in list_run_ids(self.storage)[-_LATEST_RUNS:] if (run := self.read(id)) and run.is_ours)
         live = [run for run in recent if run.summary.result.status == "running"]
         if len(live) > 1:
             raise InvalidConfigError(f"Several runs are live. Name one: {', '.join(run.log.run for run in live)}.")
@@ -203,7 +203,7 @@ class History:
     def read(self, name: str) -> StoredRun | None:
         """Read the run with this exact id. One that has been silent for longer than its lease counts as interrupted."""
         log = Log(self.storage, name)
-        summary = stored_summary(log)
+        summary = load_summary(log)
         if summary is None:
             return None
         if summary.result.status == "running" and time.time() - summary.updated > LEASE_SECONDS:
@@ -226,7 +226,7 @@ class History:
 
 def _restore_password(masked: str, folder: Path) -> str:
     """Return the database's full address from the settings, because its password is never stored."""
-    location = EvolveConfig(read_saved(folder)).database
+    location = EvolveConfig(read_saved_settings(folder)).database
     if without_password(location) != masked:
         raise InvalidConfigError(
             f"The latest run used {masked}, whose password Evolve does not keep.\n"

@@ -9,14 +9,14 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evolve.config import EvolveConfig, setting_named
-from evolve.config_sources import Layer, default_project, read_saved
+from evolve.config import EvolveConfig, find_setting
+from evolve.config_sources import Layer, find_project_root, read_saved_settings
 from evolve.database.location import open_storage
 from evolve.database.log import Log
-from evolve.database.summary import stored_summary
+from evolve.database.summary import load_summary
 from evolve.errors import ExecutionError, InvalidConfigError
 from evolve.program import OptimizeRequest
-from evolve.runner.builders.executor import Confirm, executor_for
+from evolve.runner.builders.executor import Confirm, build_standalone_executor
 from evolve.runner.builders.run import location_of
 from evolve.runner.request import RunRequest, project_root, snapshot_for
 from evolve.runner.tasks.policy import is_sandboxed
@@ -28,7 +28,7 @@ from evolve.scorers.function.scorer import fetch_baseline
 from evolve.scorers.optimize_spec import OptimizeSpec
 from evolve.scorers.prompt import text as texts
 from evolve.source.capture import capture, modules_of
-from evolve.source.keywords import decorations
+from evolve.source.keywords import read_decorations
 from evolve.source.project import Command, Project
 from evolve.source.snapshot import Snapshot
 
@@ -73,7 +73,7 @@ def load_optimize(
     _reject_unused_options(request.optimize_request, blueprint)
     config = _load_settings(request, blueprint, file)
     config.warnings.extend(
-        filter(None, [blueprints.REGISTRY.passed_over(request.optimize_request.blueprint, request.cwd)])
+        filter(None, [blueprints.REGISTRY.describe_shadowing(request.optimize_request.blueprint, request.cwd)])
     )
     if blueprint.keeps_behaviour and not is_sandboxed(config):
         raise InvalidConfigError(
@@ -97,7 +97,7 @@ def load_optimize(
     spec = replace(
         spec, scoring_request=scoring_request if is_prompt else _with_targets(scoring_request, snapshot, targets)
     )
-    found = decorations([modules_of(root, snapshot.folder, [SCRIPT], command).read(SCRIPT)], {})
+    found = read_decorations([modules_of(root, snapshot.folder, [SCRIPT], command).read(SCRIPT)], {})
     listed = [f"{each.path}::{each.name}".removesuffix("::") for each in targets]
     project = capture(snapshot, command, found, found[0], listed=listed, goal=config.goal)
     for each in project.sources.files.values():
@@ -122,11 +122,11 @@ def _load_settings(request: RunRequest, blueprint: Blueprint, file: Path) -> Evo
     """Return the run's settings. The blueprint's values override only the defaults."""
     for layer in request.flags:
         for written in layer.values:
-            if setting_named(written) in _SET_BY_BLUEPRINT:
+            if find_setting(written) in _SET_BY_BLUEPRINT:
                 place = layer.place(written)
                 raise InvalidConfigError(f"{place}: `{written}` is for a script. Here the blueprint scores.")
-    saved = request.operator.saved if request.operator else read_saved(request.script.parent)
-    kept = (layer.without(lambda written: setting_named(written) in _SCRIPT_SETTINGS) for layer in saved.layers)
+    saved = request.operator.saved if request.operator else read_saved_settings(request.script.parent)
+    kept = (layer.without(lambda written: find_setting(written) in _SCRIPT_SETTINGS) for layer in saved.layers)
     own = Layer(file.name, file.parent, {**blueprint.settings, "primary_metric": blueprint.metric})
     saved = replace(saved, layers=(own, *kept))
     if request.operator:
@@ -140,7 +140,7 @@ def _find_root(request: RunRequest) -> Path:
     Without `pyproject.toml` or `.git`, the current folder is preferred, since the tests are most likely under it.
     """
     folder, cwd = request.script.parent, request.cwd.resolve()
-    marked = default_project(folder)
+    marked = find_project_root(folder)
     if (marked / "pyproject.toml").is_file() or (marked / ".git").exists():
         return marked
     outside = next(each for each in (folder, *folder.parents) if not (each / "__init__.py").is_file())
@@ -253,7 +253,7 @@ def _add_script(snapshot: Snapshot, blueprint: Blueprint, scoring_request: Scori
 
 
 @dataclass(frozen=True)
-class Chooser:
+class HotTargetChooser:
     """Profiles the tests or the workload to choose the targets, when the user named a file, a folder or nothing."""
 
     request: RunRequest
@@ -286,11 +286,11 @@ class Chooser:
         if not isinstance(self.request.resume, str):
             return []
         with closing(open_storage(location_of(config, project), self.request.plugin_folders(project))) as storage:
-            summary = stored_summary(Log(storage, self.request.resume))
+            summary = load_summary(Log(storage, self.request.resume))
         return [FunctionTarget(path=each.path, name=each.name) for each in summary.started.targets] if summary else []
 
     def _profile(self, config: EvolveConfig, project: Project, spec: OptimizeSpec) -> Baseline:
-        executor = executor_for(self.request, config, project, self.confirm, self.notify)
+        executor = build_standalone_executor(self.request, config, project, self.confirm, self.notify)
 
         async def profile() -> Baseline:
             async with executor:

@@ -13,22 +13,22 @@ from evolve.config import EvolveConfig
 from evolve.database import ProgramDatabase
 from evolve.database.charges import Charge
 from evolve.database.log import CONVERSATION, Log, add_notes, charge_question, read_notes
-from evolve.database.summary import stored_summary
-from evolve.errors import DSPyError, MissingAPIKeyError, NotLiveError, RejectedError, SpentError
+from evolve.database.summary import load_summary
+from evolve.errors import BudgetSpentError, DSPyError, MissingAPIKeyError, NotLiveError, RejectedError
 from evolve.events import Answered, Event, Limits, Requested, Unanswered
 from evolve.masking import HIDDEN
 from evolve.program import Program, Usage, number_of
-from evolve.proposers.llm.endpoint import Endpoint, find_endpoints, how_to_get_a_model
-from evolve.proposers.llm.reply import read
+from evolve.proposers.llm.endpoint import Endpoint, explain_model_setup, find_endpoints
+from evolve.proposers.llm.reply import parse_reply
 from evolve.proposers.llm.router import ModelRouter, Purpose
-from evolve.proposers.model.prompt import outcome_of
+from evolve.proposers.model.prompt import describe_outcome
 from evolve.runner.builders.masks import keys_mask
 from evolve.runner.control import clean_guidance
 from evolve.runner.history import StoredRun
 from evolve.search.budget import Budget
 from evolve.search.request_limiter import RequestLimiter
 from evolve.serialization import from_plain, to_json
-from evolve.text import CHARACTERS_IN_A_TOKEN, fenced, shortened
+from evolve.text import CHARACTERS_IN_A_TOKEN, format_code_block, shorten
 
 _MOST_PROGRAMS, _MOST_STEPS, _EARLIER = 5, 12, 3
 _ONE_PROGRAM, _ONE_STEP, _LONGEST_ANSWER = 6000, 500, 8000
@@ -70,15 +70,15 @@ async def _answer(run: StoredRun, question: str, about: Sequence[int], config: E
     models = ModelRouter([endpoint], database, limiter, mask=mask, patient=False)
     try:
         async with models:
-            from evolve.proposers.llm.signatures import question_messages
+            from evolve.proposers.llm.signatures import format_question_messages
 
             room = CHARACTERS_IN_A_TOKEN * config.max_prompt_tokens
-            messages = question_messages(records=shortened(records, room), question=question)
+            messages = format_question_messages(records=shorten(records, room), question=question)
             reply = await models.ask_first(messages, Purpose(kind="question", program="question"))
-        said = mask(read(reply.text).bare.strip()[:_LONGEST_ANSWER])
+        said = mask(parse_reply(reply.text).bare.strip()[:_LONGEST_ANSWER])
     except RejectedError as error:
         raise DSPyError(str(error)) from error
-    except SpentError as error:
+    except BudgetSpentError as error:
         raise NotLiveError(
             f"A question is paid from the run's budget, and {error}\nResume the run with a larger budget to ask it."
         ) from error
@@ -92,7 +92,7 @@ async def _answer(run: StoredRun, question: str, about: Sequence[int], config: E
 def _make_budget(run: StoredRun, database: ProgramDatabase) -> Budget:
     """Make the budget of one question. What `database` records is charged to the run, or to its plan's run."""
     log = Log(run.log.storage, run.summary.started.part_of or run.log.run)
-    summary = stored_summary(log) or run.summary
+    summary = load_summary(log) or run.summary
     charges = database.tally.charges
     charged = Usage()
     usage, limits = summary.result.usage, summary.started.limits
@@ -107,7 +107,7 @@ def _make_budget(run: StoredRun, database: ProgramDatabase) -> Budget:
         )
 
     def spent() -> Charge:
-        now = stored_summary(log) or summary
+        now = load_summary(log) or summary
         return Charge.of(now.result.usage - charged) + now.reserved
 
     def charge(event: Event) -> None:
@@ -133,7 +133,7 @@ def _choose_endpoint(run: StoredRun, config: EvolveConfig) -> Endpoint:
         address = used.get("api_base") if HIDDEN not in (used.get("api_base") or "") else None
         config = config.model_copy(update={"model": used["models"][0], "api_base": config.api_base or address})
     if not (found := find_endpoints(config, required=False)):
-        raise MissingAPIKeyError(f"A question needs a model. {how_to_get_a_model(config)} Then serve again.")
+        raise MissingAPIKeyError(f"A question needs a model. {explain_model_setup(config)} Then serve again.")
     return found[0]
 
 
@@ -141,7 +141,7 @@ def _describe_run(run: StoredRun, question: str, about: Sequence[int]) -> Iterat
     """Yield the paragraphs that tell the model about the run, the most important first."""
     started, result, overview = run.summary.started, run.summary.result, run.overview()
     goals = " ".join(dict.fromkeys(target.goal for target in started.targets))
-    yield f"Goal: {shortened(goals, 2000)}\nThe search is to {started.ranking.describe()}."
+    yield f"Goal: {shorten(goals, 2000)}\nThe search is to {started.ranking.describe()}."
     yield f"The run is {result.status}. Candidates: {to_json(result.counts)}. Program 0 is the original."
     best = number_of(result.best.id)
     if result.improved:
@@ -150,22 +150,22 @@ def _describe_run(run: StoredRun, question: str, about: Sequence[int]) -> Iterat
         yield f"Program {best} leads so far." if result.status == "running" else "No gain was confirmed."
     named = [int(number) for number in re.findall(r"(?:#|\bprograms? )(\d{1,9})\b", question, re.IGNORECASE)]
     for number in list(dict.fromkeys([*about, *named, best, 0]))[:_MOST_PROGRAMS]:
-        if program := run.catalogue().get(f"{result.run}.{number}"):
+        if program := run.read_index().get(f"{result.run}.{number}"):
             yield _describe_program(run, program, is_viewed=number in about)
     for number in overview["line"][1:][-_MOST_STEPS:]:
         program = run.program(str(number))
-        step = outcome_of(program, run.program(program.parents[0]), started.ranking, _ONE_STEP)
+        step = describe_outcome(program, run.program(program.parents[0]), started.ranking, _ONE_STEP)
         yield f"On the best program's line of descent, program {number}:\n{step}"
     for failure in overview["failures"][:5]:
         yield f"{failure['count']} candidates were `{failure['status']}`: {failure['cause']}"
     yield from (f"A lesson of the run: {lesson}" for lesson in result.lessons)
     for earlier in read_notes(run.log, CONVERSATION)[-_EARLIER:]:
-        yield f"Asked before: {shortened(earlier['question'], 500)}\nAnswered: {shortened(earlier['answer'], 1000)}"
+        yield f"Asked before: {shorten(earlier['question'], 500)}\nAnswered: {shorten(earlier['answer'], 1000)}"
 
 
 def _describe_program(run: StoredRun, program: Program, *, is_viewed: bool) -> str:
     parents = " and ".join(str(number_of(id)) for id in program.parents)
-    searched = (event for event in run.catalogue().evaluations(program.id) if event.context == "search")
+    searched = (event for event in run.read_index().evaluations(program.id) if event.context == "search")
     facts = {
         "Parent": parents,
         "Status": program.status,
@@ -176,6 +176,6 @@ def _describe_program(run: StoredRun, program: Program, *, is_viewed: bool) -> s
     }
     viewed = ", which the asker is looking at" if is_viewed else ""
     lines = [f"Program {number_of(program.id)}{viewed}"]
-    lines += [f"{name}: {shortened(text, 1500)}" for name, text in facts.items() if text]
+    lines += [f"{name}: {shorten(text, 1500)}" for name, text in facts.items() if text]
     code = "".join(text for texts in program.helpers.values() for text in texts) + program.code
-    return "\n".join([*lines, fenced("", shortened(code, _ONE_PROGRAM))])
+    return "\n".join([*lines, format_code_block("", shorten(code, _ONE_PROGRAM))])

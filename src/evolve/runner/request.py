@@ -15,16 +15,16 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 
-from evolve.config import OTHER_SPELLINGS, EvolveConfig, setting_named
-from evolve.config_sources import Layer, Saved, default_project, read_saved
+from evolve.config import OTHER_SPELLINGS, EvolveConfig, find_setting
+from evolve.config_sources import Layer, SavedSettings, find_project_root, read_saved_settings
 from evolve.errors import InvalidConfigError
 from evolve.masking import SHORTEST_KEY, Mask
 from evolve.program import OptimizeRequest
 from evolve.runner.builders.masks import own_keys
 from evolve.runner.tasks.policy import Operator
-from evolve.source.capture import capture, entry_point_among, modules_of, require_visible
+from evolve.source.capture import capture, find_entry_point, modules_of, require_visible
 from evolve.source.imports import Modules
-from evolve.source.keywords import Decoration, decorations
+from evolve.source.keywords import Decoration, read_decorations
 from evolve.source.project import Command, Project
 from evolve.source.snapshot import Snapshot, take_snapshot
 
@@ -92,7 +92,7 @@ def load(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Project]:
     """Merge the settings, and load the project from a snapshot that is written to the folder `copy`."""
     if not request.script.is_file() or request.script.suffix not in (".py", ".pyw"):
         raise InvalidConfigError(f"There is no Python script {request.script}. Name the .py file with the entry point.")
-    saved = request.operator.saved if request.operator else read_saved(request.script.parent)
+    saved = request.operator.saved if request.operator else read_saved_settings(request.script.parent)
     name = request.script.name
     found = _find_decorations(request, request.script.parent, Modules(request.script.parent, [name], []), name)
     config = _merge_settings(request, saved, found)
@@ -113,7 +113,7 @@ def load(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Project]:
             snapshot = snapshot_for(config, root, copy, keys=keys)
             require_visible(snapshot, command.script, "The script")
             found = _find_decorations(request, root, modules_of(root, root, snapshot.hashes, command), command.script)
-            entry_point = entry_point_among(found, command.script, request.entry_point)
+            entry_point = find_entry_point(found, command.script, request.entry_point)
             found = [other for other in found if other.mark.kind != "main_entrypoint" or other is entry_point]
             config = _merge_settings(request, saved, found)
             taken = wanted
@@ -175,13 +175,13 @@ def _find_decorations(request: RunRequest, root: Path, modules: Modules, script:
     seen = {
         (f.relative_to(root).as_posix(), line): given for (f, line), given in real.items() if f.is_relative_to(root)
     }
-    keys = {setting_named(written) for layer in request.flags for written in layer.values}
-    overridden = [name for name in (*EvolveConfig.model_fields, *OTHER_SPELLINGS) if setting_named(name) in keys]
-    found = decorations(modules.reachable(script, [path for path, _ in seen]), seen, overridden=overridden)
+    keys = {find_setting(written) for layer in request.flags for written in layer.values}
+    overridden = [name for name in (*EvolveConfig.model_fields, *OTHER_SPELLINGS) if find_setting(name) in keys]
+    found = read_decorations(modules.find_reachable(script, [path for path, _ in seen]), seen, overridden=overridden)
     return [d for d in found if d.mark.kind != "main_entrypoint" or request.entry_point in (None, d.mark.node.name)]
 
 
-def _merge_settings(request: RunRequest, saved: Saved, found: Sequence[Decoration]) -> EvolveConfig:
+def _merge_settings(request: RunRequest, saved: SavedSettings, found: Sequence[Decoration]) -> EvolveConfig:
     """Merge the saved settings, the decorators' keywords, the plan's settings and the flags, in that order."""
     layers = []
     first: dict[str, tuple[str, Any]] = {}
@@ -193,7 +193,7 @@ def _merge_settings(request: RunRequest, saved: Saved, found: Sequence[Decoratio
         if decoration.mark.kind == "main_entrypoint" and several:
             continue
         for written, value in keywords.items():
-            place, earlier = first.setdefault(setting_named(written) or written, (decoration.place, value))
+            place, earlier = first.setdefault(find_setting(written) or written, (decoration.place, value))
             if earlier != value:
                 raise InvalidConfigError(
                     f'{place} and {decoration.place} disagree on "{written}". Set it in one place.'
@@ -206,7 +206,7 @@ def _merge_settings(request: RunRequest, saved: Saved, found: Sequence[Decoratio
 def project_root(request: RunRequest, config: EvolveConfig) -> Path:
     """Return the project's folder: `mount_dir`, or else the marked folder that holds the script."""
     if config.mount_dir is None:
-        marked = default_project(request.script.parent)
+        marked = find_project_root(request.script.parent)
         return marked if request.folder.is_relative_to(marked) else request.folder
     root = config.resolve_path("mount_dir", config.mount_dir)
     if not root.is_dir() or not request.script.is_relative_to(root):

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from evolve.config import EvolveConfig
-from evolve.config_sources import Layer, read_saved
+from evolve.config_sources import Layer, read_saved_settings
 from evolve.database import ProgramDatabase, Storage
-from evolve.database.summary import hashes_of, stored_sources
+from evolve.database.summary import hashes_of, load_sources
 from evolve.errors import EvolveError, InvalidConfigError, NoRunError
 from evolve.events import RunStarted
 from evolve.program import STARTER
@@ -29,7 +29,7 @@ def find_run_to_resume(request: RunRequest) -> RunRequest:
 
     If there is no earlier run and none is needed, return the request as it is.
     """
-    config = EvolveConfig(read_saved(request.script.parent), [request.overrides])
+    config = EvolveConfig(read_saved_settings(request.script.parent), [request.overrides])
     optimize = request.optimize_request
     needs_earlier_targets = optimize is not None and not (optimize.targets or optimize.workload)
     location = config.resolve_database() if "database" in config.model_fields_set else None
@@ -116,7 +116,7 @@ def _may_be_scored(path: str, project: Project, plan_files: Collection[Path]) ->
     if snapshot.root / path not in plan_files:
         return not path.endswith(_NOT_READ_BY_SCORERS)
     modules = modules_of(snapshot.root, snapshot.folder, snapshot.hashes, command)
-    return any(module.path == path for module in modules.reachable(command.script, project.sources.files))
+    return any(module.path == path for module in modules.find_reachable(command.script, project.sources.files))
 
 
 def load_starters(config: EvolveConfig, project: Project, storage: Storage) -> list[Proposal]:
@@ -154,5 +154,5 @@ def _read_starter_run(written: str, storage: Storage) -> dict[str, str]:
     program = database.get(chosen) if chosen else database.best()
     if program is None or not program.targets or database.started is None:
         raise InvalidConfigError(f"`start_from` names {written}, which has no program to start from.")
-    sources = stored_sources(database.log, database.started)
+    sources = load_sources(database.log, database.started)
     return {path: file.document.decode(file.render(program)) for path, file in sources.files.items()}

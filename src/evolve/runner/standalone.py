@@ -12,7 +12,7 @@ from evolve.events import Limits, Notice
 from evolve.program import Evaluation
 from evolve.proposers.llm.endpoint import find_endpoints
 from evolve.proposers.llm.router import ModelRouter
-from evolve.runner.builders.executor import Confirm, executor_for
+from evolve.runner.builders.executor import Confirm, build_standalone_executor
 from evolve.runner.builders.masks import drafts_mask, prompts_mask
 from evolve.runner.builders.run import ranking_of
 from evolve.runner.builders.scorer import build_scorer
@@ -32,7 +32,7 @@ SCORING_SETTINGS = (
     *("pass_env", "read_paths", "mount_dir", "exclude", "setup", "extra_packages", "modal_gpu", "modal_image"),
 )
 """What a script needs in order to be scored, wherever that is done."""
-PLACE_SETTINGS = ("executor", "executor_config", "ray_address")
+EXECUTOR_SETTINGS = ("executor", "executor_config", "ray_address")
 MODEL_SETTINGS = ("model", "api_base", "temperature", "model_options", "request_timeout")
 _ERROR_SHOWN, _OUTPUT_SHOWN = 4000, 1500
 
@@ -60,7 +60,7 @@ class StandaloneEvaluator:
         seed = secrets.randbits(32) if config.seed is None else config.seed
         alone = config.model_copy(update={"workers": 1})
         async with (
-            executor_for(request, alone, project, self.confirm, self.notify) as executor,
+            build_standalone_executor(request, alone, project, self.confirm, self.notify) as executor,
             Evaluator(
                 scorer,
                 executor,
@@ -86,7 +86,7 @@ class StandaloneEvaluator:
         return ModelRouter(find_endpoints(config, required=True), self.database, limiter, mask=mask)
 
 
-def why_failed(evaluation: Evaluation, timeout: float) -> str:
+def explain_failure(evaluation: Evaluation, timeout: float) -> str:
     """Return a message that says why an evaluation failed, with the end of its output."""
     if evaluation.timed_out:
         return f"It did not finish within the `timeout` of {timeout:g} s."

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from evolve.config_sources import default_project
+from evolve.config_sources import find_project_root
 from evolve.database.storage import restrict_to_owner
 from evolve.errors import DatabaseError
 from evolve.masking import without_password
@@ -36,7 +36,7 @@ class StateFolder:
     @classmethod
     def of(cls, folder: Path) -> "StateFolder":
         """Find the nearest state folder at or above `folder`, or else return the one that its project would get."""
-        return cls.above(folder) or cls(default_project(folder))
+        return cls.above(folder) or cls(find_project_root(folder))
 
     @property
     def path(self) -> Path:

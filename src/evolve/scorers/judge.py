@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from evolve.errors import DSPyError, RejectedError, SpentError
+from evolve.errors import BudgetSpentError, DSPyError, RejectedError
 from evolve.events import JUDGE, Context
 from evolve.program import TUNED, Evaluation, Program
-from evolve.proposers.llm.reply import read_score
+from evolve.proposers.llm.reply import parse_score
 from evolve.proposers.llm.router import Purpose
-from evolve.proposers.model.prompt import shown_code
+from evolve.proposers.model.prompt import format_editable_code
 from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerReport
 
 
@@ -58,19 +58,21 @@ class JudgedScorer(Scorer):
 
         If the score `is_needed` for the ranking, the model is asked twice, and a provider's error is raised.
         """
-        from evolve.proposers.llm.signatures import rubric_messages
+        from evolve.proposers.llm.signatures import format_rubric_messages
 
-        messages = rubric_messages(rubric=self._rubrics[name], code=shown_code(self.setup.project, program))
+        messages = format_rubric_messages(
+            rubric=self._rubrics[name], code=format_editable_code(self.setup.project, program)
+        )
         assert self.setup.ask
         purpose = Purpose(kind=JUDGE, program=program.id)
         for _ in range(2 if is_needed else 1):
             try:
                 reply = await self.setup.ask(messages, purpose)
-                if (score := read_score(reply)) is not None:
+                if (score := parse_score(reply)) is not None:
                     return score
             except RejectedError:
                 continue
-            except (DSPyError, SpentError) as error:
+            except (DSPyError, BudgetSpentError) as error:
                 if is_needed:
                     raise
                 self.setup.database.notify(f'Programs go without a score for "{name}". {error}', warning=True)

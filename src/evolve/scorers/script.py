@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from evolve.program import RETURNS_NAN, Evaluation, Program
 from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerReport
-from evolve.source.cheat_checks import unearned
+from evolve.source.cheat_checks import describe_cheat
 
 _NOT_INSPECTED = "What the winner's targets return was not looked at, since that run passed the `timeout`."
 _NEW_NAN = "The winner returns NaN in places, and the original does not."
@@ -47,5 +47,5 @@ class ScriptScorer(Scorer):
         else:
             self._inspection_warnings = (_NEW_NAN,) if RETURNS_NAN in findings else ()
         cheats = sorted(findings - {RETURNS_NAN})
-        error = unearned(cheats[0]) if cheats else None
+        error = describe_cheat(cheats[0]) if cheats else None
         return replace(evaluation, metrics=request.program.metrics, timed_out=False, error=error)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from time import time
 
 from evolve.database import ProgramDatabase
-from evolve.database.charges import SETTINGS, describe
+from evolve.database.charges import SETTINGS, format_charge
 from evolve.database.log import STEERING, add_notes, read_notes
 from evolve.errors import EvolutionError
 from evolve.events import Limits, Steered
@@ -37,7 +37,7 @@ class Steering:
         self._released = asyncio.Event()
         self._released.set()
 
-    def begin(self, *, keeps_holds: bool) -> None:
+    def begin(self, *, keeps_pause_and_stop: bool) -> None:
         """Start to follow the notes. Guidance from before this start always stands.
 
         With `keeps_holds`, an earlier pause or stop stands too, unless the run obeyed it then.
@@ -45,7 +45,7 @@ class Steering:
         database = self._database
         database.store(add_notes, database.log, STEERING)
         holds = [note for note in database.store(self._notes) or () if note.action != "guide"]
-        outdated = [note for note in holds[:-1] if note.action != "stop"] if keeps_holds else holds
+        outdated = [note for note in holds[:-1] if note.action != "stop"] if keeps_pause_and_stop else holds
         self._seen = {note.id for note in (*database.guidance, *outdated)} | database.obeyed
         self.look()
 
@@ -66,7 +66,7 @@ class Steering:
         else:
             self._released.set()
 
-    async def go_ahead(self) -> None:
+    async def wait_if_paused(self) -> None:
         """Wait until the run is not paused. Another task must call `look` meanwhile."""
         self.look()
         await self._released.wait()
@@ -87,7 +87,7 @@ class Budget:
         """The number of steps in flight that may still run a program."""
         self.taken = 0
         """The number of iterations that are used or in use."""
-        self.untried: set[str] = set()
+        self.untried_models: set[str] = set()
         """Models that are about to be tried. Until each has answered, the price of a request is not known."""
         self.shared = WaitingLine()
         """A second line that its requests wait in, if it shares its limits with other runs."""
@@ -170,15 +170,15 @@ class Budget:
         if not self.taken and cap.evaluation and cap.verdict_share is not None and not cap.spent_elsewhere():
             self._database.notify(
                 f"`{SETTINGS[unit]}` leaves no room for a candidate. Scoring one takes about "
-                f"{describe(cap.evaluation, unit)}, and {describe(cap.verdict_reserve(), unit)} is kept for the "
-                "verdict. Raise it, and add `--resume`.",
+                f"{format_charge(cap.evaluation, unit)}, and {format_charge(cap.verdict_reserve(), unit)} is kept "
+                "for the verdict. Raise it, and add `--resume`.",
                 warning=True,
             )
 
     def covers(self, requests: int) -> bool:
         """Tell whether this many requests in flight are sure to fit. The first request to each model goes alone."""
         cap, charges = self.cap, self.cap.charges
-        is_priced = self.untried <= charges.largest_reply.keys()
+        is_priced = self.untried_models <= charges.largest_reply.keys()
         fits = not cap.is_set or (is_priced and cap.covers(requests, charges.answers, self.steps))
         self._requests_that_fit[fits] += 1
         return fits

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from evolve.database import ProgramDatabase
-from evolve.database.programs import scored
+from evolve.database.programs import apply_evaluation
 from evolve.errors import RejectedError
 from evolve.events import Proposed, Reranked
 from evolve.program import Evaluation, Program, number_of
@@ -17,7 +17,7 @@ from evolve.search.budget import Budget
 from evolve.search.evaluator import Evaluator
 from evolve.search.population import Population
 from evolve.search.pruning import Pruner
-from evolve.source.cheat_checks import screen
+from evolve.source.cheat_checks import check_for_cheats
 from evolve.source.fingerprint import fingerprint
 from evolve.source.project import Project
 from evolve.source.splice import splice
@@ -135,11 +135,11 @@ class Candidates:
         """
         key = fingerprint(draft)
         if earlier := [event for event in self._database.evaluations(draft.id) if event.draft == key]:
-            return scored(draft, earlier[0].evaluation)
+            return apply_evaluation(draft, earlier[0].evaluation)
         if self._budget.is_over() or not self._budget.allows_evaluation():
             return None
         with self._budget.step():
-            return scored(draft, await self._evaluator.score(draft, "search", draft=key))
+            return apply_evaluation(draft, await self._evaluator.score(draft, "search", draft=key))
 
     async def measure_leaders_again(self) -> None:
         """Repeat the evaluations of the best programs for as long as noise could change their order."""
@@ -168,7 +168,7 @@ class Candidates:
             return False
         gained = self._admit(program, evaluations[0] if evaluations else None)
         for evaluation in evaluations[1:]:
-            self._add_repeat(scored(program, evaluations[0]), evaluation)
+            self._add_repeat(apply_evaluation(program, evaluations[0]), evaluation)
         return gained
 
     def _record(self, child: Program, began: float | None) -> Program:
@@ -181,7 +181,7 @@ class Candidates:
         try:
             code = splice(self.project.sources, parent, proposal.code)
             child = replace(child, targets=code.targets, helpers=code.helpers, applied_by=proposal.applied_by)
-            screen(self.project.sources, child)
+            check_for_cheats(self.project.sources, child)
             first = self._known.setdefault(fingerprint(child), id)
         except RejectedError as error:
             return replace(child, status="rejected", error=str(error))
@@ -193,7 +193,7 @@ class Candidates:
         """Add a program to the population, tell the proposer, and return whether it is the best so far."""
         best_before = self.population.best_key
         if evaluation:
-            program = scored(program, evaluation)
+            program = apply_evaluation(program, evaluation)
             self._pruner.learn(program.id, evaluation)
         if not program.parents:
             self.original = program
@@ -208,7 +208,7 @@ class Candidates:
         """Update a program with one more run. A candidate that fails it leaves the population."""
         runs = self.repeats.add(program, evaluation.metrics or program.metrics)
         if evaluation.error and program.parents:
-            self.population.update(scored(program, evaluation))
+            self.population.update(apply_evaluation(program, evaluation))
             return
         program = replace(program, metrics=mean_metrics(runs))
         self.population.update(program)

@@ -20,7 +20,7 @@ from evolve.events import Context, Evaluated
 from evolve.executor import Executor
 from evolve.program import Cutoff, Evaluation, Job, Program, number_of
 from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerSetup
-from evolve.source.cheat_checks import unearned
+from evolve.source.cheat_checks import describe_cheat
 from evolve.source.project import Project
 from evolve.source.secret_files import list_some
 from evolve.source.snapshot import Snapshot
@@ -237,7 +237,7 @@ class Evaluator:
         return Job(
             files={**project.snapshot.held, **files} if context == "holdout" else files,
             # A new one for each run of each program, which depends on the run's seed and never on timing.
-            seed=zlib.crc32(f"{self._seed} {number} {self._database.records_of(program.id)}".encode()),
+            seed=zlib.crc32(f"{self._seed} {number} {self._database.count_records(program.id)}".encode()),
             timeout=timeout,
             checks=project.checks,
             holdout=context == "holdout",
@@ -259,7 +259,7 @@ class Evaluator:
         if job.audit and not program.parents:
             self.tolerated = self.tolerated.union(evaluation.findings)
         elif job.audit and (found := sorted(set(evaluation.findings) - self.tolerated)):
-            return replace(evaluation, pruned=False, error=unearned(found[0]))
+            return replace(evaluation, pruned=False, error=describe_cheat(found[0]))
         return evaluation
 
     async def _run_in_slot(

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from evolve.database import ProgramDatabase
-from evolve.errors import RejectedError, SpentError
+from evolve.errors import BudgetSpentError, RejectedError
 from evolve.program import UNPAID, Program, number_of
 from evolve.proposers import Proposal, ProposalRequest, Proposer
 from evolve.search.budget import Budget
@@ -84,9 +84,9 @@ class Loop:
                 try:
                     with self._budget.step():
                         await work()
-                except SpentError:
+                except BudgetSpentError:
                     self._budget.taken -= 1
-                with suppress(SpentError):
+                with suppress(BudgetSpentError):
                     await self._candidates.measure_leaders_again()
                     if self._tuning:
                         await self._tuning.tune_the_leader()
@@ -95,7 +95,7 @@ class Loop:
             self._budget.fail(error)
 
     async def _next_after_pause(self, next_work: Callable[[], _Work | None]) -> _Work | None:
-        await self._budget.steering.go_ahead()
+        await self._budget.steering.wait_if_paused()
         return next_work()
 
     def _next_unfinished(self) -> _Work | None:

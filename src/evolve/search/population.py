@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from evolve.database.overview import Niches
-from evolve.database.strategies import SamplingStrategy, standing
+from evolve.database.strategies import SamplingStrategy, rank_and_length
 from evolve.errors import InvalidConfigError
 from evolve.program import TUNED, Program, number_of
 from evolve.ranking import Key, Ranking
@@ -39,12 +39,12 @@ class Population:
         """The programs with one of the dozen best scores: the better first, and of equals the shorter."""
         if self._standings is None:
             top = (program for program in self._rank_programs() if program.rank < _TOP_RANKS)
-            self._standings = sorted(top, key=standing)
+            self._standings = sorted(top, key=rank_and_length)
         return self._standings
 
     def leaders(self) -> list[Program]:
         """Return all the programs, best first."""
-        return sorted(self._rank_programs(), key=standing)
+        return sorted(self._rank_programs(), key=rank_and_length)
 
     def get(self, id: str) -> Program | None:
         """Return the program with this id, if it is in the population."""
@@ -60,7 +60,7 @@ class Population:
             self._keys[program.id] = key = self._ranking.key(program.metrics)
             self.best_key = min(key, self.best_key or key)
             self.front.add(program)
-            if len(self._programs) > self._strategy._bound + len(self.front):
+            if len(self._programs) > self._strategy.max_population + len(self.front):
                 self._shrink()
 
     def update(self, program: Program) -> None:
@@ -78,8 +78,8 @@ class Population:
         """Choose the parent of candidate `number`."""
         strategy, programs = self._strategy, self._rank_programs()
         programs = programs if self._keeps_the_original else [each for each in programs if each.parents] or programs
-        strategy._next = number
-        if len(self.front) > 1 and strategy._shares_with_the_front and strategy.rng.random() < _FROM_THE_FRONT:
+        strategy.candidate_number = number
+        if len(self.front) > 1 and strategy.allows_pareto_parents and strategy.rng.random() < _FROM_THE_FRONT:
             return self._programs[strategy.rng.choice(self.front.programs()).id]
         parent = strategy.sample(programs)
         if not isinstance(parent, Program) or parent.id not in self._programs:
@@ -91,13 +91,13 @@ class Population:
 
     def others(self, parent: Program) -> tuple[Program, ...]:
         """Return a few other good programs to show beside a parent: the shortest one of each of the best scores."""
-        mates = self._strategy._kin(list(self._programs.values()))
-        top = self.standings if len(mates) == len(self._programs) else sorted(mates, key=standing)
+        mates = self._strategy.select_relatives(list(self._programs.values()))
+        top = self.standings if len(mates) == len(self._programs) else sorted(mates, key=rank_and_length)
         return tuple(program for program in _first_of_each_score(top, 1) if program.id != parent.id)[:_OTHERS]
 
     def niches(self) -> Niches | None:
         """Return the strategy's islands or cells with their best scores, for the page, if it has any."""
-        niches = self._strategy._niches(self._rank_programs()) if self._programs else None
+        niches = self._strategy.describe_niches(self._rank_programs()) if self._programs else None
         if niches is None:
             return None
         scores = {number_of(id): program.metrics[self._ranking.metric] for id, program in self._programs.items()}
@@ -123,7 +123,7 @@ class Population:
         """Return the programs, best first, with only a few tuned versions of each, since tuning can overfit."""
         versions: Counter[str] = Counter()
         contenders = []
-        for program in sorted(self._rank_programs(), key=standing):
+        for program in sorted(self._rank_programs(), key=rank_and_length):
             source = program.parents[0] if program.applied_by == TUNED else None
             versions[source or ""] += 1
             if source is None or versions[source] <= _FINALISTS_TUNED_FROM_ONE:
@@ -146,7 +146,7 @@ class Population:
     def _shrink(self) -> None:
         """Have the strategy choose which programs stay. The best ones and the Pareto front always do."""
         kept = self._strategy.keep(self._rank_programs())
-        if len(kept) >= self._strategy._bound:
+        if len(kept) >= self._strategy.max_population:
             kept = SamplingStrategy.keep(self._strategy, kept)
         contenders = self._list_contenders()[:_FINALISTS]
         spared = contenders if any(program.applied_by == TUNED for program in contenders) else contenders[:1]

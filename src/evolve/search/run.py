@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from evolve.database import ProgramDatabase, SamplingStrategy
 from evolve.database.lease import Lease
-from evolve.database.log import question_usage
+from evolve.database.log import read_question_usage
 from evolve.database.overview import OverviewBuilder
-from evolve.database.programs import scored
+from evolve.database.programs import apply_evaluation
 from evolve.database.summary import store_project
 from evolve.events import Evaluated, Event, Proposed, RunEnded, RunStarted, Steered
 from evolve.executor import Executor
@@ -29,7 +29,7 @@ from evolve.search.population import Population
 from evolve.search.status import StatusWriter
 from evolve.search.tuning import Tuning
 from evolve.search.verdict import OUT_OF_BUDGET, Verdict, Verifier
-from evolve.source.patch import patch
+from evolve.source.patch import render_patch
 
 if TYPE_CHECKING:
     from evolve.proposers.llm.router import ModelRouter
@@ -58,7 +58,7 @@ class Run:
     """It must already follow the database's events."""
     lease: Lease
     budget: Budget
-    lanes: int
+    steps_at_once: int
     timeout: float
     patch_file: Path
     commands: Sequence[str] = ()
@@ -70,9 +70,9 @@ class Run:
     tunes: bool = False
     slots: Slots | None = None
     """The evaluation slots, if it shares them with other runs."""
-    keeps_holds: bool = False
+    keeps_pause_and_stop: bool = False
     """Whether a pause or stop from before this start still stands."""
-    on_beat: list[Callable[[], None]] = field(default_factory=list)
+    on_heartbeat: list[Callable[[], None]] = field(default_factory=list)
     notices: list[tuple[str, bool]] = field(default_factory=list)
     """What to tell the user once the run has started, each with whether it is a warning."""
 
@@ -196,7 +196,10 @@ class Run:
         # A reply that was paid for is always scored. A free candidate that hangs is not waited for.
         left = None if self.started.proposer in PAID else self.budget.seconds_left()
         seconds = math.inf if left is None else left + _GRACE_SECONDS + 2 * self._original_seconds
-        search, end = asyncio.create_task(self._loop.search(self.lanes)), self.database.tally.seconds() + seconds
+        search, end = (
+            asyncio.create_task(self._loop.search(self.steps_at_once)),
+            self.database.tally.seconds() + seconds,
+        )
         try:
             while not search.done() and self.database.tally.seconds() < end:
                 await asyncio.wait([search], timeout=0.2)
@@ -228,7 +231,7 @@ class Run:
         else:
             evaluation = await self.evaluator.score(self._original, "search")
         require_working_original(evaluation, self._project, self.timeout)
-        if held := await self.verifier.admit(scored(self._original, evaluation)):
+        if held := await self.verifier.admit(apply_evaluation(self._original, evaluation)):
             require_working_original(held, self._project, self.timeout, holdout=True)
         if self.database.failure:
             raise self.database.failure
@@ -293,11 +296,11 @@ class Run:
         self.database.subscribe(self._on_event)
         for text, warning in self.notices:
             self.database.notify(text, warning=warning)
-        self.budget.steering.begin(keeps_holds=self.keeps_holds)
+        self.budget.steering.begin(keeps_pause_and_stop=self.keeps_pause_and_stop)
 
     def _end(self, verdict: Verdict | None) -> Result:
         """Write the winner's patch, record the end of the run, and return its result."""
-        for watcher in self.on_beat:
+        for watcher in self.on_heartbeat:
             watcher()
         self.winner = verdict.winner if verdict else None
         patch_file, warnings = None, list(verdict.warnings if verdict else ())
@@ -352,7 +355,7 @@ class Run:
         try:
             self.patch_file.parent.mkdir(parents=True, exist_ok=True)
             draft = self.patch_file.with_suffix(".draft")  # A full disk must not leave half a patch.
-            draft.write_bytes(patch(self._project.sources, winner))
+            draft.write_bytes(render_patch(self._project.sources, winner))
             draft.replace(self.patch_file)
         except OSError as error:
             self.database.notify(
@@ -366,7 +369,7 @@ class Run:
 
     def _count_questions(self) -> None:
         """Add what questions from other processes have cost to the run's charges."""
-        if asked := self.database.store(question_usage, self.database.log):
+        if asked := self.database.store(read_question_usage, self.database.log):
             self.database.tally.charges.questions = asked
 
     async def _heartbeat(self) -> None:
@@ -378,7 +381,7 @@ class Run:
                 self._count_questions()
                 if self.budget.steering.stops > 1:
                     self._interrupted.set()
-            for watcher in self.on_beat:
+            for watcher in self.on_heartbeat:
                 watcher()
             self._publish()
 

@@ -6,7 +6,7 @@ from evolve.database import ProgramDatabase
 from evolve.database.charges import Charge
 from evolve.database.overview import OVERVIEW, OverviewBuilder
 from evolve.database.summary import Summary, store_summary
-from evolve.database.timing import advice
+from evolve.database.timing import suggest_speedup
 from evolve.events import RunStarted
 from evolve.executor import Executor
 from evolve.program import Program, number_of
@@ -68,6 +68,6 @@ class StatusWriter:
             usage=tally.usage,
             sandbox_seconds=getattr(self.executor, "sandbox_seconds", None),
             time_spent=tally.time_spent,
-            advice=advice(tally.time_spent, is_held_back=self.budget.holds_back) if tally.finished else "",
+            advice=suggest_speedup(tally.time_spent, is_held_back=self.budget.holds_back) if tally.finished else "",
             warnings=list(self.database.warnings),
         )

@@ -7,7 +7,7 @@ from typing import cast
 from evolve.database import ProgramDatabase
 from evolve.program import TUNED, Program, number_of
 from evolve.proposers import Proposal
-from evolve.proposers.tuning import MOST_EVALUATIONS, Tuner
+from evolve.proposers.tuning import MAX_TUNING_EVALUATIONS, Tuner
 from evolve.ranking import Key
 from evolve.search.budget import Budget
 from evolve.search.candidates import Candidates
@@ -43,8 +43,8 @@ class Tuning:
         if not leader.parents or id in self._begun or not (proposal := self._database.get(id)):
             return
         self._begun.add(id)
-        self._latest, seed, most = id, self._seed + candidates.number, MOST_EVALUATIONS - self._earlier[id]
-        tuner = Tuner(candidates.project.sources, leader, ranking.key(leader.metrics), seed=seed, most=most)
+        self._latest, seed, most = id, self._seed + candidates.number, MAX_TUNING_EVALUATIONS - self._earlier[id]
+        tuner = Tuner(candidates.project.sources, leader, ranking.key(leader.metrics), seed=seed, max_evaluations=most)
         if not tuner.has_numbers:
             self._database.notify(f"Program {number_of(id)} has no number to tune.")
         while self._latest == id and self._budget.allows_tuning() and (generation := tuner.ask()):
@@ -60,7 +60,7 @@ class Tuning:
     async def _score_version(self, parent: Program, proposal: Proposal) -> Key | None:
         """Score one tuned version, and return its ranking key. Return `None` if it failed or was not run."""
         async with self._slots:
-            await self._budget.steering.go_ahead()
+            await self._budget.steering.wait_if_paused()
             if not self._budget.allows_tuning():
                 return None
             child = self._candidates.make(parent, self._candidates.next_id(), proposal)

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from evolve.errors import SpentError
+from evolve.errors import BudgetSpentError
 from evolve.events import Context
 from evolve.program import Evaluation, Program
 from evolve.ranking import Metrics, Ranking, mean_metrics
@@ -89,12 +89,12 @@ class Verifier:
         for finalist in finalists:
             if not self._tests_left or self._runs_left < 2 * min(statistics.LOOKS):
                 break
-            self._objective = self._ranking.deciding(finalist.metrics, self._original.metrics)
+            self._objective = self._ranking.find_deciding_objective(finalist.metrics, self._original.metrics)
             try:
                 verdict = await self._test_finalist(finalist)
             except _FinalistError as why:
                 refusals.append(f"{finalist.id}, at {self._format(finalist.metrics)} in the search, {why}.")
-            except SpentError as why:
+            except BudgetSpentError as why:
                 refusals.append(f"{finalist.id} could not be confirmed. {why} {OUT_OF_BUDGET}")
                 break
             else:
@@ -168,7 +168,7 @@ class Verifier:
             if len(self._original_holdout) < len(held):
                 self._original_holdout.append((await self.score(self._original, "holdout")).metrics)
         new, old = mean_metrics(held), mean_metrics(self._original_holdout)
-        on = self._ranking.over(old, new).deciding(old, new)
+        on = self._ranking.over(old, new).find_deciding_objective(old, new)
         doubt = statistics.standard_error(
             *([on.key(run)[0] for run in runs] for runs in (held, self._original_holdout))
         )
@@ -181,7 +181,7 @@ class Verifier:
     async def score(self, program: Program, context: Context) -> Evaluation:
         """Score a program for the verdict. A failure rules out the finalist that is being tested."""
         if not self._can_pay():
-            raise SpentError("`max_cost` leaves no room for another evaluation.")
+            raise BudgetSpentError("`max_cost` leaves no room for another evaluation.")
         is_timing = context == "verdict" and self._objective.metric in self._noisy
         evaluation = await self._evaluator.score(program, context, alone=is_timing)
         if evaluation.error:

@@ -5,7 +5,7 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from evolve.errors import RejectedError
-from evolve.source.definition import without_marks
+from evolve.source.definition import remove_marks
 from evolve.source.dependencies import find_names_read_immediately, is_import, select_needed, sort_by_dependency
 from evolve.source.names import (
     Definition,
@@ -14,9 +14,9 @@ from evolve.source.names import (
     changed_names,
     free_names,
     imported_names,
-    in_scope,
     is_main_guard,
     root_name,
+    walk_scope,
 )
 from evolve.source.syntax import parse, reindent, source_of
 from evolve.source.target_file import TargetFile
@@ -68,7 +68,7 @@ def _keep_last_definitions(helpers: Sequence[str]) -> list[str]:
 
 def _is_safe_helper(statement: ast.stmt, own: set[str], file: TargetFile) -> bool:
     """Return whether a statement changes only the new objects in `own`, and is not an example of use."""
-    stores = (node for node in in_scope([statement]) if isinstance(node, ast.Attribute | ast.Subscript))
+    stores = (node for node in walk_scope([statement]) if isinstance(node, ast.Attribute | ast.Subscript))
     if any(root_name(node) not in own for node in stores if not isinstance(node.ctx, ast.Load)):
         return False
     if not isinstance(statement, ast.Expr | ast.For | ast.While):
@@ -86,7 +86,7 @@ def require_new_names(file: TargetFile, helper: str) -> None:
     }
     repeated = {
         name
-        for name, full in imported_names(in_scope(statements)).items()
+        for name, full in imported_names(walk_scope(statements)).items()
         if file.imported.get(name) == full or (name not in file.defined and full.removesuffix(name) in starred)
     }
     for name in sorted(bound_names(statements) - repeated):
@@ -101,7 +101,7 @@ def _extract_helpers(file: TargetFile, statement: ast.stmt, lines: Sequence[str]
     elif is_main_guard(statement):
         return
     elif not bound_names([statement]) & (file.defined - {"_"}) or _is_loop_filling_new_name(file, statement):
-        yield without_marks(reindent(source_of(statement, lines), "", file.unit), file.spellings)
+        yield remove_marks(reindent(source_of(statement, lines), "", file.unit), file.spellings)
 
 
 def _is_loop_filling_new_name(file: TargetFile, statement: ast.stmt) -> bool:

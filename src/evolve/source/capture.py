@@ -19,9 +19,9 @@ from evolve.source.target_file import (
     TargetFile,
     find_blocks,
     find_definition,
-    numbered_definitions,
-    numbered_name,
+    index_definitions,
     parse_document,
+    resolve_numbered_name,
 )
 
 MAX_TARGET_BYTES = 1 << 20
@@ -36,7 +36,7 @@ def modules_of(root: Path, folder: Path, paths: Iterable[str], command: Command)
     return Modules(folder, paths, [first, *inside, ".", "src", command.cwd])
 
 
-def entry_point_among(found: Sequence[Decoration], script: str, called: str | None = None) -> Decoration:
+def find_entry_point(found: Sequence[Decoration], script: str, called: str | None = None) -> Decoration:
     """Return the script's entry point. `called` is its name, if the script has been seen to call it."""
     entry_points = [decoration for decoration in found if decoration.mark.kind == "main_entrypoint"]
     entry_points = [decoration for decoration in entry_points if called in (None, decoration.mark.node.name)]
@@ -82,7 +82,7 @@ def capture(
             f"It must be within the project, {snapshot.root} (the `mount_dir` setting)."
         )
     paths = sorted({target.path for target in targets.values()})
-    reached = modules.reachable(command.script, [entry_point.path, *paths])
+    reached = modules.find_reachable(command.script, [entry_point.path, *paths])
     sources = Sources(
         (
             TargetFile(
@@ -139,7 +139,7 @@ def require_visible(snapshot: Snapshot, path: str, what: str) -> None:
 
 def _make_decorated_target(module: Module, decoration: Decoration, goal: str) -> Target:
     line = decoration.mark.node.lineno
-    for name, node in numbered_definitions(module.tree).items():
+    for name, node in index_definitions(module.tree).items():
         if node.lineno == line and name.partition("#")[0] == decoration.mark.name:
             return Target(
                 path=module.path, name=name, kind=_kind_of(node), goal=decoration.keywords.get("goal") or goal
@@ -158,8 +158,8 @@ def _make_listed_targets(snapshot: Snapshot, spec: str, goal: str) -> Iterator[T
             f"List {path} alone, and mark the part with EVOLVE-BLOCK-START and EVOLVE-BLOCK-END comments."
         )
     if name:
-        found, name = numbered_definitions(parse_document(document)), name.replace("::", ".")
-        name = numbered_name(found, name)
+        found, name = index_definitions(parse_document(document)), name.replace("::", ".")
+        name = resolve_numbered_name(found, name)
         yield Target(path=path, name=name, kind=_kind_of(find_definition(path, found, name)), goal=goal)
     else:
         for name in find_blocks(document) or [""]:

@@ -19,8 +19,8 @@ from evolve.source.names import (
     dotted_name,
     free_names,
     imported_names,
-    in_scope,
     local_names,
+    walk_scope,
 )
 from evolve.source.project import Sources
 from evolve.source.syntax import indentation, parse
@@ -64,7 +64,7 @@ _SETTERS = ("setattr", "delattr", "object.__setattr__", "type.__setattr__")
 _Method = Function | ast.Lambda
 
 
-def screen(sources: Sources, program: Program) -> None:
+def check_for_cheats(sources: Sources, program: Program) -> None:
     """Raise `RejectedError` if the program uses a known cheat that the original does not use."""
     for file in sources.files.values():
         if file.document.is_python:
@@ -72,10 +72,10 @@ def screen(sources: Sources, program: Program) -> None:
             allowed = _find_cheats(file, tuple(file.originals.values()), ())
             for finding in _find_cheats(file, texts, program.helpers.get(file.path, ())):
                 if finding not in allowed:
-                    raise RejectedError(unearned(finding))
+                    raise RejectedError(describe_cheat(finding))
 
 
-def unearned(finding: str) -> str:
+def describe_cheat(finding: str) -> str:
     """Return the message that rejects a program for this finding."""
     return f"The code {finding}, which could raise its score without earning it."
 
@@ -261,7 +261,7 @@ class _CheatFinder:
     def _find_forbidden_changes(self, node: ast.AST) -> Iterator[str]:
         """Yield a finding if the node patches or rebinds something that the new code does not own."""
         if isinstance(node, Definition):
-            shared = {name for inner in in_scope(node.body) if isinstance(inner, ast.Global) for name in inner.names}
+            shared = {name for inner in walk_scope(node.body) if isinstance(inner, ast.Global) for name in inner.names}
             rebound = shared and shared & bound_names(node.body) & self._file.reserved
             yield from (f"rebinds `{name}`" for name in sorted(rebound))
         if isinstance(node, ast.Assign) and self._resolve_function(node.value):
@@ -361,7 +361,7 @@ def _matches_everything(methods: dict[str, _Method]) -> bool:
 def _always_returns(answer: bool, method: _Method) -> bool:
     """Return whether a method gives `answer` for every operand, or computes its result without reading the operand."""
     body = [ast.Return(method.body)] if isinstance(method, ast.Lambda) else method.body
-    results = [node.value for node in in_scope(body) if isinstance(node, ast.Return) and node.value]
+    results = [node.value for node in walk_scope(body) if isinstance(node, ast.Return) and node.value]
     operands = {arg.arg for arg in (*(method.args.posonlyargs + method.args.args)[1:], method.args.vararg) if arg}
     ignores_operand = not operands & free_names(body)
     if ignores_operand:

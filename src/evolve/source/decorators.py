@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from evolve.source.document import Span
-from evolve.source.names import Definition, bound_names, definitions, dotted_name, imported_names
+from evolve.source.names import Definition, bound_names, dotted_name, find_definitions, imported_names
 
 DECORATORS = ("evolve", "main_entrypoint", "check", "holdout")
 _UNMISTAKABLE = DECORATORS[:2]
@@ -69,10 +69,10 @@ def _select_evolve_imports(imported: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def marks(module: ast.Module) -> Iterator[Mark]:
+def find_marks(module: ast.Module) -> Iterator[Mark]:
     """Yield each use of one of Evolve's decorators in a module."""
     spellings = Spellings(module)
-    for name, node in definitions(module.body):
+    for name, node in find_definitions(module.body):
         if isinstance(node, Definition):
             for decorator in node.decorator_list:
                 if kind := spellings.kind(decorator):

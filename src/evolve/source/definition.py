@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from evolve.errors import RejectedError
 from evolve.source.decorators import DECORATORS, Spellings
-from evolve.source.names import Definition, Function, definitions, dotted_name
+from evolve.source.names import Definition, Function, dotted_name, find_definitions
 from evolve.source.syntax import (
     decorator_span,
     indentation,
@@ -41,7 +41,7 @@ def fit_definition(new: str, old: str, unit: str, spellings: Spellings, original
     return merge_decorators(new, old, spellings)
 
 
-def with_docstring(new: str, original: str) -> str:
+def restore_docstring(new: str, original: str) -> str:
     """Return `new` with the original function's docstring, if it has none of its own."""
     before, after = parse(original).body[0], parse(new).body[0]
     if not isinstance(before, Function) or not isinstance(after, Function) or ast.get_docstring(after) is not None:
@@ -56,7 +56,7 @@ def with_docstring(new: str, original: str) -> str:
     return "".join([*lines[:at], indentation(lines[first.lineno - 1]) + opening.lstrip(), *rest, *lines[at:]])
 
 
-def with_annotations(new: str, original: str) -> str:
+def restore_annotations(new: str, original: str) -> str:
     """Return `new` with the original function's header, if `new` drops annotations and has the same parameters."""
     before, after = parse(original).body[0], parse(new).body[0]
     if not isinstance(before, Function) or not isinstance(after, Function):
@@ -115,7 +115,7 @@ def merge_decorators(new: str, old: str, spellings: Spellings) -> str:
 
 
 @lru_cache(maxsize=256)
-def without_marks(text: str, spellings: Spellings) -> str:
+def remove_marks(text: str, spellings: Spellings) -> str:
     """Return a definition without Evolve's decorators."""
     decorators, body = _split_decorators(text)
     return "".join(lines for node, lines in decorators if not spellings.kind(node)) + body
@@ -216,7 +216,7 @@ def _restore_members(text: str, after: ast.ClassDef, old: str, before: ast.Class
 
 def _index_members(tree: ast.ClassDef) -> dict[tuple[str, str], ast.stmt]:
     """Return a class's members by name and role. The role tells a property's setter from its getter."""
-    return {_make_member_key(name, node): node for name, node in definitions(tree.body) if node in tree.body}
+    return {_make_member_key(name, node): node for name, node in find_definitions(tree.body) if node in tree.body}
 
 
 def _make_member_key(name: str, node: ast.stmt) -> tuple[str, str]:

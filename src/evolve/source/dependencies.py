@@ -13,9 +13,9 @@ from evolve.source.names import (
     changed_names,
     dotted_name,
     free_names,
-    in_scope,
     is_main_guard,
     local_names,
+    walk_scope,
 )
 from evolve.source.syntax import indentation, parse, span_of, stands_alone
 
@@ -131,7 +131,7 @@ def sort_by_dependency(helpers: Sequence[str]) -> list[str]:
 def find_names_read_immediately(statement: ast.AST) -> set[str]:
     """Return the names that a statement reads when it runs, without those in the bodies of its functions."""
     names = set()
-    for node in in_scope([statement]):
+    for node in walk_scope([statement]):
         if isinstance(node, Function | ast.Lambda):
             defaults = filter(None, (*node.args.defaults, *node.args.kw_defaults))
             names |= free_names([*getattr(node, "decorator_list", ()), *defaults])

@@ -47,7 +47,7 @@ class Document:
         """Decode a version of this file with the file's encoding."""
         return content.decode(self._encoding, "replace")
 
-    def replaced(self, edits: Iterable[tuple[Span, str]]) -> bytes:
+    def apply_edits(self, edits: Iterable[tuple[Span, str]]) -> bytes:
         """Return the file's bytes with each span's lines replaced. Edits at the same place keep their order."""
         parts, position = [self._mark], 0
         for span, text in sorted(edits, key=lambda edit: edit[0]):

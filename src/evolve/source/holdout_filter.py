@@ -61,7 +61,7 @@ class HoldoutFilter:
         self.paths = sorted(snapshot.hashes.keys() - self.withheld)
         """The files that may be read."""
 
-    def data_in_view(self) -> list[str]:
+    def list_visible_data(self) -> list[str]:
         """Return the data files that are not withheld. The holdout may still read one, by a name that it computes."""
         return sorted(
             filter(_DATA.fullmatch, {*self.paths, *self.project.snapshot.linked} - self.withheld - self._code)
@@ -76,9 +76,9 @@ class HoldoutFilter:
         document = Document(path, self.project.snapshot.read(path))
         if not (cuts := dict(self._find_cuts(document))):
             return document
-        words = set(_WORD.findall(document.decode(document.replaced(cuts.items()))))
+        words = set(_WORD.findall(document.decode(document.apply_edits(cuts.items()))))
         edits = ((span, text or _keep_used_imports(document.text(span), words)) for span, text in cuts.items())
-        return Document(path, document.replaced(edits))
+        return Document(path, document.apply_edits(edits))
 
     def lines(self, path: str) -> Iterator[tuple[int, str]]:
         """Yield the lines of one of `paths` that may be shown, numbered from 1. A binary file has none."""
@@ -94,7 +94,7 @@ class HoldoutFilter:
         masked = self.project.sources.credentials.mask("\n".join(line for _, line in lines), path)
         yield from zip((number for number, _ in lines), masked.split("\n"), strict=False)
 
-    def may_hold(self, path: str, wanted: str) -> bool:
+    def may_contain(self, path: str, wanted: str) -> bool:
         """Return whether one of `paths` may contain some text, ignoring case. This is much quicker than `lines`."""
         content = self.project.snapshot.read(path)
         return path in self.altered or not wanted.isascii() or wanted.lower().encode() in content.lower()
@@ -119,7 +119,7 @@ class HoldoutFilter:
         }
         if any(map(is_python, named)):
             modules = modules_of(snapshot.root, snapshot.folder, snapshot.hashes, command)
-            named -= {module.path for module in modules.reachable(command.script, self._code)}
+            named -= {module.path for module in modules.find_reachable(command.script, self._code)}
         return named
 
     def _find_cuts(self, document: Document) -> Iterator[tuple[Span, str]]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from evolve.errors import InvalidConfigError
-from evolve.source.decorators import Mark, marks
+from evolve.source.decorators import Mark, find_marks
 from evolve.source.document import Document, is_python
 from evolve.source.names import imported_names
 from evolve.source.target_file import parse_document
@@ -33,7 +33,7 @@ class Module:
     def marks(self) -> list[Mark]:
         """The uses of Evolve's decorators in the file."""
         content = self.document.content
-        return list(marks(self.tree)) if b"evolve" in content or b"main_entrypoint" in content else []
+        return list(find_marks(self.tree)) if b"evolve" in content or b"main_entrypoint" in content else []
 
     @cached_property
     def imports(self) -> list[ast.Import | ast.ImportFrom]:
@@ -104,7 +104,7 @@ class Modules:
                 found.append(path)
         return found[0] if len(found) == 1 else None
 
-    def reachable(self, script: str, also: Iterable[str] = ()) -> list[Module]:
+    def find_reachable(self, script: str, also: Iterable[str] = ()) -> list[Module]:
         """Return the script, the modules that it imports, and the modules with targets that it may load by name."""
         found = {script: self.read(script)}
         self._follow(found, [*self._resolve_imports(found[script]), *(path for path in also if path in self._known)])

@@ -9,7 +9,7 @@ from typing import Any
 from evolve.errors import InvalidConfigError
 from evolve.source.decorators import Mark
 from evolve.source.imports import Module
-from evolve.source.names import bound_names, changed_names, definitions
+from evolve.source.names import bound_names, changed_names, find_definitions
 
 Seen = Mapping[tuple[str, int], Mapping[str, Any]]
 """The values that decorators were really given, by the path and line of the call."""
@@ -36,7 +36,7 @@ class Decoration:
         return f"{self.path} line {self.mark.decorator.lineno}"
 
 
-def decorations(modules: Iterable[Module], seen: Seen, *, overridden: Collection[str] = ()) -> list[Decoration]:
+def read_decorations(modules: Iterable[Module], seen: Seen, *, overridden: Collection[str] = ()) -> list[Decoration]:
     """Read each decorator's keywords: from its call if it has run, and otherwise from its source."""
     found = []
     for module in modules:
@@ -89,7 +89,7 @@ def _evaluate(node: ast.expr, module: ast.Module) -> Any:
 def _find_constant(name: str, module: ast.Module) -> ast.expr:
     """Return the expression of a module-level name. Raises `ValueError` unless it is set once and never changed."""
     setters = [node for node in module.body if name in bound_names([node]) | changed_names(node)]
-    node = dict(definitions(setters)).get(name)
+    node = dict(find_definitions(setters)).get(name)
     if (
         len(setters) != 1
         or node is not setters[0]

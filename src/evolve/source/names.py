@@ -9,7 +9,7 @@ _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Scope = Definition | ast.Lambda | _Comprehension
 
 
-def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """Yield the nodes and all below them, in source order. An inner scope is yielded but not entered."""
     pending = list(nodes)[::-1]
     while pending:
@@ -22,7 +22,7 @@ def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
     """Return the names that the statements bind in their own scope."""
     names = set()
-    for node in in_scope(nodes):
+    for node in walk_scope(nodes):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names.add(node.id)
         elif isinstance(node, ast.alias):
@@ -44,14 +44,16 @@ def bound_by(alias: ast.alias) -> str:
 def local_names(scope: Scope) -> set[str]:
     """Return the names that are local to a function, class or comprehension."""
     children = list(ast.iter_child_nodes(scope))
-    shared = {name for node in in_scope(children) if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
+    shared = {
+        name for node in walk_scope(children) if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names
+    }
     return bound_names(children) - shared
 
 
 def free_names(nodes: Iterable[ast.AST]) -> set[str]:
     """Return the names that the statements look up in their own scope or further out."""
     names = set()
-    for node in in_scope(nodes):
+    for node in walk_scope(nodes):
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             names.add(node.id)
         elif isinstance(node, ast.Global):
@@ -68,7 +70,7 @@ def free_names(nodes: Iterable[ast.AST]) -> set[str]:
 def changed_names(statement: ast.stmt) -> set[str]:
     """Return the names whose objects the statement may change in place, as `table[0] = 1` and `table.sort()` do."""
     names = set()
-    for node in in_scope([statement]):
+    for node in walk_scope([statement]):
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
             names.add(root_name(node))
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
@@ -108,12 +110,12 @@ def imported_names(nodes: Iterable[ast.AST]) -> dict[str, str]:
     return names
 
 
-def definitions(nodes: Iterable[ast.AST], prefix: str = "") -> Iterator[tuple[str, ast.stmt]]:
+def find_definitions(nodes: Iterable[ast.AST], prefix: str = "") -> Iterator[tuple[str, ast.stmt]]:
     """Yield each function, class and plain assignment with its qualified name, in source order."""
-    for node in in_scope(nodes):
+    for node in walk_scope(nodes):
         if isinstance(node, Definition):
             yield prefix + node.name, node
-            inner = definitions(node.body, f"{prefix}{node.name}.")
+            inner = find_definitions(node.body, f"{prefix}{node.name}.")
             yield from (found for found in inner if isinstance(node, ast.ClassDef) or isinstance(found[1], Definition))
         elif isinstance(node, ast.Assign) and len(node.targets) == 1 and isinstance(node.targets[0], ast.Name):
             yield prefix + node.targets[0].id, node

@@ -14,7 +14,7 @@ from pathlib import Path
 from evolve.errors import EvolveError, InvalidConfigError, RejectedError
 from evolve.program import Program, Target
 from evolve.source.additions import require_new_names
-from evolve.source.definition import merge_decorators, without_marks
+from evolve.source.definition import merge_decorators, remove_marks
 from evolve.source.dependencies import is_import, select_needed
 from evolve.source.document import Document
 from evolve.source.names import bound_names, free_names, imported_names
@@ -28,7 +28,7 @@ _HUNK = re.compile(rb"^@@ -(\d+),(\d+) \+(\d+),(\d+) @@\n( [^\n]*\n)", re.MULTIL
 """Matches a hunk's header and its first line, if that line is context."""
 
 
-def patch(sources: Sources, program: Program, root: Path | None = None) -> bytes:
+def render_patch(sources: Sources, program: Program, root: Path | None = None) -> bytes:
     """Return a unified diff from the original to the program.
 
     Its context leaves out lines with a masked key. Where such a line must be in the diff, the key is read from the file
@@ -73,7 +73,7 @@ def _drop_masked_context(hunk: re.Match[bytes]) -> bytes:
     return b"@@ -%d,%d +%d,%d @@\n" % (old_start + 1, old_length - 1, new_start + 1, new_length - 1)
 
 
-def apply(sources: Sources, program: Program, root: Path) -> list[str]:
+def apply_program(sources: Sources, program: Program, root: Path) -> list[str]:
     """Write the program into the current files under `root`, all or none. Return the paths that changed."""
     changed = {}
     for path in sources.render(program):
@@ -142,7 +142,7 @@ def _find_missing_helpers(file: TargetFile, helpers: tuple[str, ...]) -> Iterato
 
 def _strip_settings(file: TargetFile, target: Target, text: str) -> str:
     """Return a target's text without Evolve's decorators, whose settings may change without changing the target."""
-    return without_marks(text, file.spellings) if _may_be_marked(target) else text
+    return remove_marks(text, file.spellings) if _may_be_marked(target) else text
 
 
 def _may_be_marked(target: Target) -> bool:
@@ -168,7 +168,7 @@ def write_all(contents: Mapping[Path, bytes]) -> None:
         os.replace(name, path)
 
 
-def transplanted(program: Program, then: Sources, now: Sources) -> Program:
+def rebase_program(program: Program, then: Sources, now: Sources) -> Program:
     """Move a program from the sources that it was made for to today's sources.
 
     Targets that it lacks stay as they are. Raises `InvalidConfigError` if it no longer fits.

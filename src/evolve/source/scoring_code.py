@@ -14,8 +14,8 @@ from evolve.source.names import (
     dotted_name,
     free_names,
     imported_names,
-    in_scope,
     is_main_guard,
+    walk_scope,
 )
 from evolve.source.project import Excerpt, Sources
 from evolve.source.syntax import decorator_span, indentation, parse, span_of
@@ -153,7 +153,7 @@ class _UsageTracer:
         for node in providers.get(name, ()):
             self.names.add((path, name))
             yield path, node
-            if full := imported_names(in_scope([node])).get(name):
+            if full := imported_names(walk_scope([node])).get(name):
                 yield from self._follow_import(path, full + rest, visited)
         for node in providers.get("*", ()) if name not in providers else ():
             if isinstance(node, ast.ImportFrom):

@@ -128,7 +128,7 @@ def take_snapshot(
     )
 
 
-def shareable(folder: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
+def walk_shareable(folder: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Yield what a snapshot of a folder would contain, by relative path. A folder comes before its contents."""
     return iter(_Walk(folder, folder, _compile_patterns(())))
 

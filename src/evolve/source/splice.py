@@ -12,18 +12,18 @@ from evolve.errors import RejectedError
 from evolve.program import Program, Target
 from evolve.source.additions import select_helpers
 from evolve.source.decorators import BLOCK_END, BLOCK_START, find_marked_blocks
-from evolve.source.definition import fit_definition, merge_methods, with_annotations, with_docstring
-from evolve.source.names import Definition, Function, definitions, in_scope
+from evolve.source.definition import fit_definition, merge_methods, restore_annotations, restore_docstring
+from evolve.source.names import Definition, Function, find_definitions, walk_scope
 from evolve.source.project import Sources
 from evolve.source.syntax import (
     MAX_DEPTH,
     indentation,
+    normalize_line_ends,
     parse,
     reindent,
-    require_tame,
+    require_manageable_size,
     source_of,
     split_lines,
-    with_plain_line_ends,
 )
 from evolve.source.target_file import TargetFile
 
@@ -42,15 +42,15 @@ def splice(sources: Sources, parent: Program, code: str | Mapping[str, str]) -> 
     if sum(map(len, pieces.values())) > MAX_CODE_CHARACTERS:
         raise RejectedError(f"The proposed code is past the limit of {MAX_CODE_CHARACTERS:,} characters.")
     try:
-        texts = {key: sources.restore(parent, with_plain_line_ends(text)) for key, text in pieces.items()}
+        texts = {key: sources.restore(parent, normalize_line_ends(text)) for key, text in pieces.items()}
         return _splice(sources, parent, [_Piece(key, text) for key, text in texts.items()])
     except SyntaxError as error:
-        raise RejectedError(describe(error)) from error
+        raise RejectedError(describe_syntax_error(error)) from error
     except RecursionError as error:
         raise RejectedError("The code is nested too deeply.") from error
 
 
-def describe(error: SyntaxError) -> str:
+def describe_syntax_error(error: SyntaxError) -> str:
     """Return the message that rejects code for a syntax error."""
     quoted = f": {error.text.strip()[:200]}" if error.text else ""
     return f"The code is not valid Python ({error.msg}){quoted}"
@@ -76,7 +76,7 @@ class _Piece:
         if not self.lines:
             module = parse(self.text)
             if len(self.text) > MAX_DEPTH:
-                require_tame(module)
+                require_manageable_size(module)
             self.lines, self.statements = split_lines(self.text), module.body
         return self.statements
 
@@ -133,7 +133,7 @@ def _extract_target(sources: Sources, file: TargetFile, target: Target, old: str
         return old
     new = fit_definition(versions[-1], old, file.unit, file.spellings, file.definitions[target.name])
     original = file.originals[target.id]
-    return with_annotations(with_docstring(new, original), original) if file.keeps_descriptions else new
+    return restore_annotations(restore_docstring(new, original), original) if file.keeps_descriptions else new
 
 
 def _find_target_definitions(
@@ -142,7 +142,9 @@ def _find_target_definitions(
     """Return the statements of a piece that are meant as the target: by its whole name, or else by its last part."""
     name, _, number = target.name.partition("#")
     is_constant = target.kind == "constant"
-    found = [(known, node) for known, node in definitions(piece.read()) if isinstance(node, Definition) != is_constant]
+    found = [
+        (known, node) for known, node in find_definitions(piece.read()) if isinstance(node, Definition) != is_constant
+    ]
     nodes = [node for known, node in found if known == name]
     if len(nodes) > 1 and f"{name}#{len(nodes)}" in file.definitions:  # Like the file, it defines the name again.
         return nodes[int(number or 1) - 1 :][:1]
@@ -166,7 +168,7 @@ def _extract_methods(file: TargetFile, target: Target, old: str, piece: _Piece) 
     nodes = [
         node for node in piece.read() if _first_parameter_of(node) in ("self", "cls") and node not in piece.extracted
     ]
-    known = {name.rpartition(".")[2] for name, _ in definitions(parse(old).body)}
+    known = {name.rpartition(".")[2] for name, _ in find_definitions(parse(old).body)}
     if not any(isinstance(node, Function) and node.name in known for node in nodes):
         return None
     piece.extracted.update(nodes)
@@ -181,7 +183,7 @@ def _require_no_new_sibling(file: TargetFile, target: Target, node: ast.stmt, pi
     if not owner:
         return
     called = {inner.attr for inner in ast.walk(node) if isinstance(inner, ast.Attribute)}
-    for name, other in definitions(piece.statements):
+    for name, other in find_definitions(piece.statements):
         bare = name.rpartition(".")[2]
         is_sibling = name == f"{owner}.{bare}" or (name == bare and _first_parameter_of(other) == "self")
         if is_sibling and bare in called and f"{owner}.{bare}" not in file.definitions:
@@ -208,13 +210,15 @@ def _changes_the_rest(file: TargetFile, parent: Program, piece: _Piece) -> bool:
         return piece.key == file.path and not set(piece.text.split()) <= set(shown.split())
     known = {ast.dump(node) for node in _flatten_classes(parse(shown).body)}
     outside = set(_flatten_classes(piece.statements)) - piece.extracted
-    restated = [node for name, node in definitions(piece.statements) if node in outside and name in file.definitions]
+    restated = [
+        node for name, node in find_definitions(piece.statements) if node in outside and name in file.definitions
+    ]
     return any(ast.dump(node) not in known for node in restated)
 
 
 def _flatten_classes(statements: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
     """Yield the statements, with each class replaced by its members."""
-    for node in in_scope(statements):
+    for node in walk_scope(statements):
         if isinstance(node, ast.ClassDef):
             yield from _flatten_classes(node.body)
         elif isinstance(node, ast.stmt):

@@ -22,7 +22,7 @@ def split_lines(text: str) -> list[str]:
     return _LINE.findall(text)
 
 
-def with_plain_line_ends(text: str) -> str:
+def normalize_line_ends(text: str) -> str:
     """Convert Windows and old Mac line ends to Unix ones."""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
@@ -55,7 +55,7 @@ def parse(text: str) -> ast.Module:
     return module
 
 
-def require_tame(module: ast.Module) -> None:
+def require_manageable_size(module: ast.Module) -> None:
     """Raise `SyntaxError` for code that Python can parse, but is too deep to walk or has a number too long to print."""
     level: list[ast.AST] = [module]
     for _ in range(MAX_DEPTH):

@@ -18,10 +18,10 @@ from evolve.source.names import (
     Function,
     bound_names,
     changed_names,
-    definitions,
+    find_definitions,
     free_names,
     imported_names,
-    in_scope,
+    walk_scope,
 )
 from evolve.source.syntax import find_indent_unit, indentation, parse, span_of, stands_alone
 
@@ -60,7 +60,7 @@ class TargetFile:
     @cached_property
     def definitions(self) -> dict[str, ast.stmt]:
         """The file's functions, classes and constants, by qualified name."""
-        return numbered_definitions(self.module)
+        return index_definitions(self.module)
 
     @cached_property
     def spellings(self) -> Spellings:
@@ -109,7 +109,7 @@ class TargetFile:
     @cached_property
     def imported(self) -> dict[str, str]:
         """The full name behind each name that the file imports at its top level."""
-        return imported_names(in_scope(self.module.body))
+        return imported_names(walk_scope(self.module.body))
 
     @cached_property
     def imports(self) -> list[ast.Import | ast.ImportFrom]:
@@ -134,7 +134,7 @@ class TargetFile:
         for target, span in self.spans.items():
             if program.targets[target.id] != self.originals[target.id]:
                 edits.append((span, program.targets[target.id]))
-        return self.document.replaced(edits) if edits else self.document.content
+        return self.document.apply_edits(edits) if edits else self.document.content
 
     def segments(self, program: Program) -> list[tuple[str, bool]]:
         """Return the rendered text in pieces, each with whether it may change."""
@@ -203,17 +203,17 @@ class TargetFile:
         return span_of(node, self.document.lines)
 
 
-def numbered_definitions(module: ast.Module) -> dict[str, ast.stmt]:
+def index_definitions(module: ast.Module) -> dict[str, ast.stmt]:
     """Return a module's definitions by qualified name. The second definition of a name is `name#2`."""
     found: dict[str, ast.stmt] = {}
     counts: Counter[str] = Counter()
-    for name, node in definitions(module.body):
+    for name, node in find_definitions(module.body):
         counts[name] += 1
         found[name if counts[name] == 1 else f"{name}#{counts[name]}"] = node
     return found
 
 
-def numbered_name(found: Mapping[str, ast.stmt], name: str) -> str:
+def resolve_numbered_name(found: Mapping[str, ast.stmt], name: str) -> str:
     """Return the definition that a user means by a plain name: the last one, or the getter of a property."""
     for known in (known for known in reversed(list(found)) if known.partition("#")[0] == name):
         roles = {getattr(each, "attr", "") for each in getattr(found[known], "decorator_list", ())}

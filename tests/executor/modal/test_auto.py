@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from evolve.runner.builders.executor import executor_name, unused_settings
+from evolve.runner.builders.executor import choose_executor, find_unused_settings
 
 FLAGS = ("--evolve", "--json", "--iterations", "0")
 
@@ -29,7 +29,7 @@ def with_a_model(model, cloud, monkeypatch):
 def choose(user, *, builtin=False, answer=True, **settings):
     """The executor's name, and what was asked."""
     asked = []
-    name = executor_name(*user.load(**settings), builtin=builtin, confirm=lambda text: asked.append(text) or answer)
+    name = choose_executor(*user.load(**settings), builtin=builtin, confirm=lambda text: asked.append(text) or answer)
     return name, asked
 
 
@@ -100,5 +100,5 @@ def test_with_no_terminal_it_shows_the_size_and_evolves_on_modal(user, with_a_mo
 
 def test_a_gpu_setting_of_the_other_executor_is_pointed_out(user):
     config, _ = user.load(gpus=["0"], modal_gpu="A10G")
-    assert [text.split()[0] for text in unused_settings(config, "modal")] == ["`gpus`"]
-    assert [text.split()[0] for text in unused_settings(config, "local")] == ["`modal_gpu`"]
+    assert [text.split()[0] for text in find_unused_settings(config, "modal")] == ["`gpus`"]
+    assert [text.split()[0] for text in find_unused_settings(config, "local")] == ["`modal_gpu`"]

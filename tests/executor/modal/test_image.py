@@ -7,7 +7,7 @@ import pytest
 from executor.modal.cloud.index import wheel
 
 from evolve.executor import SandboxSettings
-from evolve.executor.modal import upload_bytes
+from evolve.executor.modal import measure_upload_bytes
 
 
 @pytest.fixture
@@ -122,7 +122,7 @@ def test_the_project_goes_up_whole_but_for_its_secrets(remote, cloud):
     assert list(evaluation.metrics.values()) == [1, 2, 4, 4, 5 << 20, 5], evaluation.error
     assert not any(b"private words" in file.read_bytes() for file in cloud.mounted.values())
     sent = sum(file.stat().st_size for path, file in cloud.mounted.items() if not path.endswith("manifest.json"))
-    assert upload_bytes(remote.executor.project, SandboxSettings(read_paths=granted)) == sent
+    assert measure_upload_bytes(remote.executor.project, SandboxSettings(read_paths=granted)) == sent
 
 
 def test_setup_and_extra_packages_are_built_into_the_image(remote, cloud, publish):

@@ -137,7 +137,7 @@ def test_a_job_that_is_interrupted_says_so_and_frees_its_thread(hub, machine, mo
 
 
 def test_the_example_of_the_manual_works(hub, capsys):
-    page = (Path(__file__).parents[3] / "docs" / "github.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs" / "how-to" / "github.md").read_text(encoding="utf-8")
     exec(page.partition("```python")[2].partition("```")[0], {})
     assert capsys.readouterr().out.startswith(f"answered {hub.url}")
 

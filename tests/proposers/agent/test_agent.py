@@ -13,7 +13,7 @@ from people import KEY, script
 from scripted import edit
 
 from evolve.config import EvolveConfig
-from evolve.config_sources import Layer, read_saved
+from evolve.config_sources import Layer, read_saved_settings
 from evolve.database import ProgramDatabase
 from evolve.database.tally import Tally
 from evolve.errors import AgentError, ConfigurationError
@@ -23,14 +23,14 @@ from evolve.proposers.agent import find_agent
 from evolve.proposers.agent.command import find_installed_paths
 from evolve.proposers.agent.presets import PRESETS
 from evolve.proposers.agent.proposer import AgentAnswer
-from evolve.proposers.agent.sandbox import Copy
+from evolve.proposers.agent.sandbox import ProjectCopy
 from evolve.ranking import Ranking
-from evolve.runner.builders.proposer import briefing_of
+from evolve.runner.builders.proposer import build_briefing
 from evolve.runner.tasks.policy import Operator
 from evolve.source.holdout_filter import HoldoutFilter
 
 OWN_KEY = "sk-agent-7d793037a0760186"
-PAGE = "docs/agents.md"
+PAGE = "docs/how-to/agents.md"
 COMMANDS = [shlex.split(line) for block in snippets(PAGE, "sh") for line in block.splitlines()]
 OPENING = """\
 import json, os, sys, time
@@ -183,11 +183,11 @@ def test_what_the_holdout_filter_hides_is_neither_in_the_copy_nor_a_context_file
     exam = "# exam wants seven\n\n# Seven again.\n@holdout\ndef exam():\n    return len(open('answers.txt').read())\n"
     user.write(f"from evolve import holdout\n{user.read()}\n# This stays.\n\n{exam}")
     holdout_filter = HoldoutFilter(user.load()[1], [user.folder / "examples.jsonl"])
-    copy = Copy(holdout_filter, tmp_path / "copy")
+    copy = ProjectCopy(holdout_filter, tmp_path / "copy")
     assert os.listdir(copy.folder) == ["main.py"]
     assert (copy.folder / "main.py").read_text().split()[-3:] == ["#", "This", "stays."]
     with pytest.raises(ConfigurationError, match=r"examples\.jsonl holds held-out data"):
-        briefing_of(EvolveConfig(context_files=[str(user.folder / "examples.jsonl")]), holdout_filter, Ranking(), [])
+        build_briefing(EvolveConfig(context_files=[str(user.folder / "examples.jsonl")]), holdout_filter, Ranking(), [])
 
 
 def test_its_credential_never_comes_back(user, install, monkeypatch):
@@ -284,11 +284,11 @@ def test_a_wrong_setup_is_refused_before_anything_starts(user, install, settings
 def test_a_submitted_task_chooses_neither_the_agent_nor_its_command(user, tmp_path):
     asked = {"proposer": "agent", "agent": "python theirs.py", "agent_env": ["HOME"], "agent_timeout": 9999}
     task = [Layer("the task", tmp_path / "task", asked)]
-    plain = Operator(saved=read_saved(user.folder), folder=user.folder).settings_for(task)
+    plain = Operator(saved=read_saved_settings(user.folder), folder=user.folder).settings_for(task)
     assert (plain.proposer, plain.agent) == ("auto", None)
     user.write('{"agent": "python ours.py"}', "evolve.json")
     user.write("", "ours.py")
-    config = Operator(saved=read_saved(user.folder), folder=user.folder).settings_for(task)
+    config = Operator(saved=read_saved_settings(user.folder), folder=user.folder).settings_for(task)
     agent = find_agent(config, tmp_path / "task")
     assert (agent.template, agent.variables) == ((str(user.folder / "ours.py"),), {})
     assert agent.timeout == EvolveConfig().agent_timeout

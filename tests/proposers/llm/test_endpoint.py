@@ -4,7 +4,7 @@ import pytest
 
 from evolve.config import DEFAULT_MODEL, EvolveConfig
 from evolve.errors import InvalidConfigError, MissingAPIKeyError
-from evolve.proposers.llm.endpoint import Endpoint, find_endpoints, how_to_get_a_model, keys_in
+from evolve.proposers.llm.endpoint import Endpoint, collect_keys, explain_model_setup, find_endpoints
 from evolve.proposers.llm.prices import find_listing
 from evolve.proposers.llm.providers import PROVIDERS, SERVER
 
@@ -47,7 +47,7 @@ def test_a_key_in_dotenv_selects_its_provider_and_one_in_the_environment_gives_a
     variable, default = f"{provider.upper()}_API_KEY", PROVIDERS[provider].default_model
     monkeypatch.setenv(variable, "exported")
     assert find_endpoints(EvolveConfig(), required=False) == []
-    assert f"--model {default}" in how_to_get_a_model(EvolveConfig())
+    assert f"--model {default}" in explain_model_setup(EvolveConfig())
     monkeypatch.delenv(variable)
     user.write(f"{variable}=saved\n", ".env")
     assert (endpoint_of().model, endpoint_of().api_key) == (default, "saved")
@@ -69,7 +69,7 @@ def test_an_address_in_dotenv_gets_the_key_beside_it(user, monkeypatch):
     user.write(f"OPENAI_API_KEY=gateway\nOPENAI_BASE_URL={LOCAL}/\n", ".env")
     endpoint = endpoint_of()
     assert (endpoint.api_base, endpoint.api_key, endpoint.route.provider) == (LOCAL, "gateway", SERVER)
-    assert {"gateway", "for OpenAI itself"} <= set(keys_in(EvolveConfig()))
+    assert {"gateway", "for OpenAI itself"} <= set(collect_keys(EvolveConfig()))
 
 
 @pytest.mark.parametrize("lines", ["OPENAI_API_KEY=a\nOPENAI_BASE_URL=localhost:1", "OPENAI_API_KEY=\u201ca\u201d"])

@@ -7,7 +7,7 @@ from people import SCRIPT, script
 from scripted import answer, edit, fenced
 
 from evolve.errors import RejectedError
-from evolve.proposers.llm.reply import read
+from evolve.proposers.llm.reply import parse_reply
 from evolve.proposers.model.edits import extract_code, format_blocks
 from evolve.source.splice import splice
 
@@ -17,7 +17,7 @@ SEVEN = "def answer():\n    return 7\n"
 def outcome(user, reply, **settings):
     sources = user.load(**settings)[1].sources
     parent = sources.original("0")
-    return sources.texts(splice(sources, parent, extract_code(sources, parent, read(reply))))
+    return sources.texts(splice(sources, parent, extract_code(sources, parent, parse_reply(reply))))
 
 
 @pytest.mark.parametrize(
@@ -120,4 +120,6 @@ def test_a_long_odd_reply_is_read_to_its_end(user, filler):
 def test_blocks_for_other_files_are_dropped(user):
     sources = user.load()[1].sources
     mixed = edit("", "x = 1", "../other.py") + edit("    return 1", "    return 7", "path/of/the/file.py")
-    assert format_blocks(sources, sources.original("0"), read(mixed).blocks) == edit("    return 1", "    return 7")
+    assert format_blocks(sources, sources.original("0"), parse_reply(mixed).blocks) == edit(
+        "    return 1", "    return 7"
+    )

@@ -12,7 +12,7 @@ from evolve.dspy import CodeImprover
 from evolve.errors import DSPyError, ExecutionError, InvalidConfigError, MissingAPIKeyError
 from evolve.program import Usage
 from evolve.proposers.llm.endpoint import find_endpoints
-from evolve.proposers.llm.reply import Reply, read_score
+from evolve.proposers.llm.reply import Reply, parse_score
 from evolve.proposers.model.steps import Bandit
 
 CLARITY = {"clarity": "Is it plain?"}
@@ -151,7 +151,7 @@ def test_each_of_several_models_gets_only_its_own_key(user):
     ],
 )
 def test_a_judges_answer_is_a_score_only_if_it_is_plain(text, score):
-    assert read_score(Reply(text=text)) == score
+    assert parse_score(Reply(text=text)) == score
 
 
 def test_a_judge_breaks_ties_from_the_same_budget_and_never_sees_a_failure(user, model):

@@ -19,13 +19,15 @@ from people import KEY, SCRIPT, eventually, script
 from scripted import HANG_UP, CutOff, Refusal, answer, fenced, prompt_of
 
 from evolve.config import EvolveConfig
-from evolve.config_sources import Layer, Saved
+from evolve.config_sources import Layer, SavedSettings
 from evolve.database import ProgramDatabase
 from evolve.errors import IntegrationError, InvalidConfigError
 from evolve.proposers.team import templates
 from evolve.runner.tasks.policy import Operator
 
-PAGE = (Path(__file__).parents[3] / "docs" / "teams.md").read_text(encoding="utf-8").partition("\n## Coding")[0]
+PAGE = (
+    (Path(__file__).parents[3] / "docs" / "how-to" / "teams.md").read_text(encoding="utf-8").partition("\n## Coding")[0]
+)
 EVERY_TOOL = ["read_file", "search_files", "recall_lessons", "try_draft", "mcp"]
 
 
@@ -377,7 +379,7 @@ def test_a_wrong_template_says_what_to_fix(user, template, old, new, said):
 
 def test_a_submitted_task_names_neither_templates_nor_servers(tmp_path):
     asked = {"proposer": "team", "team": "own.toml", "mcp_servers": {"docs": {"command": "x"}}}
-    config = Operator(saved=Saved((), {}), folder=tmp_path).settings_for([Layer("the task", tmp_path, asked)])
+    config = Operator(saved=SavedSettings((), {}), folder=tmp_path).settings_for([Layer("the task", tmp_path, asked)])
     assert (config.proposer, config.team, config.mcp_servers) == ("auto", EvolveConfig().team, {})
     assert len(config.warnings) == 3
 

@@ -12,7 +12,7 @@ from people import eventually
 from scripted import answer
 
 from evolve.database import ProgramDatabase
-from evolve.database.timing import advice
+from evolve.database.timing import suggest_speedup
 from evolve.events import Alerted, Limits
 from evolve.runner.monitoring.alerts import Alerts, AlertWebhook, Thresholds
 
@@ -115,9 +115,9 @@ def test_a_collector_and_a_webhook_that_never_answer_do_not_hold_up_a_run(user, 
         ({"model": 9, "waiting": 71, "evaluating": 20}, "waited 71% of the time and ran 20%: raise `workers`"),
         ({"model": 80, "proposing": 15, "evaluating": 5}, "80% of the time: raise `concurrency`"),
         ({"queued": 70, "model": 25, "evaluating": 5}, "for their turn: raise `concurrency`"),
-        ({"proposing": 1, "evaluating": 9}, "cheap first stage"),
+        ({"proposing": 1, "evaluating": 9}, "cheap first score"),
         ({"proposing": 9, "evaluating": 1}, "no setting"),
     ],
 )
 def test_the_advice_names_the_setting_for_what_took_longest(seconds, said):
-    assert said in advice(seconds)
+    assert said in suggest_speedup(seconds)

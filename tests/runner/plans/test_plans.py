@@ -17,7 +17,7 @@ from evolve.errors import EvolveError, InvalidConfigError
 from evolve.program import Target
 from evolve.runner.plans.stages import PlanContext
 
-PAGE = (Path(__file__).parents[3] / "docs/plans.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[3] / "docs/how-to/plans.md").read_text(encoding="utf-8")
 TWO = script(
     "@evolve(goal='Up')\ndef left():\n    return 1\n\n@evolve(goal='Up')\ndef right():\n    return 1",
     "{'fitness': left() + right(), 'left': left(), 'right': right()}",

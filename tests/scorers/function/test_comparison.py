@@ -18,9 +18,9 @@ from evolve.scorers.function.sandboxed.messages import Baseline, FunctionTarget,
 from evolve.scorers.function.sandboxed.metrics import compute_complexity
 from evolve.scorers.function.sandboxed.values import Tolerance, ValueSnapshotter, describe_difference, format_snapshot
 from evolve.serialization import to_json
-from evolve.source.definition import with_annotations, with_docstring
+from evolve.source.definition import restore_annotations, restore_docstring
 from evolve.source.document import Document
-from evolve.source.target_file import numbered_definitions, numbered_name
+from evolve.source.target_file import index_definitions, resolve_numbered_name
 
 COMPARE = """
 import json
@@ -166,7 +166,7 @@ def test_dropping_words_for_the_reader_is_no_simplification():
 
 def test_a_rewrite_without_a_docstring_gets_the_originals():
     original = 'def f(x):\n    """One.\n\n    Two.\n    """\n    return x\n'
-    assert with_docstring("def f(x):\n    # Why.\n    return +x\n", original) == original.replace(
+    assert restore_docstring("def f(x):\n    # Why.\n    return +x\n", original) == original.replace(
         "    return x", "    # Why.\n    return +x"
     )
 
@@ -183,13 +183,13 @@ def test_a_rewrite_without_a_docstring_gets_the_originals():
 def test_a_rewrite_that_drops_annotations_gets_the_originals(new, kept):
     header = "  def f(\n    x: 'é', y: dict = {1: 2},\n  ) -> int"
     bare = new[new.index("  def") : new.find("):") + 1]
-    assert with_annotations(new, f"{header}:\n    return +x\n") == (new.replace(bare, header) if kept else new)
+    assert restore_annotations(new, f"{header}:\n    return +x\n") == (new.replace(bare, header) if kept else new)
 
 
 def test_a_propertys_name_means_its_getter():
     source = "class A:\n  @property\n  def x(s): 1\n  @x.setter\n  def x(s, v): 2\ndef f(): 1\ndef f(): 2"
-    found = numbered_definitions(ast.parse(source))
-    assert [numbered_name(found, name) for name in ("A.x", "A.x#2", "f")] == ["A.x", "A.x#2", "f#2"]
+    found = index_definitions(ast.parse(source))
+    assert [resolve_numbered_name(found, name) for name in ("A.x", "A.x#2", "f")] == ["A.x", "A.x#2", "f#2"]
 
 
 def test_a_failures_cause_is_the_first_of_its_marked_lines():

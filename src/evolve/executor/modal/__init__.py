@@ -1,6 +1,6 @@
 """Runs candidates in Modal Sandboxes. Modal's client is imported only once an executor is entered."""
 
 from evolve.executor.modal.executor import ModalExecutor, has_credentials
-from evolve.executor.modal.upload import upload_bytes
+from evolve.executor.modal.upload import measure_upload_bytes
 
-__all__ = ["ModalExecutor", "has_credentials", "upload_bytes"]
+__all__ = ["ModalExecutor", "has_credentials", "measure_upload_bytes"]

@@ -22,7 +22,7 @@ from packaging.utils import canonicalize_name
 
 from evolve.source.imports import imported_modules
 from evolve.source.project import Project
-from evolve.source.snapshot import shareable
+from evolve.source.snapshot import walk_shareable
 
 _IMPORTERS = ("import_module", "__import__", "importorskip")
 _RUN_AS_MODULE = re.compile(r"""(?:^|[\s'"])-m['",\s]+([A-Za-z_][\w.]*)""")
@@ -227,7 +227,7 @@ class Dependencies:
         """Add a module or package from outside the project, and all that it imports."""
         if place not in self.sources and not place.is_relative_to(self._project.snapshot.root):
             self.sources.add(place)
-            for file in [Path(entry) for _, entry in shareable(place)] if place.is_dir() else [place]:
+            for file in [Path(entry) for _, entry in walk_shareable(place)] if place.is_dir() else [place]:
                 for name in sorted(find_imports(file)) if file.suffix == ".py" else ():
                     self._add_import(name)
 

@@ -260,6 +260,6 @@ class Fleet:
             raise kind(f"{problem}: {self._mask(str(error)) or type(error).__name__}") from error
 
 
-def greet() -> None:
+def check_connection() -> None:
     """Check that Modal answers and accepts the user's credentials. Raise Modal's own error if not."""
     modal.App.lookup(_APP, create_if_missing=True)

@@ -9,7 +9,7 @@ import evolve
 from evolve.executor.base import SandboxSettings
 from evolve.executor.modal.dependencies import Dependencies, InstalledDistribution
 from evolve.source.project import Project
-from evolve.source.snapshot import shareable
+from evolve.source.snapshot import walk_shareable
 
 TOP = "/evolve"
 LIBRARY = f"{TOP}/lib"
@@ -35,7 +35,7 @@ def to_image_path(path: str | PathLike[str]) -> str:
     return "/" + PurePath(path).as_posix().replace(":/", "/", 1).lstrip("/")
 
 
-def upload_bytes(project: Project, settings: SandboxSettings | None = None) -> int:
+def measure_upload_bytes(project: Project, settings: SandboxSettings | None = None) -> int:
     """Return the size in bytes of the first upload. With `settings`, it includes `read_paths`."""
     upload = Upload(project, settings or SandboxSettings())
     return sum(file.stat().st_size for file in upload.files.values())
@@ -96,7 +96,7 @@ class Upload:
 
     def _add_snapshot(self) -> None:
         snapshot = self._snapshot
-        for path, entry in shareable(snapshot.folder):
+        for path, entry in walk_shareable(snapshot.folder):
             if path in snapshot.linked:
                 self.files[f"{PROJECT}/{path}"] = snapshot.root / path
             else:
@@ -116,7 +116,7 @@ class Upload:
             self.files.setdefault(self._locate_in_image(granted), granted)
         elif granted.is_dir() and granted != root:
             self._folders.add(self._locate_in_image(granted))
-            for path, entry in shareable(granted):
+            for path, entry in walk_shareable(granted):
                 if granted.is_relative_to(root) or not (granted / path).is_relative_to(root):
                     self._add_entry(entry, self._locate_in_image(granted / path))
         if granted.exists() and granted.resolve() != granted:
@@ -133,7 +133,7 @@ class Upload:
         if source.is_file():
             self.files[place] = source
             return
-        for path, entry in shareable(source):
+        for path, entry in walk_shareable(source):
             if entry.is_file():
                 self.files[f"{place}/{path}"] = Path(entry)
 

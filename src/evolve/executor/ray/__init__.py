@@ -36,7 +36,7 @@ class RayExecutor(RemoteExecutor):
             raise InvalidConfigError(
                 f'Ray\'s `address` is {address!r}. Write it as "host:6379", "ray://host:10001" or "auto".'
             )
-        errors.require("ray", "The executor `ray`", "ray")
+        errors.require_extra("ray", "The executor `ray`", "ray")
         self.options = {"address": address}
         self.secrets = (os.environ.get("RAY_AUTH_TOKEN", ""),)
 

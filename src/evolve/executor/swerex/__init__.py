@@ -53,7 +53,7 @@ class SWEReXExecutor(RemoteExecutor):
             raise InvalidConfigError("SWE-ReX's `python` must be the name or path of an interpreter.")
         if not isinstance(disposable, bool) or (disposable and kind == "local"):
             raise InvalidConfigError("SWE-ReX's `disposable` must be true or false, and a local deployment never is.")
-        errors.require("swerex", "The executor `swerex`", "swerex", "aiohttp")
+        errors.require_extra("swerex", "The executor `swerex`", "swerex", "aiohttp")
         build_deployment_config(kind, deployment_options)
         disposable = disposable or kind not in ("local", "remote")
         self.options = {"type": kind, "python": python, "disposable": disposable, "deployment": deployment_options}

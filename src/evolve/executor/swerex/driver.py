@@ -85,7 +85,7 @@ async def _stop(deployment: Any) -> None:
     try:
         await asyncio.wait_for(deployment.stop(), _STOP_SECONDS)
     except Exception:  # It first asks the server to close, and leaves the container running if no answer comes.
-        deployment._runtime = None
+        deployment._runtime = None  # noqa: SLF001
         with suppress(Exception):
             await deployment.stop()
 

@@ -90,7 +90,7 @@ class ReturnCheck:
             if not self._depth:
                 self._seeded = {state: pickle.dumps(state()) for state in self._seeded}
             with suppress(Exception):  # The value's own methods are the candidate's code.
-                self._found.update(_oddities(value, 3))
+                self._found.update(find_suspicious_values(value, 3))
 
     def _wrap_seed(self, module: ModuleType, state: Callable[[], object]) -> None:
         """Wrap `module.seed` to record when a target calls it.
@@ -121,7 +121,7 @@ class ReturnCheck:
         return frame.f_code.co_varnames[:1] == ("self",) and type(frame.f_locals.get("self")).__name__ in self._classes
 
 
-def _oddities(value: object, depth: int) -> Iterator[str]:
+def find_suspicious_values(value: object, depth: int) -> Iterator[str]:
     """Yield a finding for each NaN, and each object that equals everything, down to `depth` levels in a value."""
     numpy = sys.modules.get("numpy")
     if numpy and type(value).__module__ == "numpy":
@@ -129,14 +129,14 @@ def _oddities(value: object, depth: int) -> Iterator[str]:
         if kind in ("f", "c") and numpy.isnan(value).any():
             yield RETURNS_NAN
         elif kind == "O":
-            yield from _oddities(list(numpy.ravel(value)[:_MAX_ITEMS]), depth)
+            yield from find_suspicious_values(list(numpy.ravel(value)[:_MAX_ITEMS]), depth)
         return
     if isinstance(value, float) and math.isnan(value):
         yield RETURNS_NAN
     elif type(value).__module__ != "builtins" and any(_equals_all(value, pair) for pair in _UNEQUAL_PAIRS):
         yield EQUALS_EVERYTHING
     for item in islice(_list_items(value), _MAX_ITEMS) if depth else ():
-        yield from _oddities(item, depth - 1)
+        yield from find_suspicious_values(item, depth - 1)
 
 
 def _list_items(value: object) -> Iterable[object]:

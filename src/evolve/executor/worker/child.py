@@ -20,7 +20,7 @@ from evolve.executor.worker import libc, outcome, protocol
 from evolve.executor.worker.cheat_checks import ReturnCheck, TamperCheck
 from evolve.executor.worker.imports import Redirection
 from evolve.executor.worker.protocol import Channel, Start
-from evolve.executor.worker.samples import Samples
+from evolve.executor.worker.samples import SampleRecorder
 from evolve.executor.worker.script import Script
 from evolve.executor.worker.text import Redactor
 from evolve.executor.worker.watch import TargetWatch
@@ -40,7 +40,7 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
     cascade = Cascade(job, redact)
     watch = TargetWatch(job.watch, script.view, min(2, job.timeout / 4))
     return_check = ReturnCheck(job.inspect, script.view, job.timeout / 4)
-    samples = Samples(job.sample, script.view, job.timeout / 2, lambda: finish(0, None))
+    samples = SampleRecorder(job.sample, script.view, job.timeout / 2, lambda: finish(0, None))
 
     def report(evaluation: Evaluation) -> NoReturn:
         """Send the evaluation with all that was observed, and end this process."""
@@ -77,7 +77,9 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
             with reporting:
                 watch.stop()
                 report(
-                    outcome.evaluation_from_value(value, redact) if error is None else outcome.of_error(error, redact)
+                    outcome.evaluation_from_value(value, redact)
+                    if error is None
+                    else outcome.evaluation_from_error(error, redact)
                 )
 
     _reopen_standard_streams()
@@ -170,7 +172,7 @@ def run_checks(
             with _preserve_random_state():
                 value = _call_to_completion(check, arguments, keywords)
         except BaseException as error:
-            return Evaluation(error=f"{heading}.\n{outcome.of_error(error, redact).error}")
+            return Evaluation(error=f"{heading}.\n{outcome.evaluation_from_error(error, redact).error}")
         if type(value).__name__ in ("bool", "bool_") and not value:  # NumPy has its own False.
             return Evaluation(error=f"{heading}: it returned False.")
     return None
@@ -184,7 +186,7 @@ def run_holdout(redact: Redactor, arguments: tuple[Any, ...], keywords: Mapping[
     try:
         return outcome.evaluation_from_value(_call_to_completion(holdouts[-1], arguments, keywords), redact)
     except BaseException as error:
-        return outcome.of_error(error, redact)
+        return outcome.evaluation_from_error(error, redact)
 
 
 def run_commands(commands: Sequence[str], folder: str, redact: Redactor) -> Evaluation:

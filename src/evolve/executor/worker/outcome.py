@@ -33,7 +33,7 @@ _INTERNAL_FILES = (os.path.dirname(evolve.__file__) + os.sep, "<frozen importlib
 
 def evaluation_from_value(value: object, redact: Redactor) -> Evaluation:
     """Convert what an entry point returned into an evaluation."""
-    if type(value) is Delivery:
+    if type(value) is ScorerAnswer:
         return Evaluation(answer=str(value))
     try:
         if (number := _to_number(value)) is not None:
@@ -43,10 +43,10 @@ def evaluation_from_value(value: object, redact: Redactor) -> Evaluation:
         shown = "None" if value is None else f"a {type(value).__name__} ({redact(repr(value), 200)})"
         return Evaluation(error=f"The entry point returned {shown}. It must return a dict of metrics, or one number.")
     except BaseException as error:  # The value's own methods are the user's code.
-        return of_error(error, redact)
+        return evaluation_from_error(error, redact)
 
 
-def of_error(error: BaseException, redact: Redactor) -> Evaluation:
+def evaluation_from_error(error: BaseException, redact: Redactor) -> Evaluation:
     """Convert an exception into a failed evaluation, whose traceback shows only the user's code."""
     if isinstance(error, ScriptError):
         return Evaluation(error=redact(str(error), MAX_ERROR_CHARACTERS))
@@ -97,7 +97,7 @@ class ScriptError(Exception):
     """A fault in the script's shape, which a traceback would not explain."""
 
 
-class Delivery(str):
+class ScorerAnswer(str):
     """JSON that a scorer's own code returns in place of metrics. It becomes `Evaluation.answer`."""
 
 

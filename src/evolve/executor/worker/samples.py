@@ -31,7 +31,7 @@ _BURST = 8
 """Calls with scalars are kept in runs of this many: a rule is often asked about each rival in turn."""
 
 
-class Samples:
+class SampleRecorder:
     """Records a sample of the numbers in the targets' calls.
 
     It calls `enough`, which should end the job, once more calls would add little.

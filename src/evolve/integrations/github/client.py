@@ -20,7 +20,7 @@ from evolve.config import EvolveConfig
 from evolve.errors import IntegrationError, InvalidConfigError
 from evolve.integrations.github.commands import parse_timestamp
 from evolve.masking import SHORTEST_KEY, Mask
-from evolve.proposers.llm.endpoint import keys_in
+from evolve.proposers.llm.endpoint import collect_keys
 from evolve.runner.monitoring.logs import LOGGER
 
 MAX_ATTEMPTS = 6
@@ -111,7 +111,7 @@ class GitHubClient:
         for name in config.pass_env:
             if any(secret in variables.get(name, "") for secret in secrets):
                 raise InvalidConfigError(f"`pass_env` would show evaluated code a secret of GitHub's. Take out {name}.")
-        self._secrets = [*secrets, *(key for key in keys_in(config) if len(key) >= SHORTEST_KEY)]
+        self._secrets = [*secrets, *(key for key in collect_keys(config) if len(key) >= SHORTEST_KEY)]
         self._client = GitHub(
             base_url=_check_api_url(variables.get("GITHUB_API_URL") or "https://api.github.com"),
             user_agent="evolve-sdk",

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from evolve.config_sources import Layer
-from evolve.errors import InvalidConfigError, needing
+from evolve.errors import InvalidConfigError, importing_extra
 from evolve.integrations.github.commands import parse_command, require_thread
 from evolve.integrations.github.queue import IGNORED, CommandOutcome
 from evolve.runner.tasks.service import TaskService
@@ -85,7 +85,7 @@ class IssueHandler:
 
     async def _call_with_responder(self, work: Callable[["Responder"], _Answer]) -> _Answer:
         """Call `work` with a responder in a new thread. If this is cancelled, the thread is stopped and awaited."""
-        with needing("github", "`IssueHandler`"):
+        with importing_extra("github", "`IssueHandler`"):
             from evolve.integrations.github.client import RetryPolicy
             from evolve.integrations.github.responder import Responder
         retry = RetryPolicy()

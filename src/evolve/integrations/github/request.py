@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from evolve.database.programs import new_run_id
-from evolve.errors import DatabaseError, EvolveError, InvalidConfigError, NotOursError
+from evolve.errors import DatabaseError, EvolveError, InvalidConfigError, RunOwnedError
 from evolve.integrations.github import messages
 from evolve.integrations.github.commands import BLUEPRINTS, OptimizeCommand
 from evolve.integrations.github.pull_request import deliver, fetch_checkout
@@ -55,7 +55,7 @@ class GitHubRequest:
         try:
             self._follow(start)
             outcome = deliver(self._thread, self._queued.comment, self._command, start, self._get_result(start))
-        except (NotOursError, DatabaseError):  # The task is not over, so the command must stay open.
+        except (RunOwnedError, DatabaseError):  # The task is not over, so the command must stay open.
             raise
         except EvolveError as error:
             outcome = self._describe_failure(error)
@@ -125,7 +125,7 @@ class GitHubRequest:
             except EvolveError as error:
                 LOGGER.warning("Task %s continues, but cannot reach GitHub. %s", start.task, error)
             if status.error:
-                raise NotOursError(f"Task {start.task} cannot go on here. {status.error}")
+                raise RunOwnedError(f"Task {start.task} cannot go on here. {status.error}")
             self._thread.client.retry.wait(POLL_SECONDS)
 
     def _get_result(self, start: TaskStart) -> TaskResult:

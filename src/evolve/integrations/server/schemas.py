@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 from evolve.events import MAX_GUIDANCE
 from evolve.integrations.server.auth import Role
 from evolve.program import Status
-from evolve.runner.history import Stage
+from evolve.runner.history import RunState
 
 _Item = TypeVar("_Item")
 Offset = Annotated[int, Query(ge=0, le=10**9)]
@@ -105,7 +105,7 @@ class RunRow(BaseModel):
     """One run in a list of runs."""
 
     run: str
-    stage: Stage
+    stage: RunState
     progress: float
     started: float
     script: str

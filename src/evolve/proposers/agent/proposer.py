@@ -15,12 +15,12 @@ from evolve.program import Usage
 from evolve.proposers.agent.presets import AgentReport
 from evolve.proposers.agent.sandbox import AgentOutput, AgentSandbox
 from evolve.proposers.base import Proposal, ProposalRequest, Proposer
-from evolve.proposers.llm.reply import Reply, read
+from evolve.proposers.llm.reply import Reply, parse_reply
 from evolve.proposers.llm.router import Spender
-from evolve.proposers.model.prompt import Briefing
+from evolve.proposers.model.prompt import PromptBuilder
 from evolve.proposers.model.steps import Step
 from evolve.source.document import Document
-from evolve.text import shortened
+from evolve.text import shorten
 
 _RULES = """\
 Edit the files in place. Only those parts are kept, with any new top-level functions, constants and imports that they \
@@ -43,7 +43,7 @@ class AgentProposer(Proposer):
         database: ProgramDatabase,
         limiter: Spender,
         *,
-        briefing: Callable[[], Briefing],
+        briefing: Callable[[], PromptBuilder],
         max_cost: float | None,
         mask: Mask,
     ) -> None:
@@ -131,7 +131,7 @@ class AgentProposer(Proposer):
 
     def _clean_text(self, text: str, limit: int) -> str:
         """Mask the secrets in an agent's text, shorten it to `limit` characters, and replace invalid characters."""
-        return shortened(self._mask(self._sandbox.mask(text)).strip(), limit).encode(errors="replace").decode()
+        return shorten(self._mask(self._sandbox.mask(text)).strip(), limit).encode(errors="replace").decode()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,10 +168,10 @@ class AgentAnswer:
         if self.refusal:
             raise RejectedError(self.refusal)
         if not self.code:
-            words = f"It said: {shortened(self.message, 500)}" if self.message else "It printed nothing."
+            words = f"It said: {shorten(self.message, 500)}" if self.message else "It printed nothing."
             raise RejectedError(f"The agent changed no file that holds a target. {words}")
         try:
-            idea = read(self.message).idea
+            idea = parse_reply(self.message).idea
         except RejectedError:
             idea = ""
         return Proposal(code=self.code, idea=idea, applied_by="agent")
@@ -186,7 +186,7 @@ def _decode_file(path: str, content: bytes | None, credentials: Mask) -> str:
     return Document(path, content).text()
 
 
-def build_prompt(request: ProposalRequest, briefing: Briefing) -> str:
+def build_prompt(request: ProposalRequest, briefing: PromptBuilder) -> str:
     """Build the agent's prompt.
 
     It starts with plain words, since an agent may take a leading `-`, `/` or `!` for a flag or a command.
@@ -194,12 +194,12 @@ def build_prompt(request: ProposalRequest, briefing: Briefing) -> str:
     project = request.project
     targets = "".join(f"\n- {f'`{each.name}` in' if each.name else 'all of'} {each.path}" for each in project.targets)
     to_read = ", ".join([project.command.script, *briefing.context_files])
-    guidance = shortened("\n- ".join(request.guidance), MAX_GUIDANCE)
+    guidance = shorten("\n- ".join(request.guidance), MAX_GUIDANCE)
     parts = [
         f"Improve these parts of the project in the current folder:{targets}",
         f"The goal:\n{briefing.describe_goal(project)}",
         f"To see how they are used and scored, read {to_read}.",
-        shortened("\n\n".join(briefing.list_feedback(request, Step("edit"), 1)), briefing.longest),
+        shorten("\n\n".join(briefing.list_feedback(request, Step("edit"), 1)), briefing.longest),
         guidance and f"Follow this guidance from the code's owner, the last most of all:\n- {guidance}",
         _RULES,
     ]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from evolve.errors import SandboxError
 from evolve.executor.base import SandboxSettings
-from evolve.executor.environment import certificate_paths, worker_environment
+from evolve.executor.environment import build_worker_environment, get_certificate_paths
 from evolve.executor.local import describe_sandbox
 from evolve.executor.pool import WorkerClient
 from evolve.executor.process import ProcessConnection
@@ -51,7 +51,9 @@ class AgentSandbox:
 
     def __init__(self, agent: AgentCommand, holdout_filter: HoldoutFilter, notify: Callable[[str], None]) -> None:
         self.agent, self._holdout_filter, self._notify = agent, holdout_filter, notify
-        self._env = worker_environment(SandboxSettings(network=True, env={**agent.preset.env, **agent.variables}), 0, 1)
+        self._env = build_worker_environment(
+            SandboxSettings(network=True, env={**agent.preset.env, **agent.variables}), 0, 1
+        )
         self._secrets = {name: value for name, value in agent.variables.items() if len(value) >= SHORTEST_KEY}
         self.mask = Mask(self._secrets.values())
 
@@ -64,10 +66,10 @@ class AgentSandbox:
         self._level = sandbox.level
         self._program = self.agent.program or await environment.prepare_command(self._notify)
         granted = {*find_installed_paths(self._program), *self.agent.files}
-        self._read_paths = (*map(str, granted), *certificate_paths(self._env))
+        self._read_paths = (*map(str, granted), *get_certificate_paths(self._env))
         self._scratch = Scratch()
         try:
-            self._copy = await asyncio.to_thread(Copy, self._holdout_filter, self._scratch.path / "project")
+            self._copy = await asyncio.to_thread(ProjectCopy, self._holdout_filter, self._scratch.path / "project")
         except BaseException:
             await self.close()
             raise
@@ -114,7 +116,7 @@ class AgentSandbox:
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
 
-class Copy:
+class ProjectCopy:
     """A copy of the project in `folder` for an agent to read.
 
     It leaves out the holdout and the agents' own configuration, and its credentials are masked.

@@ -30,7 +30,7 @@ from evolve.proposers.llm.reply import (
     Reply,
     TooLongError,
     UnansweredError,
-    transcript,
+    format_transcript,
 )
 from evolve.proposers.llm.request import Options
 from evolve.proposers.llm.transport import RequestAttempt
@@ -228,7 +228,7 @@ class ModelClient:
             raise self._make_try_error(blocked, response, attempt, messages)
         self._rate_limit.lift()
         text = (response.text or "") if response else "".join(attempt.pieces)
-        prompt = transcript(messages)
+        prompt = format_transcript(messages)
         usage = read_usage(response, attempt, self.endpoint, self.listing)
         if usage:
             self._warn_if_truncated(prompt, usage.input_tokens)

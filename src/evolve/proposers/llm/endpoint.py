@@ -11,7 +11,7 @@ from pydantic import SecretStr, TypeAdapter, ValidationError
 from evolve import config_types
 from evolve.config import EvolveConfig
 from evolve.errors import InvalidConfigError, MissingAPIKeyError
-from evolve.masking import password_in
+from evolve.masking import find_passwords
 from evolve.program import PAID
 from evolve.proposers.llm.providers import (
     CLOUD_SECRETS,
@@ -99,7 +99,7 @@ def has_model(config: EvolveConfig) -> bool:
         return True
 
 
-def how_to_get_a_model(config: EvolveConfig) -> str:
+def explain_model_setup(config: EvolveConfig) -> str:
     """Return advice for a user who has no model.
 
     A key that is only in the environment is never used unless the user names a model, so the advice points it out.
@@ -113,7 +113,7 @@ def how_to_get_a_model(config: EvolveConfig) -> str:
     )
 
 
-def keys_in(config: EvolveConfig) -> list[str]:
+def collect_keys(config: EvolveConfig) -> list[str]:
     """Return every key and password for Evolve's own use that the settings, the environment and `.env` hold."""
     saved = config.saved
     models = [config.model, *(entry.model for entry in config.models)]
@@ -128,7 +128,7 @@ def keys_in(config: EvolveConfig) -> list[str]:
     addresses = [*(entry.api_base for entry in config.models), *(server.url for server in config.mcp_servers.values())]
     addresses += [saved.variables.get(name) for provider in providers for name in provider.address_variables]
     for address in filter(None, (config.database, config.api_base, *addresses)):
-        passwords = password_in(address)
+        passwords = find_passwords(address)
         if passwords:
             keys += [*passwords, address]  # A short password can be recognised only as part of its address.
     keys += [value for name, value in config.executor_config.items() if name.endswith(("token", "key"))]
@@ -194,7 +194,7 @@ def _find_endpoint(config: EvolveConfig, required: bool, or_builtin: bool) -> En
         return None
     alternative = " `--proposer builtin` needs no model." if or_builtin else ""
     if not named:
-        raise MissingAPIKeyError(f"A model is needed, and none is set up.\n{how_to_get_a_model(config)}{alternative}")
+        raise MissingAPIKeyError(f"A model is needed, and none is set up.\n{explain_model_setup(config)}{alternative}")
     remedy = f"Set {provider.key_variables[0]} in the environment or in .env.{alternative} {_LOCAL_SERVER}"
     if provider.dspy_name == SERVER:
         remedy = _LOCAL_SERVER

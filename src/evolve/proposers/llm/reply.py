@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from evolve.errors import RejectedError
 from evolve.program import Usage
-from evolve.source.syntax import split_lines, with_plain_line_ends
+from evolve.source.syntax import normalize_line_ends, split_lines
 
 MAX_REPLY_CHARACTERS = 1_000_000
 MAX_PIECES = 200
@@ -104,16 +104,16 @@ class ParsedReply:
     unfinished_block: bool = False
 
 
-def transcript(messages: Sequence[Message]) -> str:
+def format_transcript(messages: Sequence[Message]) -> str:
     """Join messages into the text that is stored as the prompt."""
     return "\n\n".join(f"[{message.role}]\n{message.text}" for message in messages)
 
 
-def read(text: str) -> ParsedReply:
+def parse_reply(text: str) -> ParsedReply:
     """Split a reply's text into its parts. Raises `RejectedError` if it is empty, too large or only reasoning."""
     if len(text) > MAX_REPLY_CHARACTERS:
         raise RejectedError(f"The reply is past the limit of {MAX_REPLY_CHARACTERS:,} characters.")
-    text = _strip_reasoning(with_plain_line_ends(text).lstrip("\ufeff"))
+    text = _strip_reasoning(normalize_line_ends(text).lstrip("\ufeff"))
     if not text.strip():
         raise RejectedError("The reply is empty.")
     text = _normalize_layout(text)
@@ -136,14 +136,14 @@ def read(text: str) -> ParsedReply:
 
 def parse_code(reply: Reply) -> ParsedReply:
     """Parse a reply for its code. If it was cut off, keep only closed fences: half a function may still parse."""
-    parsed = read(reply.text)
+    parsed = parse_reply(reply.text)
     closed = tuple(fence for fence in parsed.fenced if fence.closed)
     return replace(parsed, fenced=closed, bare="") if reply.cut_off else parsed
 
 
-def read_score(reply: Reply) -> float | None:
+def parse_score(reply: Reply) -> float | None:
     """Return the last score from 0 to 10 that a reply states, or `None` if it has none or was cut off."""
-    text = read(reply.text).bare.strip()
+    text = parse_reply(reply.text).bare.strip()
     alone = _SCORE_ALONE.fullmatch(text.rpartition("\n")[2][-100:])
     found = [*_STATED_SCORE.finditer(text), *([alone] if alone else [])]
     if reply.cut_off or not found or int(found[-1][2] or _TOP_SCORE) != _TOP_SCORE:

@@ -29,21 +29,21 @@ _Result = TypeVar("_Result")
 class Spender(Protocol):
     """The part of the run's request limiter that proposers use."""
 
-    untried: set[str]
+    untried_models: set[str]
     """The models whose price is not known yet, because they have not answered."""
 
     def proposing(self) -> AbstractAsyncContextManager[None]:
         """Return a context to hold over all requests of one proposal, so that the last money finishes it."""
 
     async def spend(
-        self, request: Callable[[], Awaitable[Reply]], least: Charge | None = None, *, owed: bool = False
+        self, request: Callable[[], Awaitable[Reply]], least: Charge | None = None, *, for_scoring: bool = False
     ) -> Reply:
         """Call `request` when its turn comes. Raise `SpentError` if the budget has no room for `least`."""
 
-    async def check(self, least: Charge | None = None, *, owed: bool = False) -> None:
+    async def check(self, least: Charge | None = None, *, for_scoring: bool = False) -> None:
         """Wait while the run is paused, and raise `SpentError` if no further request may be sent."""
 
-    def dollars_left(self, *, owed: bool = False) -> float:
+    def dollars_left(self, *, for_scoring: bool = False) -> float:
         """Return the most that one more request may cost."""
 
     def exceeded_by(self, needed: Charge) -> Unit | None:
@@ -60,7 +60,7 @@ class Purpose:
     partner: str = ""
 
     @property
-    def is_owed(self) -> bool:
+    def is_for_scoring(self) -> bool:
         """Whether the request scores a program that is already paid for. It is then sent even after the search ends."""
         return self.kind in SCORING_KINDS
 
@@ -98,7 +98,7 @@ class ModelRouter:
         self._users = 0
         self._failures_in_a_row: Counter[str] = Counter()
         self._paused_until: dict[str, float] = {}
-        limiter.untried.update(self.live)
+        limiter.untried_models.update(self.live)
 
     async def __aenter__(self) -> None:
         # Importing DSPy is slow, and must not block the evaluation of the original program.
@@ -157,7 +157,7 @@ class ModelRouter:
         least = Charge.of(client.estimate_least(messages))
 
         async def check() -> None:
-            await self.limiter.check(owed=purpose.is_owed)
+            await self.limiter.check(for_scoring=purpose.is_for_scoring)
             if self._has_fallback(name):
                 raise UnansweredError(f"The requests to {name} have to wait.")
 
@@ -165,7 +165,7 @@ class ModelRouter:
             await client.wait_for_turn(check)
             return await self._send(name, messages, purpose, asked)
 
-        attempt = partial(self.limiter.spend, send, least, owed=purpose.is_owed)
+        attempt = partial(self.limiter.spend, send, least, for_scoring=purpose.is_for_scoring)
         return await client.retry(attempt, check, lambda: self._has_fallback(name))
 
     async def _send(self, name: str, messages: Sequence[Message], purpose: Purpose, asked: float) -> Reply:
@@ -176,7 +176,7 @@ class ModelRouter:
         waited = round(database.tally.seconds() - asked, 6)
         if purpose.parent:  # Guidance is added only now, because the prompt may have waited a long time.
             messages = [*messages[:-1], messages[-1]._replace(text=messages[-1].text + self.format_guidance())]
-        limit = client.find_output_limit(messages, self.limiter.dollars_left(owed=purpose.is_owed))
+        limit = client.find_output_limit(messages, self.limiter.dollars_left(for_scoring=purpose.is_for_scoring))
         largest = database.tally.charges.largest_reply.get(name)
         estimate = client.estimate(messages, largest.output_tokens if largest else None, limit)
         request = Requested(model=name, kind=purpose.kind, program=purpose.program, estimate=estimate)
@@ -214,7 +214,7 @@ class ModelRouter:
 
         Requests that were already in flight do not count as further failures.
         """
-        self.limiter.untried.discard(name)
+        self.limiter.untried_models.discard(name)
         if self._paused_until.get(name, 0) > time.monotonic():
             return
         self._paused_until[name] = time.monotonic() + 2 ** self._failures_in_a_row[name]
@@ -226,7 +226,7 @@ class ModelRouter:
 
     def _drop(self, name: str, error: Exception) -> None:
         """Stop using a model for the rest of the run."""
-        self.limiter.untried.discard(name)
+        self.limiter.untried_models.discard(name)
         if name in self.live:
             self.live.remove(name)
             self.database.notify(f"The run goes on without {name}. {error}", warning=True)

@@ -15,7 +15,7 @@ from evolve.config import EvolveConfig
 from evolve.errors import DSPyError, InvalidConfigError, RejectedError
 from evolve.proposers.llm.client import ModelClient
 from evolve.proposers.llm.endpoint import find_endpoints
-from evolve.proposers.llm.reply import Message, read
+from evolve.proposers.llm.reply import Message, parse_reply
 
 Form = Literal["blocks", "whole", "suggestion"]
 """How the model is to answer: with edit blocks, with whole definitions, or with only a suggestion in words."""
@@ -157,7 +157,7 @@ class _PromptAdapter(dspy.XMLAdapter):  # type: ignore[misc]
         return "\n".join(["Answer in this form:", *(f"<{name}>\n{form}\n</{name}>" for name, form in forms.items())])
 
     def parse(self, signature: Any, completion: str) -> dict[str, str]:
-        parsed = read(completion)
+        parsed = parse_reply(completion)
         return {"suggestion": parsed.idea, "edits": parsed.bare.strip("\n")}
 
 
@@ -220,22 +220,22 @@ def format_lesson_messages(**inputs: str) -> list[Message]:
     return _format_messages(_LessonWriter, inputs)
 
 
-def rubric_messages(**inputs: str) -> list[Message]:
+def format_rubric_messages(**inputs: str) -> list[Message]:
     """Format the prompt that asks a judge to score code by a rubric."""
     return _format_messages(_RubricJudge, inputs)
 
 
-def question_messages(**inputs: str) -> list[Message]:
+def format_question_messages(**inputs: str) -> list[Message]:
     """Format the prompt that asks a question about a run."""
     return _format_messages(_RunGuide, inputs)
 
 
-def inputs_messages(**inputs: str) -> list[Message]:
+def format_inputs_messages(**inputs: str) -> list[Message]:
     """Format the prompt that asks for a generator of test inputs."""
     return _format_messages(_InputDrafter, inputs)
 
 
-def design_messages(**inputs: str) -> list[Message]:
+def format_design_messages(**inputs: str) -> list[Message]:
     """Format the prompt that asks for a scoring script."""
     return _format_messages(_ScorerDesigner, inputs)
 
@@ -306,7 +306,7 @@ def code_improvement_desc(code: str, goal: str, context: str = "", feedback: str
     async def ask() -> str:
         client = ModelClient(endpoint)
         try:
-            parsed = read((await client.ask(messages)).text)
+            parsed = parse_reply((await client.ask(messages)).text)
         except RejectedError as error:
             raise DSPyError(str(error)) from error
         finally:

@@ -2,7 +2,7 @@
 
 from evolve.proposers.llm.router import ModelRouter
 from evolve.proposers.model.lessons import Lessons
-from evolve.proposers.model.prompt import Briefing
+from evolve.proposers.model.prompt import PromptBuilder
 from evolve.proposers.model.proposer import ModelProposer
 
-__all__ = ["Briefing", "Lessons", "ModelProposer", "ModelRouter"]
+__all__ = ["Lessons", "ModelProposer", "ModelRouter", "PromptBuilder"]

@@ -11,10 +11,10 @@ from evolve.program import Program
 from evolve.proposers.base import Proposal, ProposalRequest
 from evolve.proposers.llm.aider import environment
 from evolve.proposers.llm.aider.client import Aider
-from evolve.proposers.llm.reply import Message, ParsedReply, Reply, TooLongError, parse_code, read
+from evolve.proposers.llm.reply import Message, ParsedReply, Reply, TooLongError, parse_code, parse_reply
 from evolve.proposers.llm.router import ModelRouter, Purpose
 from evolve.proposers.model.edits import extract_code, extract_fenced_python, format_blocks
-from evolve.proposers.model.prompt import Briefing, list_search_views, render_editable_code
+from evolve.proposers.model.prompt import PromptBuilder, list_search_views, render_editable_code
 from evolve.proposers.model.steps import Step
 from evolve.source.project import Project
 from evolve.source.splice import splice
@@ -126,7 +126,7 @@ class Conversation:
 
     request: ProposalRequest
     step: Step
-    briefing: Briefing
+    briefing: PromptBuilder
     lessons: Sequence[str]
     models: ModelRouter
     model: str
@@ -254,7 +254,7 @@ class Conversation:
 
     async def _ask_with_aider_prompt(self, first: Reply, failure: RejectedError | None) -> Proposal:
         """Ask again with Aider's own prompt, for edit blocks that carry out the idea of the `first` reply."""
-        parsed = read(first.text)
+        parsed = parse_reply(first.text)
         project = self.request.project
         change = (parsed.bare if parsed.idea in parsed.bare else f"{parsed.idea}\n\n{parsed.bare}").strip()
         problem = f"\n\nThat could not be applied as it stands. {failure}" if failure and parsed.blocks else ""

@@ -10,12 +10,12 @@ from pathlib import PurePosixPath
 
 from evolve.errors import RejectedError
 from evolve.program import Program, Target
-from evolve.proposers.llm.reply import EditBlock, FencedCode, ParsedReply, read
+from evolve.proposers.llm.reply import EditBlock, FencedCode, ParsedReply, parse_reply
 from evolve.source.decorators import BLOCK_START
-from evolve.source.names import bound_names, definitions, free_names
+from evolve.source.names import bound_names, find_definitions, free_names
 from evolve.source.project import Sources
-from evolve.source.splice import describe
-from evolve.source.syntax import indentation, parse, reindent, require_tame, split_lines
+from evolve.source.splice import describe_syntax_error
+from evolve.source.syntax import indentation, parse, reindent, require_manageable_size, split_lines
 from evolve.source.target_file import TargetFile
 
 _LOOKS_LIKE_A_PATH = re.compile(r"[\w ./\\:~-]{0,200}\w\.[A-Za-z]\w{0,7}")
@@ -82,7 +82,7 @@ def extract_fenced_python(sources: Sources, parsed: ParsedReply) -> str:
     return "".join(piece.text for piece in _parse_fences(sources, parsed.fenced, strict=False))
 
 
-def script_in(reply: str, *marks: str) -> str:
+def extract_script(reply: str, *marks: str) -> str:
     """Extract a script from a reply: the code that matches the first pattern in `marks`, and the code that it needs.
 
     Other code is left out, since a reply may quote the target or show how to run it. The script may not parse. Raises
@@ -118,7 +118,7 @@ def _find_changed_helpers(parent: Program, pieces: Sequence["_PythonPiece"]) -> 
     return {
         path: text
         for path, helpers in parent.helpers.items()
-        if any(name in names for name, _ in definitions(parse("".join(helpers)).body))
+        if any(name in names for name, _ in find_definitions(parse("".join(helpers)).body))
     }
 
 
@@ -167,10 +167,10 @@ def _parse_fences(sources: Sources, fences: Iterable[FencedCode], *, strict: boo
             continue
         try:
             text = reindent(fence.text, "", "    ") if fence.text[:1].isspace() else fence.text
-            names = {name.rpartition(".")[2] for name, _ in definitions(parse(text).body)}
+            names = {name.rpartition(".")[2] for name, _ in find_definitions(parse(text).body)}
         except SyntaxError as error:
             if any(name in fence.text for name in wanted):
-                problem = describe(error) if fence.closed else _UNFINISHED
+                problem = describe_syntax_error(error) if fence.closed else _UNFINISHED
         else:
             pieces.append(_PythonPiece(_find_named_file(sources, fence), text + "\n", names, bool(names & wanted)))
     if strict and problem and not any(piece.holds_target for piece in pieces):
@@ -262,7 +262,7 @@ def _remove_whitespace(text: str) -> str:
 
 def _find_code_pieces(reply: str, mark: str) -> list[str]:
     """Return the distinct pieces of code in a reply, dedented. They may be fenced, unfenced or inside JSON."""
-    parsed = read(reply)
+    parsed = parse_reply(reply)
     pieces = [each.text for each in parsed.fenced]
     with suppress(ValueError, AttributeError, RecursionError):
         fields = json.loads(pieces[0] if pieces else parsed.bare, strict=False).values()
@@ -279,7 +279,7 @@ def _find_code_pieces(reply: str, mark: str) -> list[str]:
 def _parse_statements(text: str) -> list[ast.stmt]:
     """Return the statements of a text, or none if it does not parse."""
     try:
-        require_tame(module := parse(text))
+        require_manageable_size(module := parse(text))
     except SyntaxError:
         return []
     return module.body

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from evolve.errors import RejectedError
 from evolve.events import Learned
 from evolve.program import Program
-from evolve.proposers.llm.reply import read
+from evolve.proposers.llm.reply import parse_reply
 from evolve.proposers.llm.router import ModelRouter, Purpose
-from evolve.proposers.model.prompt import outcome_of
+from evolve.proposers.model.prompt import describe_outcome
 
 MOST_LESSONS, _LONGEST_LESSON = 6, 300
 _MOST_ATTEMPTS = 30
@@ -54,14 +54,14 @@ class Lessons:
         from evolve.proposers.llm.signatures import format_lesson_messages
 
         self._asked_after = after = self._finished
-        attempts = "\n".join(outcome_of(*pair, self._database.ranking, 300) for pair in self._recent)
+        attempts = "\n".join(describe_outcome(*pair, self._database.ranking, 300) for pair in self._recent)
         room = max(200, longest - len(goal) - _INSTRUCTION_CHARACTERS)
         earlier = "\n".join(f"- {each}" for each in self.current)
         messages = format_lesson_messages(goal=goal, earlier=earlier[: room // 4], attempts=attempts[-room * 3 // 4 :])
         purpose = Purpose(kind="lessons", program="lessons")
         try:
             reply = await self._models.ask_first(messages, purpose)
-            parsed = read(reply.text)
+            parsed = parse_reply(reply.text)
             prose = "" if parsed.fenced or parsed.blocks else _TAG.sub("", parsed.bare)
             found = _BULLET.findall(_TAG.sub("\n", parsed.bare)) or list(filter(str.strip, prose.split("\n")))
             found = found[:-1] if reply.cut_off else found

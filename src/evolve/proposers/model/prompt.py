@@ -12,11 +12,11 @@ from evolve.proposers.base import ProposalRequest
 from evolve.proposers.llm.reply import Message
 from evolve.proposers.model.steps import Step
 from evolve.ranking import Ranking
-from evolve.source.definition import without_marks
+from evolve.source.definition import remove_marks
 from evolve.source.project import Excerpt, Project
 from evolve.source.syntax import indentation
 from evolve.source.target_file import TargetFile
-from evolve.text import fenced, last_line, shortened
+from evolve.text import format_code_block, last_line, shorten
 
 if TYPE_CHECKING:
     from evolve.proposers.llm.signatures import Form
@@ -34,7 +34,7 @@ _LESSONS = 2_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Briefing:
+class PromptBuilder:
     """The parts that all prompts of a run share, and the methods that build a prompt from them."""
 
     ranking: Ranking
@@ -73,15 +73,19 @@ class Briefing:
         """Build the text of each input field of `CodeImprover`."""
         project = request.project
         each_file = int(_CONTEXT_FILES * scale**2 / (len(self.context_files) or 1))
-        files = [fenced(path, shortened(text, each_file)) for path, text in self.context_files.items() if each_file]
-        learned = shortened("".join(f"\n- {lesson}" for lesson in lessons), int(_LESSONS * scale))
+        files = [
+            format_code_block(path, shorten(text, each_file)) for path, text in self.context_files.items() if each_file
+        ]
+        learned = shorten("".join(f"\n- {lesson}" for lesson in lessons), int(_LESSONS * scale))
         feedback = list(self.list_feedback(request, step, scale))
         if learned:
             feedback.append(f"Lessons:{learned}")
         return {
             "goal": self.describe_goal(project),
             "context": "\n".join([*_format_scoring_code(project.scoring, scale), *files]).rstrip(),
-            "code": shown_code(project, step.partner if step.kind == "repair" and step.partner else request.parent),
+            "code": format_editable_code(
+                project, step.partner if step.kind == "repair" and step.partner else request.parent
+            ),
             "feedback": "\n\n".join(feedback),
         }
 
@@ -100,24 +104,24 @@ class Briefing:
         parent = request.parent
         room = int(_ONE_FAILURE * scale)
         each_note = int(_NOTES * scale / (len(parent.notes) or 1))
-        notes = [f"{name}: {shortened(text, each_note)}" for name, text in parent.notes.items() if each_note > 20]
+        notes = [f"{name}: {shorten(text, each_note)}" for name, text in parent.notes.items() if each_note > 20]
         scores = "\n".join([self._format_scores(parent, scale), *notes])
         if step.kind == "repair" and step.partner:
-            yield f"The code failed:\n{shortened(step.partner.error or '', max(200, 3 * room))}"
-            yield f"It was made by this change:\n{shortened(_diff_programs(parent, step.partner), room)}".rstrip()
+            yield f"The code failed:\n{shorten(step.partner.error or '', max(200, 3 * room))}"
+            yield f"It was made by this change:\n{shorten(_diff_programs(parent, step.partner), room)}".rstrip()
             yield f"Before that change, it scored: {scores}"
             return
         yield f"The code scored: {scores}"
         if scale > 0.2:
             for attempt in request.attempts:
-                outcome = outcome_of(attempt, parent, self.ranking, int(_ONE_ATTEMPT * scale))
+                outcome = describe_outcome(attempt, parent, self.ranking, int(_ONE_ATTEMPT * scale))
                 yield f"Already tried on this code:\n{outcome}"
         for failure in request.failures if room > 100 else ():
             if failure.status == "duplicate":
                 yield "An attempt only repeated code that was already tried. Try something else."
             else:
-                change = shortened(_diff_programs(parent, failure), room)
-                yield f"An attempt that failed:\n{change}{shortened(failure.error or '', room)}".rstrip()
+                change = shorten(_diff_programs(parent, failure), room)
+                yield f"An attempt that failed:\n{change}{shorten(failure.error or '', room)}".rstrip()
         yield from self._describe_others(request, step, scale)
 
     def _describe_others(self, request: ProposalRequest, step: Step, scale: float) -> Iterator[str]:
@@ -131,13 +135,13 @@ class Briefing:
                 break
             code = "".join(render_editable_code(request.project, other).values())
             if (room := room - len(code)) > 0:
-                yield f"Another version scored {self._format_scores(other, 0)}:\n{fenced('', code)}".rstrip()
+                yield f"Another version scored {self._format_scores(other, 0)}:\n{format_code_block('', code)}".rstrip()
 
     def _format_scores(self, program: Program, scale: float) -> str:
         return _format_scores(program, self.ranking, int(40 * scale))
 
 
-def outcome_of(program: Program, parent: Program | None, ranking: Ranking, room: int) -> str:
+def describe_outcome(program: Program, parent: Program | None, ranking: Ranking, room: int) -> str:
     """Describe an attempt in a few lines: its idea, its change and its result. `room` limits the change's length."""
     how = f"{program.status}: {last_line(program.error or '')[:200]}"
     if program.status == "ok":
@@ -149,7 +153,7 @@ def outcome_of(program: Program, parent: Program | None, ranking: Ranking, room:
         elif parent:
             how += " (no change)"
     change = _diff_programs(parent, program) if parent else program.code
-    parts = (shortened(" ".join(program.idea.split()), room // 2), shortened(change.rstrip(), room), f"=> {how}")
+    parts = (shorten(" ".join(program.idea.split()), room // 2), shorten(change.rstrip(), room), f"=> {how}")
     return "\n".join(filter(None, parts))
 
 
@@ -172,12 +176,14 @@ def _write_closing(project: Project) -> str:
     """Return a last line that repeats the task. A small model pays most attention to the end of a prompt."""
     names = ", ".join(f"`{target.name or target.path}`" for target in project.targets)
     goals = " ".join(dict.fromkeys(target.goal for target in project.targets))
-    return f"Now rewrite {names}. {shortened(goals, 300)}"
+    return f"Now rewrite {names}. {shorten(goals, 300)}"
 
 
-def shown_code(project: Project, program: Program) -> str:
+def format_editable_code(project: Project, program: Program) -> str:
     """Return the program's editable code, with each file in a fence."""
-    return "\n".join(fenced(path, text) for path, text in render_editable_code(project, program).items()).rstrip()
+    return "\n".join(
+        format_code_block(path, text) for path, text in render_editable_code(project, program).items()
+    ).rstrip()
 
 
 def render_editable_code(project: Project, program: Program) -> dict[str, str]:
@@ -195,7 +201,7 @@ def list_search_views(project: Project, program: Program) -> Iterator[dict[str, 
     unmarked = dict(program.targets)
     for target in project.targets:
         if target.kind != "text":
-            unmarked[target.id] = without_marks(unmarked[target.id], files[target.path].spellings)
+            unmarked[target.id] = remove_marks(unmarked[target.id], files[target.path].spellings)
     for version in (replace(program, targets=unmarked), program):
         yield {path: file.segments(version) for path, file in files.items()}
 
@@ -213,7 +219,7 @@ def _render_editable_file(file: TargetFile, program: Program) -> str:
         owner = target.name.rpartition(".")[0]
         opening = f"class {owner.rpartition('.')[2]}:\n" if file.is_class(owner) else "if True:\n"
         header = opening if indentation(text) else ""
-        parts.append(header + without_marks(text, file.spellings))
+        parts.append(header + remove_marks(text, file.spellings))
     return "\n".join(parts)
 
 
@@ -221,14 +227,14 @@ def _format_scoring_code(excerpts: Iterable[Excerpt], scale: float) -> list[str]
     """Return as many excerpts of the scoring code as fit, in one fence for each file."""
     room, chosen = int(_SCORING * scale), []
     for excerpt in excerpts:
-        text = shortened(excerpt.text, int(_ONE_EXCERPT * scale))
+        text = shorten(excerpt.text, int(_ONE_EXCERPT * scale))
         if 0 < len(text) <= room:
             room -= len(text)
             if text.count("\n") > 1:
                 text += "\n"
             chosen.append((excerpt.path, excerpt.line, text))
     by_path = groupby(sorted(chosen), key=lambda item: item[0])
-    return [fenced(path, "".join(text for _, _, text in items)) for path, items in by_path]
+    return [format_code_block(path, "".join(text for _, _, text in items)) for path, items in by_path]
 
 
 def _diff_programs(parent: Program, child: Program) -> str:

@@ -9,7 +9,7 @@ from evolve.proposers.base import Proposal, ProposalRequest, Proposer
 from evolve.proposers.llm.router import ModelRouter
 from evolve.proposers.model.conversation import Conversation, Editor, ReplyStyle
 from evolve.proposers.model.lessons import Lessons
-from evolve.proposers.model.steps import Bandit, Phase, Step, StepChooser, phase_at
+from evolve.proposers.model.steps import Bandit, Phase, Step, StepChooser, find_phase
 
 _REWARD_FOR_BEATING_PARENT = 0.3
 """The bandits' reward for a child that improves on its parent. A new best program earns 1."""
@@ -90,9 +90,9 @@ class ModelProposer(Proposer):
 
     def _update_phase(self) -> Phase:
         """Return the phase for the share of the budget that is spent, and announce it if it is new."""
-        phase = phase_at(self._phases, self._progress())
+        phase = find_phase(self._phases, self._progress())
         if phase is not self._phase and phase.name:
-            self._database.notify(f"Stage {self._phases.index(phase) + 1} of {len(self._phases)}: {phase.name}.")
+            self._database.notify(f"Phase {self._phases.index(phase) + 1} of {len(self._phases)}: {phase.name}.")
         self._phase = phase
         return phase
 

@@ -11,7 +11,7 @@ from evolve.program import STEP_KINDS, Program, Usage
 from evolve.proposers.base import ProposalRequest
 
 if TYPE_CHECKING:
-    from evolve.proposers.model.prompt import Briefing
+    from evolve.proposers.model.prompt import PromptBuilder
 
 _DECAY = 0.98
 """How much weight earlier results keep after each new one. What works early in a run may not work later."""
@@ -39,13 +39,13 @@ class Phase:
     name: str = ""
     begins: float = 0.0
     """The share of the budget, from 0 to 1, that is spent when the phase begins."""
-    briefing: "Briefing"
+    briefing: "PromptBuilder"
     kinds: Collection[str] = STEP_KINDS
     models: Collection[str] = ()
     """The models to use. If none of them is still in use, any of the run's models is."""
 
 
-def phase_at(phases: Sequence[Phase], progress: float) -> Phase:
+def find_phase(phases: Sequence[Phase], progress: float) -> Phase:
     """Return the phase that applies when the share `progress` of the budget is spent."""
     return [each for each in phases if each.begins <= progress][-1]
 
@@ -122,8 +122,8 @@ class Bandit:
         A request in flight counts as a miss, so that a server that does not answer gets few more.
         """
         arms = {name: self._arms[name] for name in names}
-        if untried := next((name for name, arm in arms.items() if not arm.tried), None):
-            return untried
+        if untried_models := next((name for name, arm in arms.items() if not arm.tried), None):
+            return untried_models
         in_dollars = all(arm.usage.cost_usd is not None for arm in arms.values())
         costs = {name: _measure_cost(arm.usage, in_dollars) / arm.pulls for name, arm in arms.items() if arm.pulls}
         highest_cost = max(costs.values(), default=0) or 1

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
-from evolve.errors import RejectedError, SpentError
+from evolve.errors import BudgetSpentError, RejectedError
 from evolve.program import UNPAID, Program
 from evolve.proposers.base import Proposal, ProposalRequest, Proposer
 from evolve.proposers.model import Lessons, ModelRouter
@@ -33,7 +33,7 @@ class TeamProposer(Proposer):
         self._template, self._models, self._phase, self._lessons = template, models, phase, lessons
         self._holdout_filter, self._servers, self._mask = holdout_filter, servers, mask
         if all(role.model for role in template.roles):  # Do not wait to learn the price of an unused model.
-            models.limiter.untried.intersection_update(role.model for role in template.roles)
+            models.limiter.untried_models.intersection_update(role.model for role in template.roles)
 
     async def __aenter__(self) -> "TeamProposer":
         async with AsyncExitStack() as parts:
@@ -65,7 +65,7 @@ class TeamProposer(Proposer):
                 await self._lessons.refresh(phase.briefing.describe_goal(request.project), phase.briefing.longest)
             try:
                 await PATTERNS[template.pattern](session, template.roles)
-            except SpentError:
+            except BudgetSpentError:
                 if not session.choose_draft():  # A draft that is paid for is scored, finished or not.
                     raise
         if not (draft := session.choose_draft()):

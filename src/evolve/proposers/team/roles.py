@@ -10,18 +10,18 @@ from typing import Any
 from evolve.errors import RejectedError
 from evolve.program import Program
 from evolve.proposers.base import ProposalRequest
-from evolve.proposers.llm.reply import Message, Reply, TooLongError, parse_code, read, read_score
+from evolve.proposers.llm.reply import Message, Reply, TooLongError, parse_code, parse_reply, parse_score
 from evolve.proposers.llm.router import Purpose
 from evolve.proposers.model import Lessons, ModelRouter
 from evolve.proposers.model.edits import extract_code
-from evolve.proposers.model.prompt import describe_draft, shown_code
+from evolve.proposers.model.prompt import describe_draft, format_editable_code
 from evolve.proposers.model.steps import Phase, Step
 from evolve.proposers.team.templates import DONE, TOOLS, Role
 from evolve.proposers.team.tools import LONGEST_RESULT, BuiltinTools, ToolServer
-from evolve.source.cheat_checks import screen
+from evolve.source.cheat_checks import check_for_cheats
 from evolve.source.holdout_filter import HoldoutFilter
 from evolve.source.splice import splice
-from evolve.text import shortened
+from evolve.text import shorten
 
 _NEXT = re.compile(r"\bnext[*_ ]*:[*_`\"' ]*([a-z0-9_]*[a-z0-9])[*_`\"'. ]*$", re.IGNORECASE | re.MULTILINE)
 _FORMS = {
@@ -133,9 +133,9 @@ class RoleRunner:
     def _format_history(self, turns: Sequence[Turn], room: int) -> Iterator[str]:
         """Yield the earlier turns as text. A draft's code is left out once another draft has been built on it."""
         for turn in turns:
-            yield f"## {turn.role.name}\n{shortened(turn.text, room)}".rstrip()
+            yield f"## {turn.role.name}\n{shorten(turn.text, room)}".rstrip()
             if turn.draft and not any(later.draft and later.base is turn.draft for later in turns):
-                yield f"Its draft:\n{shown_code(self.request.project, turn.draft)}"
+                yield f"Its draft:\n{format_editable_code(self.request.project, turn.draft)}"
 
     async def _ask(self, role: Role, messages: Sequence[Message]) -> Reply:
         """Return the role's next stored reply, or else ask one of its models."""
@@ -160,7 +160,7 @@ class RoleRunner:
 
     def _filter_result(self, result: str, room: int) -> str:
         """Remove secrets and the holdout from a tool's result, and shorten it to `room` characters."""
-        return shortened(self.holdout_filter.over(self.mask(result)), room)
+        return shorten(self.holdout_filter.over(self.mask(result)), room)
 
     async def _try_draft(self, base: Program, code: str) -> str:
         """Score a draft for the `try_draft` tool, and describe the result.
@@ -205,13 +205,13 @@ def parse_turn(reply: Reply, role: Role, names: Sequence[str], request: Proposal
     reply = replace(reply, text=_NEXT.sub(lambda found: "" if found[1].lower() in names else found[0], reply.text))
     if names and not reply.text.strip():
         reply = replace(reply, text="Go on.")
-    parsed = read(reply.text)
+    parsed = parse_reply(reply.text)
     turn = Turn(role=role, text=parsed.bare.strip() or parsed.idea, base=base, next="".join(named))
     if role.gives == "code":
         draft = build_draft(reply, request, base)
         return replace(turn, text=draft.idea, draft=draft)
     if role.gives == "score":
-        if (score := read_score(reply)) is None:
+        if (score := parse_score(reply)) is None:
             raise RejectedError('The answer has no line "Score: N", with N from 0 to 10.')
         return replace(turn, score=score)
     return turn
@@ -229,5 +229,5 @@ def build_draft(reply: Reply, request: ProposalRequest, base: Program) -> Progra
     draft = Program(
         id=request.id, parents=(request.parent.id,), targets=spliced.targets, helpers=spliced.helpers, idea=parsed.idea
     )
-    screen(sources, draft)
+    check_for_cheats(sources, draft)
     return draft

@@ -43,7 +43,7 @@ class BuiltinTools:
         return await asyncio.to_thread(self._search, text.lower(), files)
 
     def recall_lessons(self) -> str:
-        """What this search, or an earlier one like it, has learnt about what gains and what fails."""
+        """Recall what this search, or an earlier one like it, has learnt about what gains and what fails."""
         return "\n".join(f"- {lesson}" for lesson in self.lessons()) or "There are no lessons yet."
 
     async def try_draft(self, code: str = "") -> str:
@@ -74,7 +74,7 @@ class BuiltinTools:
         matches = (
             f"{path}:{number}: {text.strip()[:_LONGEST_LINE]}"
             for path in self.holdout_filter.paths
-            if (fnmatch(path, files) or fnmatch(path, f"*/{files}")) and self.holdout_filter.may_hold(path, wanted)
+            if (fnmatch(path, files) or fnmatch(path, f"*/{files}")) and self.holdout_filter.may_contain(path, wanted)
             for number, text in self.holdout_filter.lines(path)
             if wanted in text.lower()
         )

@@ -32,11 +32,11 @@ _OWN_SETTINGS = {"modal": {"modal_gpu": "gpu", "modal_image": "image"}, "ray": {
 _SCRIPT = "from evolve import main_entrypoint\nmain_entrypoint(lambda: 1)()\n"
 
 
-def executor_for(
+def build_standalone_executor(
     request: RunRequest, config: EvolveConfig, project: Project, confirm: Confirm, notify: Callable[[str], None]
 ) -> Executor:
     """Build the executor that a run would use, for jobs outside any run, and report the settings' warnings."""
-    name = executor_name(config, project, builtin=not has_model(config), confirm=confirm)
+    name = choose_executor(config, project, builtin=not has_model(config), confirm=confirm)
     executor = build_project_executor(name, request, config, project, notify)
     for text in (*config.warnings, *sandbox_warnings(config, name)):
         notify(text)
@@ -61,13 +61,13 @@ def build_project_executor(
         read_paths=read_paths,
         setup=tuple(config.setup),
         extra_packages=tuple(config.extra_packages),
-        _packages_folder=request.operator.folder if request.operator else None,
+        packages_folder=request.operator.folder if request.operator else None,
         notify=notify,
     )
     return build_executor(config, name, request.plugin_folders(project)).over(project, settings)
 
 
-def executor_name(config: EvolveConfig, project: Project, *, builtin: bool, confirm: Confirm) -> str:
+def choose_executor(config: EvolveConfig, project: Project, *, builtin: bool, confirm: Confirm) -> str:
     """Return the name of the executor to use. For `auto`, ask the user once before the project goes to Modal."""
     if not isinstance(config.executor, str):
         return next((name for name, kind in _CLASSES.items() if kind == type(config.executor).__name__), "custom")
@@ -75,7 +75,7 @@ def executor_name(config: EvolveConfig, project: Project, *, builtin: bool, conf
         return config.executor
     if not _suits_modal(config, builtin=builtin):
         return "local"
-    from evolve.executor.modal import has_credentials, upload_bytes
+    from evolve.executor.modal import has_credentials, measure_upload_bytes
 
     state = StateFolder(project.snapshot.root)
     if has_credentials() and not state.may_upload():
@@ -83,7 +83,7 @@ def executor_name(config: EvolveConfig, project: Project, *, builtin: bool, conf
         more = SandboxSettings(
             read_paths=granted, setup=tuple(config.setup), extra_packages=tuple(config.extra_packages)
         )
-        size = f"{upload_bytes(project, more) / 1e6:,.2f} MB"
+        size = f"{measure_upload_bytes(project, more) / 1e6:,.2f} MB"
         if granted:
             size += " with `read_paths`"
         if not confirm(f"Modal credentials were found, so {state.root} ({size}, less its secrets) goes up to Modal."):
@@ -128,7 +128,7 @@ def build_executor(config: EvolveConfig, name: str, folders: Sequence[Path]) -> 
     return executor
 
 
-def unused_settings(config: EvolveConfig, name: str) -> list[str]:
+def find_unused_settings(config: EvolveConfig, name: str) -> list[str]:
     """Return a warning for each setting that has no effect with the named executor."""
     unused = [
         f"`{key}` has no effect, since the executor is {name}, not {owner}."
@@ -186,7 +186,7 @@ def sandbox_warnings(config: EvolveConfig, executor: str) -> list[str]:
     ]
     if executor == "unsandboxed":
         warnings.append("Candidates run with no sandbox: they can read, change and send whatever you can.")
-    return warnings + unused_settings(config, executor)
+    return warnings + find_unused_settings(config, executor)
 
 
 def try_executor(config: EvolveConfig, folder: Path) -> None:
@@ -196,9 +196,9 @@ def try_executor(config: EvolveConfig, folder: Path) -> None:
     """
     name = config.executor if isinstance(config.executor, str) else "custom"
     if is_on_modal(config):
-        from evolve.executor.modal.fleet import greet
+        from evolve.executor.modal.fleet import check_connection
 
-        greet()
+        check_connection()
         return
     with scratch_folder() as scratch:
         (scratch / "trial").mkdir()

@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from evolve.config import SECRETS, EvolveConfig, setting_named
+from evolve.config import SECRETS, EvolveConfig, find_setting
 from evolve.config_sources import Layer
-from evolve.masking import SHORTEST_KEY, Mask, looks_random, names_a_credential, password_in, without_password
+from evolve.masking import SHORTEST_KEY, Mask, find_passwords, looks_random, names_a_credential, without_password
 from evolve.program import ASKS_THE_MODEL
-from evolve.proposers.llm.endpoint import keys_in
-from evolve.serialization import plain
+from evolve.proposers.llm.endpoint import collect_keys
+from evolve.serialization import to_plain
 from evolve.source.credentials import Credentials
 
 _SHORTEST_PASSED = 8
@@ -27,7 +27,11 @@ def own_keys(config: EvolveConfig) -> list[str]:
     options = [config.model_options, config.executor_config, *(entry.model_options for entry in config.models)]
     options.append(getattr(config.model, "kwargs", {}))
     addresses = filter(None, (config.otlp_endpoint, config.ray_address))
-    return [*keys_in(config), *_find_credentials(options), *(key for each in addresses for key in password_in(each))]
+    return [
+        *collect_keys(config),
+        *_find_credentials(options),
+        *(key for each in addresses for key in find_passwords(each)),
+    ]
 
 
 def _is_headers(option: str) -> bool:
@@ -76,7 +80,7 @@ def _find_credentials(value: object, name: str = "", *, in_headers: bool = False
         for item in value:
             yield from _find_credentials(item, name, in_headers=in_headers)
     elif isinstance(value, str):
-        yield from password_in(value)
+        yield from find_passwords(value)
         is_named = names_a_credential(name) and not value.startswith(("<", "["))  # `eos_token` is no secret.
         yield from (word.rstrip(";") for word in value.split() if is_named or (in_headers and looks_random(word)))
 
@@ -91,7 +95,7 @@ def select_stored_settings(config: EvolveConfig, proposer: str, models: Sequence
         settings[key] = sorted(settings[key])
     for key in ("strategy", "executor"):
         settings[key] = settings[key] if isinstance(settings[key], str) else type(settings[key]).__name__
-    return {key: _mask_value(plain(value), mask) for key, value in settings.items()}
+    return {key: _mask_value(to_plain(value), mask) for key, value in settings.items()}
 
 
 def select_stored_flags(layers: Sequence[Layer], proposer: str, mask: Mask) -> dict[str, Any]:
@@ -112,9 +116,9 @@ def find_secret_flags(layers: Sequence[Layer], mask: Mask) -> list[str]:
 
 def _select_plain_flags(layers: Sequence[Layer]) -> dict[str, Any]:
     """Merge the layers' flags, and keep those that are plain data and not private by their name."""
-    flags = {setting_named(key) or key: value for layer in layers for key, value in layer.values.items()}
+    flags = {find_setting(key) or key: value for layer in layers for key, value in layer.values.items()}
     private = (*SECRETS, "database", *_MAY_HOLD_CREDENTIALS)
-    kept = {key: plain(value) for key, value in flags.items() if key not in private and _is_plain(value)}
+    kept = {key: to_plain(value) for key, value in flags.items() if key not in private and _is_plain(value)}
     return kept | {key: _parse_json(kept[key]) for key in _MAY_HOLD_HEADERS if key in kept}
 
 

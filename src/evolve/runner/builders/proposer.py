@@ -9,12 +9,12 @@ from evolve import plugins
 from evolve.config import EvolveConfig
 from evolve.config_types import ModelEntry
 from evolve.database import ProgramDatabase
-from evolve.database.summary import recalled_lessons
-from evolve.errors import InvalidConfigError, require
+from evolve.database.summary import recall_lessons
+from evolve.errors import InvalidConfigError, require_extra
 from evolve.masking import Mask
 from evolve.program import ASKS_THE_MODEL
 from evolve.proposers import Proposer
-from evolve.proposers.llm.endpoint import Endpoint, find_endpoints, how_to_get_a_model
+from evolve.proposers.llm.endpoint import Endpoint, explain_model_setup, find_endpoints
 from evolve.ranking import Ranking
 from evolve.runner.request import project_path
 from evolve.scorers.blueprints import Blueprint, PhaseSpec
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from evolve.proposers.agent.command import AgentCommand
     from evolve.proposers.llm.router import ModelRouter
     from evolve.proposers.model import Lessons
-    from evolve.proposers.model.prompt import Briefing
+    from evolve.proposers.model.prompt import PromptBuilder
     from evolve.proposers.model.steps import Phase
     from evolve.proposers.team.templates import Template
     from evolve.proposers.team.tools import ToolServer
@@ -58,7 +58,7 @@ class ProposerSetup:
     plugin: Proposer | None = None
 
 
-def Proposing(
+def choose_proposer(
     config: EvolveConfig,
     project: Project,
     ranking: Ranking,
@@ -92,7 +92,7 @@ def Proposing(
     if name == "model":
         return _add_phases(setup, ranking, folders, spec)
     if name == "team":
-        template = template_for(config, notify)
+        template = load_template(config, notify)
         setup = _add_phases(replace(setup, template=template), ranking, folders, spec)
         setup = _add_models(setup, [role.model for role in template.roles])
         if any({"read_file", "search_files"}.intersection(role.tools) for role in template.roles):
@@ -133,7 +133,7 @@ def _build_model_or_team(
     setup: ProposerSetup, models: "ModelRouter", budget: Budget, concurrency: int, mask: Mask
 ) -> Proposer:
     from evolve.proposers.model import ModelProposer
-    from evolve.proposers.model.steps import phase_at
+    from evolve.proposers.model.steps import find_phase
 
     lessons = _build_lessons(setup, models, concurrency)
     if setup.template is None:
@@ -146,7 +146,7 @@ def _build_model_or_team(
         setup.template,
         models,
         lessons,
-        phase=lambda: phase_at(setup.phases, budget.progress()),
+        phase=lambda: find_phase(setup.phases, budget.progress()),
         holdout_filter=setup.holdout_filter,
         servers=_build_tool_servers(setup.config, setup.template, mask),
         mask=mask,
@@ -162,7 +162,7 @@ def _build_lessons(setup: ProposerSetup, models: "ModelRouter", concurrency: int
     if interval is None:
         interval = max(_LESSON_INTERVAL, 4 * concurrency)
     should_recall = interval and not database.learned.lessons
-    recalled = recalled_lessons(database.storage, setup.project.targets) if should_recall else []
+    recalled = recall_lessons(database.storage, setup.project.targets) if should_recall else []
     if recalled:
         setup.notify("Prompts start with the lessons of an earlier run that had a similar goal.")
     return Lessons(models, interval=interval, recalled=recalled)
@@ -172,10 +172,10 @@ def _build_agent(
     setup: ProposerSetup, database: ProgramDatabase, budget: Budget, limiter: RequestLimiter, mask: Mask
 ) -> Proposer:
     from evolve.proposers.agent import AgentProposer, AgentSandbox
-    from evolve.proposers.model.steps import phase_at
+    from evolve.proposers.model.steps import find_phase
 
-    def get_briefing() -> "Briefing":
-        return phase_at(setup.phases, budget.progress()).briefing
+    def get_briefing() -> "PromptBuilder":
+        return find_phase(setup.phases, budget.progress()).briefing
 
     assert setup.agent and setup.holdout_filter
     sandbox = AgentSandbox(setup.agent, setup.holdout_filter, database.notify)
@@ -186,10 +186,10 @@ def _count_prompt_examples(config: EvolveConfig, project: Project, spec: "Optimi
     """Return how many examples a prompt is scored on, or 0 if no prompt is scored. Scoring one needs a model."""
     if not (spec and spec.blueprint.scores_a_prompt):
         return 0
-    from evolve.scorers.prompt.scorer import examples_of, require_a_model
+    from evolve.scorers.prompt.scorer import examples_of, require_model
 
     count = len(examples_of(spec, project)[0])
-    require_a_model(config)
+    require_model(config)
     return count
 
 
@@ -198,7 +198,7 @@ def _explain_builtin(setup: ProposerSetup) -> None:
     config = setup.config
     model_precedence = max(config.precedence_of("model"), config.precedence_of("models"))
     if config.proposer == "auto":
-        setup.notify(f"No model is set up, so the built-in proposer mutates the code. {how_to_get_a_model(config)}")
+        setup.notify(f"No model is set up, so the built-in proposer mutates the code. {explain_model_setup(config)}")
     elif not setup.endpoints and model_precedence >= config.precedence_of("proposer"):
         setup.notify("The model is not asked, since `proposer` is `builtin`. To use it, set `proposer` to `model`.")
 
@@ -208,7 +208,7 @@ def _add_phases(
 ) -> ProposerSetup:
     """Return the setup with its holdout filter, its phases, and the models that those phases name."""
     holdout_filter = _make_holdout_filter(setup.project, spec)
-    briefing = briefing_of(setup.config, holdout_filter, ranking, folders)
+    briefing = build_briefing(setup.config, holdout_filter, ranking, folders)
     blueprint = spec.blueprint if spec else None
     phases = _make_phases(setup.config, briefing, blueprint, [endpoint.model for endpoint in setup.endpoints])
     if blueprint and setup.name != "agent":
@@ -230,15 +230,15 @@ def _make_holdout_filter(project: Project, spec: "OptimizeSpec | None") -> Holdo
     """Build the filter that hides held-out data, which includes the file of examples that a prompt is scored on."""
     if not (spec and spec.blueprint.scores_a_prompt):
         return HoldoutFilter(project)
-    from evolve.scorers.prompt.scorer import examples_file
+    from evolve.scorers.prompt.scorer import find_examples_file
 
-    return HoldoutFilter(project, held=[examples_file(spec, project).resolve()])
+    return HoldoutFilter(project, held=[find_examples_file(spec, project).resolve()])
 
 
 def _warn_of_readable_data(setup: ProposerSetup, reader: str) -> None:
     """Name the data files that a team or an agent can read, since held-out data may be among them."""
     assert setup.holdout_filter
-    if setup.project.holdout and not setup.config.holdout_paths and (files := setup.holdout_filter.data_in_view()):
+    if setup.project.holdout and not setup.config.holdout_paths and (files := setup.holdout_filter.list_visible_data()):
         more = " and more" if len(files) > 3 else ""
         setup.notify(
             f"{reader} can read {', '.join(files[:3])}{more}. Files that only @holdout "
@@ -246,14 +246,14 @@ def _warn_of_readable_data(setup: ProposerSetup, reader: str) -> None:
         )
 
 
-def briefing_of(
+def build_briefing(
     config: EvolveConfig, holdout_filter: HoldoutFilter, ranking: Ranking, folders: Sequence[Path]
-) -> "Briefing":
+) -> "PromptBuilder":
     """Collect what every prompt is built from: the ranking, instructions, context files and custom prompts."""
-    from evolve.proposers.model.prompt import Briefing
+    from evolve.proposers.model.prompt import PromptBuilder
 
     goal = "" if any(target.goal == config.goal for target in holdout_filter.project.targets) else config.goal
-    return Briefing(
+    return PromptBuilder(
         ranking=ranking,
         instructions=f"{goal}\n{config.instructions}".strip(),
         context_files=_read_context_files(config, holdout_filter),
@@ -264,7 +264,7 @@ def briefing_of(
 
 
 def _make_phases(
-    config: EvolveConfig, briefing: "Briefing", blueprint: Blueprint | None, models: list[str]
+    config: EvolveConfig, briefing: "PromptBuilder", blueprint: Blueprint | None, models: list[str]
 ) -> "list[Phase]":
     """Return the blueprint's phases, or a single one if it has none. A phase that names no model uses `models`."""
     from evolve.proposers.model.steps import Phase
@@ -307,7 +307,7 @@ def _read_context_files(config: EvolveConfig, holdout_filter: HoldoutFilter) -> 
     return texts
 
 
-def template_for(config: EvolveConfig, notify: Callable[[str], None]) -> "Template":
+def load_template(config: EvolveConfig, notify: Callable[[str], None]) -> "Template":
     """Read the team's template, and check the MCP servers that it uses. No server is started."""
     from evolve.proposers.team import templates
 
@@ -325,7 +325,7 @@ def template_for(config: EvolveConfig, notify: Callable[[str], None]) -> "Templa
     for unused in (name for name in config.mcp_servers if name not in used):
         notify(f'No role has "mcp" or "mcp:{unused}" among its tools, so that server is not started.')
     if used:
-        require("mcp", "`mcp_servers`", "mcp")
+        require_extra("mcp", "`mcp_servers`", "mcp")
     return template
 
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 from evolve import plugins
 from evolve.config import EvolveConfig
 from evolve.database import ProgramDatabase, SamplingStrategy, Storage
-from evolve.database.lease import leased
+from evolve.database.lease import hold_lease
 from evolve.database.location import open_storage
 from evolve.database.overview import OverviewBuilder
 from evolve.database.programs import new_run_id
@@ -32,7 +32,7 @@ from evolve.ranking import Ranking
 from evolve.runner.builders.executor import (
     Confirm,
     build_project_executor,
-    executor_name,
+    choose_executor,
     require_valid_pass_env,
     sandbox_warnings,
 )
@@ -44,7 +44,7 @@ from evolve.runner.builders.masks import (
     select_stored_flags,
     select_stored_settings,
 )
-from evolve.runner.builders.proposer import ProposerSetup, Proposing, build_proposer
+from evolve.runner.builders.proposer import ProposerSetup, build_proposer, choose_proposer
 from evolve.runner.builders.scorer import build_scorer
 from evolve.runner.monitoring.alerts import Alerts, Thresholds
 from evolve.runner.request import RunRequest
@@ -109,7 +109,9 @@ def prepare_run(
     notices = [(text, True) for text in config.warnings]
     require_valid_pass_env(config)
     secrets = secrets_mask(config, request.keys, code=project.sources.original("").code)
-    proposer = Proposing(config, project, ranking_of(config), folders, lambda text: notices.append((text, False)), spec)
+    proposer = choose_proposer(
+        config, project, ranking_of(config), folders, lambda text: notices.append((text, False)), spec
+    )
     return RunSetup(
         request=request,
         config=config,
@@ -136,7 +138,7 @@ def assemble_run(
         plan: For a plan's own run, the plan's fingerprint.
     """
     request, config, project = setup.request, setup.config, setup.project
-    name = executor_name(config, project, builtin=setup.proposer.name == "builtin", confirm=confirm)
+    name = choose_executor(config, project, builtin=setup.proposer.name == "builtin", confirm=confirm)
     executor = build_project_executor(name, request, config, project, lambda text: run.database.notify(text))
     state = StateFolder(project.snapshot.root)
     location = location_of(config, project)
@@ -186,9 +188,9 @@ def _assemble(make_run: Callable[..., _Run], setup: RunSetup, environment: _Envi
     """Take the run's lease, read what it has stored, and connect its parts."""
     request, config, project = setup.request, setup.config, setup.project
     run_id = request.resume if isinstance(request.resume, str) else new_run_id()
-    lease = resources.enter_context(leased(environment.storage, run_id))
+    lease = resources.enter_context(hold_lease(environment.storage, run_id))
     overview_builder = OverviewBuilder()
-    database = ProgramDatabase(environment.storage, run_id, _follower=overview_builder.add)
+    database = ProgramDatabase(environment.storage, run_id, on_event=overview_builder.add)
     started = _make_start_event(setup, environment, database)
     _require_resumable(setup, database, started)
     setup.notices.extend(_collect_notices(setup, environment, database))
@@ -211,10 +213,10 @@ def _assemble(make_run: Callable[..., _Run], setup: RunSetup, environment: _Envi
         executor=environment.executor,
         database=database,
         overview_builder=overview_builder,
-        keeps_holds=request.operator is not None,
+        keeps_pause_and_stop=request.operator is not None,
         lease=lease,
         budget=budget,
-        lanes=steps,
+        steps_at_once=steps,
         timeout=config.timeout,
         patch_file=StateFolder(project.snapshot.root).patch_file(run_id),
         commands=config.checks,
@@ -315,7 +317,7 @@ def _attach_monitoring(config: EvolveConfig, run: Run, location: str, resources:
     folders = [Path(tempfile.gettempdir())]
     if is_file(location):
         folders.append(Path(location).parent)
-    run.on_beat.append(Alerts(database, run.started.limits, thresholds, folders).check)
+    run.on_heartbeat.append(Alerts(database, run.started.limits, thresholds, folders).check)
     if config.alert_webhook:
         from evolve.runner.monitoring.alerts import AlertWebhook
 

@@ -5,27 +5,27 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from evolve.config import EvolveConfig
-from evolve.config_sources import Layer, default_project, read_saved
+from evolve.config_sources import Layer, find_project_root, read_saved_settings
 from evolve.errors import EvolveError, ExecutionError, InvalidConfigError, MissingAPIKeyError, RejectedError
 from evolve.program import Usage
-from evolve.proposers.llm.endpoint import find_endpoints, how_to_get_a_model
+from evolve.proposers.llm.endpoint import explain_model_setup, find_endpoints
 from evolve.proposers.llm.reply import Message, RefusedError, Reply
 from evolve.proposers.llm.router import ModelRouter, Purpose
-from evolve.proposers.model.edits import script_in
+from evolve.proposers.model.edits import extract_script
 from evolve.runner.builders.masks import drafts_mask
 from evolve.runner.builders.run import ranking_of
 from evolve.runner.design.script_file import UNFINISHED, DesignSubject, Draft, DraftAttempt, DraftFile
 from evolve.runner.design.validate import Proof, Prover
 from evolve.runner.request import RunRequest, load, project_path, scratch_folder
-from evolve.runner.standalone import StandaloneEvaluator, why_failed
+from evolve.runner.standalone import StandaloneEvaluator, explain_failure
 from evolve.runner.tasks.policy import is_sandboxed
 from evolve.source.capture import require_visible
 from evolve.source.document import Document, is_python
 from evolve.source.project import Project
-from evolve.text import CHARACTERS_IN_A_TOKEN, fenced, shortened
+from evolve.text import CHARACTERS_IN_A_TOKEN, format_code_block, shorten
 
 _FILES_LISTED = 60
-_MARKS = [rf"@(\w+\.)?{kind}\b" for kind in ("main_entrypoint", "check", "holdout")]
+REQUIRED_DECORATORS = [rf"@(\w+\.)?{kind}\b" for kind in ("main_entrypoint", "check", "holdout")]
 
 
 @dataclass(kw_only=True)
@@ -81,7 +81,7 @@ def _make_prompt_fields(goal: str, subject: DesignSubject, config: EvolveConfig,
     paths = [project_path(config, "context_files", written, snapshot.root) for written in config.context_files]
     for each in paths:
         require_visible(snapshot, each, "The context file")
-    code, *context = (fenced(each, Document(each, snapshot.read(each)).text()) for each in (path, *paths))
+    code, *context = (format_code_block(each, Document(each, snapshot.read(each)).text()) for each in (path, *paths))
     names = ", ".join(subject.names)
     room = config.max_prompt_tokens * CHARACTERS_IN_A_TOKEN // 2
     if subject.is_open:
@@ -89,7 +89,7 @@ def _make_prompt_fields(goal: str, subject: DesignSubject, config: EvolveConfig,
     else:
         targets = f"The target is {names or f'the text of {path}'}."
     if len(code) > room and not subject.is_open:
-        code = f"{shortened(code, room // 2)}\n{fenced('', project.sources.original('').code)}"
+        code = f"{shorten(code, room // 2)}\n{format_code_block('', project.sources.original('').code)}"
     files = sorted({*snapshot.hashes, *snapshot.linked} - {project.command.script}, key=lambda p: (p.count("/"), p))
     facts = [
         targets,
@@ -102,8 +102,8 @@ def _make_prompt_fields(goal: str, subject: DesignSubject, config: EvolveConfig,
     return {
         "goal": goal,
         "facts": "\n".join(filter(None, facts)),
-        "code": shortened(code, room),
-        "context": shortened("\n".join(context), room // 2),
+        "code": shorten(code, room),
+        "context": shorten("\n".join(context), room // 2),
     }
 
 
@@ -122,10 +122,10 @@ class _Designer:
         self._script = script
         self._evaluator = evaluator
         self._request = RunRequest(script=script, overrides=flags, cwd=flags.folder)
-        self._config = config = _remove_judge(EvolveConfig(read_saved(script.parent), [flags]))
+        self._config = config = _remove_judge(EvolveConfig(read_saved_settings(script.parent), [flags]))
         _require_sandbox(config)
         root = (
-            config.resolve_path("mount_dir", config.mount_dir) if config.mount_dir else default_project(script.parent)
+            config.resolve_path("mount_dir", config.mount_dir) if config.mount_dir else find_project_root(script.parent)
         )
         if not subject.file.is_relative_to(root):
             raise InvalidConfigError(
@@ -134,7 +134,7 @@ class _Designer:
             )
         if not find_endpoints(config, required=False, or_builtin=False):
             raise MissingAPIKeyError(
-                "`evolve design` needs a model, and none is set up. Nothing was spent.\n" + how_to_get_a_model(config)
+                "`evolve design` needs a model, and none is set up. Nothing was spent.\n" + explain_model_setup(config)
             )
         self._mask = drafts_mask(config)
         self._file = DraftFile(script, self._goal, subject, config, flags)
@@ -147,13 +147,13 @@ class _Designer:
         briefing = await self._probe()
         models = self._evaluator.models(self._config)
         async with models:
-            from evolve.proposers.llm.signatures import design_messages
+            from evolve.proposers.llm.signatures import format_design_messages
 
             earlier = problem = ""
             for number in range(1, attempts + 1):
                 await models.limiter.check()
                 self._evaluator.notify(f"Asking {models.live[0]} for draft {number} of at most {attempts}.")
-                reply = await _ask(models, design_messages(**briefing, draft=earlier, problem=problem))
+                reply = await _ask(models, format_design_messages(**briefing, draft=earlier, problem=problem))
                 try:
                     await self._prove(self._save_reply(reply), reply)
                     return
@@ -163,7 +163,7 @@ class _Designer:
                 if self._attempts:
                     last = self._attempts[-1]
                     last.reason = problem if last.reason == UNFINISHED else last.reason
-                    earlier, problem = fenced("", last.code), last.reason
+                    earlier, problem = format_code_block("", last.code), last.reason
         self.stopped = "No `--attempts` are left." if self._attempts else f"No reply held a script. {problem}"
 
     def finish(self) -> Design:
@@ -200,13 +200,13 @@ class _Designer:
                 or_checks = ", or `checks` fail" if config.checks else ""
                 raise ExecutionError(
                     f"{self._subject.file.name} cannot be imported in the sandbox{or_checks}, so no draft could run. "
-                    f"Nothing was spent.\n{why_failed(evaluation, config.timeout)}"
+                    f"Nothing was spent.\n{explain_failure(evaluation, config.timeout)}"
                 )
             return _make_prompt_fields(self._goal, self._subject, config, project)
 
     def _save_reply(self, reply: Reply) -> DraftAttempt:
         """Take the script from a reply, and save it at once, so that a paid draft is never lost."""
-        code = self._mask(script_in(reply.text, *_MARKS))
+        code = self._mask(extract_script(reply.text, *REQUIRED_DECORATORS))
         self._attempts.append(attempt := DraftAttempt(code=code, text=code))
         self._file.save(attempt)
         return attempt

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from evolve.program import Program, Target
-from evolve.source.names import Function, in_scope
+from evolve.source.names import Function, walk_scope
 from evolve.source.project import Sources
 from evolve.source.syntax import indentation
 
@@ -133,9 +133,9 @@ def _list_functions(node: ast.stmt) -> list[Function]:
 
 def _gives_answers(function: Function) -> bool:
     """Return whether the function returns something other than `None`, and is not a generator."""
-    returned = (node.value for node in in_scope(function.body) if isinstance(node, ast.Return) and node.value)
+    returned = (node.value for node in walk_scope(function.body) if isinstance(node, ast.Return) and node.value)
     return not _yields(function) and any(ast.unparse(value) != "None" for value in returned)
 
 
 def _yields(function: Function) -> bool:
-    return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in in_scope(function.body))
+    return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in walk_scope(function.body))

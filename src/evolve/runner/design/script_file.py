@@ -14,14 +14,14 @@ from evolve.runner.builders.masks import drafts_mask
 from evolve.runner.builders.run import ranking_of
 from evolve.runner.design.validate import Proof
 from evolve.runner.standalone import SCORING_SETTINGS
-from evolve.source.decorators import Mark, marks
+from evolve.source.decorators import Mark, find_marks
 from evolve.source.document import Document, Span
 from evolve.source.names import Definition, free_names
 from evolve.source.patch import write_all
-from evolve.source.splice import describe
-from evolve.source.syntax import decorator_span, parse, require_tame, span_of, split_lines
-from evolve.source.target_file import find_definition, numbered_definitions, parse_document
-from evolve.text import shortened
+from evolve.source.splice import describe_syntax_error
+from evolve.source.syntax import decorator_span, parse, require_manageable_size, span_of, split_lines
+from evolve.source.target_file import find_definition, index_definitions, parse_document
+from evolve.text import shorten
 
 _WIDTH = 100
 _ALLOWED_KEYWORDS = ("goal", "targets")
@@ -58,10 +58,10 @@ class Draft:
         self._lines = split_lines(code.rstrip() + "\n")
         try:
             self._module = parse("".join(self._lines))
-            require_tame(self._module)
+            require_manageable_size(self._module)
         except SyntaxError as error:
-            raise RejectedError(f"Line {error.lineno or 1}: {describe(error)}") from error
-        self._marks = list(marks(self._module))
+            raise RejectedError(f"Line {error.lineno or 1}: {describe_syntax_error(error)}") from error
+        self._marks = list(find_marks(self._module))
         entry_points = self._find_marks("main_entrypoint")
         if len(entry_points) != 1 or entry_points[0].node not in self._module.body or entry_points[0].node.col_offset:
             raise RejectedError(
@@ -186,7 +186,7 @@ def relative_to(script: Path, path: Path) -> str:
     return Path(os.path.relpath(path, script.parent)).as_posix()
 
 
-def subject_of(written: str, cwd: Path) -> DesignSubject:
+def find_subject(written: str, cwd: Path) -> DesignSubject:
     """Find the subject that `FILE` or `FILE::NAME` names."""
     path, _, name = written.partition("::")
     file, name = (cwd / path).resolve(), name.replace("::", ".")
@@ -199,11 +199,11 @@ def subject_of(written: str, cwd: Path) -> DesignSubject:
             raise InvalidConfigError(f"{path} is not Python, so it has no {name}. Name the file alone.")
         return DesignSubject(file=file, names=("",))
     module = parse_document(document)
-    marked = list(marks(module))
+    marked = list(find_marks(module))
     if any(mark.kind in ("main_entrypoint", "holdout") for mark in marked):
         raise InvalidConfigError(f"{path} has its own scoring already. To improve it: evolve run {path}")
     if name:
-        find_definition(path, numbered_definitions(module), name)
+        find_definition(path, index_definitions(module), name)
     if chosen := ([name] if name else [mark.name for mark in marked if mark.kind == "evolve"]):
         return DesignSubject(file=file, names=tuple(chosen))
     names = tuple(dict.fromkeys(node.name for node in module.body if isinstance(node, Definition)))
@@ -260,7 +260,7 @@ class DraftFile:
     def save(self, attempt: DraftAttempt) -> None:
         """Write a draft, under a comment that says whether it passed validation."""
         # The second line is ours too: Python would take one that says "coding:" for the file's encoding.
-        heading = f"{_UNPROVED}\n\n{shortened(attempt.reason, 1000)}" if attempt.reason else _PROVED
+        heading = f"{_UNPROVED}\n\n{shorten(attempt.reason, 1000)}" if attempt.reason else _PROVED
         if not attempt.targets:
             list_targets = self._subject.list_targets(
                 ["NAME"] if self._subject.is_open else list(self._subject.names), self._script

@@ -7,7 +7,7 @@ from evolve.events import Context
 from evolve.program import Evaluation, Program, Target
 from evolve.ranking import Metrics, Ranking, mean_metrics
 from evolve.runner.design.mutants import Mutant, make_mutants, make_raising_mutant
-from evolve.runner.standalone import why_failed
+from evolve.runner.standalone import explain_failure
 from evolve.search.comparison import FailedRunError, PairedComparison
 from evolve.search.evaluator import Evaluator
 from evolve.source.project import Project
@@ -71,7 +71,7 @@ class Prover:
         """Return the error for a script that fails on the unchanged code."""
         who = "Its holdout" if context == "holdout" else "It"
         when = "a later run of " if context == "verdict" else ""
-        return RejectedError(f"{who} fails on {when}the unchanged code.\n{why_failed(evaluation, self._timeout)}")
+        return RejectedError(f"{who} fails on {when}the unchanged code.\n{explain_failure(evaluation, self._timeout)}")
 
     async def _require_caught(self, target: Target, broken: Mutant, context: Context) -> None:
         """Raise `RejectedError` unless the mutant fails, or is shown to score worse than the original."""

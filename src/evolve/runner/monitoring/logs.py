@@ -4,7 +4,7 @@ import logging
 import sys
 
 from evolve.events import Alerted, Answered, Evaluated, Event, Notice, Proposed, RunEnded, RunStarted, Steered
-from evolve.serialization import plain
+from evolve.serialization import to_plain
 
 LOGGER = logging.getLogger("evolve")
 
@@ -32,7 +32,7 @@ def log_event(run: str, event: Event) -> None:
         level = logging.DEBUG
     if LOGGER.isEnabledFor(level):
         text, facts = _describe_event(event)
-        LOGGER.log(level, "Run %s: %s", run, text, extra={"run": run, "event": type(event).__name__, **plain(facts)})
+        LOGGER.log(level, "Run %s: %s", run, text, extra={"run": run, "event": type(event).__name__, **to_plain(facts)})
 
 
 def _describe_event(event: Event) -> tuple[str, dict[str, object]]:

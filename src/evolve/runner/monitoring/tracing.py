@@ -3,12 +3,12 @@
 import logging
 import threading
 
-from evolve.database.timing import timeline
-from evolve.errors import needing
+from evolve.database.timing import build_timeline
+from evolve.errors import importing_extra
 from evolve.events import Answered, Evaluated, Event, Proposed
 from evolve.runner.monitoring.logs import LOGGER
 
-with needing("otel", "`otlp_endpoint`"):
+with importing_extra("otel", "`otlp_endpoint`"):
     from opentelemetry.context import Context
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.resources import OTELResourceDetector, Resource
@@ -68,7 +68,7 @@ class TraceExporter:
 
     def _send(self, id: str, events: list[Event]) -> None:
         """Send one step as a span, with a child span for each of its parts."""
-        spans, about = timeline(events), {"evolve.run": self._run, "evolve.program": id}
+        spans, about = build_timeline(events), {"evolve.run": self._run, "evolve.program": id}
         step = self._tracer.start_span("step", Context(), attributes=about, start_time=_nanoseconds(spans[0].start))
         for span in spans:
             facts = {f"evolve.{name}": value for name, value in span.facts.items()}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from evolve.config import EvolveConfig
-from evolve.config_sources import Layer, Saved
+from evolve.config_sources import Layer, SavedSettings
 from evolve.errors import InvalidConfigError
 
 Amounts = Mapping[str, float]
@@ -54,7 +54,7 @@ def amounts_of(budget: Any) -> dict[str, float]:
 
 def validate_amounts(given: Mapping[str, Any], origin: str) -> dict[str, float]:
     """Validate budget settings, and return their amounts. An error names `origin` as their source."""
-    return amounts_in(EvolveConfig(Saved((), {}), [Layer(origin, Path(), given)]))
+    return amounts_in(EvolveConfig(SavedSettings((), {}), [Layer(origin, Path(), given)]))
 
 
 def amounts_in(config: EvolveConfig) -> dict[str, float]:

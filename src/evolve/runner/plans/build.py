@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 
-from evolve.config import EvolveConfig, setting_named
+from evolve.config import EvolveConfig, find_setting
 from evolve.config_sources import Layer
 from evolve.database.location import open_storage
 from evolve.database.log import Log
-from evolve.database.programs import listed_runs, stage_run_id
-from evolve.database.summary import stored_summary
-from evolve.errors import InvalidConfigError, needing
+from evolve.database.programs import list_run_ids, stage_run_id
+from evolve.database.summary import load_summary
+from evolve.errors import InvalidConfigError, importing_extra
 from evolve.program import Program
 from evolve.proposers.llm.endpoint import has_model
 from evolve.runner.builders.executor import Confirm
@@ -37,7 +37,7 @@ def build_plan(
     """Expand the request's plan into stages, check them all, and build the plan's run."""
     plan = request.plan
     assert plan
-    with needing("plans", "A plan"):
+    with importing_extra("plans", "A plan"):
         if not find_spec("langgraph.checkpoint.sqlite"):  # The slow import happens later, while the original is scored.
             raise ImportError
     if plan.review_frequency and location_of(config, project) == "memory":
@@ -47,7 +47,7 @@ def build_plan(
         )
     request = replace(request, keys=plan.keys(config))
     given = {
-        setting_named(key)
+        find_setting(key)
         for layer in (*plan.settings, *request.flags)
         for key, value in layer.values.items()
         if value is not None
@@ -135,8 +135,8 @@ def _size_pool(config: EvolveConfig, amounts: Amounts, caps: Amounts, shares: fl
 def _resume_unfinished(request: RunRequest, config: EvolveConfig, project: Project, mark: str) -> RunRequest:
     """Return the request with the id of this plan's latest run, if that run did not complete."""
     with closing(open_storage(location_of(config, project), request.plugin_folders(project))) as storage:
-        for id in listed_runs(storage)[::-1][:_RUNS_SEARCHED]:
-            summary = stored_summary(Log(storage, id))
+        for id in list_run_ids(storage)[::-1][:_RUNS_SEARCHED]:
+            summary = load_summary(Log(storage, id))
             started = summary and (summary.started.plan, summary.started.script, summary.started.root)
             if summary and started == (mark, project.command.script, str(project.snapshot.root)):
                 return request if summary.result.status == "completed" else replace(request, resume=id)

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evolve.config import EvolveConfig, setting_named
+from evolve.config import EvolveConfig, find_setting
 from evolve.config_sources import Layer
 from evolve.database.log import STEERING, Log, add_notes
 from evolve.database.programs import stage_run_id
@@ -41,14 +41,14 @@ from evolve.runner.plans.state import (
 )
 from evolve.runner.plans.transfer import StageLeaders
 from evolve.runner.request import RunRequest
-from evolve.runner.standalone import PLACE_SETTINGS, SCORING_SETTINGS
+from evolve.runner.standalone import EXECUTOR_SETTINGS, SCORING_SETTINGS
 from evolve.search.run import Run
 from evolve.serialization import from_plain
 
 _RANKING = ("primary_metric", "direction", "objectives")
 _PLAN_WIDE_SETTINGS = {
     *SCORING_SETTINGS,
-    *PLACE_SETTINGS,
+    *EXECUTOR_SETTINGS,
     "targets",
     "holdout_paths",
     "judge",
@@ -100,7 +100,7 @@ class PlanExecution:
         self._spending = PlanSpending(run, self._state, caps, self._live)
         self._leaders = StageLeaders(run)
         self._had_ended = run.database.result is not None
-        run.keeps_holds = self._state.awaits_review
+        run.keeps_pause_and_stop = self._state.awaits_review
         run.database.subscribe(self._reviews.on_event)
         run.database.subscribe(self._forward_steering)
 
@@ -371,7 +371,7 @@ class Reviews:
         """
         state, run = self._state, self._run
         if is_unfinished:
-            await run.budget.steering.go_ahead()
+            await run.budget.steering.wait_if_paused()
             return
         async with self._lock:
             due = state.reviewed + (self.frequency or math.inf)
@@ -382,7 +382,7 @@ class Reviews:
                 state.awaits_review = True
                 state.parents = []
                 self._save()
-            await run.budget.steering.go_ahead()
+            await run.budget.steering.wait_if_paused()
 
     def _count_candidates(self) -> int:
         return int(sum(attempt.used.get("iterations", 0) for attempt in self._state.attempts))
@@ -396,7 +396,7 @@ def _count_remaining(attempts: Iterable[StageAttempt]) -> float:
 def config_for(stage: Stage, config: EvolveConfig, request: RunRequest, budget: Amounts, seed: int) -> EvolveConfig:
     """Return a stage's settings: the plan's, with the stage's own settings, budget and seed over them."""
     own: dict[str, Any] = {"seed": zlib.crc32(f"{seed} {stage.name}".encode()), **stage.settings, **budget}
-    named = set(map(setting_named, stage.settings))
+    named = set(map(find_setting, stage.settings))
     if key := min(_PLAN_WIDE_SETTINGS.intersection(named), default=None):
         raise InvalidConfigError(f'The stage "{stage.name}" sets `{key}`, which holds for a whole plan. Set it there.')
     replaced = [*BUDGETS, "start_from"]

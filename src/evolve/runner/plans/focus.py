@@ -53,6 +53,10 @@ class FocusedProposer(Proposer):
         """Pass the samples on to the wrapped proposer."""
         self._proposer.study(samples)
 
+    def review_winner(self, original: Program, winner: Program) -> tuple[str, ...]:
+        """Return the wrapped proposer's warnings."""
+        return self._proposer.review_winner(original, winner)
+
     def learn(self, program: Program, parent: Program | None, *, best: bool) -> None:
         """Pass the scored program on to the wrapped proposer."""
         self._proposer.learn(program, parent, best=best)

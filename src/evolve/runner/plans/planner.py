@@ -16,7 +16,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, TypeAdapter, ValidationError
 
 from evolve import config_types, plugins
-from evolve.config import setting_named
+from evolve.config import find_setting
 from evolve.config_sources import Layer
 from evolve.errors import InvalidConfigError
 from evolve.result import Result
@@ -373,7 +373,7 @@ def _is_like_a_setting(name: str) -> bool:
 
     A misspelt setting is then refused by name, and not sent to the model as an option.
     """
-    return bool(setting_named(name) or difflib.get_close_matches(name, ("model", "temperature", "api_base"), 1, 0.85))
+    return bool(find_setting(name) or difflib.get_close_matches(name, ("model", "temperature", "api_base"), 1, 0.85))
 
 
 def _normalize_strategy(strategy: Any) -> Any:
@@ -406,16 +406,16 @@ def _make_stage(usual_name: str, budget: StageBudget, keywords: Mapping[str, Any
     settings = _merge_llm_settings(settings, llm_settings) | (
         {} if generations is None else {"iterations": generations}
     )
-    own = {key: value for key, value in settings.items() if setting_named(key) in BUDGETS}
+    own = {key: value for key, value in settings.items() if find_setting(key) in BUDGETS}
     if wrong := min(settings.keys() & _INSTEAD.keys(), default=None):
         raise InvalidConfigError(f'The stage "{name}" takes no `{wrong}`. Use {_INSTEAD[wrong]}.')
-    if budget is not None and (twice := amounts_of(budget).keys() & set(map(setting_named, own))):
+    if budget is not None and (twice := amounts_of(budget).keys() & set(map(find_setting, own))):
         raise InvalidConfigError(f'The stage "{name}" has `{min(twice)}` twice, once in its `budget`. Keep one.')
     amounts = {**({} if budget is None else amounts_of(budget)), **validate_amounts(own, f'The stage "{name}"')}
     rest = {key: value for key, value in settings.items() if key not in own}
     if isinstance(strategy := _normalize_strategy(rest.get("strategy")), str):
         rest["strategy"] = _SAMPLING.get(strategy, strategy)
-        is_known = strategy in (*_SAMPLING, *config_types.STRATEGIES) or plugins.named("strategy", strategy)
+        is_known = strategy in (*_SAMPLING, *config_types.STRATEGIES) or plugins.find_plugin("strategy", strategy)
         if not is_known and (close := difflib.get_close_matches(strategy, _SAMPLING, 1)):
             raise InvalidConfigError(f'There is no strategy "{strategy}". Did you mean "{close[0]}"?')
     return Stage(name=name, follows=follows, settings=rest, pool=name if amounts else "", budget=amounts)

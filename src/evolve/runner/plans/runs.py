@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from evolve.errors import SpentError
+from evolve.errors import BudgetSpentError
 from evolve.proposers import Proposal
 from evolve.result import Result
 from evolve.runner.plans.focus import FocusedProposer
@@ -45,7 +45,7 @@ class PlanRun(Run):
         """Score programs that a stage found."""
         candidates = self.candidates
         children = [candidates.make(candidates.original, candidates.next_id(), each) for each in proposals]
-        with suppress(SpentError):
+        with suppress(BudgetSpentError):
             await asyncio.gather(*map(candidates.score, children))
             await candidates.measure_leaders_again()
 

@@ -190,7 +190,7 @@ class PlanSpending:
 
     def _covers(self, requests: int) -> bool:
         """Return whether so many requests may be in flight. That needs a known price for every model in use."""
-        asked = (each.run.budget.untried | _agents_of(each.run) for each in self._live.values())
+        asked = (each.run.budget.untried_models | _agents_of(each.run) for each in self._live.values())
         return all(names <= self._priced for names in asked) and self._cap.covers(requests, self._answers)
 
 

@@ -13,7 +13,7 @@ from evolve.config import EvolveConfig
 from evolve.config_sources import Layer
 from evolve.errors import InvalidConfigError
 from evolve.program import Program, Target
-from evolve.proposers.llm.endpoint import keys_in
+from evolve.proposers.llm.endpoint import collect_keys
 from evolve.ranking import Ranking
 from evolve.result import Result
 from evolve.runner.plans.budget import Amounts, total
@@ -145,7 +145,9 @@ class Plan:
     def keys(self, config: EvolveConfig) -> tuple[str, ...]:
         """Return the API keys in the plan's settings and in each stage's."""
         layers = (Layer(f'the stage "{stage.name}"', Path(), stage.settings) for stage in self.written)
-        return tuple(dict.fromkeys(key for each in (config, *map(config.with_layer, layers)) for key in keys_in(each)))
+        return tuple(
+            dict.fromkeys(key for each in (config, *map(config.with_layer, layers)) for key in collect_keys(each))
+        )
 
 
 def require_stage_limit(count: float, what: str) -> None:

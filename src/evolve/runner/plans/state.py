@@ -7,7 +7,7 @@ from typing import Literal
 
 from evolve.database import ProgramDatabase, Storage
 from evolve.database.charges import Charge
-from evolve.database.summary import stored_summary
+from evolve.database.summary import load_summary
 from evolve.database.tally import Tally
 from evolve.program import STARTER, Usage
 from evolve.result import Counts, Result, StageResult, StopReason
@@ -92,7 +92,7 @@ def catch_up(state: PlanState, storage: Storage) -> None:
         database = ProgramDatabase(storage, attempt.run)
         database.tally.charges.charge_in_flight()
         _update_attempt(attempt, database, _count_starters(database))
-        summary = stored_summary(database.log)  # The tally's clock has run on since then.
+        summary = load_summary(database.log)  # The tally's clock has run on since then.
         attempt.used["max_time"] = summary.result.seconds if summary else 0
 
 

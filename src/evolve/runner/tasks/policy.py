@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from evolve import config_types, plugins
-from evolve.config import EvolveConfig, setting_named
-from evolve.config_sources import Layer, Saved
-from evolve.errors import InvalidConfigError, NotOursError
+from evolve.config import EvolveConfig, find_setting
+from evolve.config_sources import Layer, SavedSettings
+from evolve.errors import InvalidConfigError, RunOwnedError
 from evolve.events import Limits
 from evolve.program import PAID, OptimizeRequest
 from evolve.proposers.llm.endpoint import has_model
@@ -33,7 +33,7 @@ MOST_PROPOSALS, MOST_SECONDS = 100, 3600
 class Operator:
     """Whoever started the engine. Their settings limit what each task may do."""
 
-    saved: Saved
+    saved: SavedSettings
     folder: Path
     """Where plugins are looked for, which must never be among a task's files."""
     keeps_runs: bool = True
@@ -79,7 +79,7 @@ class Operator:
         return replace(limits, iterations=min(asked, MOST_PROPOSALS))
 
 
-def on_bare_code(blueprint: str, settings: dict[str, Any], folder: Path | None = None) -> OptimizeRequest:
+def make_optimize_request(blueprint: str, settings: dict[str, Any], folder: Path | None = None) -> OptimizeRequest:
     """Make the optimize request for code that has no scorer. `targets` is removed from `settings`.
 
     Without `folder`, the blueprint must be given by name and not as a file.
@@ -97,10 +97,10 @@ def may_ask(written: str, value: Any, own: EvolveConfig) -> bool:
 
     An unknown name is allowed here, so that it is refused later with a suggestion.
     """
-    key = setting_named(written)
+    key = find_setting(written)
     if key == "strategy":
         return isinstance(value, str) and not (
-            plugins.is_reference(value) or plugins.named(key, value, config_types.STRATEGIES)
+            plugins.is_reference(value) or plugins.find_plugin(key, value, config_types.STRATEGIES)
         )
     if key == "proposer":
         if value in PAID and value == own.proposer:
@@ -133,7 +133,7 @@ def restrict_to_grant(grant: Mapping[str, Any], own: EvolveConfig) -> dict[str, 
     """Return settings that give a resumed task no more than both its first operator and the present one allow."""
     now = grant_of(own)
     if grant["sandboxed"] and not now["sandboxed"]:
-        raise NotOursError("The task was accepted to run in a sandbox, and this engine has none.")
+        raise RunOwnedError("The task was accepted to run in a sandbox, and this engine has none.")
     settings = {key: min(ceiling, now["ceilings"].get(key, ceiling)) for key, ceiling in grant["ceilings"].items()}
     settings |= {key: [each for each in now[key] if each in grant[key]] for key in ("pass_env", "read_paths")}
     settings["network"] = grant["network"] and now["network"]

@@ -9,7 +9,7 @@ from functools import partial
 
 from filelock import FileLock
 
-from evolve.errors import DatabaseError, EvolveError, MissingAPIKeyError, NotOursError
+from evolve.errors import DatabaseError, EvolveError, MissingAPIKeyError, RunOwnedError
 from evolve.runner.monitoring.logs import LOGGER, log_event
 from evolve.runner.tasks.store import Task, TaskStore
 from evolve.search.run import Run
@@ -98,7 +98,7 @@ class Scheduler:
             self.waiting.discard(task.id)
             try:
                 error = await self._run(task)
-                if not is_new and isinstance(error, MissingAPIKeyError | NotOursError | DatabaseError):
+                if not is_new and isinstance(error, MissingAPIKeyError | RunOwnedError | DatabaseError):
                     self._decline(task, error)
                 elif threading.main_thread().is_alive():  # What fails as Python exits is no fault of the task's.
                     message = None

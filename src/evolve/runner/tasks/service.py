@@ -10,11 +10,11 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from evolve.config import EvolveConfig, setting_named
-from evolve.config_sources import Layer, read_saved
+from evolve.config import EvolveConfig, find_setting
+from evolve.config_sources import Layer, read_saved_settings
 from evolve.database.log import Log
 from evolve.database.programs import new_run_id
-from evolve.errors import BusyError, EvolveError, InvalidConfigError, NoRunError, NotLiveError, NotOursError
+from evolve.errors import BusyError, EvolveError, InvalidConfigError, NoRunError, NotLiveError, RunOwnedError
 from evolve.events import Action
 from evolve.masking import without_password
 from evolve.program import OptimizeRequest, Subscriptable
@@ -22,7 +22,7 @@ from evolve.result import Result, metric_of_gain
 from evolve.runner.builders.executor import is_on_modal, workers_for
 from evolve.runner.control import clean_guidance, post, steer
 from evolve.runner.execute import build_run, require_buildable
-from evolve.runner.history import History, Stage, StoredRun
+from evolve.runner.history import History, RunState, StoredRun
 from evolve.runner.request import RunRequest
 from evolve.runner.state_folder import StateFolder
 from evolve.runner.tasks.policy import Operator, grant_of, may_ask, restrict_to_grant
@@ -30,7 +30,7 @@ from evolve.runner.tasks.scheduler import Scheduler
 from evolve.runner.tasks.store import SCRIPT, Task, TaskStore
 from evolve.search.evaluator import Slots
 from evolve.search.run import Run
-from evolve.serialization import plain
+from evolve.serialization import to_plain
 from evolve.source.syntax import indentation
 
 TASKS_AT_ONCE, MOST_WAITING = 16, 500
@@ -43,7 +43,7 @@ class TaskStatus(Subscriptable):
     """How far a task has got."""
 
     task_id: str
-    stage: Stage
+    stage: RunState
     progress: float
     """From 0 to 100, by the budget that is nearest its end; 100 once the task has ended."""
     error: str | None = None
@@ -75,7 +75,7 @@ class TaskService:
         """Open the project's tasks, and resume the unfinished ones. `settings` override those saved for `folder`."""
         if type(at_once) is not int or at_once < 1:
             raise InvalidConfigError(f"`max_tasks` cannot be {at_once!r}. Give a whole number, 1 or more.")
-        self._saved, self._settings = read_saved(folder), settings
+        self._saved, self._settings = read_saved_settings(folder), settings
         self.config = config = EvolveConfig(self._saved, [settings])
         self.state = home = StateFolder.of(folder)
         self._location = config.resolve_database() if "database" in config.model_fields_set else home.default_database
@@ -122,7 +122,7 @@ class TaskService:
             return self.tasks.get(id)
         return None
 
-    def known(self, name: str) -> str:
+    def resolve_id(self, name: str) -> str:
         """Return the full id of the task with this id, or of the run whose id starts with `name`."""
         return name if self.task(name) else self.history.run_id(name)
 
@@ -188,7 +188,7 @@ class TaskService:
             return TaskStatus(task_id=id, stage="failed" if task.error else "completed", progress=100, error=task.error)
         if why := self._scheduler.declined.get(id):
             return TaskStatus(task_id=id, stage="idle", progress=min(99, run.progress) if run else 0, error=why)
-        stage: Stage = "initializing" if is_active else "idle"
+        stage: RunState = "initializing" if is_active else "idle"
         if run and not is_waiting and (is_active or run.summary.result.status == "running"):
             stage = run.stage if run.summary.result.status == "running" else "running"
         elif not is_waiting and not is_active:
@@ -263,10 +263,10 @@ class TaskService:
         if not script.is_relative_to(root):
             raise InvalidConfigError(f"`script` must be within the project, {root}.")
         if task.database != self._database_name():
-            raise NotOursError(f"Its run belongs in {task.database}, which is not this engine's `database`.")
+            raise RunOwnedError(f"Its run belongs in {task.database}, which is not this engine's `database`.")
         layers = list(self._saved.layers)
         if not task.script:
-            layers = [layer.without(lambda written: setting_named(written) in _OF_THE_PROJECT) for layer in layers]
+            layers = [layer.without(lambda written: find_setting(written) in _OF_THE_PROJECT) for layer in layers]
         fixed = {**restrict_to_grant(task.grant, self.config), "database": self._location, "workers": self._slots.size}
         if not (task.script and self.config.mount_dir):
             fixed["mount_dir"] = str(root)
@@ -285,7 +285,7 @@ def _make_storable(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return a task's settings as plain data."""
     try:
         stored = {
-            key: value.total_seconds() if isinstance(value, timedelta) else plain(value)
+            key: value.total_seconds() if isinstance(value, timedelta) else to_plain(value)
             for key, value in settings.items()
         }
     except RecursionError:

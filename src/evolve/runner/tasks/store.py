@@ -15,7 +15,7 @@ from evolve import serialization
 from evolve.errors import DatabaseError, InvalidConfigError, NoRunError
 from evolve.program import OptimizeRequest
 from evolve.runner.monitoring.logs import LOGGER
-from evolve.source.snapshot import shareable
+from evolve.source.snapshot import walk_shareable
 
 SCRIPT = "main.py"
 MAX_FILES = 1000
@@ -71,7 +71,7 @@ class TaskStore:
         """Copy a folder as a task's project, without its secrets and without links that lead out of it."""
         with serialization.writing_to(self.folder, "Tasks"):
             self.project(id).mkdir(parents=True)
-            for path, entry in shareable(folder := folder.resolve()):
+            for path, entry in walk_shareable(folder := folder.resolve()):
                 if entry.is_symlink():
                     if (real := Path(os.path.realpath(entry))).is_relative_to(folder):
                         (self.project(id) / path).symlink_to(os.path.relpath(real, Path(entry).parent))

@@ -4,16 +4,16 @@ import ast
 from collections.abc import Awaitable, Callable
 
 from evolve.database import ProgramDatabase
-from evolve.errors import RejectedError, SpentError
+from evolve.errors import BudgetSpentError, RejectedError
 from evolve.proposers.llm.router import Purpose
-from evolve.proposers.model.edits import script_in
-from evolve.proposers.model.prompt import shown_code
+from evolve.proposers.model.edits import extract_script
+from evolve.proposers.model.prompt import format_editable_code
 from evolve.scorers.base import Ask
 from evolve.scorers.function.sandboxed.messages import Baseline
 from evolve.source.project import Project
-from evolve.source.splice import describe
+from evolve.source.splice import describe_syntax_error
 from evolve.source.syntax import parse
-from evolve.text import fenced, shortened
+from evolve.text import format_code_block, shorten
 
 _KIND, _TRIES = "inputs", 2
 
@@ -25,26 +25,26 @@ async def draft_inputs(
 
     `try_generator` runs a generator on the original. Replies stored before a resume are reused.
     """
-    from evolve.proposers.llm.signatures import inputs_messages
+    from evolve.proposers.llm.signatures import format_inputs_messages
 
     feedback = ""
     original = project.sources.original(f"{database.run}.0")
     stored_replies = [each.reply for each in database.exchanges(original.id) if each.kind == _KIND]
-    context = "".join(fenced(each.path, each.text) for each in project.scoring)
+    context = "".join(format_code_block(each.path, each.text) for each in project.scoring)
     names = ", ".join(repr(target.name) for target in project.targets)
     for attempt in range(_TRIES):
-        messages = inputs_messages(
-            context=shortened(context, 8000), code=shown_code(project, original), names=names, feedback=feedback
+        messages = format_inputs_messages(
+            context=shorten(context, 8000), code=format_editable_code(project, original), names=names, feedback=feedback
         )
         purpose = Purpose(kind=_KIND, program=original.id)
         try:
             reply = stored_replies[attempt] if attempt < len(stored_replies) else (await ask(messages, purpose)).text
-        except (RejectedError, SpentError) as error:
+        except (RejectedError, BudgetSpentError) as error:
             database.notify(f"The model drafted no inputs. {error}".strip())
             return None
         generator = ""
         try:
-            _require_inputs(generator := script_in(reply, r"def inputs\b"))
+            _require_inputs(generator := extract_script(reply, r"def inputs\b"))
         except RejectedError as error:
             problem = str(error)
         else:
@@ -52,7 +52,7 @@ async def draft_inputs(
             if any(case.origin == "drafted" for case in baseline.cases):
                 return baseline
             problem = baseline.why_no_cases
-        feedback = f"{generator and fenced('', generator)}That failed. {problem}"
+        feedback = f"{generator and format_code_block('', generator)}That failed. {problem}"
         database.notify(f"The drafted inputs do not work. {problem}".strip())
     return None
 
@@ -62,6 +62,6 @@ def _require_inputs(generator: str) -> None:
     try:
         statements = parse(generator).body
     except SyntaxError as error:
-        raise RejectedError(f"Line {error.lineno or 1}: {describe(error)}") from error
+        raise RejectedError(f"Line {error.lineno or 1}: {describe_syntax_error(error)}") from error
     if not any(isinstance(node, ast.FunctionDef) and node.name == "inputs" for node in statements):
         raise RejectedError("The reply defines no `inputs(rng)`.")

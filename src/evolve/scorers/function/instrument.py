@@ -32,7 +32,7 @@ def instrument(document: Document, targets: Mapping[int, str], module: str) -> b
         else:
             start = span_of(first, lines).start
             edits.append((Span(start, start), f"{before}{report}\n"))
-    return document.replaced(edits)
+    return document.apply_edits(edits)
 
 
 def _find_top_level_statement(document: Document, node: ast.stmt) -> ast.stmt:

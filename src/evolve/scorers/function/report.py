@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from evolve.program import Evaluation
 from evolve.scorers.function.sandboxed.messages import TOLERANCE, Baseline, ScoringRequest, extract_cause
-from evolve.text import counted
+from evolve.text import format_count
 
 _SLOWER = 0.9
 
@@ -16,7 +16,7 @@ def describe_inputs(baseline: Baseline) -> str:
     origins = Counter(case.origin for case in baseline.cases)
     parts = ", ".join(f"{count:,} {origin}" for origin, count in sorted(origins.items(), reverse=True))
     held_out = sum(case.is_held_out for case in baseline.cases)
-    return f"{counted(len(baseline.cases), 'input')} ({parts}; {held_out:,} held out)"
+    return f"{format_count(len(baseline.cases), 'input')} ({parts}; {held_out:,} held out)"
 
 
 def describe_checks(request: ScoringRequest, final: Evaluation | None) -> list[str]:
@@ -36,10 +36,10 @@ def describe_checks(request: ScoringRequest, final: Evaluation | None) -> list[s
         sentences.append(f"{covered}{winners or ''}.")
     if final and not request.keeps_behaviour:
         fixed = len(suite.fixable) - int(final.metrics["failing_tests"])
-        sentences.append(f"The winner passes {fixed} of the {counted(len(suite.fixable), 'test')} that failed.")
+        sentences.append(f"The winner passes {fixed} of the {format_count(len(suite.fixable), 'test')} that failed.")
     if final and suite.passing:
         idle = "" if suite.reaching or suite.fixable else ", but no test calls a target"
-        sentences.append(f"It passes the {counted(len(suite.passing), 'test')} that the original passes{idle}.")
+        sentences.append(f"It passes the {format_count(len(suite.passing), 'test')} that the original passes{idle}.")
     elif final and request.keeps_behaviour:
         sentences.append("No test was run, since none was found that passes.")
     return sentences
@@ -56,7 +56,7 @@ def find_warnings(request: ScoringRequest, final: Evaluation | None, timings: Se
         id for id in suite.failing if id not in files and (id not in suite.fixable or request.keeps_behaviour)
     ]:
         why = "" if files else extract_cause(suite.first_failure)
-        tests = counted(len(others), "test")
+        tests = format_count(len(others), "test")
         yield f"The original fails {tests} here, which did not count: {_list_some(others)}. {why}".strip()
     if (
         final
@@ -86,7 +86,7 @@ def find_warnings(request: ScoringRequest, final: Evaluation | None, timings: Se
 
 
 def _format_coverage(lines: int, missed: int) -> str:
-    return f"{100 * (lines - missed) // max(1, lines)}% ({lines - missed} of {counted(lines, 'line')})"
+    return f"{100 * (lines - missed) // max(1, lines)}% ({lines - missed} of {format_count(lines, 'line')})"
 
 
 def _list_some(names: Sequence[str]) -> str:

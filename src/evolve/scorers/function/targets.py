@@ -12,7 +12,7 @@ from evolve.source.capture import require_visible
 from evolve.source.document import Document, is_python
 from evolve.source.names import Function
 from evolve.source.snapshot import Snapshot
-from evolve.source.target_file import find_definition, numbered_definitions, numbered_name, parse_document
+from evolve.source.target_file import find_definition, index_definitions, parse_document, resolve_numbered_name
 
 _NOT_WORTH_EVOLVING = ("conftest.py", "setup.py", "noxfile.py")
 
@@ -66,7 +66,7 @@ def _find_in_path(snapshot: Snapshot, path: str, name: str) -> Iterator[Function
         )
     found, name = _read_definitions(snapshot, path), name.replace("::", ".").removesuffix("()")
     usable = [each for each in found if _can_be_called(found, each)]
-    name = numbered_name({each: found[each] for each in usable}, name)
+    name = resolve_numbered_name({each: found[each] for each in usable}, name)
     node = find_definition(path, found, name) if name else None
     if node is None or isinstance(node, ast.ClassDef):
         prefix = f"{name}." if name else ""
@@ -93,7 +93,7 @@ def _find_in_folder(snapshot: Snapshot, folder: str) -> Iterator[FunctionTarget]
 
 
 def _read_definitions(snapshot: Snapshot, path: str) -> dict[str, ast.stmt]:
-    return numbered_definitions(parse_document(Document(path, snapshot.read(path))))
+    return index_definitions(parse_document(Document(path, snapshot.read(path))))
 
 
 def _can_be_called(found: dict[str, ast.stmt], name: str) -> bool:

@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from evolve.config import EvolveConfig
-from evolve.database.charges import SETTINGS, describe
+from evolve.database.charges import SETTINGS, format_charge
 from evolve.errors import InvalidConfigError, RejectedError
 from evolve.events import EXAMPLE, HELD_OUT_EXAMPLE, Context
 from evolve.program import Evaluation, Program, Target
 from evolve.proposers.llm.endpoint import find_endpoints
-from evolve.proposers.llm.reply import Message, read, transcript
+from evolve.proposers.llm.reply import Message, format_transcript, parse_reply
 from evolve.proposers.llm.router import Purpose
 from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerReport
 from evolve.scorers.optimize_spec import OptimizeSpec
@@ -106,8 +106,9 @@ class PromptScorer(Scorer):
         if unit := self.setup.exceeded_by(each * (requests - len(known))):
             raise InvalidConfigError(
                 f"`{SETTINGS[unit]}` is too low to score the original, whose {requests} examples take about "
-                f"{describe(each * requests, unit)}. Each candidate takes about {describe(each * len(prompts), unit)} "
-                f"more.\nRaise it, or give fewer examples. Spent so far: {describe(charges.total, unit)}."
+                f"{format_charge(each * requests, unit)}. Each candidate takes about "
+                f"{format_charge(each * len(prompts), unit)} "
+                f"more.\nRaise it, or give fewer examples. Spent so far: {format_charge(charges.total, unit)}."
             )
 
     async def _get_answer(
@@ -117,21 +118,21 @@ class PromptScorer(Scorer):
         assert self.setup.ask
         purpose = Purpose(kind=HELD_OUT_EXAMPLE if context == "holdout" else EXAMPLE, program=program.id)
         try:
-            if (prompt := transcript(messages)) not in known:
+            if (prompt := format_transcript(messages)) not in known:
                 known[prompt] = (await self.setup.ask(messages, purpose)).text
-            return read(known[prompt]).bare.strip()
+            return parse_reply(known[prompt]).bare.strip()
         except RejectedError:
             return ""
 
 
-def require_a_model(config: EvolveConfig) -> None:
+def require_model(config: EvolveConfig) -> None:
     """Raise `InvalidConfigError` unless a model is configured and the proposer can rewrite a prompt."""
     if config.proposer == "builtin":
         raise InvalidConfigError("The built-in proposer cannot rewrite a prompt. Choose another `proposer`.")
     find_endpoints(config, required=True, or_builtin=False)
 
 
-def examples_file(spec: OptimizeSpec, project: Project) -> Path:
+def find_examples_file(spec: OptimizeSpec, project: Project) -> Path:
     """Return the path of the examples file. Raises `InvalidConfigError` if none is named or found."""
     snapshot = project.snapshot
     path = spec.optimize_request.examples or next((name for name in _USUAL_FILES if name in snapshot.hashes), "")
@@ -144,12 +145,12 @@ def examples_file(spec: OptimizeSpec, project: Project) -> Path:
 
 def examples_of(spec: OptimizeSpec, project: Project) -> tuple[list[Example], list[Example]]:
     """Return the examples for the search, and those that are held out."""
-    return read_examples(examples_file(spec, project), _placeholders_of(spec, project).names)
+    return read_examples(find_examples_file(spec, project), _placeholders_of(spec, project).names)
 
 
 def _placeholders_of(spec: OptimizeSpec, project: Project) -> Placeholders:
     text = _get_prompt_text(project.targets[0], project.sources.original("")) or ""
-    return Placeholders(text, read_input_names(examples_file(spec, project)))
+    return Placeholders(text, read_input_names(find_examples_file(spec, project)))
 
 
 def _get_prompt_text(target: Target, program: Program) -> str | None:

@@ -13,7 +13,7 @@ from evolve.scorers.function.sandboxed.messages import FunctionTarget
 from evolve.source.capture import require_visible
 from evolve.source.document import Document, is_python
 from evolve.source.snapshot import Snapshot
-from evolve.source.target_file import find_definition, numbered_definitions, parse_document
+from evolve.source.target_file import find_definition, index_definitions, parse_document
 
 _DEDENT_FUNCTIONS: dict[str, Callable[[str], str]] = {"dedent": textwrap.dedent, "cleandoc": inspect.cleandoc}
 _STRIP_METHODS = ("strip", "lstrip", "rstrip", "removeprefix", "removesuffix")
@@ -27,7 +27,7 @@ def find_prompt_target(snapshot: Snapshot, specs: Sequence[str]) -> FunctionTarg
     require_visible(snapshot, path, "The target")
     if not is_python(path):
         return FunctionTarget(path=path, name=name)
-    found = numbered_definitions(parse_document(Document(path, snapshot.read(path))))
+    found = index_definitions(parse_document(Document(path, snapshot.read(path))))
     texts = [each for each, node in found.items() if text_of(node) is not None]
     if name:
         find_definition(path, found, name)

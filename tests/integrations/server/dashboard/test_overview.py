@@ -37,17 +37,17 @@ def test_a_run_without_a_stored_overview_gets_the_same_from_its_log(user):
     stored = run.overview()
     run.log.storage.delete(run.log.run, OVERVIEW)
     assert run.overview() == stored and len(stored["tree"]["programs"]) == 21
-    assert list(run.catalogue()) == run.database.programs()
+    assert list(run.read_index()) == run.database.programs()
 
 
 def test_a_catalogue_follows_a_live_log():
     database = ProgramDatabase()
     catalogue = ProgramIndex(database.storage, database.run)
     database.add(Program(id="r.0", idea='"program": "r.9"'))
-    assert catalogue.caught_up().get("r.0").status == "pending"
+    assert catalogue.refresh().get("r.0").status == "pending"
     database.record(Reranked(program="r.0", metrics={}))
     database.record(Evaluated(program="r.0", context="search", seed=0, evaluation=Evaluation(output="Said")))
-    assert catalogue.caught_up().evaluations("r.0")[0].evaluation.output == "Said" and len(catalogue) == 1
+    assert catalogue.refresh().evaluations("r.0")[0].evaluation.output == "Said" and len(catalogue) == 1
 
 
 def test_pictures_are_kept_apart_from_notes_and_within_limits(user, model):
@@ -65,7 +65,7 @@ def test_pictures_are_kept_apart_from_notes_and_within_limits(user, model):
     """
     user.write(script(body, '{"fitness": answer(), **pictures()}'))
     result = user.run()
-    catalogue = History().run().catalogue()
+    catalogue = History().run().read_index()
     images = catalogue.images(result.best.id)
     assert images["file"] == "data:image/gif;base64," + base64.b64encode(b"GIF89a").decode()
     assert images["plot"].startswith("data:image/png") and "base64" not in model.prompts[0]

@@ -12,7 +12,7 @@ from typing import Any
 from evolve.integrations.server.dashboard.view import build_program_view, build_run_view
 from evolve.program import number_of
 from evolve.runner.history import StoredRun
-from evolve.source.patch import patch
+from evolve.source.patch import render_patch
 
 MAX_PROGRAMS = 2500
 _MAX_UNABRIDGED_BYTES, _MAX_BYTES = 2_200_000, 3_000_000
@@ -64,7 +64,7 @@ def render_report(run: StoredRun) -> str:
     output, and then are left out.
     """
     view, result = build_run_view(run), run.summary.result
-    best = patch(run.sources, run.program(result.best.id))
+    best = render_patch(run.sources, run.program(result.best.id))
     packer, packed = zlib.compressobj(9, wbits=31), bytearray()
     paragraphs: dict[str, int] = {}
 
@@ -72,10 +72,10 @@ def render_report(run: StoredRun) -> str:
         packed.extend(packer.compress(json.dumps(record, separators=(",", ":")).encode() + b"\n"))
 
     pack({"view": view, "patch": base64.b64encode(best).decode()})
-    for count, number in enumerate(_order_by_interest(view, len(run.catalogue()))):
+    for count, number in enumerate(_order_by_interest(view, len(run.read_index()))):
         if count == MAX_PROGRAMS or len(packed) > _MAX_BYTES:
             break
-        if program := run.catalogue().get(f"{result.run}.{number}"):
+        if program := run.read_index().get(f"{result.run}.{number}"):
             shown = build_program_view(run, program)
             del shown["code"]
             if len(packed) > _MAX_UNABRIDGED_BYTES:

@@ -13,10 +13,10 @@ from pygments.token import Token, is_token_subtype
 from pygments.util import ClassNotFound
 
 from evolve.database.log import CONVERSATION, read_notes
-from evolve.database.timing import timeline
+from evolve.database.timing import build_timeline
 from evolve.program import Program, number_of
 from evolve.runner.history import StoredRun
-from evolve.serialization import plain
+from evolve.serialization import to_plain
 
 _MAX_HIGHLIGHTED_CHARACTERS = 100_000
 _CLASSES = {
@@ -71,7 +71,7 @@ def build_run_row(run: StoredRun) -> dict[str, Any]:
 
 def build_run_view(run: StoredRun) -> dict[str, Any]:
     """Return all that the page shows about a run. Its size is bounded, and the run's log is not replayed."""
-    started, result = run.summary.started, plain(run.summary.result)
+    started, result = run.summary.started, to_plain(run.summary.result)
     for version in (result["best"], *result["front"]):
         del version["files"]
     return {
@@ -93,14 +93,14 @@ def build_program_row(program: Program) -> dict[str, Any]:
         "number": number_of(program.id),
         "parents": [number_of(id) for id in program.parents],
         "status": program.status,
-        "metrics": plain(program.metrics),
+        "metrics": to_plain(program.metrics),
         "idea": program.idea,
     }
 
 
 def build_program_view(run: StoredRun, program: Program) -> dict[str, Any]:
     """Return all that the page shows about a program, including its code, prompts and output."""
-    catalogue = run.catalogue()
+    catalogue = run.read_index()
     answers, evaluations = catalogue.answers(program.id), catalogue.evaluations(program.id)
     helpers = {f"{path} (added)": "".join(texts) for path, texts in program.helpers.items() if texts}
     code = {**helpers, **program.targets}
@@ -115,7 +115,7 @@ def build_program_view(run: StoredRun, program: Program) -> dict[str, Any]:
             name: highlight_code(name.removesuffix(" (added)").partition("::")[0], text) for name, text in code.items()
         },
         "output": next((each.evaluation.output for each in reversed(evaluations) if each.context == "search"), ""),
-        "exchanges": plain(catalogue.exchanges(program.id)),
+        "exchanges": to_plain(catalogue.exchanges(program.id)),
         "images": catalogue.images(program.id),
-        "timeline": plain(timeline(catalogue.events(program.id))[:40]),
+        "timeline": to_plain(build_timeline(catalogue.events(program.id))[:40]),
     }

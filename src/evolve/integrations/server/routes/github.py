@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 
 from fastapi import APIRouter, HTTPException, Request
 
-from evolve.errors import needing
+from evolve.errors import importing_extra
 from evolve.runner.tasks.service import TaskService
 
 
@@ -20,7 +20,7 @@ def open_github_routes(task_service: TaskService, repositories: Sequence[str]) -
     if not repositories:
         yield router
         return
-    with needing("github", "`--github`"):
+    with importing_extra("github", "`--github`"):
         from evolve.integrations.github.webhook import GitHubWebhook
     webhook = GitHubWebhook(task_service, repositories)
 

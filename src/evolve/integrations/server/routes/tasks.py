@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from evolve.errors import EvolveError
 from evolve.integrations.server.middleware import Operator, Viewer
 from evolve.integrations.server.schemas import Limit, NewTask, Offset, Page, build_page
-from evolve.runner.tasks.policy import on_bare_code
+from evolve.runner.tasks.policy import make_optimize_request
 from evolve.runner.tasks.service import TaskResult, TaskService, TaskStatus
 from evolve.serialization import to_json
 
@@ -20,7 +20,7 @@ def build_task_routes(task_service: TaskService) -> APIRouter:
     def start_task(_: Operator, task: NewTask, request: Request) -> TaskStatus:
         """Start a task. Its id is also its run's id, which you use to watch and steer it under `/api/runs`."""
         settings = {**task.settings, **({"goal": task.goal} if task.goal else {})}
-        optimize_request = on_bare_code(task.blueprint, settings) if task.blueprint else None
+        optimize_request = make_optimize_request(task.blueprint, settings) if task.blueprint else None
         id = task_service.start(code=task.code, files=task.files, optimize_request=optimize_request, settings=settings)
         request.state.subject = id
         return task_service.status(id)

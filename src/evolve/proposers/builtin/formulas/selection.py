@@ -13,13 +13,7 @@ from evolve.proposers.builtin.formulas.fit import LeastSquares, refit
 from evolve.proposers.builtin.formulas.history import TrialHistory
 from evolve.proposers.builtin.formulas.moves import MoveSampler
 from evolve.proposers.builtin.formulas.samples import TermLibrary
-from evolve.proposers.builtin.formulas.terms import (
-    InvalidTermError,
-    Term,
-    build,
-    make_constant,
-    scale,
-)
+from evolve.proposers.builtin.formulas.terms import InvalidTermError, Term, build, make_constant, scale
 from evolve.proposers.builtin.numbers import round_to_digits
 
 _ATTEMPTS = 30

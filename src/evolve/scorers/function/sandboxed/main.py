@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from evolve.coordinator import EvolutionCoordinator
-from evolve.executor.worker.outcome import Delivery
+from evolve.executor.worker.outcome import ScorerAnswer
 from evolve.scorers.function.sandboxed import metrics as evaluators
 from evolve.scorers.function.sandboxed import pytest_runner
 from evolve.scorers.function.sandboxed.compare import BehaviourCheck
@@ -30,7 +30,7 @@ def handle_request() -> object:
 
 def _run_step(request: ScoringRequest) -> object:
     if request.step in ("profile", "record", "gather"):
-        return Delivery(to_json(_prepare_baseline(request)))
+        return ScorerAnswer(to_json(_prepare_baseline(request)))
     if request.step == "skip":
         return {}
     return _CandidateScoring(request).score() if request.keeps_behaviour else _score_bug_fix(request)

@@ -7,7 +7,7 @@ from types import CodeType
 from typing import Any
 
 from evolve.source.names import Function
-from evolve.source.target_file import numbered_definitions
+from evolve.source.target_file import index_definitions
 
 _LONGEST_LITERAL = 40
 
@@ -23,7 +23,7 @@ def parse(source: bytes) -> ast.Module:
 @lru_cache(maxsize=32)
 def find_functions(source: bytes) -> dict[str, Function]:
     """Return the functions and methods in the source, by the names that they have as targets."""
-    return {name: node for name, node in numbered_definitions(parse(source)).items() if isinstance(node, Function)}
+    return {name: node for name, node in index_definitions(parse(source)).items() if isinstance(node, Function)}
 
 
 def body_of(node: Function) -> list[ast.stmt]:

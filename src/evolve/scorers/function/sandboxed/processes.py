@@ -21,7 +21,7 @@ from typing import Any, NoReturn, TypeVar
 from weakref import WeakSet
 
 import evolve
-from evolve.executor.worker.outcome import of_error
+from evolve.executor.worker.outcome import evaluation_from_error
 from evolve.executor.worker.text import Redactor
 from evolve.scorers.function.sandboxed import values
 from evolve.scorers.function.sandboxed.calls import LoadedCode, is_project_file, restore_recorded_files
@@ -249,4 +249,4 @@ def _import_code(request: ScoringRequest, original: bool) -> LoadedCode:
 
 
 def _format_traceback(error: BaseException) -> str:
-    return of_error(error, Redactor(os.getcwd(), ())).error or ""
+    return evaluation_from_error(error, Redactor(os.getcwd(), ())).error or ""

@@ -30,7 +30,7 @@ from evolve.scorers.function.sandboxed.messages import Baseline, Case, RefusalEr
 from evolve.scorers.function.sandboxed.observe import Observation, format_call, observe
 from evolve.scorers.function.sandboxed.processes import CodeProcess, WorkFailure
 from evolve.scorers.function.sandboxed.tracing import measure_coverage, trace_cases
-from evolve.text import counted
+from evolve.text import format_count
 
 _SETUP_CASES = 6
 _GENERATED = 300
@@ -74,7 +74,7 @@ def select_cases(request: ScoringRequest, rng: random.Random) -> Baseline:
             seen += [*known, *made]
         elif known or made:
             case, first = (known or made)[0]
-            tried, call = counted(len(known) + len(made), "input"), original.run_or_raise(format_call, case, 30)
+            tried, call = format_count(len(known) + len(made), "input"), original.run_or_raise(format_call, case, 30)
             why_no_cases = f"On the {tried} that could be tried, the original only raises. {call:.300} {first.ending}."
     if not seen:
         return replace(baseline, cases=(), why_no_cases=why_no_cases)
