@@ -5,6 +5,7 @@ These are whole runs of the real loop and verdict; only the proposer and the exe
 False gains: 25 distinct candidates, each exactly as good as the original.
 Three finalists: the verdict alone is given three programs, with the one that is better by two standard deviations of
 one execution in each place in turn.
+Three gains: the same, but all three beat the original by a further four standard deviations.
 One among 25: a whole run in which one candidate, at a random place, is better by that much.
 """
 
@@ -24,17 +25,18 @@ from evolve.search.verdict import Verifier
 
 
 class DrawingScorer:
-    def __init__(self, seed, better):
-        self.rng, self.better, self.executions = random.Random(seed), better, 0
+    def __init__(self, seed, better, gain):
+        self.rng, self.better, self.gain, self.executions = random.Random(seed), better, gain, 0
 
     async def score(self, program, context, *, alone=False):
         self.executions += 1
-        return Evaluation(metrics={"fitness": self.rng.gauss(2 * (program.id == self.better), 1)})
+        mean = 0 if program.id == "0" else self.gain + (2 if program.id == self.better else 0)
+        return Evaluation(metrics={"fitness": self.rng.gauss(mean, 1)})
 
 
-async def three_finalists(seed):
-    scorer = DrawingScorer(seed, better=str(1 + seed % 3))
-    original, *finalists = (Program(id=str(number), metrics={"fitness": number and 1}) for number in range(4))
+async def three_finalists(seed, gain=0):
+    scorer = DrawingScorer(seed, better=str(1 + seed % 3), gain=gain)
+    original, *finalists = (Program(id=str(number), metrics={"fitness": number and gain + 1}) for number in range(4))
     judge = Verifier(scorer, Ranking(), has_holdout=False, seed=seed)
     await judge.admit(original)
     verdict = await judge.judge(finalists, noisy=["fitness"])
@@ -54,6 +56,8 @@ def main():
     seeds = range(parser.parse_args().runs)
     won, executions = zip(*(asyncio.run(three_finalists(seed)) for seed in seeds), strict=True)
     print(f"Three finalists: confirmed in {sum(won)} of {len(seeds)}, with {max(executions)} executions at most")
+    won, executions = zip(*(asyncio.run(three_finalists(seed, gain=4)) for seed in seeds), strict=True)
+    print(f"Three gains: the best won {sum(won)} of {len(seeds)}, with {max(executions)} executions at most")
     won, extra = zip(*map(one_among_25, seeds), strict=True)
     print(f"One among 25: won {sum(won)} of {len(seeds)}, with {max(extra)} extra executions at most")
     for noise in ("normal", "student-t(3)", "log-normal", "coin"):

@@ -1,7 +1,7 @@
 """The one rule that says which of two programs is better."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -10,6 +10,64 @@ from evolve.program import Evaluation
 
 Metrics = Mapping[str, float]
 Key = tuple[float, ...]
+
+_RELATIVE_ROUNDING = 2e-11
+"""Adding 0.1 a million times is off by 1.3e-11 of the sum."""
+_ABSOLUTE_ROUNDING = 1e-15
+_RESIDUE_BITS = 12
+_LARGEST_COUNT = 2**45
+"""Above this, a float has so few bits left for a fraction that it may be whole by accident."""
+
+
+def is_tie(one: float, other: float) -> bool:
+    """Tell whether two scores differ by no more than rounding. Whole numbers are exact.
+
+    A score near zero is often what is left of a subtraction, and carries the rounding of the larger numbers that went
+    in. Such a residue has only a few significant bits, whereas a quantity that is just small has them all.
+    """
+    gap, size = abs(one - other), max(abs(one), abs(other))
+    if gap <= _RELATIVE_ROUNDING * size and gap < math.inf:
+        are_whole = size < _LARGEST_COUNT and one % 1 == other % 1 == 0
+        return not gap or not (are_whole or (isinstance(one, int) and isinstance(other, int)))
+    if gap > _RELATIVE_ROUNDING:
+        return False
+    return gap <= _ABSOLUTE_ROUNDING or (math.frexp(gap)[0] * 2**_RESIDUE_BITS).is_integer()
+
+
+def merge_ties(losses: Iterable[float]) -> dict[float, float]:
+    """Map each loss to the least one of its group of ties.
+
+    Each member ties with that least one, so a chain of tiny steps does not make a real difference a tie.
+    """
+    merged, least = {}, math.nan
+    for loss in sorted(set(losses)):
+        merged[loss] = least = least if is_tie(least, loss) else loss
+    return merged
+
+
+class _RoundedLoss(float):
+    """A part of a sort key, which compares as equal to whatever it ties with. Its hash is that of the exact value."""
+
+    __slots__ = ()
+    __hash__ = float.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, int | float) and is_tie(self.real, other.real)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __lt__(self, other: float) -> bool:
+        return self.real < other.real and self != other
+
+    def __gt__(self, other: float) -> bool:
+        return self.real > other.real and self != other
+
+    def __le__(self, other: float) -> bool:
+        return not self > other
+
+    def __ge__(self, other: float) -> bool:
+        return not self < other
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +85,11 @@ class Ranking:
         return (replace(self, then=()), *self.then)
 
     def key(self, metrics: Metrics) -> Key:
-        """Return a sort key that puts better metrics first."""
+        """Return a sort key that puts better metrics first. Keys that differ only by rounding compare as equal."""
+        return tuple([loss if isinstance(loss, int) else _RoundedLoss(loss) for loss in self.losses(metrics)])
+
+    def losses(self, metrics: Metrics) -> Key:
+        """Return the exact loss on each objective."""
         return tuple([objective.loss(metrics[objective.metric]) for objective in self.objectives])
 
     def loss(self, score: float) -> float:
@@ -35,7 +97,7 @@ class Ranking:
         return -score if self.direction == "maximize" else score
 
     def beats(self, one: Metrics, other: Metrics) -> bool:
-        """Return whether `one` is strictly better than `other`."""
+        """Return whether `one` is better than `other` by more than rounding."""
         return self.key(one) < self.key(other)
 
     def covers(self, one: Metrics, other: Metrics) -> bool:
@@ -44,7 +106,7 @@ class Ranking:
 
     def find_deciding_objective(self, one: Metrics, other: Metrics) -> "Ranking":
         """Return the first objective on which they differ, or the main one if they are equal."""
-        differing = (each for each in self.objectives if one[each.metric] != other[each.metric])
+        differing = (each for each in self.objectives if not is_tie(one[each.metric], other[each.metric]))
         return next(differing, self.objectives[0])
 
     def over(self, *runs: Metrics) -> "Ranking":

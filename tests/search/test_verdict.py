@@ -9,9 +9,9 @@ from simulated import Noisy, simulate
 
 from evolve.errors import ExecutionError, InvalidConfigError
 from evolve.program import Cutoff, Evaluation, Program
-from evolve.ranking import Ranking
+from evolve.ranking import Ranking, is_tie
 from evolve.search.pruning import Pruner
-from evolve.search.statistics import gain, p_value
+from evolve.search.statistics import estimate_gain, p_value
 
 TARGET = "@evolve()\ndef answer():\n    return 1\n"
 SMALL = st.lists(st.integers(0, 4), min_size=1, max_size=5)
@@ -27,7 +27,7 @@ def test_the_p_value_is_that_of_dealing_the_values_out_in_every_way(new, old):
 
     deals = [wins(chosen) for chosen in itertools.combinations(range(len(pooled)), len(new))]
     assert p_value(new, old) == pytest.approx(sum(deal >= deals[0] for deal in deals) / len(deals))
-    size, low, high = gain(new, old)
+    size, low, high = estimate_gain(new, old)
     assert low <= size <= high
 
 
@@ -35,8 +35,8 @@ def test_the_p_value_is_that_of_dealing_the_values_out_in_every_way(new, old):
 def test_the_ranking_is_a_strict_order_that_the_direction_mirrors(scores):
     a, b, c = ({"fitness": score, "other": -score} for score in scores)
     up, down = Ranking(), Ranking(direction="minimize")
-    assert up.beats(a, b) == down.beats(b, a) == (a["fitness"] > b["fitness"])
-    assert not (up.beats(a, b) and up.beats(b, c)) or up.beats(a, c)
+    assert up.beats(a, b) == down.beats(b, a) == (scores[0] > scores[1] and not is_tie(*scores[:2]))
+    assert not (up.beats(a, b) and up.beats(b, c) and up.beats(c, a))
 
 
 @pytest.mark.parametrize("noise", ["normal", "log-normal", "coin"])

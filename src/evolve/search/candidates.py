@@ -12,7 +12,7 @@ from evolve.errors import RejectedError
 from evolve.events import Proposed, Reranked
 from evolve.program import Evaluation, Program, number_of
 from evolve.proposers import Proposal, Proposer
-from evolve.ranking import Metrics, Ranking, mean_metrics
+from evolve.ranking import Metrics, Ranking, is_tie, mean_metrics
 from evolve.search.budget import Budget
 from evolve.search.evaluator import Evaluator
 from evolve.search.population import Population
@@ -37,13 +37,14 @@ class Repeats:
         """All runs of the programs that have been measured again."""
         self.busy: set[str] = set()
         self.noisy: set[str] = set()
-        """The objectives on which one program has scored two ways."""
+        """The objectives on which one program has scored two ways, by more than rounding."""
 
     def add(self, program: Program, metrics: Metrics) -> list[Metrics]:
         """Record one more run of a program, and return all of its runs."""
         runs = self._runs.setdefault(program.id, [program.metrics])
         runs.append(metrics)
-        self.noisy |= {each.metric for each in self._ranking.objectives if metrics[each.metric] != runs[0][each.metric]}
+        names = (each.metric for each in self._ranking.objectives)
+        self.noisy |= {name for name in names if not is_tie(metrics[name], runs[0][name])}
         return runs
 
     def choose_next(self, standings: Sequence[Program], original: Program) -> Program | None:
@@ -51,7 +52,7 @@ class Repeats:
         leader = standings[0]
         if not self.noisy:
             return self._choose_probe(leader, original)
-        losses = [self._ranking.key(run)[0] for run in self._runs.get(leader.id, ())]
+        losses = [self._ranking.losses(run)[0] for run in self._runs.get(leader.id, ())]
         if len(losses) < MOST_RUNS:
             return None if leader.id in self.busy else leader
         spread, mark = statistics.stdev(losses), self._ranking.key(leader.metrics)[0]

@@ -1,10 +1,8 @@
 """Compares two programs by running them in pairs. The verdict, `evolve eval` and `evolve design` all use this."""
 
-import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Protocol
 
 from evolve.events import Context
@@ -14,7 +12,6 @@ from evolve.search import statistics
 
 SAME_RUNS = 3
 """A scorer that gives each program one value this many times is taken to be deterministic."""
-_ROUNDING = 1e-12
 
 
 class ScoresPrograms(Protocol):
@@ -92,8 +89,8 @@ class PairedComparison:
         for count in range(SAME_RUNS, max(statistics.LOOKS) + 1):
             await self.run_pairs(count)
             ours, theirs = losses_of(objective, one[:count]), losses_of(objective, other[:count])
-            is_tie = math.isclose(fmean(ours), fmean(theirs), rel_tol=_ROUNDING)
-            if len(set(ours)) == len(set(theirs)) == 1 and (is_tie or ours[0] > theirs[0]):
+            is_steady = not statistics.varies(ours) and not statistics.varies(theirs)
+            if is_steady and not objective.beats(one[0], other[0]):
                 return False
             if decision := statistics.decide(ours, theirs):
                 return decision == "better"

@@ -27,8 +27,8 @@ class ParetoFront:
 
     def prefer(self, program: Program) -> None:
         """Let this program stand for its scores, in place of an equal one that came first."""
-        if (key := self._ranking.key(program.metrics)) in self._members:
-            self._members[key] = program
+        key = self._ranking.key(program.metrics)
+        self._members = {other: program if other == key else member for other, member in self._members.items()}
 
     def add(self, program: Program) -> None:
         """Add a program unless a member is as good on every objective, and drop the members that it covers."""

@@ -8,7 +8,7 @@ from evolve.database.overview import Niches
 from evolve.database.strategies import SamplingStrategy, rank_and_length
 from evolve.errors import InvalidConfigError
 from evolve.program import TUNED, Program, number_of
-from evolve.ranking import Key, Ranking
+from evolve.ranking import Key, Ranking, merge_ties
 from evolve.search.pareto import ParetoFront
 
 _OTHERS = 3
@@ -27,7 +27,7 @@ class Population:
         self._strategy = strategy
         self._ranking = ranking
         self._programs: dict[str, Program] = {}
-        self._keys: dict[str, Key] = {}
+        self._losses: dict[str, Key] = {}
         self._failures: dict[str, deque[Program]] = defaultdict(lambda: deque(maxlen=_FAILURES))
         self._attempts: dict[str, deque[Program]] = defaultdict(lambda: deque(maxlen=_ATTEMPTS))
         self._standings: list[Program] | None = None
@@ -57,8 +57,8 @@ class Population:
             children[program.parents[0]].append(program)
         if program.status == "ok":
             self._programs[program.id], self._standings = program, None
-            self._keys[program.id] = key = self._ranking.key(program.metrics)
-            self.best_key = min(key, self.best_key or key)
+            self._losses[program.id], key = self._ranking.losses(program.metrics), self._ranking.key(program.metrics)
+            self.best_key = min(self.best_key or key, key)
             self.front.add(program)
             if len(self._programs) > self._strategy.max_population + len(self.front):
                 self._shrink()
@@ -68,10 +68,11 @@ class Population:
         if program.id not in self._programs:
             return
         if program.status == "ok":
-            self._programs[program.id], self._keys[program.id] = program, self._ranking.key(program.metrics)
+            self._programs[program.id], self._losses[program.id] = program, self._ranking.losses(program.metrics)
         elif len(self._programs) > 1:
             self._retain(self._programs.keys() - {program.id})
-        self._standings, self.best_key = None, min(self._keys.values())
+        self._standings = None
+        self.best_key = min(self._ranking.key(each.metrics) for each in self._programs.values())
         self.front = ParetoFront(self._ranking, self._programs.values())
 
     def sample(self, number: int = 0) -> Program:
@@ -136,10 +137,10 @@ class Population:
         Ranks are updated only when they are read, which keeps a resume quick.
         """
         if self._standings is None:
-            ranks = {key: rank for rank, key in enumerate(sorted(set(self._keys.values())))}
+            ranks = _rank_losses(list(self._losses.values()))
             for id, program in self._programs.items():
                 # A new score moves half of the ranks, and copying those programs would be a tenth of a step's work.
-                if program.rank != (rank := ranks[self._keys[id]]):
+                if program.rank != (rank := ranks[self._losses[id]]):
                     object.__setattr__(program, "rank", rank)
         return list(self._programs.values())
 
@@ -154,9 +155,17 @@ class Population:
 
     def _retain(self, staying: set[str]) -> None:
         for id in self._programs.keys() - staying:
-            for records in (self._programs, self._keys, self._failures, self._attempts):
+            for records in (self._programs, self._losses, self._failures, self._attempts):
                 records.pop(id, None)
         self._standings = None
+
+
+def _rank_losses(losses: Sequence[Key]) -> dict[Key, int]:
+    """Return the rank of each set of losses. Those that differ only by rounding share one."""
+    columns = [map(merge_ties(column).__getitem__, column) for column in zip(*losses, strict=True)]
+    merged = list(zip(*columns, strict=True))
+    ranks = {key: rank for rank, key in enumerate(sorted(set(merged)))}
+    return {exact: ranks[key] for exact, key in zip(losses, merged, strict=True)}
 
 
 def _first_of_each_score(ordered: Sequence[Program], each: int) -> list[Program]:

@@ -103,7 +103,9 @@ class Run:
             has_holdout=self.scores_holdout,
             seed=seed,
             min_gain=self.min_gain,
+            target_score=self.budget.limits.target_score,
             can_pay=self.budget.allows_verdict_run,
+            can_spare=self.budget.cap.can_spare,
         )
         self.candidates = Candidates(
             project=self._project,

@@ -13,6 +13,8 @@ from evolve.database.charges import Charge, Charges, Unit
 
 QUIET_VERDICT_RUNS, NOISY_VERDICT_RUNS, HOLDOUT_RUNS = 6, 16, 3
 """The fewest evaluations with which a verdict can confirm a gain."""
+CHOOSING_RUNS, NOISY_HOLDOUT_RUNS = 12, 9
+"""What a noisy score also takes, to choose among the finalists and to show the gain on the holdout."""
 _ROUNDING = 1e-9
 
 
@@ -56,17 +58,33 @@ class Cap:
     def verdict_reserve(self) -> Charge:
         """Return what the search must leave for the verdict.
 
-        A noisy score needs more runs, so room is kept for them unless that would take half of the limit.
+        A noisy score needs more runs, so room is kept for them unless that would take half of the limit. Once noise
+        has been seen, the same goes for the runs that choose among the finalists.
         """
         if self.verdict_share is None:
             return Charge()
+        run = self.charges.largest_evaluation + self.charges.largest_scoring["search"] * self.verdict_share
+        ample = run * (NOISY_VERDICT_RUNS + CHOOSING_RUNS) + self._last_checks(NOISY_HOLDOUT_RUNS)
+        if self.is_noisy() and not self._takes_half(ample):
+            return ample
+        is_quiet = not self.is_noisy() and self._takes_half(run * NOISY_VERDICT_RUNS)
+        return run * (QUIET_VERDICT_RUNS if is_quiet else NOISY_VERDICT_RUNS) + self._last_checks(HOLDOUT_RUNS)
+
+    def can_spare(self, runs: int) -> bool:
+        """Tell whether the verdict can make this many runs, and still pay for the holdout and the last check."""
+        holdout_runs = NOISY_HOLDOUT_RUNS if self.is_noisy() else HOLDOUT_RUNS
+        needed = self.evaluation * runs + self._last_checks(holdout_runs)
+        left = self.left()
+        return needed.cost <= max(0, left.cost) + _ROUNDING and needed.tokens <= max(0, left.tokens)
+
+    def _last_checks(self, holdout_runs: int) -> Charge:
+        """Return the cost of the runs on the holdout, and of the look at what the targets return."""
         charges, own = self.charges, self.charges.largest_evaluation
-        run = own + charges.largest_scoring["search"] * self.verdict_share
-        with_noise = run * NOISY_VERDICT_RUNS
-        is_scarce = 2 * with_noise.cost > (self.cost or math.inf) or 2 * with_noise.tokens > (self.tokens or math.inf)
-        runs = run * QUIET_VERDICT_RUNS if is_scarce and not self.is_noisy() else with_noise
         holdout = own + charges.largest_scoring["holdout"] if charges.has_holdout else Charge()
-        return runs + holdout * HOLDOUT_RUNS + own  # The last is for the look at what the targets return.
+        return holdout * holdout_runs + own
+
+    def _takes_half(self, charge: Charge) -> bool:
+        return 2 * charge.cost > (self.cost or math.inf) or 2 * charge.tokens > (self.tokens or math.inf)
 
     def reserved(self, steps: int) -> Charge:
         """Return what is kept for the verdict, and for scoring the programs of so many steps."""

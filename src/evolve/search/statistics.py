@@ -10,6 +10,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Literal
 
+from evolve.ranking import is_tie, merge_ties
+
 FALSE_POSITIVES = 0.003
 TESTS = 3
 LOOKS = {8: 0.15, 11: 0.2, 15: 0.25, 22: 0.4}
@@ -21,6 +23,7 @@ _HOPELESS = {4: 0.4, 6: 0.55, 8: 0.62, 11: 0.68, 15: 0.72}
 def decide(new: Sequence[float], old: Sequence[float]) -> Literal["better", "not shown"] | None:
     """Test whether `new` is better than `old`. Return `None` if another run of each is needed."""
     runs = len(new)
+    new, old = _without_rounding(new, old)
     threshold = FALSE_POSITIVES / TESTS * LOOKS.get(runs, 0)
     if threshold and p_value(new, old) <= threshold and statistics.fmean(new) < statistics.fmean(old):
         return "better"
@@ -30,6 +33,7 @@ def decide(new: Sequence[float], old: Sequence[float]) -> Literal["better", "not
 
 def p_value(new: Sequence[float], old: Sequence[float]) -> float:
     """Return the share of all ways to split the values in which `new` ranks at least as well as it does."""
+    new, old = _without_rounding(new, old)
     pooled = sorted([*new, *old])
     doubled_rank = {value: 2 * pooled.index(value) + pooled.count(value) for value in pooled}
     ways = math.comb(len(pooled), len(new))
@@ -51,6 +55,17 @@ def estimate_gain(new: Sequence[float], old: Sequence[float]) -> tuple[float, fl
     return statistics.median(differences), differences[cut], differences[-1 - cut]
 
 
+def varies(values: Sequence[float]) -> bool:
+    """Tell whether the values differ by more than rounding."""
+    return bool(values) and not is_tie(min(values), max(values))
+
+
 def standard_error(new: Sequence[float], old: Sequence[float]) -> float:
     """Return the standard error of the difference between the two means."""
     return math.sqrt(sum(statistics.variance(values) / len(values) for values in (new, old)))
+
+
+def _without_rounding(new: Sequence[float], old: Sequence[float]) -> tuple[list[float], list[float]]:
+    """Make the values that tie equal. Ranks would count the least difference as much as a large one."""
+    merged = merge_ties([*new, *old])
+    return [merged[value] for value in new], [merged[value] for value in old]

@@ -8,15 +8,19 @@ from dataclasses import dataclass, replace
 from evolve.errors import BudgetSpentError
 from evolve.events import Context
 from evolve.program import Evaluation, Program
-from evolve.ranking import Metrics, Ranking, mean_metrics
+from evolve.ranking import Metrics, Ranking, is_tie, mean_metrics
 from evolve.result import Gain, Version
 from evolve.search import statistics
 from evolve.search.comparison import SAME_RUNS, PairedComparison, losses_of
 from evolve.search.evaluator import Evaluator
+from evolve.search.finalists import Finalist, Standings
+from evolve.search.holdout import HoldoutCheck
 from evolve.text import last_line
 
-NOISY_HOLDOUT_RUNS = 5
 MOST_TIMED_RUNS = 90
+MOST_CHOOSING_RUNS = 24
+"""How many of the timed runs may go to choosing among the finalists."""
+_SHORTEST_TEST = 2 * min(statistics.LOOKS)
 OUT_OF_BUDGET = "Raise the budget and add `--resume` to finish the verdict."
 
 
@@ -37,7 +41,10 @@ class _FinalistError(Exception):
 
 
 class Verifier:
-    """Tests the finalists against the original, with fresh evaluations and the holdout.
+    """Chooses the best finalist by fresh evaluations, and tests it against the original and on the holdout.
+
+    All that is known of a finalist counts in choosing it, but its test uses only runs that are made after it was
+    chosen. So the luck that got it chosen cannot also get it confirmed.
 
     It runs one evaluation at a time, after the search has ended, so the machine is quiet.
     """
@@ -50,10 +57,15 @@ class Verifier:
         has_holdout: bool,
         seed: int,
         min_gain: float = 0,
+        target_score: float | None = None,
         can_pay: Callable[[], bool] = lambda: True,
+        can_spare: Callable[[int], bool] = lambda runs: True,
     ) -> None:
-        """`can_pay` says whether the budget has room for one more evaluation."""
-        self._can_pay = can_pay
+        """`can_pay` says whether the budget has room for one more evaluation.
+
+        `can_spare` says whether it has room for so many, beside those of the holdout and the last check.
+        """
+        self._can_pay, self._can_spare = can_pay, can_spare
         self._min_gain = min_gain
         self._evaluator = evaluator
         self._ranking = ranking
@@ -61,8 +73,11 @@ class Verifier:
         self._rng = random.Random(seed)
         self._tests_left = statistics.TESTS
         self._runs_left = MOST_TIMED_RUNS
+        self._choosing_runs_left = MOST_CHOOSING_RUNS
         self._original_runs: list[Metrics] = []
-        self._original_holdout: list[Metrics] = []
+        self._holdout = HoldoutCheck(self, ranking, target_score)
+        self._confirmed: dict[str, Verdict] = {}
+        """The verdict that each finalist would get, for those that lack only the last check."""
 
     async def admit(self, original: Program) -> Evaluation | None:
         """Remember the original, and score its holdout, so that a broken holdout shows before anything is spent."""
@@ -71,43 +86,106 @@ class Verifier:
             return None
         evaluation = await self._evaluator.score(original, "holdout")
         if evaluation.error is None:
-            self._original_holdout.append(evaluation.metrics)
+            self._holdout.original_runs.append(evaluation.metrics)
         return evaluation
 
     def no_gain(self, reason: str) -> Verdict:
         """Return the verdict that nothing was gained, for this reason."""
-        baseline = self._build_version(self._original, self._original_runs, self._original_holdout)
+        baseline = self._build_version(self._original, self._original_runs, self._holdout.original_runs)
         return Verdict(reason=reason, baseline=baseline, best=baseline)
 
     async def judge(self, finalists: Sequence[Program], *, noisy: Iterable[str]) -> Verdict:
-        """Test the finalists in order, and return the verdict. The first that passes wins.
+        """Return the verdict for the best finalist that passes. The winner's last check is the last evaluation.
 
-        `noisy` holds the objectives on which the search has seen noise.
+        `finalists` are in the search's order, and `noisy` holds the objectives on which it has seen noise.
         """
-        self._noisy = set(noisy)
-        refusals = []
-        for finalist in finalists:
-            if not self._tests_left or self._runs_left < 2 * min(statistics.LOOKS):
-                break
-            self._objective = self._ranking.find_deciding_objective(finalist.metrics, self._original.metrics)
+        self._standings = standings = Standings(self._ranking, finalists, noisy)
+        refusals: list[str] = []
+        is_paid = True
+        while contenders := self._list_contenders(confirmed_only=not is_paid):
+            rerun = standings.find_undecided(contenders) if is_paid and self._can_choose() else None
+            finalist = rerun or standings.choose(contenders)
+            program = finalist.program
+            self._objective = self._find_objective(program)
             try:
-                verdict = await self._test_finalist(finalist)
+                if rerun:
+                    await self._run_to_choose(rerun)
+                elif program.id not in self._confirmed:
+                    await self._confirm(finalist, has_rivals=len(contenders) > 1)
+                else:
+                    await self.score(program, "inspection")
+                    verdict = self._confirmed[program.id]
+                    lines = [*refusals, *self._explain_choice(finalist), verdict.reason]
+                    return replace(verdict, reason="\n".join(lines))
             except _FinalistError as why:
-                refusals.append(f"{finalist.id}, at {self._format(finalist.metrics)} in the search, {why}.")
+                refusals.append(f"{program.id}, at {self._format(program.metrics)} in the search, {why}.")
+                standings.finalists.remove(finalist)
+                self._confirmed.pop(program.id, None)
             except BudgetSpentError as why:
-                refusals.append(f"{finalist.id} could not be confirmed. {why} {OUT_OF_BUDGET}")
-                break
-            else:
-                return replace(verdict, reason="\n".join([*refusals, verdict.reason]))
+                if is_paid and self._confirmed:
+                    is_paid = False
+                    continue
+                refusals.append(f"{program.id} could not be confirmed. {why} {OUT_OF_BUDGET}")
+                return self.no_gain("\n".join(refusals))
+        if not is_paid:
+            refusals.append(f"The other finalists could not be confirmed. {OUT_OF_BUDGET}")
         return self.no_gain("\n".join(refusals))
 
-    async def _test_finalist(self, finalist: Program) -> Verdict:
-        """Return the verdict that this finalist wins, or raise `_FinalistError`."""
-        held = await self._check_holdout(finalist) if self._has_holdout else []
-        new, old = await self._measure(finalist)
-        await self.score(finalist, "inspection")
+    def _list_contenders(self, *, confirmed_only: bool) -> list[Finalist]:
+        """Return the finalists that can still win. Once one is confirmed, another must clearly outdo it."""
+        standings = self._standings
+        confirmed = [each for each in standings.finalists if each.program.id in self._confirmed]
+        if confirmed_only or not self._tests_left or self._runs_left < _SHORTEST_TEST:
+            return confirmed
+        return [
+            each
+            for each in standings.finalists
+            if each in confirmed
+            or (self._may_reach_min_gain(each.program) and all(standings.outdoes(each, other) for other in confirmed))
+        ]
+
+    def _may_reach_min_gain(self, program: Program) -> bool:
+        """Tell whether the program may pass. It cannot if scores have proved steady and its own is too poor."""
+        objective = self._find_objective(program)
+        if objective.metric in self._standings.noisy or len(self._original_runs) < SAME_RUNS:
+            return True
+        return self._reaches_min_gain(objective, program.metrics, self._original.metrics)
+
+    def _can_choose(self) -> bool:
+        """Tell whether one more run can go to choosing, and still leave enough to confirm the choice."""
+        return self._choosing_runs_left > 0 and self._runs_left > _SHORTEST_TEST and self._can_spare(1 + _SHORTEST_TEST)
+
+    async def _run_to_choose(self, finalist: Finalist) -> None:
+        self._choosing_runs_left -= 1
+        self._runs_left -= 1
+        self._standings.add_run(finalist, (await self.score(finalist.program, "verdict")).metrics)
+
+    def _explain_choice(self, winner: Finalist) -> list[str]:
+        """Say what became of the finalists that the search had put above the winner."""
+        finalists = self._standings.finalists
+        return [
+            f"{each.program.id}, at {self._format(each.program.metrics)} in the search, scored "
+            f"{self._format(each.metrics)} when it was run again, and gave way to {winner.program.id}."
+            for each in finalists[: finalists.index(winner)]
+            if each.runs
+        ]
+
+    async def _confirm(self, finalist: Finalist, *, has_rivals: bool) -> None:
+        """Add the finalist to the confirmed, or raise `_FinalistError`, or do neither if the choice is open again."""
+        held = finalist.holdout_runs
+        if self._has_holdout and (flaw := await self._holdout.find_flaw(finalist, self._original, self._objective)):
+            new, old = mean_metrics(held), mean_metrics(self._holdout.original_runs)
+            raise _FinalistError(f"{flaw}: {self._format(new)} against {self._format(old)}")
+        if pairs := await self._measure(finalist, has_rivals=has_rivals):
+            verdict = self._build_verdict(finalist.program, pairs.runs, pairs.reference_runs, held)
+            self._confirmed[finalist.program.id] = verdict
+
+    def _build_verdict(
+        self, finalist: Program, new: Sequence[Metrics], old: Sequence[Metrics], held: Sequence[Metrics]
+    ) -> Verdict:
+        """Return the verdict that this finalist wins, from the runs of its test."""
         baseline, best = (
-            self._build_version(self._original, old, self._original_holdout),
+            self._build_version(self._original, old, self._holdout.original_runs),
             self._build_version(finalist, new, held),
         )
         lost = [name for name, value in best.metrics.items() if math.isnan(value)]
@@ -132,24 +210,34 @@ class Verifier:
             reason=reason, baseline=baseline, best=best, winner=finalist, gain=gain, warnings=tuple(warnings)
         )
 
-    async def _measure(self, finalist: Program) -> tuple[list[Metrics], list[Metrics]]:
-        """Run the finalist and the original in pairs until the test decides. Return the runs of each."""
-        pairs = PairedComparison(self, "verdict", finalist, self._original, self._rng)
+    async def _measure(self, finalist: Finalist, *, has_rivals: bool) -> PairedComparison | None:
+        """Run the finalist and the original in pairs until the test decides, and return the pairs if it passes.
+
+        Returns `None` if the runs are the first to show noise, so that the choice must be made again.
+        """
+        standings, objective = self._standings, self._objective
+        pairs = PairedComparison(self, "verdict", finalist.program, self._original, self._rng)
         new, old = pairs.runs, pairs.reference_runs
+        was_steady = objective.metric not in standings.noisy
         decision, is_test = None, False
         while decision is None and self._runs_left >= 2:
             await pairs.run_pairs(len(new) + 1)
             self._runs_left -= 2
             self._original_runs.append(old[-1])
-            if self._varies([*old, self._original.metrics]):
-                self._noisy.add(self._objective.metric)
-            if self._objective.metric in self._noisy or self._varies([*new, finalist.metrics]):
+            standings.add_run(finalist, new[-1])
+            standings.note_noise(self._original.metrics, old[-1])
+            if objective.metric in standings.noisy:
                 if not is_test:
+                    if was_steady and has_rivals and self._can_choose():
+                        return None
                     self._tests_left -= 1
                     is_test = True
-                decision = statistics.decide(self._losses(new), self._losses_to_beat(old))
+                    # With no budget for choosing, the test goes on unless these runs have cost it the lead.
+                    if was_steady and has_rivals and self._tests_left and not standings.leads(finalist):
+                        return None
+                decision = statistics.decide(self._losses(new), [self._raise_bar(loss) for loss in self._losses(old)])
             elif len(new) == SAME_RUNS:
-                decision = "better" if self._losses(new)[0] <= self._losses_to_beat(old)[0] else "not shown"
+                decision = "better" if self._reaches_min_gain(objective, new[0], old[0]) else "not shown"
         if decision != "better" or not self._ranking.beats(mean_metrics(new), mean_metrics(old)):
             means = f"{self._format(mean_metrics(new))} against the original's {self._format(mean_metrics(old))}"
             why = (
@@ -158,31 +246,14 @@ class Verifier:
                 else "could be noise"
             )
             raise _FinalistError(f"scored {means} over {len(new)} fresh runs of each, which {why}")
-        return new, old
-
-    async def _check_holdout(self, finalist: Program) -> list[Metrics]:
-        """Score the finalist on the holdout and return its runs. Refuse it if it is worse than the original."""
-        held: list[Metrics] = []
-        while len(held) < (NOISY_HOLDOUT_RUNS if self._differ(held) or self._differ(self._original_holdout) else 2):
-            held.append((await self.score(finalist, "holdout")).metrics)
-            if len(self._original_holdout) < len(held):
-                self._original_holdout.append((await self.score(self._original, "holdout")).metrics)
-        new, old = mean_metrics(held), mean_metrics(self._original_holdout)
-        on = self._ranking.over(old, new).find_deciding_objective(old, new)
-        doubt = statistics.standard_error(
-            *([on.key(run)[0] for run in runs] for runs in (held, self._original_holdout))
-        )
-        if on.key(new)[0] > on.key(old)[0] + doubt:
-            raise _FinalistError(
-                f"is worse than the original on the holdout: {self._format(new)} against {self._format(old)}"
-            )
-        return held
+        return pairs
 
     async def score(self, program: Program, context: Context) -> Evaluation:
         """Score a program for the verdict. A failure rules out the finalist that is being tested."""
-        if not self._can_pay():
+        must_leave_room = bool(self._confirmed) and context != "inspection"
+        if not self._can_pay() or (must_leave_room and not self._can_spare(1)):
             raise BudgetSpentError("`max_cost` leaves no room for another evaluation.")
-        is_timing = context == "verdict" and self._objective.metric in self._noisy
+        is_timing = context == "verdict" and bool(self._standings.noisy)
         evaluation = await self._evaluator.score(program, context, alone=is_timing)
         if evaluation.error:
             who = "could not be compared: the original " if program is self._original else ""
@@ -196,17 +267,21 @@ class Verifier:
     def _losses(self, runs: Sequence[Metrics]) -> list[float]:
         return losses_of(self._objective, runs)
 
-    def _losses_to_beat(self, runs: Sequence[Metrics]) -> list[float]:
-        """Return the original's losses, lowered by `min_gain`."""
-        return [loss - self._min_gain * abs(loss) for loss in self._losses(runs)]
+    def _find_objective(self, program: Program) -> Ranking:
+        """Return the objective on which the search claims a gain for the program."""
+        return self._ranking.find_deciding_objective(program.metrics, self._original.metrics)
+
+    def _raise_bar(self, loss: float) -> float:
+        """Return a loss of the original's, lowered by `min_gain`."""
+        return loss - self._min_gain * abs(loss) if self._min_gain else loss
+
+    def _reaches_min_gain(self, objective: Ranking, new: Metrics, old: Metrics) -> bool:
+        [loss], bar = objective.losses(new), self._raise_bar(objective.losses(old)[0])
+        return loss < bar or is_tie(loss, bar)
 
     def _varies(self, runs: Sequence[Metrics]) -> bool:
         """Tell whether the runs differ on the objective that is being tested."""
-        return len(set(self._losses(runs))) > 1
-
-    def _differ(self, runs: Sequence[Metrics]) -> bool:
-        """Tell whether the runs differ on any objective."""
-        return len(set(map(self._ranking.over(*runs).key, runs))) > 1
+        return statistics.varies(self._losses(runs))
 
     def _format(self, metrics: Metrics) -> str:
         return " and ".join(f"{metrics[each.metric]:.6g}" for each in self._ranking.over(metrics).objectives)
