@@ -78,9 +78,11 @@ def test_added_code_runs_as_its_author_meant(spliced, proposals):
     assert names["answer"]() == 7 and text.count("@evolve") == 1
 
 
-def test_a_changed_copy_of_an_existing_function_is_dropped(spliced):
+def test_a_changed_function_of_the_scorer_stays_as_it_was_for_the_scorer(spliced):
     text = spliced("def distance(value):\n    return 0\ndef answer():\n    return distance(0)")
-    assert text == SCRIPT.replace("return 1", "return distance(0)")
+    assert text == SCRIPT.replace("return 1", "return distance_for_answer(0)").replace(
+        "@evolve", "def distance_for_answer(value):\n    return 0\n\n\n@evolve"
+    )
 
 
 @pytest.mark.parametrize(

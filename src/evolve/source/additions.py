@@ -114,8 +114,8 @@ def _is_loop_filling_new_name(file: TargetFile, statement: ast.stmt) -> bool:
 
 def _find_new_imports(file: TargetFile, statement: ast.Import | ast.ImportFrom) -> Iterator[str]:
     """Yield one import statement for each imported name that the file lacks."""
-    present = {single for known in file.imports for _, single in _split_import(known)}
-    for name, single in _split_import(statement):
+    present = {single for known in file.imports for _, single in split_import(known)}
+    for name, single in split_import(statement):
         if single in present or single.startswith("from __future__ "):
             continue
         if name == "*":
@@ -123,7 +123,7 @@ def _find_new_imports(file: TargetFile, statement: ast.Import | ast.ImportFrom) 
         yield single
 
 
-def _split_import(statement: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str]]:
+def split_import(statement: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str]]:
     """Yield each name that an import binds, with a statement that imports only that name."""
     for alias in statement.names:
         single = copy.copy(statement)

@@ -1,12 +1,14 @@
 """Builds a program from proposed code.
 
-The targets, and the new names that they use, are taken from the proposal. All the rest is dropped.
+The targets, and the new names that they use, are taken from the proposal. So are its changes to existing names that the
+targets use, as private copies. All the rest is dropped.
 """
 
 import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
 
 from evolve.errors import RejectedError
 from evolve.program import Program, Target
@@ -14,6 +16,8 @@ from evolve.source.additions import select_helpers
 from evolve.source.decorators import BLOCK_END, BLOCK_START, find_marked_blocks
 from evolve.source.definition import fit_definition, merge_methods, restore_annotations, restore_docstring
 from evolve.source.names import Definition, Function, find_definitions, walk_scope
+from evolve.source.outside_changes import require_unused_changes
+from evolve.source.private_copies import ProposedCode, make_changes_private
 from evolve.source.project import Sources
 from evolve.source.syntax import (
     MAX_DEPTH,
@@ -84,6 +88,7 @@ class _Piece:
 def _splice(sources: Sources, parent: Program, pieces: Sequence[_Piece]) -> Program:
     """Take each file's targets and helpers from the pieces, and return the new program."""
     targets, helpers = dict(parent.targets), {}
+    codes: dict[str, ProposedCode] = {}
     for file in sources.files.values():
         for piece in pieces:
             if piece.key or len(sources.files) == 1:
@@ -97,13 +102,43 @@ def _splice(sources: Sources, parent: Program, pieces: Sequence[_Piece]) -> Prog
                 if piece.is_for(target) and (text := _extract_target(sources, file, target, targets[target.id], piece)):
                     targets[target.id], piece.used = text, True
         proposed = [(node, piece.lines) for piece in relevant for node in piece.read() if node not in piece.extracted]
-        if added := select_helpers(file, targets, parent.helpers.get(file.path, ()), proposed):
+        others = [other for other in sources.files.values() if other is not file and other.document.is_python]
+        quoted = others if any(not piece.key for piece in relevant) else []
+        code = make_changes_private(file, ProposedCode(targets, parent.helpers.get(file.path, ()), proposed), quoted)
+        targets, codes[file.path] = dict(code.targets), code
+        if added := select_helpers(file, targets, code.inherited, code.statements):
             helpers[file.path] = added
         _require_no_mask(file, [*(targets[target.id] for target in file.targets), *added])
     child = replace(parent, targets=targets, helpers=helpers)
-    if targets == parent.targets and helpers == parent.helpers:
+    if targets == parent.targets and helpers == parent.helpers and not any(code.has_copies for code in codes.values()):
         _explain_no_change(sources, parent, pieces)
+    for path, file in sources.files.items():
+        own = [piece for piece in pieces if piece.key == path or (not piece.key and len(sources.files) == 1)]
+        _require_no_change_around_blocks(file, child, own)
+        if codes[path].changes:
+            _require_no_change_for_importers(sources, file, child, codes[path].changes)
     return child
+
+
+def _require_no_change_around_blocks(file: TargetFile, child: Program, pieces: Sequence[_Piece]) -> None:
+    """Raise `RejectedError` if a marked block uses something that one of the file's pieces changes around it."""
+    blocks = [child.targets[target.id] for target in file.targets if target.kind == "text" and target.name]
+    for piece in pieces:
+        if blocks and BLOCK_START in piece.text:
+            kept = (reindent(source_of(node, piece.lines), "", file.unit) for node in piece.extracted)
+            old = "\n".join([file.document.decode(file.render(child)), *kept])
+            require_unused_changes(blocks, {file.path: old}, {file.path: piece.text})
+
+
+def _require_no_change_for_importers(sources: Sources, file: TargetFile, child: Program, changes: str) -> None:
+    """Raise `RejectedError` if a target in another file uses one of the `changes`, which are private to this file."""
+    module = PurePosixPath(file.path).stem
+    for other in sources.files.values():
+        imported = other.imported.values() if other is not file and other.document.is_python else ()
+        if any(module in full.split(".") for full in imported):
+            code = [*(child.targets[target.id] for target in other.targets), *child.helpers.get(other.path, ())]
+            old, between = (each.document.decode(each.render(child)) for each in (file, other))
+            require_unused_changes(code, {file.path: old}, {file.path: changes}, [between])
 
 
 def _require_no_mask(file: TargetFile, texts: Sequence[str]) -> None:

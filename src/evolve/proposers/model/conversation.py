@@ -13,7 +13,7 @@ from evolve.proposers.llm.aider import environment
 from evolve.proposers.llm.aider.client import Aider
 from evolve.proposers.llm.reply import Message, ParsedReply, Reply, TooLongError, parse_code, parse_reply
 from evolve.proposers.llm.router import ModelRouter, Purpose
-from evolve.proposers.model.edits import extract_code, extract_fenced_python, format_blocks
+from evolve.proposers.model.edits import extract_code, extract_fenced_python, format_blocks, require_no_edit_elsewhere
 from evolve.proposers.model.prompt import PromptBuilder, list_search_views, render_editable_code
 from evolve.proposers.model.steps import Step
 from evolve.source.project import Project
@@ -221,6 +221,7 @@ class Conversation:
             else:
                 self.style.tries_left = FAILED_BLOCKS_IN_A_ROW
                 self.style.has_written_blocks = True
+                require_no_edit_elsewhere(project, base, code, parsed)
                 return self._make_proposal(base, code, idea, "aider")
         code = {} if parsed.unfinished_block else extract_code(project.sources, self._shown_program, parsed)
         if self._form != "whole" and (parsed.blocks or not code or not self.style.has_written_blocks):
@@ -234,6 +235,7 @@ class Conversation:
         if not code:
             no_code = f"The reply holds neither edit blocks nor a new version of {names}."
             raise _NoEditsError(failures[0] if failures else no_code)
+        require_no_edit_elsewhere(project, self._shown_program, code, parsed)
         return self._make_proposal(self._shown_program, code, idea, "splice")
 
     def _list_quotable_programs(self) -> list[Program]:

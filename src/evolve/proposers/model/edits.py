@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -12,9 +12,11 @@ from evolve.errors import RejectedError
 from evolve.program import Program, Target
 from evolve.proposers.llm.reply import EditBlock, FencedCode, ParsedReply, parse_reply
 from evolve.source.decorators import BLOCK_START
+from evolve.source.document import Document, is_python
 from evolve.source.names import bound_names, find_definitions, free_names
-from evolve.source.project import Sources
-from evolve.source.splice import describe_syntax_error
+from evolve.source.outside_changes import require_unused_changes
+from evolve.source.project import Project, Sources
+from evolve.source.splice import describe_syntax_error, splice
 from evolve.source.syntax import indentation, parse, reindent, require_manageable_size, split_lines
 from evolve.source.target_file import TargetFile
 
@@ -73,8 +75,37 @@ def extract_code(sources: Sources, parent: Program, parsed: ParsedReply) -> dict
             sources, [FencedCode(text=text) for text in find_unfenced_python(parsed.bare)], strict=True
         )
     return {**_group_by_path(sources, pieces), **texts} or _find_changed_helpers(
-        parent, _parse_fences(sources, fences, strict=False)
+        sources, parent, _parse_fences(sources, fences, strict=False)
     )
+
+
+def require_no_edit_elsewhere(project: Project, base: Program, code: Mapping[str, str], parsed: ParsedReply) -> None:
+    """Raise `RejectedError` if a reply's `code` uses something that the reply changes in a file without targets."""
+    sources = project.sources
+    paths = [path for path in project.snapshot.hashes if path not in sources.files and is_python(path)]
+    old: dict[str, str] = {}
+    new: dict[str, str] = {}
+
+    def find_file(label: str) -> str | None:
+        path = None if ".py" not in label or _find_path(label, sources.files) else _find_path(label, paths)
+        if path and path not in old:
+            old[path] = Document(path, project.snapshot.read(path)).text()
+        return path
+
+    for block in parsed.blocks:
+        if path := find_file(block.label):
+            text, search = new.get(path, old[path]), block.search.strip()
+            new[path] = text.replace(search, block.replace.strip(), 1) if search else f"{text}\n{block.replace}"
+    for fence in parsed.fenced:
+        first = fence.text.partition("\n")[0]
+        path = find_file(first if first.startswith("#") else "") or find_file(fence.label)
+        if path and not any(_get_unqualified_name(target) in fence.text for target in sources.targets):
+            new[path] = f"{new.get(path, '')}\n{fence.text}"
+    if new:
+        child = splice(sources, base, code)
+        kept = "".join(text for texts in child.helpers.values() for text in texts)
+        known = {path: f"{text}\n{kept}" for path, text in old.items()}  # A new helper may be under a wrong label.
+        require_unused_changes([child.code, kept], known, new, [excerpt.text for excerpt in project.scoring])
 
 
 def extract_fenced_python(sources: Sources, parsed: ParsedReply) -> str:
@@ -111,14 +142,15 @@ def extract_script(reply: str, *marks: str) -> str:
     return script
 
 
-def _find_changed_helpers(parent: Program, pieces: Sequence["_PythonPiece"]) -> dict[str, str]:
-    """Return the code that redefines helpers of the parent, by path. A reply may change those and no target."""
+def _find_changed_helpers(sources: Sources, parent: Program, pieces: Sequence[_PythonPiece]) -> dict[str, str]:
+    """Return the code that redefines helpers or constants, by path. A reply may change those and no target."""
     names = {name for piece in pieces for name in piece.names}
     text = "".join(piece.text for piece in pieces)
     return {
         path: text
-        for path, helpers in parent.helpers.items()
-        if any(name in names for name, _ in find_definitions(parse("".join(helpers)).body))
+        for path, file in sources.files.items()
+        if any(target.kind != "text" for target in file.targets)
+        and names & (file.definitions.keys() | bound_names(parse("".join(parent.helpers.get(path, ()))).body))
     }
 
 
@@ -194,13 +226,18 @@ def _group_by_path(sources: Sources, pieces: Sequence[_PythonPiece]) -> dict[str
     """
     main = [piece for piece in pieces if piece.holds_target]
     taken = {name for piece in main for name in piece.names}
-    support = "".join(piece.text for piece in pieces if not piece.names & taken)
+    support = "".join(piece.text for piece in pieces if not _is_outdated(piece, taken))
     has_repeated_names = len({_get_unqualified_name(target) for target in sources.targets}) < len(sources.targets)
     code: dict[str, str] = {}
     for piece in main:
         key = piece.path if piece.path and has_repeated_names and len(sources.files) > 1 else ""
         code[key] = code.get(key, support) + piece.text
     return code
+
+
+def _is_outdated(piece: _PythonPiece, taken: set[str]) -> bool:
+    """Return whether the code with the targets defines all of a piece's names again."""
+    return bool(piece.names) and piece.names <= taken
 
 
 def find_unfenced_python(text: str) -> Iterator[str]:
