@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from people import SCRIPT, script
 
@@ -64,3 +66,45 @@ def test_apply_changes_all_files_or_none(user):
     with pytest.raises(EvolveError, match=r"zed\.py"):
         apply_program(sources, program, user.folder)
     assert user.read() == before
+
+
+@pytest.mark.parametrize(
+    "had, has, uses, named",
+    [
+        ("SCALE = 7\n", "", "SCALE", "`SCALE`"),
+        ("import math\n", "", "math.pi", "`math`"),
+        ("from math import *\n", "", "pi", "`pi`"),
+        ("K = 7\ndef get():\n    return K\n", "def get():\n    return K\n", "get()", "`K`"),
+        ("class A:\n    size = 7\n", "class A:\n    pass\n", "A.size", "`A.size`"),
+    ],
+)
+def test_apply_refuses_a_program_that_needs_a_removed_name(user, had, has, uses, named):
+    user.write(had + SCRIPT)
+    sources, program = winner(user, f"def root():\n    return {uses}\ndef answer():\n    return root()")
+    user.write(has + SCRIPT)
+    with pytest.raises(EvolveError, match=named):
+        apply_program(sources, program, user.folder)
+    assert user.read() == has + SCRIPT
+
+
+def test_apply_keeps_symbolic_and_hard_links(user):
+    sources, program = winner(user)
+    file, real, other = (user.folder / name for name in ("main.py", "real.py", "other.py"))
+    file.rename(real)
+    file.symlink_to("real.py")
+    os.link(real, other)
+    apply_program(sources, program, user.folder)
+    assert file.is_symlink() and real.samefile(other) and user.read("other.py") == sources.texts(program)["main.py"]
+    assert sorted(os.listdir(user.folder)) == ["main.py", "other.py", "real.py"]
+
+
+def test_apply_keeps_the_owner(user):
+    sources, program = winner(user)
+    file, groups = user.folder / "main.py", set(os.getgroups()) - {os.getegid()}
+    if os.geteuid() and not groups:
+        pytest.skip("This user cannot give a file another owner or group.")
+    owner = (os.geteuid(), min(groups)) if os.geteuid() else (1234, 5678)
+    os.chown(file, *owner)
+    os.utime(file, (1, 1))
+    apply_program(sources, program, user.folder)
+    assert (file.stat().st_uid, file.stat().st_gid) == owner and file.stat().st_mtime > 1

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -13,6 +14,7 @@ from rich.text import Text
 
 from evolve.cli.summary import describe_cost, print_diff, print_summary
 from evolve.cli.terminal import exit_on_error, format_number, make_console, to_safe_text
+from evolve.config_sources import Layer
 from evolve.database.programs import ProgramIndex
 from evolve.database.timing import TimeSpan, build_timeline
 from evolve.errors import EvolveError
@@ -110,9 +112,22 @@ def apply(name: RunOrProgram = None, database: Database = None) -> None:
             raise EvolveError(
                 f"Program {program.id} has the status `{program.status}`. Only one that is `ok` is applied."
             )
-        changed = patch.apply_program(run.sources, program, run.root)
+        if run.summary.result.improved and program.id == run.summary.result.best.id:
+            changed = _apply_winner(run, program, history.location)
+        else:
+            changed = patch.apply_program(run.sources, program, run.root)
     message = f"Applied {program.id} to {', '.join(changed)}." if changed else f"Your files already hold {program.id}."
     make_console(sys.stdout).print(to_safe_text(message))
+
+
+def _apply_winner(run: StoredRun, winner: Program, database: str) -> list[str]:
+    """Apply a winner, and measure it again if need be. What that takes is slow to import."""
+    from evolve.cli.eval import build_terminal_evaluator
+    from evolve.runner.apply import apply_winner
+    from evolve.runner.evaluate import rebuild_request
+
+    make_request = partial(rebuild_request, run, database, Layer("the flags", run.root, {}), None, ())
+    return apply_winner(run, winner, make_request, build_terminal_evaluator(quiet=False))
 
 
 def export(name: RunName = None, database: Database = None) -> None:

@@ -16,6 +16,7 @@ from evolve.program import Target, Usage
 from evolve.result import Result
 from evolve.serialization import from_plain
 from evolve.source.document import Document
+from evolve.source.file_hashes import describe_files
 from evolve.source.project import Project, Sources
 from evolve.source.target_file import TargetFile
 
@@ -54,12 +55,12 @@ def store_project(log: Log, project: Project) -> None:
 
 
 def hashes_of(project: Project) -> dict[str, str]:
-    """Return the hash of each file, by path. A large data file has its size in place of a hash."""
+    """Return the hash of each file, by path. Compare two with `is_same_content`, not with `==`."""
     snapshot = project.snapshot
     return {
         **snapshot.hashes,
         **{path: hashlib.sha256(content).hexdigest() for path, content in snapshot.held.items()},
-        **{path: f"{(snapshot.folder / path).stat().st_size} bytes" for path in snapshot.linked},
+        **describe_files(snapshot.root, [*snapshot.linked, *snapshot.external]),
     }
 
 

@@ -107,7 +107,7 @@ def build_mcp_server(task_service: TaskService) -> MCPServer:
 
     @server.tool(annotations=_READ_ONLY)
     async def get_patch(run: str) -> str:
-        """Get the winner, as a patch for `git apply`."""
+        """Get the winner, as a patch. Apply it with `evolve apply RUN`, which checks that it still wins."""
         return await _call_in_thread(lambda: runs.render_patch(run))
 
     @server.resource("evolve://runs", mime_type="application/json")

@@ -7,6 +7,7 @@ comparison.
 import ast
 import asyncio
 import math
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -34,6 +35,7 @@ from evolve.search import statistics as evidence
 from evolve.search.comparison import FailedRunError, Loss, PairedComparison
 from evolve.search.evaluator import Evaluator
 from evolve.source.document import Document, is_python
+from evolve.source.file_hashes import is_same_content
 from evolve.source.patch import rebase_program
 from evolve.source.project import Project
 from evolve.source.target_file import index_definitions, parse_document
@@ -115,7 +117,7 @@ def evaluate(
     with closing(history):
         run = _find_run(history, against or stored)
         return _evaluate(
-            _rebuild_request(run, history.location, flags, script, arguments),
+            rebuild_request(run, history.location, flags, script, arguments),
             standalone,
             run,
             _find_program(history, stored) if stored else None,
@@ -126,7 +128,8 @@ def evaluate(
 def _find_changed_files(run: StoredRun, project: Project) -> list[str]:
     """List the files without targets that have changed since the run."""
     hashes, files = hashes_of(project), project.sources.files
-    return [path for path, then in run.log.get("hashes").items() if path not in files and hashes.get(path) != then]
+    stored = run.log.get("hashes")
+    return [path for path in stored if path not in files and not is_same_content(stored[path], hashes.get(path))]
 
 
 def _find_changes_around_targets(run: StoredRun, then: Program, project: Project, now: Program) -> list[str]:
@@ -171,7 +174,7 @@ def _open_history(flags: Layer, script: Path | None) -> History:
     return History(config.resolve_database() if is_named else None, folder)
 
 
-def _rebuild_request(
+def rebuild_request(
     run: StoredRun, database: str, flags: Layer, script: Path | None, arguments: tuple[str, ...]
 ) -> RunRequest:
     """Return a run request that scores programs as the stored run did.
@@ -271,10 +274,7 @@ def _evaluate(
 ) -> EvalReport:
     """Load the project for a request, and score the stored program or the working tree in it."""
     with scratch_folder() as scratch:
-        if run and request.optimize_request:
-            config, project, spec = _load_optimize_run(request, scratch / "project", run, standalone)
-        else:
-            (config, project), spec = load(request, scratch / "project"), None
+        config, project, spec = load_as_in_run(request, scratch / "project", run, standalone)
         program = _transplant(stored, project) if stored else project.sources.original(_WORKING_TREE_ID)
         reference = _transplant(against, project) if against else None
 
@@ -290,6 +290,41 @@ def _evaluate(
     if request.optimize_request:  # Its script is generated, and in no folder that the user has.
         report = replace(report, script=None, blueprint=request.optimize_request.blueprint)
     return replace(report, usage=standalone.database.tally.usage)
+
+
+def load_as_in_run(
+    request: RunRequest, copy: Path, run: StoredRun | None, standalone: StandaloneEvaluator
+) -> tuple[EvolveConfig, Project, OptimizeSpec | None]:
+    """Load today's project into the folder `copy`, to be scored as the run scored it."""
+    if run and request.optimize_request:
+        return _load_optimize_run(request, copy, run, standalone)
+    return *load(request, copy), None
+
+
+def compare_with_working_tree(
+    stored: _StoredProgram,
+    request: RunRequest,
+    config: EvolveConfig,
+    project: Project,
+    spec: OptimizeSpec | None,
+    standalone: StandaloneEvaluator,
+) -> EvalReport:
+    """Measure the working tree with a stored program applied to it, against the working tree as it is."""
+    tree, moved = project.sources.original(_WORKING_TREE_ID), _transplant(stored, project)
+    edited = stored[0].sources.render(stored[1])
+    targets = {each.id: (moved if each.path in edited else tree).targets[each.id] for each in project.sources.targets}
+    program = replace(moved, targets=targets, helpers={path: moved.helpers.get(path, ()) for path in edited})
+
+    async def measure() -> EvalReport:
+        async with standalone.open(request, config, project, spec) as evaluator:
+            return await _Measurement(evaluator, standalone, project, config.timeout).build_report(program, tree)
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return asyncio.run(measure())
+    with ThreadPoolExecutor(1) as pool:  # The caller is inside an event loop, as in a notebook.
+        return pool.submit(asyncio.run, measure()).result()
 
 
 def _load_optimize_run(
@@ -308,7 +343,7 @@ def _load_optimize_run(
     if (baseline := run.log.get(BASELINE)) is None:
         raise InvalidConfigError(f"Run {run.log.run} ended before it had inputs to score with. Name another.")
     standalone.database.log.put(BASELINE, baseline)
-    then = project.sources.render(_transplant((run, run.program("0")), project))
+    then = project.sources.render(_transplant((run, run.sources.original(f"{run.log.run}.0")), project))
     originals = {
         **spec.scoring_request.originals,
         **{path: content.decode("latin-1") for path, content in then.items()},
@@ -346,7 +381,7 @@ class _Measurement:
             primary_metric=self._ranking.metric,
             direction=self._ranking.direction,
             scored=Scores(program=None if program.id == _WORKING_TREE_ID else program.id),
-            against=Scores(program=reference.id) if reference else None,
+            against=Scores(program=None if reference.id == _WORKING_TREE_ID else reference.id) if reference else None,
         )
         try:
             await self._score(program, report.scored, report.warnings)
@@ -354,6 +389,8 @@ class _Measurement:
                 await self._compare(program, reference, report, report.against)
         except FailedRunError as failed:
             why = explain_failure(failed.evaluation, self._timeout)
+            if failed.program is not program and failed.program.id == _WORKING_TREE_ID:
+                raise ExecutionError(f"The working tree fails, so there is nothing to compare with.\n{why}") from None
             if failed.program is not program:
                 raise ExecutionError(
                     f"Program {failed.program.id} fails in the working tree, so there is nothing to compare with.\n"
@@ -424,12 +461,13 @@ class _Measurement:
     async def _compare(self, program: Program, reference: Program, report: EvalReport, against: Scores) -> None:
         """Measure both programs in pairs of fresh runs, and put the verdict in the report."""
         scored, render = report.scored, self._project.sources.render
+        other = against.program or "the working tree"
         if render(program) == render(reference):
             report.against = replace(scored, program=reference.id)
-            report.verdict = f"{scored.name} has the same targets as {reference.id}."
+            report.verdict = f"{scored.name} has the same targets as {other}."
             return
         await self._score(reference, against, report.warnings)
-        self._notify(f"Measuring {scored.program or 'the working tree'} and {reference.id} side by side.")
+        self._notify(f"Measuring {scored.program or 'the working tree'} and {other} side by side.")
         fresh = await self._measure_loss("verdict", program, reference, report)
         # A judge scores the metrics that are no objective only once.
         scored.metrics = {**scored.metrics, **mean_metrics(fresh.runs)}
@@ -443,12 +481,12 @@ class _Measurement:
             interval = f" (95% interval {loss.low:.4g} to {loss.high:.4g})" if loss.low != loss.high else ""
             where = " on the holdout" if report.on_holdout else ""
             report.verdict = (
-                f'{scored.name} is worse than {reference.id} in "{loss.metric}"{where} '
+                f'{scored.name} is worse than {other} in "{loss.metric}"{where} '
                 f"by {loss.size:.4g}{interval}, over {len(fresh.runs)} fresh runs of each."
             )
         else:
             report.verdict = (
-                f"{scored.name} is not shown to be worse than {reference.id}, in {scored.runs} fresh runs of each."
+                f"{scored.name} is not shown to be worse than {other}, in {scored.runs} fresh runs of each."
             )
 
     async def _measure_loss(

@@ -13,18 +13,19 @@ from pathlib import Path
 
 from evolve.database import ProgramDatabase
 from evolve.database.charges import Charge
-from evolve.database.summary import load_summary, store_summary
+from evolve.database.log import Log
+from evolve.database.memory import MemoryStorage
+from evolve.database.programs import ProgramIndex
+from evolve.database.summary import BASELINE, Summary, load_summary, store_summary
 from evolve.errors import ConvergenceError, DatabaseError, EvolutionError, NoImprovementError
-from evolve.program import Program
 from evolve.result import Result
 from evolve.runner.builders.executor import Confirm
 from evolve.runner.builders.run import assemble_run, prepare_run
+from evolve.runner.history import StoredRun
 from evolve.runner.request import RunRequest, load, scratch_folder
 from evolve.runner.resume import find_run_to_resume
 from evolve.search.evaluator import Slots
 from evolve.search.run import Run
-from evolve.source.patch import apply_program
-from evolve.source.project import Sources
 from evolve.text import format_count
 
 _RECURSION_LIMIT = 3000
@@ -38,12 +39,14 @@ class FinishedRun:
     error: Exception | None
     """What ended the run early."""
     root: Path
-    sources: Sources
-    winner: Program | None
+    write_winner: Callable[[], list[str]] | None
 
     def apply(self) -> list[str]:
-        """Write the winner, if there is one, into the project's files. Return the paths that changed."""
-        return apply_program(self.sources, self.winner, self.root) if self.winner else []
+        """Write the winner, if there is one, into the project's files. Return the paths that changed.
+
+        Raises `EvolveError` if the project has changed, and the winner no longer fits it or wins in it.
+        """
+        return self.write_winner() if self.write_winner else []
 
     def make_no_gain_error(self) -> EvolutionError | None:
         """Return the error that says why the run found no gain, or `None` if it found one."""
@@ -81,9 +84,34 @@ def evolve_script(
             result=result,
             error=run.budget.error,
             root=project.snapshot.root,
-            sources=project.sources,
-            winner=run.winner,
+            write_winner=_prepare_apply(run, result, request, confirm, notify),
         )
+
+
+def _prepare_apply(
+    run: Run, result: Result, request: RunRequest, confirm: Confirm, notify: Callable[[str], None]
+) -> Callable[[], list[str]] | None:
+    """Return a function that applies the run's winner, if it has one. It works after the database is closed."""
+    winner, started, project = run.winner, run.started, run.executor.project
+    if winner is None:
+        return None
+    log = Log(MemoryStorage(), run.database.run)
+    for name in ("hashes", BASELINE, *(f"file/{path}" for path in project.sources.files)):
+        if (content := run.database.storage.get(log.run, name)) is not None:
+            log.storage.put(log.run, name, content)
+    summary = Summary(started=started, result=result)
+    stored = StoredRun(log, summary, project.snapshot.root, True, partial(ProgramIndex, log.storage))
+    if request.optimize_request:
+        targets = tuple(f"{project.snapshot.root}/{target.id}" for target in started.targets)
+        request = replace(request, optimize_request=replace(request.optimize_request, targets=targets))
+
+    def write_winner() -> list[str]:
+        from evolve.runner.apply import apply_winner
+        from evolve.runner.standalone import StandaloneEvaluator
+
+        return apply_winner(stored, winner, lambda: request, StandaloneEvaluator(confirm, notify))
+
+    return write_winner
 
 
 def build_run(

@@ -13,15 +13,15 @@ from evolve.errors import EvolveError, InvalidConfigError, NoRunError
 from evolve.events import RunStarted
 from evolve.program import STARTER
 from evolve.proposers import Proposal
+from evolve.runner.changes import NOT_READ_BY_SCORERS
 from evolve.runner.history import History
 from evolve.runner.request import RunRequest, request_for
 from evolve.scorers.function.sandboxed.messages import SCRIPT
 from evolve.source.capture import modules_of
 from evolve.source.document import Document
+from evolve.source.file_hashes import is_same_content
 from evolve.source.project import Project
 from evolve.source.splice import splice
-
-_NOT_READ_BY_SCORERS = (".log", ".out", ".err", ".md", ".rst", ".patch", ".swp", ".ipynb", ".DS_Store")
 
 
 def find_run_to_resume(request: RunRequest) -> RunRequest:
@@ -65,7 +65,8 @@ def require_same(
         path
         for path, stored in database.log.get("hashes").items()
         if path != SCRIPT  # `evolve optimize` generates this file, and each release may write it differently.
-        if hashes.get(path) != stored and (path in paths or _may_be_scored(path, project, plan_files))
+        if not is_same_content(stored, hashes.get(path))
+        if path in paths or _may_be_scored(path, project, plan_files)
         if not project.snapshot.hides(path)
     ]
     if difference := next(_find_differences(then, now, changed), None):
@@ -113,8 +114,10 @@ def _may_be_scored(path: str, project: Project, plan_files: Collection[Path]) ->
     A file that describes a plan can do so only if the script, or a target, imports it.
     """
     snapshot, command = project.snapshot, project.command
+    if (snapshot.root / path).is_dir() or (path.startswith("../") and path not in snapshot.external):
+        return False  # A granted folder may hold caches, and a grant may be withdrawn.
     if snapshot.root / path not in plan_files:
-        return not path.endswith(_NOT_READ_BY_SCORERS)
+        return not path.endswith(NOT_READ_BY_SCORERS)
     modules = modules_of(snapshot.root, snapshot.folder, snapshot.hashes, command)
     return any(module.path == path for module in modules.find_reachable(command.script, project.sources.files))
 

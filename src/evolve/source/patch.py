@@ -1,6 +1,7 @@
 """Puts a program into the user's files as they are today, or writes it as a patch."""
 
 import ast
+import builtins
 import difflib
 import io
 import os
@@ -8,6 +9,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -75,6 +77,16 @@ def _drop_masked_context(hunk: re.Match[bytes]) -> bytes:
 
 def apply_program(sources: Sources, program: Program, root: Path) -> list[str]:
     """Write the program into the current files under `root`, all or none. Return the paths that changed."""
+    changed = merge_program(sources, program, root)
+    write_all({root / path: content for path, content in changed.items()})
+    return list(changed)
+
+
+def merge_program(sources: Sources, program: Program, root: Path) -> dict[str, bytes]:
+    """Return the new content of each file under `root` that the program changes.
+
+    Raises `EvolveError` if the program no longer fits a file.
+    """
     changed = {}
     for path in sources.render(program):
         try:
@@ -87,8 +99,7 @@ def apply_program(sources: Sources, program: Program, root: Path) -> list[str]:
             ) from error
         if new != content:
             changed[path] = new
-    write_all({(root / path).resolve(): content for path, content in changed.items()})
-    return list(changed)
+    return changed
 
 
 def _restore_keys(then: TargetFile, program: Program, real: bytes) -> tuple[TargetFile, Program]:
@@ -130,7 +141,44 @@ def _merge_program(then: TargetFile, program: Program, document: Document) -> by
         new, current = program.targets[target.id], now.originals[target.id]
         texts[target.id] = merge_decorators(new, current, now.spellings) if _may_be_marked(target) else new
     missing = tuple(_find_missing_helpers(now, helpers))
-    return now.render(replace(program, targets=texts, helpers={now.path: missing}))
+    merged = now.render(replace(program, targets=texts, helpers={now.path: missing}))
+    if document.is_python:
+        _require_needed_names(then, program, TargetFile(Document(now.path, merged), now.targets))
+    return merged
+
+
+def _require_needed_names(then: TargetFile, program: Program, merged: TargetFile) -> None:
+    """Raise `RejectedError` if the program uses a name that its file had in the run, and that `merged` lacks."""
+    before = TargetFile(Document(then.path, then.render(program)), then.targets)
+    edited = [span for target, span in merged.spans.items() if program.targets[target.id] != then.originals[target.id]]
+    lines = {line for span in edited for line in range(span.start + 1, span.end + 1)}
+    own = [node for node in ast.walk(merged.module) if getattr(node, "lineno", 0) in lines]
+    around = [node for node in merged.module.body if lines.intersection(range(node.lineno, (node.end_lineno or 0) + 1))]
+    names = free_names(around) & {node.id for node in own if isinstance(node, ast.Name)}
+    others = list(_list_other_statements(merged).values())
+    used = [node for text in select_needed(others, names) for node in parse(text).body]
+    absent = (names | free_names(used)) - merged.defined
+    lost = absent & before.defined
+    if _list_star_imports(before) - _list_star_imports(merged):
+        lost |= absent - vars(builtins).keys()
+    nodes = [*own, *(node for statement in used for node in ast.walk(statement))]
+    attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    kept = {name.rpartition(".")[2] for name in merged.definitions}
+    kept |= {n.attr for n in ast.walk(merged.module) if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)}
+    for name in before.definitions:
+        owner, _, member = name.rpartition(".")
+        if member in attributes - kept and merged.is_class(owner) and not _has_bases(merged.definitions[owner]):
+            lost.add(name)
+    if lost:
+        raise RejectedError(f"The program needs `{min(lost)}`, which {merged.path} no longer has.")
+
+
+def _has_bases(node: ast.stmt) -> bool:
+    return isinstance(node, ast.ClassDef) and bool(node.bases)
+
+
+def _list_star_imports(file: TargetFile) -> set[str]:
+    return {ast.dump(node) for node in file.imports if node.names[0].name == "*"}
 
 
 def _find_missing_helpers(file: TargetFile, helpers: tuple[str, ...]) -> Iterator[str]:
@@ -150,22 +198,58 @@ def _may_be_marked(target: Target) -> bool:
 
 
 def write_all(contents: Mapping[Path, bytes]) -> None:
-    """Replace existing files and keep their modes. None is touched until all the new ones are on disk."""
+    """Give existing files new content, all or none. Each keeps its owner, its mode and its links.
+
+    A file is replaced by a complete new one where that loses nothing, so that a crash cannot leave half of it.
+    """
     drafts: dict[Path, str] = {}
+    overwritten: dict[Path, bytes] = {}
+    real = {path.resolve(): content for path, content in contents.items()}
     try:
-        for path, content in contents.items():
-            with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as draft:
-                drafts[path] = draft.name
-                draft.write(content)
-                draft.flush()
-                os.fsync(draft.fileno())
-            shutil.copymode(path, draft.name)
+        for path, content in real.items():
+            if draft := _write_draft(path, content):
+                drafts[path] = draft
+        for path in (path for path in real if path not in drafts):
+            overwritten[path] = path.read_bytes()
+            _overwrite(path, real[path])
     except OSError as error:
         for name in drafts.values():
             os.unlink(name)
+        for written, content in overwritten.items():
+            with suppress(OSError):  # The file that could not be written is among them.
+                _overwrite(written, content)
         raise EvolveError(f"Nothing was changed: cannot write {path} ({error.strerror}).") from error
     for path, name in drafts.items():
         os.replace(name, path)
+
+
+def _write_draft(path: Path, content: bytes) -> str | None:
+    """Write a file that can take the place of `path`, and return its name. Return `None` if no other file can."""
+    old = path.stat()
+    if old.st_nlink > 1:
+        return None
+    with ExitStack() as on_failure, suppress(PermissionError):
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as draft:
+            on_failure.callback(os.unlink, draft.name)
+            new = os.fstat(draft.fileno())
+            if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+                os.chown(draft.name, old.st_uid, old.st_gid)
+            draft.write(content)
+            draft.flush()
+            os.fsync(draft.fileno())
+        shutil.copystat(path, draft.name)  # The mode, and extended attributes such as access lists.
+        os.utime(draft.name)
+        on_failure.pop_all()
+        return draft.name
+    return None
+
+
+def _overwrite(path: Path, content: bytes) -> None:
+    with path.open("r+b") as file:
+        file.write(content)
+        file.truncate()
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def rebase_program(program: Program, then: Sources, now: Sources) -> Program:

@@ -40,6 +40,8 @@ class Snapshot:
     """The SHA-256 of each copied file, by path."""
     linked: tuple[str, ...] = ()
     """The paths of the large data files."""
+    external: tuple[str, ...] = ()
+    """The links that lead out of the project, and the `read_paths` that are no secrets, relative to `root`."""
     masked: tuple[str, ...] = ()
     """The paths of the files that held a key, which the copy has masked."""
     secrets: tuple[str, ...] = ()
@@ -88,6 +90,7 @@ def take_snapshot(
             f"`holdout_paths` names {held_secrets[0]}, which is hidden as a secret. Rename or move it."
         )
     hashes, linked, masked = {}, [], []
+    external = [os.path.relpath(path, root) for path in grant if not _may_be_secret(path, root, walk.secrets)]
     held: dict[str, bytes] = {}
     folder.mkdir(parents=True, exist_ok=True)
     for path, entry in entries:
@@ -102,6 +105,8 @@ def take_snapshot(
         elif entry.is_symlink():
             real = Path(os.path.realpath(entry))
             copy.symlink_to(os.path.relpath(real, Path(entry).parent) if real.is_relative_to(root) else real)
+            if not real.is_relative_to(root) and not _may_be_secret(real, root, walk.secrets):
+                external.append(path)
         elif entry.is_dir():
             copy.mkdir()
         elif _is_large_data(entry):
@@ -120,6 +125,7 @@ def take_snapshot(
         folder=folder,
         hashes=hashes,
         linked=tuple(linked),
+        external=tuple(path for path in external if path not in hashes),
         masked=tuple(masked),
         secrets=tuple(sorted(walk.secrets)),
         granted=_select_secret_paths(walk.secrets, root, grant),
@@ -137,6 +143,11 @@ def _select_secret_paths(secrets: Sequence[str], root: Path, paths: Sequence[Pat
     """Return those of `paths` that are secrets or are inside one, relative to the project."""
     inside = (path for path in paths if any(path.is_relative_to(root / secret) for secret in secrets))
     return tuple(path.relative_to(root).as_posix() for path in inside)
+
+
+def _may_be_secret(path: Path, root: Path, secrets: Sequence[str]) -> bool:
+    name = f"{path.parent.name}/{path.name}"
+    return has_secret_name(name) or has_secret_name(f"{name}/") or bool(_select_secret_paths(secrets, root, [path]))
 
 
 def _find_secret_files_outside(root: Path, paths: Sequence[Path]) -> Iterator[str]:
