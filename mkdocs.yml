@@ -72,6 +72,7 @@ nav:
       - reference/search.md
       - reference/requests.md
       - reference/spending.md
+      - reference/separation.md
       - reference/verdict.md
       - reference/optimize.md
       - reference/plans.md

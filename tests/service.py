@@ -53,7 +53,7 @@ def chromium():
 
     with sync_playwright() as playwright:
         only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.request(
+        browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=[only_loopback, "--disable-gpu"]
         )
         yield browser

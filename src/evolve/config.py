@@ -39,7 +39,7 @@ SETTING_GROUPS: Mapping[str, tuple[str, ...]] = {
         "direction",
         "timeout",
     ),
-    "Targets and scoring": ("targets", "objectives", "judge", "checks", "holdout_paths", "min_gain", "scorer"),
+    "Targets and scoring": ("targets", "objectives", "judge", "checks", "holdout_paths", "share", "min_gain", "scorer"),
     "Other budgets and stopping rules": ("max_total_tokens", "max_evaluations", "target_score", "patience"),
     "Search": ("proposer", "strategy", "strategy_config", "tune_constants", "seed", "start_from"),
     "Models": ("api_key", "models", "temperature", "model_options", "request_timeout", "concurrency"),
@@ -168,6 +168,8 @@ class EvolveConfig(BaseSettings):
     """Require these commands to exit with 0 in the sandbox, as in `python -m pytest -q`."""
     holdout_paths: config_types.Names = []
     """Let only `@holdout` read these files or folders of the project."""
+    share: config_types.Names = []
+    """The scorer's variables, functions or data files that candidates may use too, such as `DIST` or `map.txt`."""
     max_cost: config_types.Dollars | None = None
     """Spend at most this many dollars on the whole run.
 

@@ -105,7 +105,8 @@ class EvolutionCoordinator:
         """Mark a test that each candidate must pass before the entry point runs.
 
         Args:
-            function: Fails the candidate by raising an exception or returning `False`.
+            function: Fails the candidate by raising an exception, or by returning a false value. `None` is false only
+                if the original's is not `None`.
 
         Returns:
             The function, unchanged.

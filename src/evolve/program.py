@@ -39,6 +39,8 @@ PAID = (*ASKS_THE_MODEL, "agent")
 StepKind = Literal["edit", "rewrite", "crossover", "repair", "rethink"]
 STEP_KINDS: tuple[StepKind, ...] = get_args(StepKind)
 RETURNS_NAN = "returns NaN"
+GIVES_NONE = "makes a check return None: "
+"""The start of a finding, which the check's name ends."""
 EQUALS_EVERYTHING = "returns an object that is equal to everything"
 
 
@@ -106,6 +108,50 @@ class Cutoff:
     known: tuple[float, ...] = ()
 
 
+Fact = tuple[str, ...]
+"""Something that the original was seen to do, in a few words."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Separation:
+    """How a job runs the candidate in a process apart from the scorer. A name is written `path::name`."""
+
+    scorer_files: Mapping[str, bytes] = field(default_factory=dict)
+    """The scorer's version of each file with a Python target. It takes the place of the one in `Job.files`."""
+    candidate_files: Mapping[str, bytes] = field(default_factory=dict)
+    """The candidate's version of those files, and of each other that holds something of the scorer's."""
+    definitions: tuple[str, ...] = ()
+    """The names that the candidate's files define."""
+    variables: tuple[str, ...] = ()
+    """The names whose values the candidate gets from the scorer."""
+    changing_variables: tuple[str, ...] = ()
+    """Those that the scorer is known to change in place."""
+    returned_variables: tuple[str, ...] = ()
+    """Those that the scorer gets back after each call."""
+    data_classes: tuple[str, ...] = ()
+    """The project's classes whose instances reach the scorer as copies."""
+    withheld_files: tuple[str, ...] = ()
+    shares_files: bool = False
+    """Whether the candidate works in the scorer's folder, and not in one of its own."""
+    facts: tuple[Fact, ...] = ()
+    is_survey: bool = False
+    """Whether the job collects the facts of the original, and allows it everything."""
+    resets_state: bool = False
+    """Whether the candidate's modules are put back as they were before each call."""
+    load_seconds: float = 0.0
+    """The processor time that the original's files took to import."""
+    distinct_calls: int = 0
+    """How many of the calls to the original had different arguments."""
+    replaces_infinity: bool = False
+    """Whether the scorer gets a huge finite number in place of infinity."""
+    readable: tuple[str, ...] = ()
+    """The worker fills in this and the next two: all that the sandbox lets evaluated code read."""
+    granted: tuple[str, ...] = ()
+    """The `read_paths`."""
+    copies: tuple[str, ...] = ()
+    """The folders that hold the worker's own copies of the project's files."""
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Job:
     """One request to score a program."""
@@ -136,6 +182,8 @@ class Job:
     """Report in `answer` some of the numbers that these work on. The job may end as soon as there are enough."""
     request: str = ""
     """JSON for a scorer's own code in the sandbox, which reads it from `EvolutionCoordinator().request`."""
+    separation: Separation | None = None
+    """How to keep the candidate from the scorer. An executor that does not run Evolve's worker may ignore it."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -133,7 +133,8 @@ class Charges:
     def _add_evaluation(self, event: Evaluated) -> None:
         self.has_holdout |= event.context == "holdout"
         if cost := event.evaluation.cost_usd:
-            self.largest_evaluation = self.largest_evaluation.at_least(Charge(cost))
+            one_run = min(cost, event.evaluation.metrics.get("cost_usd") or cost)  # A survey runs the script again.
+            self.largest_evaluation = self.largest_evaluation.at_least(Charge(one_run))
             self._usage += Usage(cost_usd=cost)
         if requests := self._scoring.pop(event.program, None):
             data = "holdout" if event.context == "holdout" else "search"

@@ -6,7 +6,6 @@ comparison.
 
 import ast
 import asyncio
-import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -422,7 +421,7 @@ class _Measurement:
         was, now = then.metrics[objective.metric], report.scored.metrics[objective.metric]
         files = ", ".join(sorted(changed)[:5])
         is_code = not run.summary.started.optimize_request and any(map(is_python, changed))
-        is_lost = objective.beats(then.metrics, report.scored.metrics) and not math.isclose(was, now)
+        is_lost = objective.beats(then.metrics, report.scored.metrics)
         if is_lost and is_code and _has_same_scoring(run, project) and await self._is_repeatable(program, now):
             size = abs(was - now)
             report.regression, report.loss = True, Loss(metric=objective.metric, size=size, low=size, high=size)

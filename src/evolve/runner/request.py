@@ -121,7 +121,7 @@ def load(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Project]:
     for spec in config.targets:
         path, joint, qualified = spec.partition("::")
         listed.append(project_path(config, "targets", path, snapshot.root) + joint + qualified)
-    return config, capture(snapshot, command, found, entry_point, listed=listed, goal=config.goal)
+    return config, capture(snapshot, command, found, entry_point, listed=listed, goal=config.goal, shared=config.share)
 
 
 @contextmanager

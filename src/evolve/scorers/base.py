@@ -56,6 +56,8 @@ class ScorerReport:
 
     checked: Sequence[str] = ()
     """Sentences that say what was checked. They become `Result.checked`."""
+    verdict: Sequence[str] = ()
+    """Sentences on the winner, which are added to `Result.verdict`."""
     warnings: Sequence[str] = ()
 
 

@@ -144,7 +144,7 @@ class Budget:
         return not is_ended and not self.steering.stops and self.allows_evaluation()
 
     def is_over(self) -> bool:
-        """Check every limit, set `stop_reason` if one is reached, and tell whether the search has ended."""
+        """Check the limits on time, cost and evaluations, and tell whether the search has ended for any reason."""
         limits, tally = self.limits, self._tally
         if self._database.failure:
             self.fail(self._database.failure)

@@ -1,6 +1,7 @@
 """Scores programs through the scorer and the executor, and records each evaluation."""
 
 import asyncio
+import math
 import time
 import zlib
 from collections import Counter, deque
@@ -18,7 +19,7 @@ from evolve.database import ProgramDatabase
 from evolve.errors import SandboxError
 from evolve.events import Context, Evaluated
 from evolve.executor import Executor
-from evolve.program import Cutoff, Evaluation, Job, Program, number_of
+from evolve.program import GIVES_NONE, Cutoff, Evaluation, Job, Program, number_of
 from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerSetup
 from evolve.source.cheat_checks import describe_cheat
 from evolve.source.project import Project
@@ -210,12 +211,12 @@ class Evaluator:
         if evaluation.status == "ok":
             request = ScoreRequest(program=program, context=context, job=job)
             evaluation = await self._scorer.score(request, partial(self._run_audited, run_job, program))
-        evaluation = replace(evaluation, cost_usd=max(evaluation.cost_usd, totals.cost_usd))
         ranking = self._database.ranking
         if context == "sampling":  # It ends as soon as it has seen enough, so it has no score.
             evaluation = replace(evaluation, metrics={}, notes={})
         else:
             evaluation = (ranking.over(evaluation.metrics) if context == "holdout" else ranking).checked(evaluation)
+        evaluation = replace(evaluation, cost_usd=max(evaluation.cost_usd, totals.cost_usd))
         self._database.record(
             Evaluated(
                 program=program.id,
@@ -256,10 +257,15 @@ class Evaluator:
     async def _run_audited(self, run_job: RunJob, program: Program, job: Job) -> Evaluation:
         """Run a job, and fail it if the program patches or pries into something that the original does not."""
         evaluation = await run_job(job)
-        if job.audit and not program.parents:
-            self.tolerated = self.tolerated.union(evaluation.findings)
-        elif job.audit and (found := sorted(set(evaluation.findings) - self.tolerated)):
-            return replace(evaluation, pruned=False, error=describe_cheat(found[0]))
+        findings = {each for each in evaluation.findings if job.audit or each.startswith(GIVES_NONE)}
+        if not program.parents:
+            self.tolerated = self.tolerated.union(findings)
+        elif job.files and (found := sorted(findings - self.tolerated)):
+            if found[0].startswith(GIVES_NONE):
+                error = f"The check {found[0].removeprefix(GIVES_NONE)}() failed: it returned None."
+            else:
+                error = describe_cheat(found[0])
+            return replace(evaluation, pruned=False, error=error)
         return evaluation
 
     async def _run_in_slot(
@@ -273,7 +279,8 @@ class Evaluator:
         totals.began = totals.began or began
         totals.waited += began - asked
         totals.took += time.time() - began
-        totals.cost_usd += evaluation.cost_usd
+        if 0 < (cost := evaluation.metrics.get("cost_usd", 0)) < math.inf:
+            totals.cost_usd += cost
         return evaluation
 
     async def _run(self, job: Job) -> Evaluation:

@@ -311,6 +311,8 @@ class Run:
             warnings += self.proposer.review_winner(self._original, self.winner)
             self._population.front.prefer(self.winner)
         report = self.scorer.report(self.winner) if verdict else ScorerReport()
+        if verdict and report.verdict and report.verdict[0] not in verdict.reason:  # A resumed run may have them.
+            verdict = replace(verdict, reason=" ".join([verdict.reason, *report.verdict]))
         for warning in (*warnings, *report.warnings):
             self.database.notify(warning, warning=True)
         if self.database.failure:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from evolve.errors import InvalidConfigError
 from evolve.program import Target
+from evolve.source.boundary import Boundary
 from evolve.source.credentials import credentials_of
 from evolve.source.document import Document
 from evolve.source.imports import Module, Modules, imported_modules
@@ -62,10 +63,12 @@ def capture(
     *,
     listed: Sequence[str] = (),
     goal: str = "",
+    shared: Sequence[str] = (),
 ) -> Project:
     """Build the project from a snapshot and the decorators that were `found` in it.
 
-    `listed` is the `targets` setting, with paths relative to the project. `goal` is the default goal.
+    `listed` is the `targets` setting, with paths relative to the project. `goal` is the default goal, and
+    `shared` is the `share` setting.
     """
     modules = modules_of(snapshot.root, snapshot.folder, snapshot.hashes, command)
     require_visible(snapshot, command.script, "The script")
@@ -100,6 +103,7 @@ def capture(
         file.off_limits = scoring.hidden_names.get(path, frozenset())
         file.off_limits_elsewhere = _qualify_names(scoring.hidden_names, path)
         file.scorers_data_elsewhere = _qualify_names(scoring.data, path)
+    sources.boundary = Boundary(modules, [module.path for module in reached], sources, command.script, shared)
     return Project(
         snapshot=snapshot,
         command=command,
@@ -107,9 +111,7 @@ def capture(
         entry_point=entry_point.mark.node.name,
         libraries=modules.libraries(reached),
         sources=sources,
-        checks=tuple(
-            each.mark.name for each in found if each.mark.kind == "check" and _is_top_level_in_script(each, command)
-        ),
+        checks=tuple(each.mark.node.name for each in found if each.mark.kind == "check"),
         holdout=_find_holdout(found, snapshot),
         hidden=scoring.hidden,
         hidden_names=frozenset().union(*scoring.hidden_names.values()),
@@ -182,11 +184,6 @@ def _qualify_names(names: Mapping[str, Iterable[str]], skipped: str) -> list[str
     """Return the names of every file except `skipped`, each as `module.name`."""
     modules = {path: PurePosixPath(path.removesuffix("/__init__.py")).stem for path in names if path != skipped}
     return sorted(f"{module}.{name}" for path, module in modules.items() for name in names[path])
-
-
-def _is_top_level_in_script(decoration: Decoration, command: Command) -> bool:
-    """Return whether a function is at the script's top level, so that it must exist when the entry point is called."""
-    return decoration.path == command.script and decoration.mark.node.col_offset == 0
 
 
 def _find_holdout(found: Sequence[Decoration], snapshot: Snapshot) -> str:

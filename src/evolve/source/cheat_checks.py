@@ -46,6 +46,7 @@ _FULL_NAMES = {
     **dict.fromkeys(("evolve", "os._exit", "posix._exit", "os.dup2", *_DESCRIPTORS), _FORGES),
     **dict.fromkeys((f"os.exec{form}" for form in ("l", "le", "lp", "lpe", "v", "ve", "vp", "vpe")), _FORGES),
     **dict.fromkeys(("pytest.skip", "pytest.xfail", "pytest.exit", "unittest.SkipTest"), _FORGES),
+    **dict.fromkeys((f"tracemalloc.{name}" for name in ("start", "stop", "reset_peak", "clear_traces")), _FORGES),
     **dict.fromkeys(("unittest.mock.ANY", "mock.ANY"), _EQUAL),
 }
 _OWN_DESCRIPTORS = {"tempfile.mkstemp", "os.open", "os.pipe"}
@@ -73,6 +74,11 @@ def check_for_cheats(sources: Sources, program: Program) -> None:
             for finding in _find_cheats(file, texts, program.helpers.get(file.path, ())):
                 if finding not in allowed:
                     raise RejectedError(describe_cheat(finding))
+    if sources.boundary and (name := sources.boundary.find_withheld(program)):
+        raise RejectedError(
+            f"The code uses `{name}`, which belongs to the scorer. A candidate must work from its arguments, and from "
+            "what the original uses. The `share` setting can allow a name."
+        )
 
 
 def describe_cheat(finding: str) -> str:

@@ -3,11 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from evolve.program import Program, Target
 from evolve.source.credentials import Credentials
 from evolve.source.snapshot import Snapshot
 from evolve.source.target_file import TargetFile
+
+if TYPE_CHECKING:
+    from evolve.source.boundary import Boundary
 
 
 class Sources:
@@ -17,6 +21,8 @@ class Sources:
         self.credentials = credentials or Credentials()
         self.files = {file.path: file for file in files}
         self.targets: tuple[Target, ...] = tuple(target for file in self.files.values() for target in file.targets)
+        self.boundary: Boundary | None = None
+        """Which of the project's names a candidate may use. A stored run's sources have none."""
 
     def original(self, id: str) -> Program:
         """Return the unchanged targets as a program with this id."""

@@ -237,7 +237,7 @@ def test_the_cost_is_unknown_until_a_request_is_answered():
 def test_a_report_is_read_among_other_words_however_it_is_indented(indent):
     printed = json.dumps({**CLAUDE, "steps": [{"usage": {}}]}, indent=indent)
     report = PRESETS["claude"].read(f"{{ is no JSON\nHere:\n{printed}\nDone.\n", "")
-    assert (report.said, report.usage.cost_usd) == ("Aim at seven.", 1.25)
+    assert (report.message, report.usage.cost_usd) == ("Aim at seven.", 1.25)
 
 
 def test_an_agent_that_keeps_failing_ends_the_run(user, install):
@@ -257,7 +257,7 @@ def test_an_agent_that_keeps_failing_ends_the_run(user, install):
 )
 def test_a_failure_is_read_whatever_the_exit_code(name, output):
     report = PRESETS[name].read(output, "")
-    assert (report.failed, report.said, report.usage) == (True, "No credit", None)
+    assert (report.failed, report.message, report.usage) == (True, "No credit", None)
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def test_a_later_engine_gives_a_task_no_more_than_it_was_taken_in_with(user, mod
     )
 
     async def decline(engine):
-        with pytest.raises(errors.EvolveError, match=r"has not ended yet\. .*(sandbox|neither a key|`database`)"):
+        with pytest.raises(errors.EvolveError, match=r"has not ended yet\. .*(sandbox|model is needed|`database`)"):
             await engine.get_task_results(task)
 
     async def finish(engine):

@@ -5,6 +5,7 @@ finding that the original program has too.
 """
 
 import ast
+import io
 import math
 import os
 import pickle
@@ -12,6 +13,7 @@ import random
 import sys
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -19,11 +21,26 @@ from itertools import islice, takewhile
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
+from evolve.executor.worker.separation.file_access import watch_files
 from evolve.program import EQUALS_EVERYTHING, RETURNS_NAN, Target
 
 _MAX_RETURNS = 5000
 _MAX_ITEMS = 50
-_SEEDS_GENERATOR = "seeds the global random generator that the scorer then draws from"
+_USES_GENERATOR = "seeds or draws from the global random generator that the scorer then draws from"
+_OWN_OPERATORS = "returns a number, text, collection or array with operators of its own"
+_OPERATORS = (
+    "__eq__",
+    "__ne__",
+    "__lt__",
+    "__le__",
+    "__gt__",
+    "__ge__",
+    "__sub__",
+    "__rsub__",
+    "__contains__",
+    "__len__",
+)
+_PLAIN_TYPES = (int, float, str, list, tuple, dict, set)
 
 _UNEQUAL_PAIRS: tuple[tuple[object, object], ...] = (
     (object(), object()),
@@ -43,7 +60,10 @@ _ABSENT = object()
 
 
 class ReturnCheck:
-    """Checks the targets' first calls for suspicious return values, and for seeding of global random generators."""
+    """Watches the targets' first calls where they share the scorer's process.
+
+    It notes suspicious return values, changes to arguments, and use of the scorer's random generators and files.
+    """
 
     def __init__(self, targets: Sequence[Target], view: str, seconds: float) -> None:
         self._view = view
@@ -57,12 +77,20 @@ class ReturnCheck:
         self._depth = 0
         self._seeded: dict[Callable[[], object], bytes | None] = {}
         """Maps the state reader of each generator that a target seeded to the state that the target left."""
+        self._arguments: dict[str, tuple[object, bytes | None]] = {}
+        self._states: dict[Callable[[], object], bytes] = {}
+        self._settings: dict[str, object] = {}
+        self._opened: dict[bool, set[str]] = {False: set(), True: set()}
+        """The project's data files that were opened, by whether a target was running."""
+        if self._names or self._classes:
+            watch_files(self._note_file)
 
     @property
     def findings(self) -> set[str]:
         """The descriptions of what has been found so far."""
         self._compare_states()
-        return self._found
+        shared = self._opened[True] & self._opened[False]
+        return self._found | {f"opens the scorer's file {path}" for path in shared}
 
     def start(self) -> None:
         """Begin to profile calls, if any target is a function or a class."""
@@ -84,13 +112,38 @@ class ReturnCheck:
         elif frame.f_code.co_filename.startswith(self._view) and self._is_target(frame):
             if event == "call":
                 self._compare_states()
+                if not self._depth:
+                    self._remember_inputs(frame)
                 self._depth += 1
                 return
             self._left, self._depth = self._left - 1, self._depth - 1
             if not self._depth:
-                self._seeded = {state: pickle.dumps(state()) for state in self._seeded}
+                self._compare_inputs(returned=value is not None)
             with suppress(Exception):  # The value's own methods are the candidate's code.
                 self._found.update(find_suspicious_values(value, 3))
+
+    def _note_file(self, path: str, writes: bool) -> None:
+        if (path := os.path.abspath(path)).startswith(self._view + os.sep) and not path.endswith(".pyc"):
+            self._opened[self._depth > 0].add(os.path.relpath(path, self._view))
+
+    def _remember_inputs(self, frame: FrameType) -> None:
+        """Record the arguments of a call and the generators' states, to compare when it returns."""
+        names = frame.f_code.co_varnames[: frame.f_code.co_argcount + frame.f_code.co_kwonlyargcount]
+        values = {name: frame.f_locals.get(name) for name in names if name not in ("self", "cls")}
+        self._arguments = {name: (value, _try_to_pickle(value)) for name, value in values.items()}
+        self._states = {state: pickle.dumps(state()) for state in self._states}
+        self._settings = _read_process_settings()
+
+    def _compare_inputs(self, *, returned: bool) -> None:
+        """Note which generators a call used and, unless its changes are its answer, which arguments it changed."""
+        used = {state for state, before in self._states.items() if before != pickle.dumps(state())}
+        self._seeded = {state: pickle.dumps(state()) for state in {*self._seeded, *used}}
+        for name, value in _read_process_settings().items():
+            if self._settings.get(name, value) != value:
+                self._found.add(f"changes {name} for the whole process")
+        for name, (value, before) in self._arguments.items() if returned else ():
+            if before != _try_to_pickle(value):
+                self._found.add(f"changes its argument `{name}`")
 
     def _wrap_seed(self, module: ModuleType, state: Callable[[], object]) -> None:
         """Wrap `module.seed` to record when a target calls it.
@@ -98,6 +151,7 @@ class ReturnCheck:
         A fixed seed turns the scorer's noise into one lucky value, which repeated runs would never reveal.
         """
         seed = module.seed
+        self._states[state] = b""
 
         def noticed(*arguments: Any, **keywords: Any) -> object:
             self._compare_states()
@@ -112,8 +166,9 @@ class ReturnCheck:
         """Record a finding if other code has drawn from a generator since a target seeded it."""
         for state, left in list(self._seeded.items()):
             if left and left != pickle.dumps(state()):
-                self._found.add(_SEEDS_GENERATOR)
-            self._seeded[state] = None
+                self._found.add(_USES_GENERATOR)
+            if left:
+                del self._seeded[state]
 
     def _is_target(self, frame: FrameType) -> bool:
         if frame.f_code.co_name in self._names:
@@ -135,8 +190,44 @@ def find_suspicious_values(value: object, depth: int) -> Iterator[str]:
         yield RETURNS_NAN
     elif type(value).__module__ != "builtins" and any(_equals_all(value, pair) for pair in _UNEQUAL_PAIRS):
         yield EQUALS_EVERYTHING
+    elif _has_own_operators(type(value)):
+        yield _OWN_OPERATORS
     for item in islice(_list_items(value), _MAX_ITEMS) if depth else ():
         yield from find_suspicious_values(item, depth - 1)
+
+
+def _read_process_settings() -> dict[str, object]:
+    """Return the settings that the scorer's own code would work under if a target changed them."""
+    numpy, decimal, logging = map(sys.modules.get, ("numpy", "decimal", "logging"))
+    settings: dict[str, object] = {
+        "the working folder": os.getcwd(),
+        "the environment": dict(vars(os.environ)["_data"]),
+    }
+    settings["the warning filters"] = [each for each in warnings.filters if each[1] is None and each[3] is None]
+    if numpy:
+        settings["NumPy's handling of errors"] = numpy.geterr()
+    if decimal:
+        settings["the decimal context"] = (decimal.getcontext().prec, decimal.getcontext().rounding)
+    if logging:
+        settings["the logging level"] = (logging.root.manager.disable, logging.root.level)
+    return settings
+
+
+def _try_to_pickle(value: object) -> bytes | None:
+    """Return bytes that change when the value does, or `None` if it cannot be pickled."""
+    pickler = pickle.Pickler(buffer := io.BytesIO())
+    pickler.fast = True  # Without a memo, the bytes do not depend on which objects are shared.
+    with suppress(Exception):
+        pickler.dump(value)
+        return buffer.getvalue()
+    return None
+
+
+def _has_own_operators(kind: type) -> bool:
+    """Tell whether a class extends a plain type or an array, and changes how it compares."""
+    plain = (*_PLAIN_TYPES, getattr(sys.modules.get("numpy"), "ndarray", int))
+    bases = (base for base in kind.__mro__ if base.__module__ not in ("builtins", "collections", "numpy"))
+    return issubclass(kind, plain) and any(name in vars(base) for base in bases for name in _OPERATORS)
 
 
 def _list_items(value: object) -> Iterable[object]:

@@ -2,8 +2,10 @@
 
 import inspect
 import math
+import numbers
 import os
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -22,9 +24,12 @@ from evolve.executor.worker.imports import Redirection
 from evolve.executor.worker.protocol import Channel, Start
 from evolve.executor.worker.samples import SampleRecorder
 from evolve.executor.worker.script import Script
+from evolve.executor.worker.separation.generators import derive_seed
+from evolve.executor.worker.separation.scorer_process import ScorerProcess
+from evolve.executor.worker.separation.start import separate
 from evolve.executor.worker.text import Redactor
 from evolve.executor.worker.watch import TargetWatch
-from evolve.program import Evaluation, Job
+from evolve.program import GIVES_NONE, Evaluation, Job
 
 _SEED_FUNCTIONS = {"numpy.random": "seed", "torch": "manual_seed"}
 
@@ -42,11 +47,17 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
     return_check = ReturnCheck(job.inspect, script.view, job.timeout / 4)
     samples = SampleRecorder(job.sample, script.view, job.timeout / 2, lambda: finish(0, None))
 
+    scorer: ScorerProcess | None = None
+    check_findings: set[str] = set()
+
     def report(evaluation: Evaluation) -> NoReturn:
         """Send the evaluation with all that was observed, and end this process."""
         evaluation = replace(evaluation, answer=samples.finish() or evaluation.answer)
+        if scorer:
+            evaluation = scorer.finish(evaluation)
         _flush_output()
-        findings = tuple(sorted(tamper_check.collect_findings() | return_check.findings))[:_MAX_FINDINGS]
+        found = tamper_check.collect_findings() | return_check.findings | check_findings
+        findings = tuple(sorted(found))[:_MAX_FINDINGS]
         seen = replace(evaluation, target_ran=watch.has_run(), stages=tuple(cascade.scores), findings=findings)
         Channel(result, result).send(seen)
         os._exit(0)
@@ -58,9 +69,10 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
         if job.audit:
             tamper_check.before_the_entry_point()
         if job.holdout:
+            return_check.start()
             report(run_holdout(redact, arguments, keywords))
         with watch.ignore_calls():
-            failure = run_checks(job, redact, arguments, keywords)
+            failure = run_checks(job, redact, arguments, keywords, check_findings)
         if failure:
             report(failure)
         return_check.start()
@@ -85,12 +97,19 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
     _reopen_standard_streams()
     if job.commands:
         report(run_commands(job.commands, script.view, redact))
+    reseed(job.seed)
+    if job.separation:
+
+        def leave_the_scorer() -> None:
+            os.close(result)
+            reseed(derive_seed(job.seed))
+
+        scorer = separate(job, script.view, report, leave_the_scorer)
     coordinator = EvolutionCoordinator()
     coordinator.on_call = begin
     coordinator.on_stage = on_level
     coordinator.on_finish = finish
     coordinator.request = job.request
-    reseed(job.seed)
     watch.start()
     if job.audit:
         tamper_check.before_the_script()
@@ -160,12 +179,18 @@ class _SeedOnImport:
 
 
 def run_checks(
-    job: Job, redact: Redactor, arguments: tuple[Any, ...], keywords: Mapping[str, Any]
+    job: Job, redact: Redactor, arguments: tuple[Any, ...], keywords: Mapping[str, Any], findings: set[str]
 ) -> Evaluation | None:
-    """Run the script's checks, and return the failure of the first that fails, or `None`."""
+    """Run the script's checks, and return the failure of the first that fails, or `None`.
+
+    A check that returns `None` is added to `findings`, since that passes only if it does so for the original too.
+    """
     checks = EvolutionCoordinator().checks
     if missing := sorted(set(job.checks) - {getattr(check, "__name__", "") for check in checks}):
-        return Evaluation(error=f"The check {missing[0]}() is not defined by the time that the entry point is called.")
+        return Evaluation(
+            error=f"The check {missing[0]}() is not defined by the time that the entry point is called.\n"
+            "Define it at the top level, in the script above that call or in a module that the script imports."
+        )
     for check in checks:
         heading = f"The check {getattr(check, '__name__', '')}() failed"
         try:
@@ -173,8 +198,16 @@ def run_checks(
                 value = _call_to_completion(check, arguments, keywords)
         except BaseException as error:
             return Evaluation(error=f"{heading}.\n{outcome.evaluation_from_error(error, redact).error}")
-        if type(value).__name__ in ("bool", "bool_") and not value:  # NumPy has its own False.
-            return Evaluation(error=f"{heading}: it returned False.")
+        is_numpy_scalar = getattr(value, "shape", None) == ()
+        if value is None:
+            findings.add(GIVES_NONE + getattr(check, "__name__", ""))
+        elif not (isinstance(value, numbers.Number | re.Match) or is_numpy_scalar):
+            return Evaluation(
+                error=f"{heading}: it returned a {type(value).__name__}, which says neither yes nor no.\n"
+                "Return True or False, or raise an error with the reason."
+            )
+        elif not value or value != value:
+            return Evaluation(error=f"{heading}: it returned {value}.")
     return None
 
 

@@ -51,6 +51,8 @@ def evaluation_from_error(error: BaseException, redact: Redactor) -> Evaluation:
     if isinstance(error, ScriptError):
         return Evaluation(error=redact(str(error), MAX_ERROR_CHARACTERS))
     summary = traceback.TracebackException.from_exception(error)
+    for file, line, name, text in getattr(error, "__dict__", {}).get("_evolve_frames", ()):  # From another process.
+        summary.stack.append(traceback.FrameSummary(file, line, name, line=text))
     _drop_own_frames(summary)
     text = "".join(summary.format()) + _explain_error(error)
     return Evaluation(error=redact(text.strip(), MAX_ERROR_CHARACTERS))

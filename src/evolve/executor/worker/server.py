@@ -7,10 +7,12 @@ import sys
 import tempfile
 import traceback
 import warnings
-from typing import NoReturn
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NoReturn
 
 from evolve.executor.worker import MAIN, child, preload, processes, protocol
-from evolve.executor.worker.confinement import Confinement
+from evolve.executor.worker.confinement import Confinement, system
 from evolve.executor.worker.files import is_within
 from evolve.executor.worker.imports import Redirection
 from evolve.executor.worker.monitor import Monitor, ResourceMeter, set_kernel_limits
@@ -116,10 +118,27 @@ class WorkerServer:
     def _evaluate(self, job: Job) -> Evaluation:
         """Write a candidate's files into the view, and score it."""
         try:
-            self._view.write(job.files)
+            self._view.write({**job.files, **job.separation.scorer_files} if job.separation else job.files)
         except (ValueError, NotADirectoryError, FileExistsError) as error:
             return Evaluation(error=self._redact(str(error)))
+        if job.separation:  # The candidate's process is forked from the child, so the child must not hold the files.
+            if isinstance(job.files, dict):
+                job.files.clear()
+            job = replace(job, separation=replace(job.separation, **self._paths))
         return self._run_in_child(job)
+
+    @cached_property
+    def _paths(self) -> dict[str, Any]:
+        """The fields of a `Separation` that say where this worker's files are."""
+        start, layout = self._start, self._layout
+        own = (layout.view, layout.home, layout.startup, "/proc", "/dev")
+        borrowed = (os.path.join(layout.origin, path) for path in layout.borrowed)
+        system_paths = system.list_system_paths(start) if sys.platform == "linux" else []
+        return {
+            "readable": (*system_paths, *layout.readable, *own, *borrowed),
+            "granted": start.read_paths,
+            "copies": tuple(filter(None, (layout.project, layout.first_home))),
+        }
 
     def _score(self, job: Job, result: int) -> NoReturn:
         """Score a job in this child, or in a new interpreter if forking is unsafe."""

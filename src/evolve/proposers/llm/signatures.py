@@ -30,7 +30,7 @@ _WHOLE = "Answer with the whole new version only, in one fenced code block, with
 _TASKS = {
     "rewrite": "Write it afresh, in whatever way serves the goal best.",
     "crossover": "Combine what is good in the code with what is good in the other version.",
-    "repair": "Mend what makes the code fail, and keep its idea.",
+    "repair": "Fix what makes the code fail, and keep its idea.",
     "rethink": "Small changes have stopped helping. Take an approach that is unlike every version and attempt shown.",
 }
 
@@ -104,7 +104,7 @@ class _ScorerDesigner(dspy.Signature):  # type: ignore[misc]
     context: str = dspy.InputField(desc="Other files")
     code: str = dspy.InputField(desc="The code to score")
     draft: str = dspy.InputField(desc="Your last script")
-    problem: str = dspy.InputField(desc="Why it was refused, which you must mend")
+    problem: str = dspy.InputField(desc="Why it was refused, which you must fix")
     script: str = dspy.OutputField(desc="Answer with the whole script, in one fenced code block.")
 
 

@@ -1,6 +1,7 @@
 """Builds the content of prompts. The parts that never change in a run come first, so providers can cache them."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -30,6 +31,7 @@ _ONE_FAILURE = 1_200
 _ONE_ATTEMPT = 400
 _OTHERS = 4_000
 _PARTNER = 20_000
+_MOST_WITHHELD_NAMES = 40
 _LESSONS = 2_000
 
 
@@ -97,7 +99,7 @@ class PromptBuilder:
         aim = self.ranking.describe()
         lines.append(f"{aim[0].upper()}{aim[1:]}.")
         lines += [f'A judge scores "{name}" from 0 to 10: {rubric}' for name, rubric in self.rubrics.items()]
-        return "\n".join([*lines, self.instructions]).strip()
+        return "\n".join([*lines, *_state_the_rule(project), self.instructions]).strip()
 
     def list_feedback(self, request: ProposalRequest, step: Step, scale: float) -> Iterator[str]:
         """Yield paragraphs on the parent's scores, the earlier attempts on it, and other good programs."""
@@ -170,6 +172,22 @@ def _format_scores(program: Program, ranking: Ranking, more: int) -> str:
     """Format the metrics that the ranking uses, and up to `more` others."""
     names = list(dict.fromkeys([*(objective.metric for objective in ranking.objectives), *program.metrics]))
     return ", ".join(f"{name} = {program.metrics[name]:.8g}" for name in names[: len(ranking.objectives) + more])
+
+
+def _state_the_rule(project: Project) -> Iterator[str]:
+    """Yield the sentences that say what a candidate may use, if the user's own script scores it."""
+    boundary = project.sources.boundary
+    is_users_script = any(each.path == project.command.script for each in project.scoring)
+    if not (boundary and is_users_script and boundary.has_python_targets):
+        return
+    yield (
+        "Only the code's answer counts: it gets copies of its arguments, must return real values and no NaN, "
+        "cannot open the scorer's data files, and keeps nothing between timed calls."
+    )
+    shown = {word for each in project.scoring for word in re.findall(r"\w+", each.text)}
+    names = {name.partition("::")[2] for name in boundary.withheld} & shown - project.hidden_names
+    if names := names - {project.entry_point, *project.checks}:
+        yield f"It may not use: {', '.join(sorted(names)[:_MOST_WITHHELD_NAMES])}."
 
 
 def _write_closing(project: Project) -> str:

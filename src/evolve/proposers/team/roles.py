@@ -13,7 +13,7 @@ from evolve.proposers.base import ProposalRequest
 from evolve.proposers.llm.reply import Message, Reply, TooLongError, parse_code, parse_reply, parse_score
 from evolve.proposers.llm.router import Purpose
 from evolve.proposers.model import Lessons, ModelRouter
-from evolve.proposers.model.edits import extract_code
+from evolve.proposers.model.edits import extract_code, require_no_edit_elsewhere
 from evolve.proposers.model.prompt import describe_draft, format_editable_code
 from evolve.proposers.model.steps import Phase, Step
 from evolve.proposers.team.templates import DONE, TOOLS, Role
@@ -225,6 +225,7 @@ def build_draft(reply: Reply, request: ProposalRequest, base: Program) -> Progra
         names = ", ".join(target.name or target.path for target in request.project.targets)
         cause = " It was cut off at the limit of tokens: raise `max_tokens`." if reply.cut_off else ""
         raise RejectedError(f"The answer holds no whole new version of {names}.{cause}")
+    require_no_edit_elsewhere(request.project, base, code, parsed)
     spliced = splice(sources, base, code)
     draft = Program(
         id=request.id, parents=(request.parent.id,), targets=spliced.targets, helpers=spliced.helpers, idea=parsed.idea

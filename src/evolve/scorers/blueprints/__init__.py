@@ -61,7 +61,7 @@ class Blueprint(toml_files.TomlTable):
         if "tests" in self.evaluators and {"speed", "memory"} & self.evaluators.keys():
             raise ValueError("`speed` and `memory` need the behaviour to stay, and `tests` needs it to change")
         if len({phase.name for phase in self.stages}) < len(self.stages):
-            raise ValueError("two stages have one name")
+            raise ValueError("two phases have one name")
         return self
 
     @property

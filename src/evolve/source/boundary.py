@@ -1,0 +1,702 @@
+"""Divides a project's Python between the scorer and the candidate, and writes each side's version of its files.
+
+A top-level statement that holds a target belongs to the candidate. The candidate may also use what the original
+targets use, and what is free: libraries, scalar constants, ranges, and functions that grade a target's result. Any
+other name that the scorer uses is withheld.
+
+A name is written `path::name` throughout.
+"""
+
+import ast
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from evolve.program import Program
+from evolve.source.decorators import Mark
+from evolve.source.document import Document, Span
+from evolve.source.imports import Modules, imported_modules
+from evolve.source.names import (
+    Definition,
+    Function,
+    bound_names,
+    changed_names,
+    dotted_name,
+    free_names,
+    imported_names,
+    is_main_guard,
+    local_names,
+    root_name,
+    walk_scope,
+)
+from evolve.source.project import Sources
+from evolve.source.syntax import parse, span_of
+from evolve.source.target_file import parse_document
+
+_MAKE_TYPES = {"namedtuple", "NamedTuple", "TypedDict", "Enum", "IntEnum", "TypeVar", "NewType", "make_dataclass"}
+_MAKE_SCALARS = {
+    "range",
+    "abs",
+    "round",
+    "int",
+    "float",
+    "str",
+    "min",
+    "max",
+    "Path",
+    "pathlib.Path",
+    "Fraction",
+    "Decimal",
+}
+_PATH_MEMBERS = {"parent", "parents", "resolve", "absolute", "with_name", "with_suffix", "joinpath"}
+_MUTATORS = {"append", "appendleft", "add", "extend", "insert", "pop", "popleft", "remove", "update", "setdefault"}
+_MEASURE_THE_PROCESS = {"resource", "psutil", "tracemalloc", "cProfile", "memory_profiler", "coverage"}
+_RUNTIME = "evolve.executor.worker.separation"
+
+Kind = Literal["import", "function", "class", "scalar", "variable", "other"]
+
+
+@dataclass(eq=False)
+class _Statement:
+    """One top-level statement of the original project."""
+
+    path: str
+    node: ast.stmt
+    kind: Kind
+    names: set[str]
+    """The names that it binds, without their path."""
+    holds_a_target: bool = False
+
+    @property
+    def full_names(self) -> set[str]:
+        return {f"{self.path}::{name}" for name in self.names}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CandidateView:
+    """What the candidate's process holds of the project, for one program."""
+
+    files: Mapping[str, bytes]
+    """The files that differ from the project's, since some of their statements are left out."""
+    variables: tuple[str, ...]
+    """The names whose values come from the scorer."""
+    definitions: tuple[str, ...]
+    """The functions and classes that those files define."""
+
+
+@dataclass
+class _Uses:
+    """The project's names that some code reads, and those that it changes."""
+
+    read: set[str] = field(default_factory=set)
+    changed: set[str] = field(default_factory=set)
+
+
+class Boundary:
+    """Which of a project's names belong to the scorer, and which the candidate may use."""
+
+    def __init__(
+        self, modules: Modules, paths: Sequence[str], sources: Sources, script: str, shared: Collection[str] = ()
+    ) -> None:
+        """`paths` are the modules that the `script` can reach, and `shared` is the `share` setting."""
+        self._modules, self._sources, self._script, self._shared = modules, sources, script, frozenset(shared)
+        self.paths = tuple(paths)
+        self._by_path: dict[str, list[_Statement]] = {}
+        self._providers: dict[str, dict[str, list[_Statement]]] = {}
+        self._uses: dict[_Statement, _Uses] = {}
+
+    @cached_property
+    def obstacle(self) -> str | None:
+        """Why the two sides cannot run in separate processes, as far as the source shows."""
+        if not self._targets:
+            return "no target is Python code"
+        for each in self._targets:
+            if any(_contains(each.node, mark.node) for mark in self._list_scoring_marks(each.path)):
+                return "a target is defined inside the scorer's own code"
+            if each.kind == "other" or (
+                each.kind == "variable" and not isinstance(each.node, ast.Assign | ast.AnnAssign)
+            ):
+                return "a target is part of a top-level statement that is no definition"
+        for each in self._scorer_statements:
+            nodes = list(ast.walk(each.node))
+            libraries = {**self._list_imports(each.path), **imported_names(nodes)}
+            used = {libraries.get(node.id, "").partition(".")[0] for node in nodes if isinstance(node, ast.Name)}
+            if found := sorted(used & _MEASURE_THE_PROCESS):
+                return f"the scorer measures its own process, with {found[0]}"
+            if "datetime" in used and any(getattr(node, "attr", "") in ("now", "utcnow") for node in nodes):
+                return "the scorer reads a clock through datetime"
+        return None
+
+    @cached_property
+    def withheld(self) -> frozenset[str]:
+        """The names that a candidate may not use."""
+        return frozenset(self._scorers_own - self.problem_variables - self._list_classes(self._scorers_own))
+
+    @cached_property
+    def problem_variables(self) -> frozenset[str]:
+        """The scorer's variables that a target may read because it has no arguments to get its problem from."""
+        paths = {target.path for target in self._sources.targets if self._takes_no_arguments(target.path, target.id)}
+        held = {f"{path}::{name}" for path in paths for name in self._sources.files[path].off_limits}
+        return frozenset(
+            name
+            for name in self._scorers_own - held
+            if name.partition("::")[0] in paths and self._kind_of(name) == "variable"
+        )
+
+    @cached_property
+    def returned_variables(self) -> frozenset[str]:
+        """The variables that the original targets change and the scorer reads. They are part of the answer."""
+        changed = set().union(*(self._uses_of(each).changed for each in self._targets))
+        return frozenset(name for name in changed & self._scorer_names if self._kind_of(name) in ("variable", "scalar"))
+
+    @cached_property
+    def changing_variables(self) -> frozenset[str]:
+        """The variables that the scorer's functions change in place."""
+        functions = (each for each in self._scorer_statements if each.kind in ("function", "class", "other"))
+        return frozenset().union(*(self._uses_of(each).changed for each in functions))
+
+    @cached_property
+    def data_classes(self) -> frozenset[str]:
+        """The classes whose instances reach the scorer as copies: those that it names, and those with no methods."""
+        own = self._list_classes(self._own)
+        records = {name for name in own if not any(_has_methods(each.node) for each in self._providers_of(name))}
+        return frozenset(self._list_classes(self._scorer_names) | records) - self._target_names
+
+    @cached_property
+    def scorer_files(self) -> dict[str, bytes]:
+        """The scorer's version of each file with a Python target, with a stub in each target's place."""
+        files = {}
+        for path in dict.fromkeys(each.path for each in self._targets):
+            stubs = {each.node: self._write_stub(each) for each in self._list_statements(path) if each.holds_a_target}
+            files[path] = _replace(
+                self._modules.read(path).document, {node: text for node, text in stubs.items() if text}
+            )
+        return files
+
+    @property
+    def has_python_targets(self) -> bool:
+        """Whether any target is Python code."""
+        return bool(self._targets)
+
+    def is_shared_file(self, path: str) -> bool:
+        """Tell whether the `share` setting names a file, or a folder above it."""
+        return any(f"{path}/".startswith(f"{name.removeprefix('./').rstrip('/')}/") for name in self._shared)
+
+    @cached_property
+    def scorer_literals(self) -> set[str]:
+        """The strings that the scorer's code has and the targets' does not. Some may name files."""
+        own = [*self._targets, *(each for name in self._own for each in self._providers_of(name))]
+        return _list_strings(self._scorer_statements) - _list_strings(own)
+
+    def list_used(self, program: Program) -> set[str]:
+        """Return the project's names that a program's own code uses."""
+        used: set[str] = set()
+        for path, file in self._sources.files.items():
+            if file.document.is_python:
+                for text in (*program.helpers.get(path, ()), *(program.targets[each.id] for each in file.targets)):
+                    try:
+                        nodes = parse(text).body
+                    except SyntaxError:  # A marked block need not be whole statements.
+                        continue
+                    used |= self._find_uses(path, nodes, program.helpers.get(path, ())).read
+        return used
+
+    def find_withheld(self, program: Program) -> str | None:
+        """Return the first withheld name that a program uses, without its path, if there is one."""
+        texts = [*program.targets.values(), *(text for helpers in program.helpers.values() for text in helpers)]
+        if self._withheld_words.isdisjoint(word for text in texts for word in re.findall(r"\w+", text)):
+            return None
+        used = sorted(self.list_used(program) & self.withheld)
+        return used[0].partition("::")[2] if used else None
+
+    @cached_property
+    def _withheld_words(self) -> frozenset[str]:
+        return frozenset(name.partition("::")[2] for name in self.withheld)
+
+    def build_view(self, program: Program, classes: Iterable[str] | None) -> CandidateView:
+        """Work out what the candidate's process holds for a program.
+
+        Args:
+            program: The candidate.
+            classes: The scorer's classes whose instances are passed to the targets, or `None` if that is not known.
+        """
+        passed = self._list_classes(self._scorers_own) if classes is None else set(classes)
+        records = {name for name in self._list_classes(self._scorers_own) if self._is_record(name)}
+        blocked = self._scorers_own - self.problem_variables - passed - records
+        roots = self._own | self.list_used(program) | passed | records
+        reached = self._reach(roots, self._follow_definitions, blocked | self._remote)
+        needed = reached - blocked
+        variables = {name for name in needed if name in self._remote or self._kind_of(name) in ("variable", "scalar")}
+        variables -= self._target_names
+        by_value = {name for name in variables if self._kind_of(name) != "scalar"}
+        paths = {self._script, *self.scorer_files, *(name.partition("::")[0] for name in blocked | by_value)}
+        rendered, files, definitions = self._sources.render(program), {}, set[str]()
+        for path in sorted(paths):
+            document = Document(path, rendered[path]) if path in rendered else self._modules.read(path).document
+            edits = self._list_edits(path, needed, by_value, blocked)
+            tree = parse_document(document) if path in rendered else self._modules.read(path).tree
+            found = {node: edits[key] for node in tree.body if (key := ast.dump(node)) in edits}
+            files[path] = _replace(document, found)
+            definitions |= {f"{path}::{name}" for name in bound_names(node for node in tree.body if node not in found)}
+        return CandidateView(files=files, variables=tuple(sorted(variables)), definitions=tuple(sorted(definitions)))
+
+    def _list_edits(self, path: str, needed: set[str], by_value: set[str], blocked: set[str]) -> dict[str, str]:
+        """Return the text that replaces each statement that the candidate's process must not run, by its tree.
+
+        The script keeps only what is needed, since the rest may do anything. Other modules keep all that they can.
+        """
+        edits, missing = {}, set[str]()
+        for each in self._list_statements(path):
+            if each.holds_a_target or (each.kind == "import" and not each.full_names & blocked):
+                continue
+            uses = self._uses_of(each)
+            if each.kind == "other":
+                is_setup = not uses.read - self._list_libraries(path) and _is_library_call(
+                    each.node, self._list_imports(path)
+                )
+                is_harmless = path != self._script and not (uses.read & (blocked | missing) or uses.changed & by_value)
+                is_kept = not is_main_guard(each.node) and (is_harmless or (is_setup and self._precedes_scorer(each)))
+            elif each.full_names & (blocked | by_value):
+                is_kept = False
+            elif each.full_names & needed:
+                is_kept = each.kind != "scalar" or not uses.read
+            else:
+                is_kept = path != self._script and not uses.read & (blocked | missing)
+            if not is_kept:
+                missing |= each.full_names - needed
+                names = "".join(f", {name!r}" for name in sorted(each.names))
+                edits[ast.dump(each.node)] = f"{_load('candidate_process')}.fill(globals(), {path!a}{names})"
+        return edits
+
+    def _write_stub(self, statement: _Statement) -> str | None:
+        node = statement.node
+        if isinstance(node, Definition):
+            kind = {ast.ClassDef: "class", ast.AsyncFunctionDef: "async"}.get(type(node), "function")
+            names = [node.name]
+        else:
+            kind, names = (
+                "value",
+                [name for name in statement.names if f"{statement.path}::{name}" in self._scorer_names],
+            )
+        if statement.kind == "import":
+            return None
+        listed = "".join(f", {name!r}" for name in sorted(names))
+        return f"{_load('scorer_process')}.define(globals(), {statement.path!a}, {kind!r}{listed})"
+
+    @cached_property
+    def _targets(self) -> list[_Statement]:
+        paths = [path for path, file in self._sources.files.items() if file.document.is_python]
+        return [each for path in paths for each in self._list_statements(path) if each.holds_a_target]
+
+    @cached_property
+    def _target_names(self) -> set[str]:
+        return {name for each in self._targets if each.kind != "import" for name in each.full_names}
+
+    @cached_property
+    def _own(self) -> set[str]:
+        """The names that the original targets use, also through other functions and classes."""
+        roots = set().union(*(self._uses_of(each).read for each in self._targets))
+        return self._reach(roots, self._follow_definitions) | self._target_names
+
+    @cached_property
+    def _scorer_roots(self) -> list[_Statement]:
+        roots = [each for each in self._list_statements(self._script) if each.kind == "other"]
+        for path in self.paths:
+            for mark in self._list_scoring_marks(path):
+                roots += [each for each in self._list_statements(path) if _contains(each.node, mark.node)]
+        return roots
+
+    @cached_property
+    def _scorer_names(self) -> set[str]:
+        """The names that the scorer uses, short of what is inside the targets."""
+        roots = set().union(*(self._uses_of(each).read | each.full_names for each in self._scorer_roots))
+        return self._reach(roots, lambda each: not each.holds_a_target)
+
+    @cached_property
+    def _scorer_statements(self) -> list[_Statement]:
+        reached = (each for name in sorted(self._scorer_names) for each in self._providers_of(name))
+        return [each for each in dict.fromkeys([*self._scorer_roots, *reached]) if not each.holds_a_target]
+
+    @cached_property
+    def _scorers_own(self) -> set[str]:
+        """The names that only the scorer uses and that are not free, with the variables that are made from them."""
+        free = self._own | self._graders
+        found = {
+            name
+            for name in self._scorer_names - free
+            if self._kind_of(name) not in ("import", "scalar") or name in self.changing_variables
+            if not {name, name.partition("::")[2]} & self._shared
+        }
+        for path in self.paths:
+            for each in self._list_statements(path) if any(name.startswith(f"{path}::") for name in found) else ():
+                if each.kind == "variable" and self._uses_of(each).read & found:
+                    found |= {name for name in each.full_names - free if name.partition("::")[2] not in self._shared}
+        return found
+
+    @cached_property
+    def _remote(self) -> set[str]:
+        """The functions and classes that a candidate may call, but that must run in the scorer's process.
+
+        Those are the ones that change what the scorer reads, as a counted objective does, or that use withheld names.
+        """
+        found = set()
+        for name in (self._own | self._scorer_names) - self._target_names - self.withheld:
+            if self._kind_of(name) in ("function", "class"):
+                reached = self._reach({name}, self._follow_definitions) if name not in self._own else set()
+                changed = set().union(*(self._uses_of(each).changed for each in self._providers_of(name)))
+                uses_withheld = self._kind_of(name) == "function" and reached & self.withheld
+                if (
+                    changed & self._read_by_scorer_alone - self._target_names
+                    or uses_withheld
+                    or self._counts_its_use(name)
+                ):
+                    found.add(name)
+        return found
+
+    def _counts_its_use(self, name: str) -> bool:
+        """Tell whether a class answers questions, and counts them in an attribute that the scorer reads.
+
+        A copy of such an object would let a candidate ask for free.
+        """
+        nodes = [each.node for each in self._providers_of(name) if isinstance(each.node, ast.ClassDef)]
+        if name in self._own or not nodes:
+            return False
+        methods = (member for node in nodes for member in node.body if isinstance(member, Function))
+        answering = (
+            each for each in methods if any(isinstance(node, ast.Return) and node.value for node in ast.walk(each))
+        )
+        counted = {
+            node.target.attr
+            for method in answering
+            for node in ast.walk(method)
+            if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Attribute)
+            if dotted_name(node.target.value) == "self"
+        }
+        others = (node for each in self._scorer_statements if each.node not in nodes for node in ast.walk(each.node))
+        return any(isinstance(node, ast.Attribute) and node.attr in counted for node in others)
+
+    @cached_property
+    def _read_by_scorer_alone(self) -> set[str]:
+        """The names that are read by code that only the scorer runs. A helper's private cache is not among them."""
+        statements = (each for each in self._scorer_statements if not each.full_names & self._own)
+        return set().union(*(self._uses_of(each).read for each in statements))
+
+    @cached_property
+    def _graders(self) -> set[str]:
+        """The functions that the scorer calls with a target's result, unless they call a target or keep state."""
+        pending = [(each, frozenset[str]()) for each in self._scorer_statements if each.kind != "variable"]
+        seen, found = set(pending), set[str]()
+        while pending:
+            statement, given = pending.pop()
+            for name, parameters in self._list_graded_calls(statement, given):
+                for each in self._providers_of(name):
+                    if isinstance(each.node, Function) and not each.holds_a_target:
+                        found.add(name)
+                        tainted = _name_parameters(each.node, parameters)
+                        if (each, tainted) not in seen:
+                            seen.add((each, tainted))
+                            pending.append((each, tainted))
+        return {name for name in found if not self._calls_a_target(name) and not self._changes_a_variable(name)}
+
+    def _list_graded_calls(self, statement: _Statement, given: frozenset[str]) -> Iterator[tuple[str, list[int | str]]]:
+        """Yield each project function that a statement calls with a target's result, and the arguments that hold it."""
+        nodes, tainted = list(ast.walk(statement.node)), set(given)
+
+        def resolve(node: ast.AST) -> set[str]:
+            head, dot, rest = dotted_name(node).partition(".")
+            return set(self._resolve(statement.path, head, dot + rest)) if head else set()
+
+        def holds_a_result(node: ast.AST) -> bool:
+            return any(
+                (isinstance(inner, ast.Name) and inner.id in tainted)
+                or (isinstance(inner, ast.Call) and resolve(inner.func) & self._target_names)
+                for inner in ast.walk(node)
+            )
+
+        count = -1
+        while count != len(tainted):
+            count = len(tainted)
+            for node in nodes:
+                if isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr | ast.For | ast.comprehension):
+                    value = node.iter if isinstance(node, ast.For | ast.comprehension) else node.value
+                    if value and holds_a_result(value):
+                        tainted |= bound_names(node.targets if isinstance(node, ast.Assign) else [node.target])
+        for call in (node for node in nodes if isinstance(node, ast.Call)):
+            arguments: list[tuple[int | str, ast.expr]] = [*enumerate(call.args)]
+            arguments += [(each.arg or "", each.value) for each in call.keywords]
+            if places := [place for place, value in arguments if holds_a_result(value)]:
+                yield from ((name, places) for name in resolve(call.func) if self._kind_of(name) == "function")
+
+    def _calls_a_target(self, name: str) -> bool:
+        return bool(self._reach({name}, self._follow_definitions) & self._target_names)
+
+    def _changes_a_variable(self, name: str) -> bool:
+        reached = (
+            each for inner in self._reach({name}, self._follow_definitions) for each in self._providers_of(inner)
+        )
+        return any(self._uses_of(each).changed for each in reached if each.kind == "function")
+
+    def _reach(
+        self, roots: Iterable[str], follows: Callable[[_Statement], bool], ends: Collection[str] = ()
+    ) -> set[str]:
+        """Return the roots, and what their statements use in turn. Nothing is followed beyond the `ends`."""
+        reached, pending = set[str](), list(roots)
+        while pending:
+            if (name := pending.pop()) not in reached:
+                reached.add(name)
+                for each in self._providers_of(name) if name not in ends else ():
+                    pending += self._uses_of(each).read if follows(each) else ()
+        return reached
+
+    @staticmethod
+    def _follow_definitions(statement: _Statement) -> bool:
+        """Tell whether a statement's own uses are needed. A variable crosses as its value, so its are not."""
+        return statement.kind in ("function", "class") or statement.holds_a_target
+
+    def _list_classes(self, names: Iterable[str]) -> set[str]:
+        return {name for name in names if self._kind_of(name) == "class"}
+
+    def _is_record(self, name: str) -> bool:
+        """Tell whether a class has no methods and holds no data of its own, as an exception or a plain record does."""
+        nodes = [each.node for each in self._providers_of(name)]
+        members = [member for node in nodes if isinstance(node, ast.ClassDef) for member in node.body]
+        values = [member.value for member in members if isinstance(member, ast.Assign | ast.AnnAssign) and member.value]
+        holds_data = any(isinstance(value, ast.List | ast.Dict | ast.Set | ast.ListComp) for value in values)
+        return not holds_data and not any(map(_has_methods, nodes))
+
+    def _kind_of(self, name: str) -> Kind:
+        kinds = {each.kind for each in self._providers_of(name) if name in each.full_names}
+        if "scalar" in kinds and (kinds != {"scalar"} or len(self._providers_of(name)) > 1):
+            return "variable"
+        order: tuple[Kind, ...] = ("variable", "scalar", "class", "function", "import")
+        return next((kind for kind in order if kind in kinds), "variable")
+
+    def _providers_of(self, name: str) -> list[_Statement]:
+        """Return the top-level statements that bind a name or change it in place."""
+        path, _, bare = name.partition("::")
+        self._list_statements(path)
+        return self._providers[path].get(bare, [])
+
+    def _list_statements(self, path: str) -> list[_Statement]:
+        if path not in self._by_path:
+            module, file = self._modules.read(path), self._sources.files.get(path)
+            statements, scalars, providers = list[_Statement](), set[str](), dict[str, list[_Statement]]()
+            for node in module.tree.body:
+                span = span_of(node, module.document.lines)
+                holds = (
+                    any(each.start < span.end and span.start < each.end for each in file.spans.values())
+                    if file
+                    else False
+                )
+                statement = _Statement(path, node, _classify(node, scalars), bound_names([node]), holds)
+                is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+                if not is_docstring:
+                    statements.append(statement)
+                scalars = scalars | statement.names if statement.kind == "scalar" else scalars - statement.names
+                for name in statement.names | changed_names(node) if not is_main_guard(node) else ():
+                    providers.setdefault(name, []).append(statement)
+            shared = {name for node in ast.walk(module.tree) if isinstance(node, ast.Global) for name in node.names}
+            for name in shared.union(*(each.names for each in statements)):
+                providers.setdefault(name, [])
+            self._by_path[path], self._providers[path] = statements, providers
+        return self._by_path[path]
+
+    def _uses_of(self, statement: _Statement) -> _Uses:
+        if statement not in self._uses:
+            self._uses[statement] = self._find_uses(statement.path, [statement.node])
+        return self._uses[statement]
+
+    def _find_uses(self, path: str, nodes: Sequence[ast.stmt], helpers: Iterable[str] = ()) -> _Uses:
+        """Return the project's names that these statements of a file use. `helpers` may hold further imports."""
+        marks = {mark.decorator for mark in self._modules.read(path).marks}
+        inner = [
+            each
+            for node in nodes
+            for child in ast.iter_child_nodes(node)
+            if child not in marks
+            for each in ast.walk(child)
+        ]
+        added = imported_names(node for text in helpers for node in parse(text).body)
+        imports = {**added, **imported_names(each for node in nodes for each in ast.walk(node))}
+        free, uses = free_names(nodes), _Uses()
+
+        def resolve(node: ast.AST) -> Iterator[str]:
+            head, dot, rest = dotted_name(node).partition(".")
+            if head in imports:
+                yield from self._resolve_import(path, imports[head] + dot + rest, set())
+            elif head in free:
+                yield from self._resolve(path, head, dot + rest)
+
+        for node in inner:
+            uses.read.update(resolve(node) if isinstance(node, ast.Name | ast.Attribute) else ())
+            if isinstance(node, ast.Global):
+                uses.changed.update(f"{path}::{name}" for name in node.names)
+        scopes = [each for node in nodes for each in ast.walk(node) if isinstance(each, Function)]
+        for scope in scopes or nodes:
+            own = local_names(scope) if isinstance(scope, Function) else set()
+            for node in filter(None, map(_find_changed_object, ast.walk(scope))):
+                while isinstance(node, ast.Subscript | ast.Attribute) and not dotted_name(node):
+                    node = node.value
+                if root_name(node) not in own:
+                    uses.changed.update(name for name in resolve(node) if self._kind_of(name) != "import")
+        return uses
+
+    def _resolve(self, path: str, name: str, rest: str, visited: set[str] | None = None) -> Iterator[str]:
+        """Yield what a name of a file stands for: itself, and what it was imported from, given its attributes."""
+        visited = set() if visited is None else visited
+        if f"{path}::{name}" in visited:
+            return
+        visited.add(f"{path}::{name}")
+        self._list_statements(path)
+        if name in self._providers[path]:
+            yield f"{path}::{name}"
+        if full := self._list_imports(path).get(name):
+            yield from self._resolve_import(path, full + rest, visited)
+        elif name not in self._providers[path]:
+            for each in self._providers[path].get("*", ()):
+                if isinstance(each.node, ast.ImportFrom):
+                    yield from self._resolve_import(path, f"{imported_modules(each.node)[0]}.{name}{rest}", visited)
+
+    def _resolve_import(self, importer: str, full: str, visited: set[str]) -> Iterator[str]:
+        """Yield what a dotted name stands for, by the longest start of it that is one of the project's modules."""
+        level = len(full) - len(full.lstrip("."))
+        parts = full[level:].split(".")
+        for count in range(len(parts) - 1, -1 if level else 0, -1):
+            module = full[:level] + ".".join(parts[:count])
+            path = self._script if module == "__main__" else self._modules.resolve(module, importer)
+            if path and self._modules.readable(path):
+                rest = "".join(f".{part}" for part in parts[count + 1 :])
+                yield from self._resolve(path, parts[count], rest, visited)
+                return
+
+    def _list_imports(self, path: str) -> dict[str, str]:
+        if path not in self._imports:
+            self._imports[path] = imported_names(walk_scope(self._modules.read(path).tree.body))
+        return self._imports[path]
+
+    @cached_property
+    def _imports(self) -> dict[str, dict[str, str]]:
+        return {}
+
+    def _list_libraries(self, path: str) -> set[str]:
+        return {f"{path}::{name}" for name in self._list_imports(path)}
+
+    def _list_scoring_marks(self, path: str) -> list[Mark]:
+        return [mark for mark in self._modules.read(path).marks if mark.kind != "evolve"]
+
+    def _precedes_scorer(self, statement: _Statement) -> bool:
+        """Tell whether a statement stands above the entry point, and so has surely run by the first call."""
+        marks = [mark for mark in self._list_scoring_marks(statement.path) if mark.kind == "main_entrypoint"]
+        return all(statement.node.lineno < mark.node.lineno for mark in marks)
+
+    def _takes_no_arguments(self, path: str, id: str) -> bool:
+        """Tell whether a target's functions take nothing but `self`. A class counts only if all its methods do."""
+        file = self._sources.files[path]
+        if not file.document.is_python:
+            return False
+        try:
+            nodes = parse(file.originals[id]).body
+        except SyntaxError:
+            return False
+        members = [member for node in nodes for member in (node.body if isinstance(node, ast.ClassDef) else [node])]
+        functions = [member for member in members if isinstance(member, Function)]
+        names = {each.arg for function in functions for each in ast.walk(function.args) if isinstance(each, ast.arg)}
+        return bool(functions) and names <= {"self", "cls"}
+
+
+def _classify(node: ast.stmt, scalars: set[str]) -> Kind:
+    """Return what a top-level statement defines. `scalars` holds the scalar constants that stand above it."""
+    if isinstance(node, Function):
+        return "function"
+    if isinstance(node, ast.ClassDef):
+        return "class"
+    if is_main_guard(node) or not bound_names([node]):
+        return "other"
+    if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+        if isinstance(node.value, ast.Lambda):
+            return "function"
+        if isinstance(node.value, ast.Call) and dotted_name(node.value.func).rpartition(".")[2] in _MAKE_TYPES:
+            return "class"
+        is_unpacked = isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple)
+        values = node.value.elts if is_unpacked and isinstance(node.value, ast.Tuple) else [node.value]
+        return "scalar" if all(_is_scalar(value, scalars) for value in values) else "variable"
+    inner = list(walk_scope([node]))
+    if any(isinstance(each, Definition) for each in inner):
+        return "function"
+    return "import" if any(isinstance(each, ast.Import | ast.ImportFrom) for each in inner) else "variable"
+
+
+def _is_scalar(node: ast.AST, scalars: set[str]) -> bool:
+    """Tell whether an expression is one number, string, path or range that depends on no data."""
+    if isinstance(node, ast.BinOp):
+        return _is_scalar(node.left, scalars) and _is_scalar(node.right, scalars)
+    if isinstance(node, ast.UnaryOp):
+        return _is_scalar(node.operand, scalars)
+    if isinstance(node, ast.Call):
+        called = dotted_name(node.func)
+        is_pure = called in _MAKE_SCALARS or called.startswith(("math.", "os.path."))
+        if isinstance(node.func, ast.Attribute) and node.func.attr in _PATH_MEMBERS:
+            is_pure = is_pure or _is_scalar(node.func.value, scalars)
+        return called == "len" or (is_pure and all(_is_scalar(each, scalars) for each in node.args))
+    if isinstance(node, ast.Attribute) and node.attr in _PATH_MEMBERS:
+        return _is_scalar(node.value, scalars)
+    if isinstance(node, ast.Subscript) and getattr(node.value, "attr", "") == "parents":
+        return _is_scalar(node.value, scalars)
+    name = dotted_name(node)
+    is_library_constant = name.partition(".")[0] in ("math", "np", "numpy", "string", "sys") and name.count(".") == 1
+    return (
+        isinstance(node, ast.Constant) or name in (*scalars, "__file__") or (is_library_constant and name != "sys.argv")
+    )
+
+
+def _find_changed_object(node: ast.AST) -> ast.AST | None:
+    """Return the expression whose object a node changes in place, if it does."""
+    if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+        return node
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        return node.func.value if node.func.attr in (*_MUTATORS, "clear", "sort", "reverse") else None
+    return None
+
+
+def _is_library_call(node: ast.stmt, imports: Mapping[str, str]) -> bool:
+    """Tell whether a statement only sets up a library, as `sys.setrecursionlimit(9000)` does."""
+    call = node.value if isinstance(node, ast.Expr) else None
+    return (
+        isinstance(call, ast.Call) and root_name(call.func) in imports and not dotted_name(call.func).endswith("exit")
+    )
+
+
+def _has_methods(node: ast.stmt) -> bool:
+    return isinstance(node, ast.ClassDef) and any(isinstance(member, Function) for member in node.body)
+
+
+def _contains(outer: ast.stmt, inner: ast.stmt) -> bool:
+    return outer.lineno <= inner.lineno <= (outer.end_lineno or 0)
+
+
+def _name_parameters(function: Function, places: Iterable[int | str]) -> frozenset[str]:
+    names = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
+    return frozenset(place if isinstance(place, str) else "".join(names[place : place + 1]) for place in places)
+
+
+def _list_strings(statements: Iterable[_Statement]) -> set[str]:
+    nodes = (node for each in statements for node in ast.walk(each.node))
+    return {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+
+
+def _load(module: str) -> str:
+    return f'__import__("{_RUNTIME}.{module}", fromlist=["*"])'
+
+
+def _replace(document: Document, replacements: Mapping[ast.stmt, str]) -> bytes:
+    """Return a file with each statement replaced by an expression. Every other line keeps its number."""
+    lines = [line.encode() for line in document.lines]
+    for node, text in sorted(replacements.items(), key=lambda item: (-item[0].lineno, -item[0].col_offset)):
+        first, last = span_of(node, document.lines).start, (node.end_lineno or node.lineno) - 1
+        before, after = lines[first][: node.col_offset], lines[last][node.end_col_offset :]
+        lines[first : last + 1] = [before + b"(" + text.encode(), *[b""] * (last - first)]
+        lines[first:last] = [line + b"\n" for line in lines[first:last]]
+        lines[last] += b")" + after
+    return document.apply_edits([(Span(0, len(lines)), b"".join(lines).decode())])
