@@ -17,7 +17,7 @@ from evolve.result import Result
 from evolve.runner.execute import evolve_script
 from evolve.runner.plans.budget import ResourceBudget
 from evolve.runner.plans.planner import ExplorationStrategy, OptimizationStrategy, Planner
-from evolve.runner.request import RunRequest
+from evolve.runner.request import RunRequest, request_for_path
 from evolve.runner.tasks.policy import make_optimize_request
 from evolve.runner.tasks.service import TASKS_AT_ONCE, TaskResult, TaskService, TaskStatus
 
@@ -28,7 +28,7 @@ _SWITCHES = ("apply", "require_improvement", "quiet")
 
 
 def run(
-    script: str | os.PathLike[str],
+    script: str | os.PathLike[str] | None = None,
     *,
     arguments: Sequence[object] = (),
     apply: bool = False,
@@ -40,7 +40,8 @@ def run(
     """Evolve the targets of a script, and return the result. The script runs only in the sandbox.
 
     Args:
-        script: The file with the `@main_entrypoint`.
+        script: The file with the `@main_entrypoint`, or the folder of another tool's task. Leave it out to score by
+            the `command` setting.
         arguments: The script's own command-line arguments.
         apply: Whether to write the winner into the project's files.
         require_improvement: Whether to raise an error if there is no gain.
@@ -57,13 +58,8 @@ def run(
         ConvergenceError: In its place, if the proposer only repeated itself.
         EvolveError: If an error ends the run. Its `result` holds the result so far.
     """
-    request = RunRequest(
-        script=Path(script).expanduser().resolve(),
-        overrides=Layer("run()", Path.cwd(), settings),
-        cwd=Path.cwd(),
-        resume=resume,
-        arguments=tuple(map(str, arguments)),
-    )
+    path, overrides = None if script is None else Path(script), Layer("run()", Path.cwd(), settings)
+    request = replace(request_for_path(path, overrides, Path.cwd(), list(map(str, arguments))), resume=resume)
     return _run_request(request, apply=apply, require_improvement=require_improvement, quiet=quiet)
 
 
@@ -258,23 +254,26 @@ class Evolution(Planner):
         super().__init__()
         self._script: Path | None = None
         self._arguments: tuple[str, ...] = ()
+        self._has_problem = False
         self._settings |= settings
         self._files = _find_calling_files()
 
     def define_problem(
-        self, script: str | os.PathLike[str], *, arguments: Sequence[object] = (), **settings: Any
+        self, script: str | os.PathLike[str] | None = None, *, arguments: Sequence[object] = (), **settings: Any
     ) -> "Evolution":
         """Name the script whose targets the plan evolves.
 
         Args:
-            script: The file with the `@main_entrypoint`.
+            script: The file with the `@main_entrypoint`, or the folder of another tool's task. Leave it out to score
+                by the `command` setting.
             arguments: The script's own command-line arguments.
             **settings: Settings for the whole plan. A budget among them limits all the stages together.
 
         Returns:
             This object.
         """
-        self._script, self._arguments = Path(script).expanduser().resolve(), tuple(map(str, arguments))
+        self._script = None if script is None else Path(script).expanduser().resolve()
+        self._arguments, self._has_problem = tuple(map(str, arguments)), True
         self._settings |= settings
         return self
 
@@ -335,15 +334,12 @@ class Evolution(Planner):
 
     def _run(self, keywords: dict[str, Any], *, resumes: bool) -> Result:
         """Make the plan's run request, and carry it out."""
-        if self._script is None:
+        if not self._has_problem:
             raise InvalidConfigError('The plan has no script. Begin with: Evolution().define_problem("main.py")')
         settings = {**self._settings, **keywords}
         switches = {name: bool(settings.pop(name, False)) for name in _SWITCHES}
-        request = RunRequest(
-            script=self._script,
-            overrides=Layer("Evolution()", Path.cwd(), settings),
-            cwd=Path.cwd(),
-            arguments=self._arguments,
+        request = replace(
+            request_for_path(self._script, Layer("Evolution()", Path.cwd(), settings), Path.cwd(), self._arguments),
             plan=replace(
                 self._plan(), files=self._files | _find_calling_files(), keeps_checkpoints=resumes, resumes=resumes
             ),

@@ -39,7 +39,17 @@ SETTING_GROUPS: Mapping[str, tuple[str, ...]] = {
         "direction",
         "timeout",
     ),
-    "Targets and scoring": ("targets", "objectives", "judge", "checks", "holdout_paths", "share", "min_gain", "scorer"),
+    "Targets and scoring": (
+        "command",
+        "targets",
+        "objectives",
+        "judge",
+        "checks",
+        "holdout_paths",
+        "share",
+        "min_gain",
+        "scorer",
+    ),
     "Other budgets and stopping rules": ("max_total_tokens", "max_evaluations", "target_score", "patience"),
     "Search": ("proposer", "strategy", "strategy_config", "tune_constants", "seed", "start_from"),
     "Models": ("api_key", "models", "temperature", "model_options", "request_timeout", "concurrency"),
@@ -117,6 +127,11 @@ class EvolveConfig(BaseSettings):
 
     goal: str = ""
     """Say what a better version is, for targets with no goal of their own."""
+    command: str = ""
+    """Score by this command in place of a script, as in `python bench.py`. It needs `targets`.
+
+    It runs in the sandbox and prints its metrics. It is ignored if it is saved and a script is named.
+    """
     targets: config_types.Names = []
     """Evolve these targets with no decorator: `pkg/a.py::rank`, `a.py::PROMPT`, or a text file like `src/lib.rs`."""
     primary_metric: Annotated[str, Field(min_length=1)] = "fitness"

@@ -66,6 +66,15 @@ class RunStarted(Event):
     """A fingerprint of the run's plan, if it has one. The plan's stages then do the searching."""
     part_of: str = ""
     """The id of the plan's run, if this run is one of its stages."""
+    command: str = ""
+    """The `command` setting, if the script was generated for it."""
+    task_folder: str = ""
+    """The folder of another tool's task, relative to `root`, if the script was generated for it."""
+
+    @property
+    def scored_by(self) -> str:
+        """The command, the task's folder or the script, as the user knows it."""
+        return self.command or (f"{self.task_folder}/" if self.task_folder else self.script)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -6,6 +6,8 @@ from typing import Literal
 
 from evolve.program import Subscriptable, Usage
 
+NOTHING_CHECKED = "Nothing checked correctness"
+"""The start of a sentence in `Result.checked` that a summary shows before all else."""
 RunStatus = Literal["running", "completed", "interrupted", "failed"]
 StopReason = Literal[
     "iterations",
@@ -106,7 +108,7 @@ class Result:
     gain: Gain | None = None
     """The size of the improvement, if it was estimated."""
     checked: list[str] = field(default_factory=list)
-    """What a blueprint's scoring has checked, in sentences."""
+    """What the scoring of a blueprint or a command has checked, in sentences."""
     front: list[Version] = field(default_factory=list)
     """With several objectives, the Pareto front, by its scores in the search."""
     stages: list[StageResult] = field(default_factory=list)

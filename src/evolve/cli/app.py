@@ -17,7 +17,7 @@ from evolve.cli.help import HELP_STYLE, GroupedCommands, GroupedFlags
 from evolve.cli.init import init
 from evolve.cli.run import optimize, run_at_terminal
 from evolve.config_sources import Layer
-from evolve.runner.request import RunRequest
+from evolve.runner.request import RunRequest, request_for_path
 
 app = typer.Typer(
     cls=GroupedCommands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, **HELP_STYLE
@@ -39,16 +39,21 @@ def _evolve(
 
 @with_run_flags
 def run(
-    script: Annotated[Path, typer.Argument(help="The script with the entry point.")],
+    script: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[SCRIPT | FOLDER]",
+            help="The script with the entry point, or the folder of a task for OpenEvolve, ShinkaEvolve or "
+            "SkyDiscover. Leave it out with --command.",
+        ),
+    ] = None,
     arguments: Annotated[list[str] | None, typer.Argument(help="The script's own arguments, after --.")] = None,
     **flags: Any,
 ) -> None:
-    """Evolve the targets of a script, which runs only in the sandbox."""
+    """Evolve code that a script, a command or another tool's task scores in the sandbox."""
 
     def build_request(overrides: Layer) -> RunRequest:
-        return RunRequest(
-            script=script.resolve(), overrides=overrides, cwd=Path.cwd(), arguments=tuple(arguments or ())
-        )
+        return request_for_path(script, overrides, Path.cwd(), arguments or ())
 
     raise SystemExit(run_at_terminal(build_request, Path.cwd(), flags))
 

@@ -56,7 +56,7 @@ def runs(database: Database = None, as_json: AsJson = False) -> None:
         table.add_row(
             result.run,
             datetime.fromtimestamp(summary.started.time).strftime("%Y-%m-%d %H:%M"),
-            to_safe_text(summary.started.script),
+            to_safe_text(summary.started.scored_by),
             result.status,
             str(result.counts.proposed),
             format_number(result.baseline.metrics[metric]) if result.baseline.metrics else "-",

@@ -9,7 +9,7 @@ from rich.text import Text
 from evolve.cli.terminal import format_duration, format_number, to_safe_text
 from evolve.database.programs import is_stage_run
 from evolve.program import Usage
-from evolve.result import Counts, Result, metric_of_gain
+from evolve.result import NOTHING_CHECKED, Counts, Result, metric_of_gain
 from evolve.text import format_count
 
 _STOP_REASONS = {
@@ -32,6 +32,9 @@ _MAX_METRICS, _MAX_STAGES = 12, 20
 def print_summary(output: Console, result: Result, patch: bytes) -> None:
     """Print a run's verdict, metrics, usage, warnings and patch."""
     metric = metric_of_gain(result)
+    unchecked = [sentence for sentence in result.checked if sentence.startswith(NOTHING_CHECKED)]
+    for sentence in unchecked:
+        output.print(to_safe_text(sentence, "bold yellow"))
     if result.improved:
         before, after = result.baseline.metrics[metric], result.best.metrics[metric]
         share = f" ({(after - before) / abs(before):+.1%})" if before else ""
@@ -51,7 +54,8 @@ def print_summary(output: Console, result: Result, patch: bytes) -> None:
     if result.verdict:
         output.print(to_safe_text(result.verdict))
     for sentence in result.checked:
-        output.print(to_safe_text(sentence))
+        if sentence not in unchecked:
+            output.print(to_safe_text(sentence))
     if result.baseline.metrics:
         output.print()
         output.print(_build_metric_table(result), soft_wrap=False)

@@ -9,11 +9,10 @@ from pathlib import Path, PurePosixPath
 from evolve.database.summary import hashes_of
 from evolve.errors import InvalidConfigError
 from evolve.runner.history import StoredRun
-from evolve.scorers.function.sandboxed.messages import SCRIPT
 from evolve.source.document import Document, is_python
 from evolve.source.file_hashes import describe_files, hash_file, is_same_content
 from evolve.source.names import Definition
-from evolve.source.project import Project
+from evolve.source.project import Project, is_generated
 from evolve.source.restatement import dump_code
 from evolve.source.target_file import parse_document
 
@@ -59,7 +58,7 @@ def has_other_ranking(run: StoredRun) -> bool:
 
 
 def _read_hashes(run: StoredRun) -> dict[str, str]:
-    return {path: stored for path, stored in (run.log.get("hashes") or {}).items() if path != SCRIPT}
+    return {path: stored for path, stored in (run.log.get("hashes") or {}).items() if not is_generated(path)}
 
 
 def _is_data(path: str) -> bool:

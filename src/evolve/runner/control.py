@@ -84,4 +84,5 @@ def clean_guidance(text: str, config: EvolveConfig, what: str = "guidance") -> s
 
 
 def _script_folder(run: StoredRun) -> Path:
-    return (run.root / run.summary.started.script).parent
+    started = run.summary.started
+    return run.root / started.task_folder if started.task_folder else (run.root / started.script).parent

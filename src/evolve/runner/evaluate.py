@@ -20,7 +20,7 @@ from evolve.masking import HIDDEN
 from evolve.program import OptimizeRequest, Program, Usage
 from evolve.ranking import Metrics, mean_metrics
 from evolve.runner.history import History, StoredRun
-from evolve.runner.request import RunRequest, load, request_for, scratch_folder
+from evolve.runner.request import RunRequest, load, request_for, request_for_path, scratch_folder
 from evolve.runner.standalone import (
     EXECUTOR_SETTINGS,
     MODEL_SETTINGS,
@@ -36,11 +36,12 @@ from evolve.search.evaluator import Evaluator
 from evolve.source.document import Document, is_python
 from evolve.source.file_hashes import is_same_content
 from evolve.source.patch import rebase_program
-from evolve.source.project import Project
+from evolve.source.project import Project, is_generated
 from evolve.source.target_file import index_definitions, parse_document
 
 SETTINGS = (
     *SCORING_SETTINGS,
+    "command",
     "targets",
     "holdout_paths",
     "judge",
@@ -100,14 +101,15 @@ def evaluate(
 ) -> EvalReport:
     """Score `what`, compare it with `against` if that is given, and return the report.
 
-    `what` is a script, a run, a program, or `None` for the working tree. `against` is a run or a program.
+    `what` is a script, a task's folder, a run, a program, or `None` for the working tree. `against` is a run or a
+    program.
     """
     if against == "":  # As from a variable that CI has not set, which must not pass for "no regression".
         raise InvalidConfigError(f"--against is empty. Give it a run's id, RUN.N or `{LATEST}`.")
-    script = (flags.folder / what).resolve() if what and (is_python(what) or Path(what).is_file()) else None
+    script = (flags.folder / what).resolve() if what and (is_python(what) or Path(what).exists()) else None
     stored = None if script else what
-    if script and against is None:
-        return _evaluate(RunRequest(script=script, overrides=flags, cwd=flags.folder, arguments=arguments), standalone)
+    if against is None and (script or (not what and "command" in flags.values)):
+        return _evaluate(request_for_path(script, flags, flags.folder, arguments), standalone)
     try:
         history = _open_history(flags, script)
     except NoRunError as error:
@@ -127,7 +129,7 @@ def evaluate(
 def _find_changed_files(run: StoredRun, project: Project) -> list[str]:
     """List the files without targets that have changed since the run."""
     hashes, files = hashes_of(project), project.sources.files
-    stored = run.log.get("hashes")
+    stored = {path: each for path, each in run.log.get("hashes").items() if not is_generated(path)}
     return [path for path in stored if path not in files and not is_same_content(stored[path], hashes.get(path))]
 
 
@@ -147,14 +149,15 @@ def _find_changes_around_targets(run: StoredRun, then: Program, project: Project
 def _has_same_scoring(run: StoredRun, project: Project) -> bool:
     """Return whether the command and the entry point are the run's own, so that old and new scores are comparable."""
     started, command = run.summary.started, project.command
-    if (started.script, started.arguments, started.entry_point) != (
-        command.script,
+    if (started.scored_by, started.arguments, started.entry_point) != (
+        project.scored_by,
         command.arguments,
         project.entry_point,
     ):
         return False
     if command.script not in run.sources.files or command.script not in project.sources.files:
-        return bool(run.log.get("hashes").get(command.script) == hashes_of(project).get(command.script))
+        scorer = project.scorer_file or command.script
+        return bool(run.log.get("hashes").get(scorer) == hashes_of(project).get(scorer))
     then, now = (
         _dump_definition(each.sources.files[command.script].document, project.entry_point) for each in (run, project)
     )
@@ -167,7 +170,7 @@ def _dump_definition(document: Document, name: str) -> str:
 
 def _open_history(flags: Layer, script: Path | None) -> History:
     """Open the stored runs, from the database that the settings name or else from the nearest state folder."""
-    folder = script.parent if script else flags.folder
+    folder = (script if script.is_dir() else script.parent) if script else flags.folder
     config = EvolveConfig(read_saved_settings(folder), [flags])
     is_named = "database" in flags.values or ("database" in config.model_fields_set and not StateFolder.above(folder))
     return History(config.resolve_database() if is_named else None, folder)
@@ -186,13 +189,16 @@ def rebuild_request(
             extra = script.name if script else "the arguments"
             raise InvalidConfigError(f"Run {run.log.run} is scored by a blueprint, not by a script. Leave {extra} out.")
         return _rebuild_optimize_request(run, started.optimize_request, database, flags)
-    if script and script.as_posix().endswith(f"/{started.script}"):
+    if started.task_folder and script and script.is_dir():
+        root = _find_working_tree(run, script)
+    elif script and script.as_posix().endswith(f"/{started.script}"):
         root = script.parents[started.script.count("/")]
     else:
         root = find_project_root(script.parent) if script else _find_working_tree(run, flags.folder)
     then = Path(started.flags_folder or started.root)
     cwd = root / then.relative_to(started.root) if then.is_relative_to(started.root) else root
-    script = script or root / started.script
+    if script is None and not started.command:
+        script = root / (started.task_folder or started.script)
     if not arguments and script == root / started.script:
         arguments = started.arguments
         if any(HIDDEN in argument for argument in arguments):
@@ -203,7 +209,7 @@ def rebuild_request(
     # The run's paths outside the project are still where they were, unless the project has moved.
     folder = then if root == Path(started.root) else cwd
     earlier = Layer(f"the flags of run {run.log.run}", folder, {**_restore_settings(started), "database": database})
-    request = RunRequest(script=script, overrides=flags, earlier=earlier, cwd=cwd, arguments=arguments)
+    request = replace(request_for_path(script, flags, cwd, arguments), earlier=earlier)
     is_the_same = script == root / started.script
     return replace(request, module=started.module, entry_point=started.entry_point or None) if is_the_same else request
 
@@ -222,17 +228,17 @@ def _rebuild_optimize_request(
 def _find_working_tree(run: StoredRun, here: Path) -> Path:
     """Return the root of the run's project on this machine. The run may come from another path, as in CI."""
     started, state = run.summary.started, StateFolder.above(here)
-    script = started.targets[0].path if started.optimize_request else started.script
+    script = started.targets[0].path if is_generated(started.script) else started.script
     if Path(run.summary.started.root).parent.name == run.log.run:
         raise InvalidConfigError(f"Run {run.log.run} is a submitted task, which has no working tree to be scored in.")
     roots = [run.root] if run.is_ours else [here, find_project_root(here), *([state.root] if state else [])]
     for root in roots:
-        if (root / script).is_file():
+        if (root / script).is_file() or (started.task_folder and run.is_ours and (root / started.task_folder).is_dir()):
             return root
     rename = f", or name the script as it is now: evolve eval SCRIPT --against {run.log.run}"
     raise InvalidConfigError(
         f"Run {run.log.run} was started from {script}, which is not in {roots[0]}.\n"
-        f"Go to its project{', or put that file back.' if started.optimize_request else rename}"
+        f"Go to its project{', or put that file back.' if is_generated(started.script) else rename}"
     )
 
 
@@ -376,7 +382,7 @@ class _Measurement:
     async def build_report(self, program: Program, reference: Program | None) -> EvalReport:
         """Score the program, and compare it with the reference if there is one."""
         report = EvalReport(
-            script=self._project.command.script,
+            script=self._project.scored_by,
             primary_metric=self._ranking.metric,
             direction=self._ranking.direction,
             scored=Scores(program=None if program.id == _WORKING_TREE_ID else program.id),

@@ -1,7 +1,6 @@
 """Loads the settings and the project of `evolve optimize`, and generates its scoring script."""
 
 import asyncio
-import hashlib
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +17,7 @@ from evolve.errors import ExecutionError, InvalidConfigError
 from evolve.program import OptimizeRequest
 from evolve.runner.builders.executor import Confirm, build_standalone_executor
 from evolve.runner.builders.run import location_of
+from evolve.runner.generated import add_file
 from evolve.runner.request import RunRequest, project_root, snapshot_for
 from evolve.runner.tasks.policy import is_sandboxed
 from evolve.scorers import blueprints
@@ -32,7 +32,7 @@ from evolve.source.keywords import read_decorations
 from evolve.source.project import Command, Project
 from evolve.source.snapshot import Snapshot
 
-_SET_BY_BLUEPRINT = ("scorer", "targets", "primary_metric", "direction", "objectives", "holdout_paths")
+_SET_BY_BLUEPRINT = ("scorer", "command", "targets", "primary_metric", "direction", "objectives", "holdout_paths")
 _SCRIPT_SETTINGS = (*_SET_BY_BLUEPRINT, "goal", "target_score", "judge", "start_from")
 """Saved settings that describe the project's own scoring script, and so are ignored here."""
 _PYTEST_SETTINGS = {
@@ -246,10 +246,7 @@ def _add_script(snapshot: Snapshot, blueprint: Blueprint, scoring_request: Scori
     text = _SCRIPT.format(evaluators=blueprint.evaluators, imports=imports)
     if "tests" not in blueprint.evaluators:
         text += _HOLDOUT
-    script = text.encode()
-    (snapshot.folder / FOLDER).mkdir()
-    (snapshot.folder / SCRIPT).write_bytes(script)
-    return replace(snapshot, hashes={**snapshot.hashes, SCRIPT: hashlib.sha256(script).hexdigest()})
+    return add_file(snapshot, SCRIPT, text)
 
 
 @dataclass(frozen=True)

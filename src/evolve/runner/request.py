@@ -39,7 +39,7 @@ class RunRequest:
     """How a run was asked for."""
 
     script: Path
-    """The script to run. For an optimize request, any file in the folder whose settings apply."""
+    """The script to run. Where Evolve generates the script, any path in the folder whose settings apply."""
     overrides: Layer
     """The flags, or the keywords of `run()`."""
     cwd: Path
@@ -57,6 +57,10 @@ class RunRequest:
     """Set for a submitted task, whose own settings files are then never read."""
     optimize_request: OptimizeRequest | None = None
     """Set for code that has no scorer."""
+    uses_command: bool = False
+    """Whether the `command` setting is the scorer."""
+    task_folder: Path | None = None
+    """Set for a task that was written for another tool."""
     plan: "Plan | None" = None
     keys: tuple[str, ...] = field(default=(), repr=False)
     """The API keys of a plan and of all its stages. Each of the plan's runs masks them all."""
@@ -73,6 +77,8 @@ class RunRequest:
 
     def script_folder(self, project: Project) -> Path:
         """Return the folder whose saved settings apply to the run."""
+        if self.uses_command or self.task_folder:
+            return self.script.parent
         root = project.snapshot.root
         return root if self.optimize_request else (root / project.command.script).parent
 
@@ -88,14 +94,40 @@ def request_for(optimize_request: OptimizeRequest, overrides: Layer, cwd: Path) 
     return RunRequest(script=file, overrides=overrides, cwd=cwd, optimize_request=optimize_request)
 
 
+def request_for_path(path: Path | None, overrides: Layer, cwd: Path, arguments: Sequence[str] = ()) -> RunRequest:
+    """Make the run request for a script, for the folder of another tool's task, or with no path for a `command`."""
+    full = (cwd / path.expanduser() if path else cwd).resolve()
+    if path and not full.is_dir():
+        return RunRequest(script=full, overrides=overrides, cwd=cwd, arguments=tuple(arguments))
+    if arguments:
+        raise InvalidConfigError(f"Only a script takes arguments, such as {arguments[0]}. Leave them out.")
+    return RunRequest(
+        script=full / "main.py", overrides=overrides, cwd=cwd, uses_command=not path, task_folder=full if path else None
+    )
+
+
 def load(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Project]:
     """Merge the settings, and load the project from a snapshot that is written to the folder `copy`."""
+    if request.uses_command:
+        from evolve.runner.command import load_command
+
+        return load_command(request, copy)
+    if not request.operator and any(find_setting(key) == "command" for key in request.overrides.values):
+        named = (request.task_folder or request.script).name
+        raise InvalidConfigError(
+            f"`command` takes the place of {named}, so give only one of them. Put the whole command in quotes."
+        )
+    if request.task_folder:
+        from evolve.runner.task_folder import load_task_folder  # type: ignore
+
+        loaded: tuple[EvolveConfig, Project] = load_task_folder(request, copy)
+        return loaded
     if not request.script.is_file() or request.script.suffix not in (".py", ".pyw"):
         raise InvalidConfigError(f"There is no Python script {request.script}. Name the .py file with the entry point.")
     saved = request.operator.saved if request.operator else read_saved_settings(request.script.parent)
     name = request.script.name
     found = _find_decorations(request, request.script.parent, Modules(request.script.parent, [name], []), name)
-    config = _merge_settings(request, saved, found)
+    config = merge_settings(request, saved, found)
     taken = None
     for _ in range(2):  # A decorator in another module may change what the project is.
         root = project_root(request, config)
@@ -115,13 +147,22 @@ def load(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Project]:
             found = _find_decorations(request, root, modules_of(root, root, snapshot.hashes, command), command.script)
             entry_point = find_entry_point(found, command.script, request.entry_point)
             found = [other for other in found if other.mark.kind != "main_entrypoint" or other is entry_point]
-            config = _merge_settings(request, saved, found)
+            config = merge_settings(request, saved, found)
             taken = wanted
-    listed = []
-    for spec in config.targets:
-        path, joint, qualified = spec.partition("::")
-        listed.append(project_path(config, "targets", path, snapshot.root) + joint + qualified)
+    listed = list_targets(config, snapshot.root)
     return config, capture(snapshot, command, found, entry_point, listed=listed, goal=config.goal, shared=config.share)
+
+
+def list_targets(config: EvolveConfig, root: Path) -> list[str]:
+    """Return the `targets` setting, with its paths relative to the project."""
+    parts = (spec.partition("::") for spec in config.targets)
+    return [project_path(config, "targets", path, root) + joint + name for path, joint, name in parts]
+
+
+def list_import_paths(request: RunRequest) -> tuple[str, ...]:
+    """Return the user's `PYTHONPATH`, as absolute paths."""
+    paths = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return tuple(str((request.cwd / path).resolve()) for path in paths)
 
 
 @contextmanager
@@ -181,7 +222,7 @@ def _find_decorations(request: RunRequest, root: Path, modules: Modules, script:
     return [d for d in found if d.mark.kind != "main_entrypoint" or request.entry_point in (None, d.mark.node.name)]
 
 
-def _merge_settings(request: RunRequest, saved: SavedSettings, found: Sequence[Decoration]) -> EvolveConfig:
+def merge_settings(request: RunRequest, saved: SavedSettings, found: Sequence[Decoration] = ()) -> EvolveConfig:
     """Merge the saved settings, the decorators' keywords, the plan's settings and the flags, in that order."""
     layers = []
     first: dict[str, tuple[str, Any]] = {}
@@ -240,11 +281,10 @@ def _list_database_files(config: EvolveConfig, root: Path) -> list[str]:
 def _make_command(request: RunRequest, root: Path) -> Command:
     """Describe how to start the script in the sandbox as the user started it."""
     cwd = request.cwd.resolve()
-    paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
     return Command(
         script=request.script.relative_to(root).as_posix(),
         module=request.module,
         arguments=request.arguments,
         cwd=(cwd if cwd.is_relative_to(root) else max(request.folder, root)).relative_to(root).as_posix(),
-        import_paths=tuple(str((cwd / path).resolve()) for path in paths),
+        import_paths=list_import_paths(request),
     )

@@ -16,11 +16,10 @@ from evolve.proposers import Proposal
 from evolve.runner.changes import NOT_READ_BY_SCORERS
 from evolve.runner.history import History
 from evolve.runner.request import RunRequest, request_for
-from evolve.scorers.function.sandboxed.messages import SCRIPT
 from evolve.source.capture import modules_of
 from evolve.source.document import Document
 from evolve.source.file_hashes import is_same_content
-from evolve.source.project import Project
+from evolve.source.project import Project, is_generated
 from evolve.source.splice import splice
 
 
@@ -64,7 +63,7 @@ def require_same(
     changed = [
         path
         for path, stored in database.log.get("hashes").items()
-        if path != SCRIPT  # `evolve optimize` generates this file, and each release may write it differently.
+        if not is_generated(path)
         if not is_same_content(stored, hashes.get(path))
         if path in paths or _may_be_scored(path, project, plan_files)
         if not project.snapshot.hides(path)
@@ -92,8 +91,8 @@ def _find_differences(then: RunStarted, now: RunStarted, changed: Sequence[str])
     if changed:
         more = " and more" if len(changed) > 5 else ""
         yield f"{', '.join(changed[:5])}{more} changed"
-    if then.script != now.script:
-        yield f"it was started from {then.script}"
+    if then.scored_by != now.scored_by:
+        yield f"its `command` was: {then.command}" if then.command else f"it was started from {then.scored_by}"
     if then.arguments != now.arguments:
         yield f"the script's arguments were {list(then.arguments)}"
     if [target.id for target in then.targets] != [target.id for target in now.targets]:
@@ -119,7 +118,10 @@ def _may_be_scored(path: str, project: Project, plan_files: Collection[Path]) ->
     if snapshot.root / path not in plan_files:
         return not path.endswith(NOT_READ_BY_SCORERS)
     modules = modules_of(snapshot.root, snapshot.folder, snapshot.hashes, command)
-    return any(module.path == path for module in modules.find_reachable(command.script, project.sources.files))
+    return any(
+        module.path == path
+        for module in modules.find_reachable(command.script, [project.scorer_file, *project.sources.files])
+    )
 
 
 def load_starters(config: EvolveConfig, project: Project, storage: Storage) -> list[Proposal]:

@@ -55,7 +55,7 @@ class StandaloneEvaluator:
     ) -> AsyncIterator[Evaluator]:
         """Start an executor with one worker, and yield an evaluator that is ready to score on it."""
         self.database.ranking = ranking_of(config)
-        scorer = build_scorer(config, request.plugin_folders(project), spec)
+        scorer = build_scorer(config, project, request.plugin_folders(project), spec)
         models = self.models(config) if config.judge or (spec and spec.blueprint.scores_a_prompt) else None
         seed = secrets.randbits(32) if config.seed is None else config.seed
         alone = config.model_copy(update={"workers": 1})

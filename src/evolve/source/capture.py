@@ -64,11 +64,14 @@ def capture(
     listed: Sequence[str] = (),
     goal: str = "",
     shared: Sequence[str] = (),
+    scorer_file: str = "",
+    shows_scorer: bool = False,
 ) -> Project:
     """Build the project from a snapshot and the decorators that were `found` in it.
 
     `listed` is the `targets` setting, with paths relative to the project. `goal` is the default goal, and
-    `shared` is the `share` setting.
+    `shared` is the `share` setting. `scorer_file` holds the scorer's code, if the script only starts that, and
+    `shows_scorer` says whether prompts show it.
     """
     modules = modules_of(snapshot.root, snapshot.folder, snapshot.hashes, command)
     require_visible(snapshot, command.script, "The script")
@@ -85,7 +88,7 @@ def capture(
             f"It must be within the project, {snapshot.root} (the `mount_dir` setting)."
         )
     paths = sorted({target.path for target in targets.values()})
-    reached = modules.find_reachable(command.script, [entry_point.path, *paths])
+    reached = modules.find_reachable(command.script, [entry_point.path, scorer_file, *paths])
     sources = Sources(
         (
             TargetFile(
@@ -98,12 +101,13 @@ def capture(
         credentials=credentials_of(snapshot, [*paths, *(module.path for module in reached)]),
     )
     _validate_targets(sources, found)
-    scoring = find_scoring_code(modules, sources, found)
+    scoring = find_scoring_code(modules, sources, found, scorer_file if shows_scorer else "")
     for path, file in sources.files.items():
         file.off_limits = scoring.hidden_names.get(path, frozenset())
         file.off_limits_elsewhere = _qualify_names(scoring.hidden_names, path)
         file.scorers_data_elsewhere = _qualify_names(scoring.data, path)
-    sources.boundary = Boundary(modules, [module.path for module in reached], sources, command.script, shared)
+    scorer = scorer_file or command.script
+    sources.boundary = Boundary(modules, [module.path for module in reached], sources, scorer, shared)
     return Project(
         snapshot=snapshot,
         command=command,
@@ -116,6 +120,7 @@ def capture(
         hidden=scoring.hidden,
         hidden_names=frozenset().union(*scoring.hidden_names.values()),
         scoring=scoring.shown,
+        scorer_file=scorer_file,
     )
 
 

@@ -13,6 +13,15 @@ from evolve.source.target_file import TargetFile
 if TYPE_CHECKING:
     from evolve.source.boundary import Boundary
 
+GENERATED_FOLDER = ".evolve-scoring"
+"""The folder of a snapshot that holds what Evolve has generated. Each release may write those files differently."""
+GENERATED_SCRIPT = f"{GENERATED_FOLDER}/main.py"
+
+
+def is_generated(path: str) -> bool:
+    """Tell whether a path of a snapshot is Evolve's own, and so is in no folder of the user's."""
+    return path.startswith(f"{GENERATED_FOLDER}/")
+
 
 class Sources:
     """Renders programs, which hold the targets' code only, into whole files."""
@@ -77,6 +86,19 @@ class Excerpt:
     path: str
     line: int
     text: str
+    is_whole_file: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class HotFunction:
+    """A function of the project in which the original spends much of its time."""
+
+    path: str
+    line: int
+    name: str
+    share: float
+    """Its share of the time. That includes its calls to libraries, and not those to the project's other functions."""
+    calls: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,3 +123,16 @@ class Project:
     """The names that those statements define."""
     scoring: tuple[Excerpt, ...] = ()
     """The entry point, the checks, and the code that they and the targets use, nearest first."""
+    scorer_file: str = ""
+    """If the script is generated, the Python file whose code is the scorer's."""
+    shell_command: str = ""
+    """The `command` setting, if that is the scorer."""
+    task_folder: str = ""
+    """The folder of another tool's task, relative to the project, if its evaluator is the scorer."""
+    profile: list[HotFunction] = field(default_factory=list)
+    """The slowest first. A scorer fills this in once it has run the original."""
+
+    @property
+    def scored_by(self) -> str:
+        """The command, the task's folder or the script, as the user knows it."""
+        return self.shell_command or (f"{self.task_folder}/" if self.task_folder else self.command.script)

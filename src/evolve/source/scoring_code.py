@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from evolve.source.document import Span
+from evolve.errors import InvalidConfigError
+from evolve.source.document import Document, Span
 from evolve.source.imports import Module, Modules, imported_modules
 from evolve.source.keywords import Decoration
 from evolve.source.names import (
@@ -18,6 +19,7 @@ from evolve.source.names import (
     walk_scope,
 )
 from evolve.source.project import Excerpt, Sources
+from evolve.source.snapshot import Snapshot
 from evolve.source.syntax import decorator_span, indentation, parse, span_of
 
 _MAX_EXCERPTS, _MAX_FOLLOWED = 200, 5000
@@ -44,8 +46,11 @@ class Scoring:
     """The variables that the scoring uses and the targets do not, by path."""
 
 
-def find_scoring_code(modules: Modules, sources: Sources, found: Sequence[Decoration]) -> Scoring:
-    """Follow the names that the entry point, checks, targets and holdout use, and return the statements reached."""
+def find_scoring_code(modules: Modules, sources: Sources, found: Sequence[Decoration], benchmark: str = "") -> Scoring:
+    """Follow the names that the entry point, checks, targets and holdout use, and return the statements reached.
+
+    All of the Python file `benchmark` counts as the entry point.
+    """
 
     def places(*kinds: str) -> list[tuple[str, int]]:
         return [(each.path, each.mark.node.lineno) for kind in kinds for each in found if each.mark.kind == kind]
@@ -56,7 +61,8 @@ def find_scoring_code(modules: Modules, sources: Sources, found: Sequence[Decora
     search = _UsageTracer(modules, providers)
     holdout = _UsageTracer(modules, providers)
     own = _UsageTracer(modules, providers)
-    used = search.follow(places("main_entrypoint", "check") + targets)
+    started = [(benchmark, node.lineno) for node in modules.read(benchmark).tree.body] if benchmark else []
+    used = search.follow(places("main_entrypoint", "check") + started + targets)
     held = holdout.follow(places("holdout"))
     own.follow(targets)
     data: dict[str, frozenset[str]] = {}
@@ -92,6 +98,20 @@ def find_scoring_code(modules: Modules, sources: Sources, found: Sequence[Decora
         hidden_names={path: kept - modules.read(path).imported for path, kept in names.items()},
         data=data,
     )
+
+
+def excerpt_file(snapshot: Snapshot, sources: Sources, path: str) -> Excerpt | None:
+    """Return a whole file with a comment in place of each target, or `None` if it is all target or is not text."""
+    try:
+        document = Document(path, snapshot.read(path))
+    except InvalidConfigError:
+        return None
+    shown, file = dict(enumerate(document.lines)), sources.files.get(path)
+    for target, hole in file.spans.items() if file else ():
+        if not target.name:
+            return None
+        _replace_lines(shown, hole, f"{indentation(document.text(hole))}...  # {target.name} stands here\n")
+    return Excerpt(path, 0, "".join(shown.values()), is_whole_file=True)
 
 
 def _excerpt_around_blocks(sources: Sources) -> Iterator[Excerpt]:

@@ -17,7 +17,7 @@ from evolve.source.definition import remove_marks
 from evolve.source.project import Excerpt, Project
 from evolve.source.syntax import indentation
 from evolve.source.target_file import TargetFile
-from evolve.text import format_code_block, last_line, shorten
+from evolve.text import format_code_block, format_count, last_line, shorten
 
 if TYPE_CHECKING:
     from evolve.proposers.llm.signatures import Form
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _CONTEXT_FILES = 200_000
 _SCORING = 12_000
 _ONE_EXCERPT = 4_000
+_WHOLE_FILES = 24_000
 _NOTES = 4_000
 _ONE_FAILURE = 1_200
 _ONE_ATTEMPT = 400
@@ -84,7 +85,7 @@ class PromptBuilder:
             feedback.append(f"Lessons:{learned}")
         return {
             "goal": self.describe_goal(project),
-            "context": "\n".join([*_format_scoring_code(project.scoring, scale), *files]).rstrip(),
+            "context": "\n".join([*_format_context(project, scale), *files]).rstrip(),
             "code": format_editable_code(
                 project, step.partner if step.kind == "repair" and step.partner else request.parent
             ),
@@ -177,7 +178,7 @@ def _format_scores(program: Program, ranking: Ranking, more: int) -> str:
 def _state_the_rule(project: Project) -> Iterator[str]:
     """Yield the sentences that say what a candidate may use, if the user's own script scores it."""
     boundary = project.sources.boundary
-    is_users_script = any(each.path == project.command.script for each in project.scoring)
+    is_users_script = project.scorer_file or any(each.path == project.command.script for each in project.scoring)
     if not (boundary and is_users_script and boundary.has_python_targets):
         return
     yield (
@@ -206,7 +207,9 @@ def format_editable_code(project: Project, program: Program) -> str:
 
 def render_editable_code(project: Project, program: Program) -> dict[str, str]:
     """Return the code that may change, by path. Evolve's decorators are left out, and a text file is shown whole."""
-    return {path: _render_editable_file(file, program) for path, file in project.sources.files.items()}
+    files = project.sources.files
+    paths = sorted(files, key=lambda path: -sum(each.share for each in project.profile if each.path == path))
+    return {path: _render_editable_file(files[path], program) for path in paths}
 
 
 def list_search_views(project: Project, program: Program) -> Iterator[dict[str, list[tuple[str, bool]]]]:
@@ -241,8 +244,36 @@ def _render_editable_file(file: TargetFile, program: Program) -> str:
     return "\n".join(parts)
 
 
-def _format_scoring_code(excerpts: Iterable[Excerpt], scale: float) -> list[str]:
-    """Return as many excerpts of the scoring code as fit, in one fence for each file."""
+def _format_context(project: Project, scale: float) -> Iterator[str]:
+    """Yield a command with its benchmark's files and its profile, and then the other scoring code, hot code first."""
+    if project.shell_command:
+        yield f"The code is scored by the command `{project.shell_command}`."
+    whole = [each for each in project.scoring if each.is_whole_file]
+    room = int(_WHOLE_FILES * scale)
+    for each in whole:
+        if room > 200:
+            text = shorten(each.text, room // 2 if len(whole) > 1 else room)
+            room -= len(text)
+            yield format_code_block(each.path, text)
+    if project.profile and scale > 0.2:
+        yield "Where the original spends its time:"
+        for hot in project.profile:
+            yield f"{hot.share:4.0%} {hot.name} ({hot.path}:{hot.line}), {format_count(hot.calls, 'call')}"
+        yield ""
+
+    def share_of(excerpt: Excerpt) -> float:
+        lines = range(excerpt.line + 1, excerpt.line + 1 + excerpt.text.count("\n"))
+        return sum(hot.share for hot in project.profile if hot.path == excerpt.path and hot.line in lines)
+
+    parts = sorted((each for each in project.scoring if not each.is_whole_file), key=share_of, reverse=True)
+    yield from _format_scoring_code(parts, scale, keeps_order=bool(project.profile))
+
+
+def _format_scoring_code(excerpts: Iterable[Excerpt], scale: float, *, keeps_order: bool) -> list[str]:
+    """Return as many excerpts of the scoring code as fit, in one fence for each file.
+
+    With `keeps_order`, the files come in the order of their first excerpts.
+    """
     room, chosen = int(_SCORING * scale), []
     for excerpt in excerpts:
         text = shorten(excerpt.text, int(_ONE_EXCERPT * scale))
@@ -251,7 +282,8 @@ def _format_scoring_code(excerpts: Iterable[Excerpt], scale: float) -> list[str]
             if text.count("\n") > 1:
                 text += "\n"
             chosen.append((excerpt.path, excerpt.line, text))
-    by_path = groupby(sorted(chosen), key=lambda item: item[0])
+    paths = [path for path, _, _ in (chosen if keeps_order else sorted(chosen))]
+    by_path = groupby(sorted(chosen, key=lambda item: (paths.index(item[0]), item)), key=lambda item: item[0])
     return [format_code_block(path, "".join(text for _, _, text in items)) for path, items in by_path]
 
 

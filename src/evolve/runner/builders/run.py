@@ -119,7 +119,7 @@ def prepare_run(
         spec=spec,
         secrets=secrets,
         proposer=proposer,
-        scorer=build_scorer(config, folders, spec),
+        scorer=build_scorer(config, project, folders, spec),
         strategy=_build_strategy(config, folders),
         notices=notices,
     )
@@ -252,6 +252,8 @@ def _make_start_event(setup: RunSetup, environment: _Environment, database: Prog
         entry_point=project.entry_point,
         plan=environment.plan,
         part_of=environment.part_of,
+        command=setup.secrets(project.shell_command),
+        task_folder=project.task_folder,
     )
 
 

@@ -39,7 +39,7 @@ def _describe_event(event: Event) -> tuple[str, dict[str, object]]:
     """Return an event's message, and the fields to log with it."""
     match event:
         case RunStarted():
-            return "started", {"script": event.script, "proposer": event.proposer, "executor": event.executor}
+            return "started", {"script": event.scored_by, "proposer": event.proposer, "executor": event.executor}
         case RunEnded(result=result):
             facts = {name: getattr(result, name) for name in ("status", "stop_reason", "improved", "counts", "usage")}
             cause = result.error and result.error.partition("\n")[0]  # The rest may quote code and output.

@@ -137,7 +137,7 @@ def _resume_unfinished(request: RunRequest, config: EvolveConfig, project: Proje
     with closing(open_storage(location_of(config, project), request.plugin_folders(project))) as storage:
         for id in list_run_ids(storage)[::-1][:_RUNS_SEARCHED]:
             summary = load_summary(Log(storage, id))
-            started = summary and (summary.started.plan, summary.started.script, summary.started.root)
-            if summary and started == (mark, project.command.script, str(project.snapshot.root)):
+            started = summary and (summary.started.plan, summary.started.scored_by, summary.started.root)
+            if summary and started == (mark, project.scored_by, str(project.snapshot.root)):
                 return request if summary.result.status == "completed" else replace(request, resume=id)
     return request

@@ -63,7 +63,7 @@ def build_run_row(run: StoredRun) -> dict[str, Any]:
         "stage": run.stage,
         "progress": run.progress,
         "started": started.time,
-        "script": started.script,
+        "script": started.scored_by,
         "goal": " ".join(dict.fromkeys(target.goal for target in started.targets)).strip(),
         "improved": result.improved,
     }

@@ -1,0 +1,72 @@
+"""Builds a project around an entry script that Evolve writes, for a scorer that is not a decorated function."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from evolve.config import EvolveConfig
+from evolve.runner.request import RunRequest, list_import_paths
+from evolve.source.capture import capture, modules_of
+from evolve.source.keywords import read_decorations
+from evolve.source.project import GENERATED_SCRIPT, Command, Excerpt, Project
+from evolve.source.snapshot import Snapshot
+
+
+def add_file(snapshot: Snapshot, path: str, text: str) -> Snapshot:
+    """Write a file into the snapshot's copy, and return the snapshot with it. The user's folder is not changed."""
+    file, content = snapshot.folder / path, text.encode()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.unlink(missing_ok=True)
+    file.write_bytes(content)
+    return replace(snapshot, hashes={**snapshot.hashes, path: hashlib.sha256(content).hexdigest()})
+
+
+def build_generated_project(
+    request: RunRequest,
+    config: EvolveConfig,
+    snapshot: Snapshot,
+    *,
+    script: str,
+    targets: Sequence[str],
+    scorer_file: str = "",
+    shows_scorer: bool = False,
+    shown: Sequence[Excerpt] = (),
+    cwd: str = ".",
+    import_folders: Sequence[str] = (),
+) -> Project:
+    """Add an entry script to the snapshot, and return the project that it scores. Paths are relative to the project.
+
+    Args:
+        request: How the run was asked for.
+        config: The run's settings, which give `goal` and `share`.
+        snapshot: The copy of the project.
+        script: The text of the script. It has a `@main_entrypoint`, and may have a `@holdout`.
+        targets: What to evolve, written as in the `targets` setting.
+        scorer_file: The Python file whose code is the scorer's, if there is one.
+        shows_scorer: Whether prompts show that code, and the project's code that it uses.
+        shown: What prompts show first. The code that the targets use follows it.
+        cwd: The folder that the script runs in.
+        import_folders: The folders that Python imports from, before those of `PYTHONPATH`.
+    """
+    snapshot, root = add_file(snapshot, GENERATED_SCRIPT, script), snapshot.root
+    import_paths = (*(str(root / folder) for folder in import_folders), *list_import_paths(request))
+    command = Command(script=GENERATED_SCRIPT, cwd=cwd, import_paths=import_paths)
+    found = read_decorations([modules_of(root, snapshot.folder, [GENERATED_SCRIPT], command).read(command.script)], {})
+    entry_point = next(each for each in found if each.mark.kind == "main_entrypoint")
+    project = capture(
+        snapshot,
+        command,
+        found,
+        entry_point,
+        listed=targets,
+        goal=config.goal,
+        shared=config.share,
+        scorer_file=scorer_file,
+        shows_scorer=shows_scorer,
+    )
+    covered = {GENERATED_SCRIPT, *(each.path for each in shown)}
+    return replace(
+        project,
+        scoring=(*shown, *(each for each in project.scoring if each.path not in covered)),
+        task_folder=request.task_folder.relative_to(root).as_posix() if request.task_folder else "",
+    )

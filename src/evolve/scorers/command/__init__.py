@@ -1,0 +1,1 @@
+"""Scores a program by a command that prints its metrics."""

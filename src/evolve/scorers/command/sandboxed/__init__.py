@@ -1,0 +1,1 @@
+"""The part of the command scorer that runs in the sandbox."""

@@ -1,0 +1,88 @@
+"""Reads a command's metrics from the file that it wrote, or from what it printed."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from evolve.scorers.command.sandboxed.messages import Source
+
+_NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:nan|inf(?:inity)?)"
+_PAIR = re.compile(rf"([A-Za-z_][\w./@-]*)[ \t]*[=:][ \t]*({_NUMBER})(?![\d.:/-]\d|\d|(?<=[a-zA-Z])[a-zA-Z])")
+_BARE_NUMBER = re.compile(_NUMBER)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_LONGEST_LINE = 2000
+_MOST_NAMES = 200
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The values from one source."""
+
+    source: Source
+    values: dict[str, Any] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+    """How often each name was reported. The last value counts."""
+
+
+def read_sources(output: str, file: str, writes: int, primary: str) -> list[Reading]:
+    """Return what each source holds, in their order of precedence.
+
+    Args:
+        output: The command's standard output.
+        file: The text of its metrics file.
+        writes: How often that file was written.
+        primary: The name that a bare number gets.
+    """
+    lines = [line.strip() for line in _COLOUR.sub("", output).splitlines() if line.strip()]
+    return [_read_file(file, writes), _read_json_line(lines), _read_pairs(lines), _read_number(lines, primary)]
+
+
+def choose_reading(readings: Sequence[Reading], ranked: Sequence[str]) -> Reading:
+    """Return the first source that has the ranked metrics, or else the first that has any."""
+    present = [each for each in readings if each.values]
+    complete = [each for each in present if each.values.keys() >= set(ranked)]
+    return (complete or present or [Reading("none")])[0]
+
+
+def _read_file(text: str, writes: int) -> Reading:
+    objects = [*_parse_objects([text])] or [*_parse_objects(text.splitlines())]
+    values = objects[-1] if objects else {}
+    counts = Counter(name for each in objects for name in each)
+    return Reading("file", values, Counter({name: max(writes, counts[name]) for name in values}))
+
+
+def _read_json_line(lines: Sequence[str]) -> Reading:
+    """Read the last line that is an object. Keys are counted anywhere, since a prefix could hide the real line."""
+    values = next(_parse_objects(lines[::-1]), {})
+    counts = Counter(key for line in lines for key in re.findall(r'"([^"]{1,200})"\s*:', line))
+    return Reading("json", values, Counter({name: counts[name] for name in values}))
+
+
+def _read_pairs(lines: Sequence[str]) -> Reading:
+    """Read each `name=number` or `name: number`."""
+    pairs = [pair for line in lines if len(line) <= _LONGEST_LINE for pair in _PAIR.findall(line)]
+    values = dict(list({name: _parse_number(number) for name, number in pairs}.items())[-_MOST_NAMES:])
+    return Reading("lines", values, Counter(name for name, _ in pairs))
+
+
+def _read_number(lines: Sequence[str], name: str) -> Reading:
+    if not lines or not name or not _BARE_NUMBER.fullmatch(lines[-1]):
+        return Reading("number")
+    count = sum(1 for line in lines if _BARE_NUMBER.fullmatch(line))
+    return Reading("number", {name: _parse_number(lines[-1])}, Counter({name: count}))
+
+
+def _parse_objects(texts: Sequence[str]) -> Iterator[dict[str, Any]]:
+    for text in texts:
+        if text.lstrip().startswith("{"):
+            with suppress(ValueError, RecursionError):
+                yield json.loads(text)
+
+
+def _parse_number(text: str) -> float:
+    text = text.replace(",", "")
+    return int(text) if text.lstrip("+-").isdigit() and len(text) < 19 else float(text)
