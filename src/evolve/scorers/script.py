@@ -50,7 +50,7 @@ class ScriptScorer(Scorer):
         if job.holdout not in self._guards:
             async with self._surveying:
                 first = None if job.holdout in self._guards else await self._survey(request, run_job)
-            if first and (first.error or not self.setup.project.sources.render(program)):
+            if first and not self.setup.project.sources.render(program):
                 return first
         guard = self._guards[job.holdout]
         if request.context == "inspection":
