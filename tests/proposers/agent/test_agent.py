@@ -177,6 +177,18 @@ def test_the_agent_sees_no_holdout_and_no_other_key_and_only_targets_come_back(u
     assert [text for text in unseen if text in seen] == []
 
 
+@pytest.mark.parametrize("edited, is_rejected", [("weight", True), ("unused", False)])
+def test_an_edit_to_a_file_without_targets_is_rejected_if_the_target_uses_it(user, install, edited, is_rejected):
+    user.write(script("import util\n\n@evolve\ndef answer():\n    return 1\n", "answer()"))
+    user.write("def weight():\n    return 2\n\ndef unused():\n    return 2\n", "util.py")
+    agent = install(f"""
+        change("return 1", "return util.weight()")
+        Path("util.py").write_text(Path("util.py").read_text().replace("{edited}():", "{edited}():\\n    return 9"))
+    """)
+    assert user.run(agent=agent).improved is not is_rejected
+    assert ("changes `weight` in util.py" in (user.candidates()[0].error or "")) is is_rejected
+
+
 def test_what_the_holdout_filter_hides_is_neither_in_the_copy_nor_a_context_file(user, tmp_path):
     user.write("{}", "examples.jsonl")
     user.write("7", "answers.txt")

@@ -20,11 +20,14 @@ from evolve.proposers.llm.router import Spender
 from evolve.proposers.model.prompt import PromptBuilder
 from evolve.proposers.model.steps import Step
 from evolve.source.document import Document
+from evolve.source.outside_changes import require_unused_changes
+from evolve.source.splice import splice
 from evolve.text import shorten
 
 _RULES = """\
 Edit the files in place. Only those parts are kept, with any new top-level functions, constants and imports that they \
-use: every other change is dropped. Keep their names and signatures, and Evolve's decorators and markers.
+use. Nothing else in the project changes, so a version that relies on your edits to another file is rejected.
+Keep the parts' names and signatures, and Evolve's decorators and markers.
 Your version is scored elsewhere afterwards, so do not run Evolve. Nobody can answer a question.
 Make one promising change, and say in a sentence what it is."""
 
@@ -92,6 +95,8 @@ class AgentProposer(Proposer):
             if failure
             else AgentAnswer.from_changes(said, work.changed, self._sandbox.mask)
         )
+        if answer.code and (refusal := _find_lost_edit(request, answer.code, work.changed_elsewhere)):
+            answer = AgentAnswer(message=said, refusal=self._clean_text(refusal, _LONGEST_ERROR))
         reply = answer.to_reply()
         if failure and not report.usage:  # One answer of unknown cost would make the run's whole cost unknown.
             self._database.record(Unanswered(request=number, timed_out=work.ending.timed_out))
@@ -175,6 +180,22 @@ class AgentAnswer:
         except RejectedError:
             idea = ""
         return Proposal(code=self.code, idea=idea, applied_by="agent")
+
+
+def _find_lost_edit(
+    request: ProposalRequest, code: Mapping[str, str], elsewhere: Mapping[str, tuple[str, str]]
+) -> str | None:
+    """Say why the new `code` cannot be scored, if it uses an edit to a file without targets."""
+    if not elsewhere:
+        return None
+    old, new = ({path: texts[side] for path, texts in elsewhere.items()} for side in (0, 1))
+    try:
+        child = splice(request.project.sources, request.parent, code)
+        helpers = [text for texts in child.helpers.values() for text in texts]
+        require_unused_changes([child.code, *helpers], old, new, [each.text for each in request.project.scoring])
+    except RejectedError as error:
+        return str(error)
+    return None
 
 
 def _decode_file(path: str, content: bytes | None, credentials: Mask) -> str:

@@ -22,6 +22,7 @@ from evolve.program import Evaluation, Program
 from evolve.proposers.agent.command import AgentCommand, find_installed_paths
 from evolve.proposers.agent.presets import LOG_FILE, OUTPUT_FILE, PROMPT_FILE, is_agent_config
 from evolve.proposers.llm.aider import environment
+from evolve.source.document import is_python
 from evolve.source.holdout_filter import HoldoutFilter
 from evolve.source.secret_files import is_config
 from evolve.source.splice import MAX_CODE_CHARACTERS
@@ -44,6 +45,8 @@ class AgentOutput:
     log: str
     changed: Mapping[str, bytes | None]
     """The targets' files that changed. `None` stands for one that is no longer a plain file of a usable size."""
+    changed_elsewhere: Mapping[str, tuple[str, str]]
+    """The old and the new text of each other Python file that changed."""
 
 
 class AgentSandbox:
@@ -109,7 +112,11 @@ class AgentSandbox:
             left = {path: _read_code(view, path) for path in files}
             changed = {path: content for path, content in left.items() if content != files[path]}
             yield AgentOutput(
-                ending=ending, output=_read_output(view, OUTPUT_FILE), log=_read_output(view, LOG_FILE), changed=changed
+                ending=ending,
+                output=_read_output(view, OUTPUT_FILE),
+                log=_read_output(view, LOG_FILE),
+                changed=changed,
+                changed_elsewhere=await asyncio.to_thread(self._copy.find_other_changes, view),
             )
         finally:
             await client.close()
@@ -138,12 +145,23 @@ class ProjectCopy:
             _replace_file(folder, path, document.content)
             if file := self._files.get(path):
                 self._files[path] = TargetFile(document, file.targets)
+        self._other_code = [path for path in holdout_filter.paths if is_python(path) and path not in self._files]
         for path in holdout_filter.paths:
             self._mask_file(path)
 
     def files_of(self, program: Program) -> dict[str, bytes]:
         """Return the program's version of each file that holds a target, with credentials masked."""
         return {path: self._credentials.mask_file(file.render(program), path) for path, file in self._files.items()}
+
+    def find_other_changes(self, view: Path) -> dict[str, tuple[str, str]]:
+        """Return the old and the new text of each Python file that holds no target and is different in `view`."""
+        folder = self.folder.resolve()
+        found = ((path, _read_code(folder, path), _read_code(view, path)) for path in self._other_code)
+        return {
+            path: (old.decode(errors="replace"), new.decode(errors="replace"))
+            for path, old, new in found
+            if old is not None and new is not None and old != new
+        }
 
     def _mask_file(self, path: str) -> None:
         """Mask the credentials in one file, unless it is binary or a data file."""
@@ -183,7 +201,7 @@ def _read_end(folder: Path, path: str, limit: int) -> bytes | None:
 
 
 def _read_code(view: Path, path: str) -> bytes | None:
-    """Return a target file's content, or `None` if it is missing or too large."""
+    """Return a source file's content, or `None` if it is missing or too large."""
     content = _read_end(view, path, MAX_CODE_CHARACTERS + 1)
     return None if content and len(content) > MAX_CODE_CHARACTERS else content
 
