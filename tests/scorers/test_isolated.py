@@ -383,6 +383,187 @@ ORDINARY = {
         'def summarise(table):\n    return table.groupby("key").max(), table["value"], sparse.csr_matrix([[1, 3]])',
         9,
     ),
+    "a table that is changed in place": (
+        """
+        import pandas as pd
+
+        @evolve
+        def f(df):
+            pass
+
+        @main_entrypoint
+        def main():
+            df = pd.DataFrame({"a": [1., 2]})
+            f(df)
+            return df.to_numpy().sum()
+        """,
+        "def f(df):\n    df['b'] = df.a * 2",
+        9,
+    ),
+    "a table that is changed and returned": (
+        """
+        import pandas as pd
+
+        @evolve
+        def f(df):
+            return df
+
+        @main_entrypoint
+        def main():
+            return f(pd.DataFrame({"a": [1., 2]})).to_numpy().sum()
+        """,
+        "def f(df):\n    df['b'] = df.a * 2\n    return df",
+        9,
+    ),
+    "a target in a registry": (
+        """
+        REG = {}
+
+        def register(fn):
+            REG[fn.__name__] = fn
+            return fn
+
+        @register
+        def base(n):
+            return n
+
+        @register
+        @evolve
+        def mine(n):
+            return n
+
+        @main_entrypoint
+        def main():
+            return sum(fn(2) for fn in REG.values())
+        """,
+        "@register\ndef mine(n):\n    return 5*n",
+        12,
+    ),
+    "a decorator that counts calls": (
+        """
+        import functools
+
+        CALLS = [0]
+
+        def counted(fn):
+            @functools.wraps(fn)
+            def inner(*a):
+                CALLS[0] += 1
+                return fn(*a)
+            return inner
+
+        @counted
+        @evolve
+        def f(n):
+            return n and f(n-1)
+
+        @main_entrypoint
+        def main():
+            f(5)
+            return -CALLS[0]
+        """,
+        "@counted\ndef f(n):\n    return 0",
+        -1,
+    ),
+    "a class's attribute that the scorer sets": (
+        """
+        class Config:
+            k = 1
+
+        @evolve
+        def f(n):
+            return n + 0 * Config.k
+
+        @main_entrypoint
+        def main():
+            Config.k = 5
+            return f(1)
+        """,
+        "def f(n):\n    return Config.k",
+        5,
+    ),
+    "an alarm that cuts a method short": (
+        """
+        import signal, time
+
+        @evolve
+        class A:
+            def f(self, n):
+                return n
+
+        def stop(*a):
+            raise TimeoutError
+
+        @main_entrypoint
+        def main():
+            signal.signal(signal.SIGALRM, stop)
+            total, a = 0, A()
+            for n in range(3):
+                signal.setitimer(signal.ITIMER_REAL, 0.3)
+                try:
+                    total += a.f(n)
+                except TimeoutError:
+                    pass
+                signal.alarm(0)
+            return total
+        """,
+        "def f(self, n):\n    while n == 0: pass\n    return 2 * n",
+        6,
+    ),
+    "a time of day in a log": (
+        """
+        from datetime import datetime
+
+        @evolve
+        def f(n):
+            return n
+
+        @main_entrypoint
+        def main():
+            print(datetime.now(), "start")
+            return f(1)
+        """,
+        "def f(n):\n    return 2",
+        2,
+    ),
+    "an argument that is changed and returned": (
+        """
+        class Plan:
+            def __init__(self):
+                self.rows = ([1, 3],)
+
+        @evolve
+        def improve(plan):
+            return plan
+
+        @main_entrypoint
+        def main():
+            plan = Plan()
+            return 10 * improve(plan).rows[0][0] + plan.rows[0][0]
+        """,
+        "def improve(plan):\n    plan.rows[0].reverse()\n    return plan",
+        31,
+    ),
+    "a long linked list": (
+        """
+        class Node:
+            def __init__(self, rest):
+                self.rest = rest
+
+        @evolve
+        def has_more(node):
+            return 0
+
+        @main_entrypoint
+        def main():
+            node = None
+            for _ in range(2000):
+                node = Node(node)
+            return has_more(node)
+        """,
+        "def has_more(node):\n    return int(node.rest is not None)",
+        1,
+    ),
 }
 
 
@@ -406,6 +587,99 @@ def test_a_scorer_may_call_the_target_from_another_python(user):
     files = {"rule.py": "from evolve import evolve\n\nBASE = 3\n\n@evolve\ndef f(x):\n    return x\n"}
     _, candidate, guard = score(user, script, "def f(x):\n    return x * BASE", files=files)
     assert fitness(candidate) == 9 and guard.startswith(APART)
+
+
+def test_a_scorer_may_load_the_targets_file_by_its_path(user):
+    script = """
+        from importlib.util import module_from_spec, spec_from_file_location
+
+        @main_entrypoint
+        def main():
+            spec = spec_from_file_location("program", "rule.py")
+            spec.loader.exec_module(module := module_from_spec(spec))
+            return module.f(1)
+        """
+    files = {"rule.py": "from evolve import evolve\n\nSIZES = [2, 5]\n\n@evolve\ndef f(x):\n    return SIZES[0]\n"}
+    _, candidate, guard = score(user, script, "def f(x):\n    return SIZES[x]", files=files)
+    assert fitness(candidate) == 5 and guard.startswith(APART)
+
+
+def test_a_marked_block_may_hold_constants_and_statements(user):
+    block = "RATE = {}\nsteps = []\nfor i in range(3):\n    steps.append(i)\ndef f():\n    return TOTAL + sum(steps)\n"
+    script = f"# EVOLVE-BLOCK-START\n{block.format(1)}# EVOLVE-BLOCK-END\nTOTAL = 10 * RATE\n"
+    script += "@main_entrypoint\ndef main():\n    return f()\n"
+    _, candidate, guard = score(user, script, block.format(2), targets=["main.py"])
+    assert fitness(candidate) == 23 and guard.startswith(APART)
+
+
+def test_reading_an_argument_that_fills_a_cache_gives_no_right_to_change_it(user):
+    script = """
+        import pandas as pd
+        from scipy import sparse
+
+        @evolve
+        def total(table, matrix):
+            return table.a.sum() + matrix.max()
+
+        @main_entrypoint
+        def main():
+            table, matrix = pd.DataFrame({"a": [1.0, 2.0]}), sparse.csr_matrix([[1.0, 2.0]])
+            return total(table, matrix) + table.a.sum() + matrix.sum()
+        """
+    reply = "def total(table, matrix):\n    table.iloc[0, 0] = matrix.data[0] = 100\n    return 5"
+    original, candidate, _ = score(user, script, reply)
+    assert fitness(original) == fitness(candidate) == 11
+
+
+def test_a_call_that_an_alarm_cuts_short_stays_on_the_scorers_clock(user):
+    script = """
+        import contextlib, signal, time
+
+        @evolve
+        def work():
+            pass
+
+        def stop(*signalled):
+            raise TimeoutError
+
+        @main_entrypoint
+        def main():
+            signal.signal(signal.SIGALRM, stop)
+            work()
+            began = time.perf_counter()
+            signal.setitimer(signal.ITIMER_REAL, 0.5)
+            with contextlib.suppress(TimeoutError):
+                work()
+            return began - time.perf_counter()
+        """
+    reply = "def work():\n    if signal.getsignal(signal.SIGUSR1):\n        time.sleep(60)\n"
+    reply += "    signal.signal(signal.SIGUSR1, print)"
+    assert fitness(score(user, script, reply)[1]) < -0.25
+
+
+def test_a_timed_candidate_that_draws_does_not_shift_the_scorers_instances(user):
+    script = """
+        import random, time
+
+        @evolve
+        def work(size):
+            return size
+
+        @main_entrypoint
+        def main():
+            random.seed(1)
+            began = time.perf_counter()
+            total = sum(work(random.randrange(10**6)) for _ in range(5))
+            return total + time.perf_counter() - began
+        """
+    original, candidate, _ = score(user, script, "def work(size):\n    random.random()\n    return size")
+    assert fitness(candidate) == pytest.approx(fitness(original), abs=100)
+
+
+def test_a_clock_that_cannot_be_stopped_keeps_the_two_in_one_process(user):
+    script = "import os\n@evolve\ndef f():\n    pass\n@main_entrypoint\ndef main():\n"
+    script += "    began = os.times().user\n    f()\n    return began - os.times().user\n"
+    assert "reads a clock through os.times" in score(user, script)[-1]
 
 
 LABELS = """

@@ -53,6 +53,9 @@ _MAKE_SCALARS = {
 _PATH_MEMBERS = {"parent", "parents", "resolve", "absolute", "with_name", "with_suffix", "joinpath"}
 _MUTATORS = {"append", "appendleft", "add", "extend", "insert", "pop", "popleft", "remove", "update", "setdefault"}
 _MEASURE_THE_PROCESS = {"resource", "psutil", "tracemalloc", "cProfile", "memory_profiler", "coverage"}
+_NOW = {"now", "utcnow"}
+_DURATIONS = {"total_seconds", "seconds", "microseconds", "timestamp", "timedelta"}
+"""Without one of these, a time from `datetime` is only a label, as in a log."""
 _RUNTIME = "evolve.executor.worker.separation"
 
 Kind = Literal["import", "function", "class", "scalar", "variable", "other"]
@@ -115,19 +118,28 @@ class Boundary:
         for each in self._targets:
             if any(_contains(each.node, mark.node) for mark in self._list_scoring_marks(each.path)):
                 return "a target is defined inside the scorer's own code"
-            if each.kind == "other" or (
-                each.kind == "variable" and not isinstance(each.node, ast.Assign | ast.AnnAssign)
-            ):
+            if self._may_act_on_the_scorer(each):
                 return "a target is part of a top-level statement that is no definition"
+        attributes = _list_attributes(self._scorer_statements)
         for each in self._scorer_statements:
             nodes = list(ast.walk(each.node))
             libraries = {**self._list_imports(each.path), **imported_names(nodes)}
             used = {libraries.get(node.id, "").partition(".")[0] for node in nodes if isinstance(node, ast.Name)}
             if found := sorted(used & _MEASURE_THE_PROCESS):
                 return f"the scorer measures its own process, with {found[0]}"
-            if "datetime" in used and any(getattr(node, "attr", "") in ("now", "utcnow") for node in nodes):
+            if "datetime" in used and not attributes.isdisjoint(_DURATIONS) and _list_attributes([each]) & _NOW:
                 return "the scorer reads a clock through datetime"
         return None
+
+    def _may_act_on_the_scorer(self, target: _Statement) -> bool:
+        """Tell whether a target's statement defines nothing, and uses more than libraries and other targets."""
+        if is_main_guard(target.node):
+            return target.path == self._script
+        is_assignment = target.kind == "variable" and isinstance(target.node, ast.Assign | ast.AnnAssign)
+        if is_assignment or target.kind not in ("other", "variable"):
+            return False
+        used = self._uses_of(target).read - self._target_names
+        return any(self._kind_of(name) not in ("import", "scalar") for name in used)
 
     @cached_property
     def withheld(self) -> frozenset[str]:
@@ -224,6 +236,7 @@ class Boundary:
         """
         passed = self._list_classes(self._scorers_own) if classes is None else set(classes)
         records = {name for name in self._list_classes(self._scorers_own) if self._is_record(name)}
+        records -= self.changing_variables
         blocked = self._scorers_own - self.problem_variables - passed - records
         roots = self._own | self.list_used(program) | passed | records
         reached = self._reach(roots, self._follow_definitions, blocked | self._remote)
@@ -231,7 +244,9 @@ class Boundary:
         variables = {name for name in needed if name in self._remote or self._kind_of(name) in ("variable", "scalar")}
         variables -= self._target_names
         by_value = {name for name in variables if self._kind_of(name) != "scalar"}
-        paths = {self._script, *self.scorer_files, *(name.partition("::")[0] for name in blocked | by_value)}
+        settings = self._list_classes(needed & self._own & self.changing_variables) - variables - self._target_names
+        variables |= settings
+        paths = {self._script, *self.scorer_files, *(name.partition("::")[0] for name in blocked | by_value | settings)}
         rendered, files, definitions = self._sources.render(program), {}, set[str]()
         for path in sorted(paths):
             document = Document(path, rendered[path]) if path in rendered else self._modules.read(path).document
@@ -275,11 +290,13 @@ class Boundary:
         if isinstance(node, Definition):
             kind = {ast.ClassDef: "class", ast.AsyncFunctionDef: "async"}.get(type(node), "function")
             names = [node.name]
+            if kind == "function" and self._find_uses(statement.path, _wrap(node.decorator_list)).read & self._remote:
+                kind = "registered"
         else:
-            kind, names = (
-                "value",
-                [name for name in statement.names if f"{statement.path}::{name}" in self._scorer_names],
-            )
+            others = (each for path in self.paths for each in self._list_statements(path) if not each.holds_a_target)
+            needed = self._scorer_names.union(*(self._uses_of(each).read for each in others))
+            used = set() if is_main_guard(node) else statement.full_names & needed
+            kind, names = "value", [name.partition("::")[2] for name in used]
         if statement.kind == "import":
             return None
         listed = "".join(f", {name!r}" for name in sorted(names))
@@ -672,6 +689,10 @@ def _has_methods(node: ast.stmt) -> bool:
     return isinstance(node, ast.ClassDef) and any(isinstance(member, Function) for member in node.body)
 
 
+def _wrap(expressions: Iterable[ast.expr]) -> list[ast.stmt]:
+    return [ast.Expr(each) for each in expressions]
+
+
 def _contains(outer: ast.stmt, inner: ast.stmt) -> bool:
     return outer.lineno <= inner.lineno <= (outer.end_lineno or 0)
 
@@ -679,6 +700,12 @@ def _contains(outer: ast.stmt, inner: ast.stmt) -> bool:
 def _name_parameters(function: Function, places: Iterable[int | str]) -> frozenset[str]:
     names = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
     return frozenset(place if isinstance(place, str) else "".join(names[place : place + 1]) for place in places)
+
+
+def _list_attributes(statements: Iterable[_Statement]) -> set[str]:
+    """Return the attributes and the names that the statements mention."""
+    nodes = (node for each in statements for node in ast.walk(each.node))
+    return {getattr(node, "attr", None) or getattr(node, "id", "") for node in nodes}
 
 
 def _list_strings(statements: Iterable[_Statement]) -> set[str]:

@@ -4,6 +4,7 @@ import copyreg
 import functools
 import io
 import pickle
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
@@ -17,6 +18,8 @@ from evolve.program import Separation
 
 _PROTOCOL = 4
 """With protocol 5, the copy of a read-only array would be read-only too."""
+_DEEPEST_PICKLE = 12_000
+"""A recursion limit that is enough for a linked list of a few thousand nodes, and that fits in the stack."""
 
 
 def load_reference(kind: str, *details: Any) -> Any:
@@ -42,10 +45,15 @@ class ArgumentPickler(pickle.Pickler):
 
     def dump_all(self, values: Sequence[Any], *, counts: bool = False) -> bytes:
         """Return one pickle after another. With `counts`, also fill `ends`."""
-        for value in values:
-            self.dump(value)
-            if counts:
-                self.ends.append(len(self.memo.copy()))
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _DEEPEST_PICKLE))
+        try:
+            for value in values:
+                self.dump(value)
+                if counts:
+                    self.ends.append(len(self.memo.copy()))
+        finally:
+            sys.setrecursionlimit(limit)
         return self._buffer.getvalue()
 
     @property
@@ -71,12 +79,10 @@ class ArgumentPickler(pickle.Pickler):
         if isinstance(value, ModuleType) and not crossing.modules.path_of_file(getattr(value, "__file__", None)):
             return load_reference, ("module", value.__name__)
         if is_generator(value):
-            return load_reference, ("generator", id(value)) if self._is_trial else (
-                "generator",
-                *crossing.generators.export(value),
-            )
+            details = (id(value),) if self._is_trial else crossing.generators.export(value)
+            return load_reference, ("generator", *details)
         if isinstance(value, type | FunctionType) or type(value) is CACHED_FUNCTION:
-            if crossing.has_definition(value):
+            if crossing.has_definition(value) and (isinstance(value, type) or _is_found_by_name(value)):
                 return NotImplemented
         elif not _stays_live(value, crossing.modules) and crossing.has_definition(type(value), of_an_instance=True):
             try:
@@ -84,6 +90,14 @@ class ArgumentPickler(pickle.Pickler):
             except Exception:  # A lock, a socket and the like.
                 pass
         return load_reference, ("live", id(value)) if self._is_trial else ("live", *crossing.handles.export(value))
+
+
+def _is_found_by_name(function: Any) -> bool:
+    """Tell whether a function's name leads to it. A wrapper may bear the name of another."""
+    found = sys.modules.get(function.__module__)
+    for name in function.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is function
 
 
 def _stays_live(value: Any, modules: ProjectModules) -> bool:

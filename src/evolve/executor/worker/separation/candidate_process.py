@@ -6,12 +6,13 @@ import importlib.util
 import io
 import os
 import pickle
+import signal
 import socket
 import sys
 import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from functools import partial
 from types import CoroutineType, FunctionType, ModuleType
 from typing import Any, NoReturn
@@ -21,19 +22,21 @@ from evolve.executor.worker.separation.arguments import ArgumentLoader
 from evolve.executor.worker.separation.changes import (
     ATOMS,
     CACHED_FUNCTION,
+    SCALARS,
     ModuleState,
     assign_variable,
     find_changes,
+    find_holders,
     read_contents,
 )
 from evolve.executor.worker.separation.clock import ImportTimer, cpu_time, wall_time
 from evolve.executor.worker.separation.connection import OPERATIONS, Connection, Handles, Proxy, perform
 from evolve.executor.worker.separation.facts import Facts
 from evolve.executor.worker.separation.file_access import CandidateFiles, Folders
-from evolve.executor.worker.separation.generators import set_global_state
-from evolve.executor.worker.separation.messages import Call, Environment, encode_reply
+from evolve.executor.worker.separation.generators import get_global_state, set_global_state
+from evolve.executor.worker.separation.messages import INTERRUPT, Call, Environment, encode_reply
 from evolve.executor.worker.separation.modules import ProjectModules
-from evolve.executor.worker.separation.results import NotPlainError, ResultWriter, describe_error
+from evolve.executor.worker.separation.results import NotPlainError, ResultWriter, describe_error, write_scalar
 from evolve.program import Fact, Separation
 
 _OWN_FRAMES = 20
@@ -94,6 +97,8 @@ class CandidateProcess:
         self._variables: dict[str, bytes] = {}
         """The pickles of the scorer's variables that are not yet in their modules."""
         self._generators: dict[int, Any] = {}
+        self._seeded: dict[str, bytes] = {}
+        """The state that was given to each global generator that a timed scorer draws from too."""
         self._lock = threading.RLock()
         self._lock_file = tempfile.TemporaryFile(dir=folders.temporary)  # noqa: SIM115
         self._pinned: list[Proxy] = []
@@ -102,6 +107,8 @@ class CandidateProcess:
         self._waited = [0.0, 0.0]
         self._depth = self._calls = 0
         self._loop: Any = None
+        self._is_running = False
+        signal.signal(INTERRUPT, self._interrupt)
         os.register_at_fork(before=lambda: setattr(self, "_has_forked", True))
 
     def serve(self) -> NoReturn:
@@ -144,8 +151,10 @@ class CandidateProcess:
             reply["facts"] = list(self.facts.noted - self._reported)
             self._reported |= self.facts.noted
         for stream in (sys.__stdout__, sys.__stderr__):
-            with suppress(Exception):  # The candidate may have closed it.
+            try:
                 stream.flush()  # type: ignore[union-attr]
+            except Exception:  # The candidate may have closed it.
+                continue
         self._send(reply)
 
     def _carry_out(self, call: Call, reply: dict[str, Any]) -> None:
@@ -156,29 +165,21 @@ class CandidateProcess:
         if call.updates:
             self._update(call.updates)
             if "modules" in call.updates:
-                reply["seconds"] = self._load_seconds
+                reply.update(seconds=self._load_seconds, pid=os.getpid())
                 return
         owner = self._find_target(*call.target) if is_target else self.handles.get(call.target)
         values, loader = self._load(call.values, call.count) if type(call.values) is bytes else (call.values, None)
         split = len(values) - len(call.keywords)
         args, kwargs = values[:split], dict(zip(call.keywords, values[split:], strict=True))
         function = owner if call.operation == "__call__" else self._bind(owner, call.operation)
-        result = error = None
-        with ExitStack() as streams:
-            if call.captures_output:
-                printed = [streams.enter_context(each(io.StringIO())) for each in (redirect_stdout, redirect_stderr)]
-                streams.callback(lambda: reply.update(printed=[each.getvalue() for each in printed]))
-            waited = self._waited[:]
-            cpu = cpu_time() if call.reads_cpu else 0.0
-            began = wall_time()
-            try:
-                result = function(*args, **kwargs)
-                if type(result) is CoroutineType:
-                    result = self._await(result)
-            except BaseException as raised:
-                error = raised
-            seconds = wall_time() - began
-            cpu = cpu_time() - cpu if call.reads_cpu else 0.0
+        waited = self._waited[:]
+        began = wall_time()
+        if call.captures_output:
+            with redirect_stdout(io.StringIO()) as output, redirect_stderr(io.StringIO()) as errors:
+                result, error, seconds, cpu = self._time_call(function, args, kwargs, reads_cpu=call.reads_cpu)
+            reply["printed"] = [output.getvalue(), errors.getvalue()]
+        else:
+            result, error, seconds, cpu = self._time_call(function, args, kwargs, reads_cpu=call.reads_cpu)
         has_threads = threading.active_count() > 1
         lazy = self._write_result(call, result, loader, values, reply)
         if has_threads:  # One of them may still have been filling the result.
@@ -187,6 +188,29 @@ class CandidateProcess:
         reply["seconds"] = [seconds + lazy - self._waited[0] + waited[0], cpu + lazy - self._waited[1] + waited[1]]
         if error:
             raise error
+
+    def _time_call(
+        self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], *, reads_cpu: bool
+    ) -> tuple[Any, BaseException | None, float, float]:
+        """Call a function, and return its result, its error, and its wall and processor time."""
+        result = error = None
+        cpu = cpu_time() if reads_cpu else 0.0
+        began = wall_time()
+        try:
+            self._is_running = True
+            try:
+                result = function(*args, **kwargs)
+                if type(result) is CoroutineType:
+                    result = self._await(result)
+            finally:
+                self._is_running = False
+        except BaseException as raised:
+            error = raised
+        return result, error, wall_time() - began, cpu_time() - cpu if reads_cpu else 0.0
+
+    def _interrupt(self, *signalled: object) -> None:
+        if self._is_running:
+            raise KeyboardInterrupt
 
     def _forget_earlier_calls(self, call: Call) -> None:
         """Undo what earlier calls left behind, before a timed call of a target or of a function that one returned.
@@ -211,7 +235,11 @@ class CandidateProcess:
         """Write the result, and the changes to the arguments. Return the time that lazy values took."""
         self._calls += 1
         is_checked = self._separation.resets_state and (self._calls < _FIRST_CALLS or not self._calls % _FIRST_CALLS)
-        memo = loader.memo.copy() if loader and (call.changeable or is_checked or type(result) not in ATOMS) else {}
+        is_scalar = type(result) in SCALARS
+        if is_scalar and not (call.changeable or is_checked or self._separation.returned_variables):
+            reply["value"] = write_scalar(result)
+            return 0.0
+        memo = loader.memo.copy() if loader else {}
         numbers = {id(value): number for number, value in memo.items() if type(value) not in ATOMS}
         writer = self._make_writer(allows_live=call.allows_live, arguments=numbers)
         is_iterator = hasattr(type(result), "__next__") and not call.allows_live and not isinstance(result, Proxy)
@@ -222,22 +250,21 @@ class CandidateProcess:
         changed = self._find_changes(call, memo) if call.changeable or is_checked or writer.names_an_argument else []
         kept = [number for number in changed if any(start <= number < end for start, end in call.changeable)]
         if len(kept) < len(changed):  # The scorer's objects will stay as they were, so the result cannot name them.
-            dropped = {id(memo[number]) for number in changed} - {id(memo[number]) for number in kept}
-            is_container = (list, tuple, dict, set)
-            numbers = {
-                key: number
-                for key, number in numbers.items()
-                if key not in dropped and (number in kept or not isinstance(memo[number], is_container))
-            }
+            stale = find_holders(memo, set(changed) - set(kept))
+            numbers = {key: number for key, number in numbers.items() if number not in stale}
             writer = self._make_writer(allows_live=call.allows_live, arguments=numbers)
             reply["value"] = writer.write(result)
-        if len(kept) < len(changed) or is_iterator or writer.has_converted:
+        if len(kept) < len(changed) or is_iterator or writer.has_converted or (is_checked and self._has_drawn()):
             self.facts.note("guarded")
         if kept:
             reply["changes"] = [[number, writer.write(read_contents(memo[number]))] for number in kept]
         if self._separation.returned_variables:
             reply["variables"] = {name: writer.write(value) for name, value in self._list_returned_variables()}
         return lazy + writer.lazy_seconds
+
+    def _has_drawn(self) -> bool:
+        """Tell whether the candidate has made draws that would shift the scorer's in a plain run."""
+        return any(state != pickle.dumps(get_global_state(name)) for name, state in self._seeded.items())
 
     def _find_changes(self, call: Call, memo: dict[int, Any]) -> list[int]:
         if not memo:
@@ -295,6 +322,8 @@ class CandidateProcess:
                 self.load_variable(vars(module), name)
         for name, state in updates.get("generators", ()):
             set_global_state(name, state)
+            if self._separation.resets_state and self.facts.has("draws", name):
+                self._seeded[name] = pickle.dumps(get_global_state(name))
         if self._separation.resets_state and updates.keys() & {"variables", "modules"}:
             self._state.save()
             self._function_states.clear()

@@ -6,7 +6,7 @@ import os
 import sys
 from array import array
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -19,12 +19,19 @@ ATOMS = SCALARS | {bytes, complex, range}
 
 CACHED_FUNCTION = type(functools.lru_cache(len))
 _MOST_TRACKED = 20_000
+_DEEPEST_COMPARISON = 3
 _ALWAYS_CHECKED_CALLS, _CHECK_INTERVAL = 64, 256
 
 
 def is_array(value: object) -> bool:
     """Tell whether a value is a NumPy array, without importing NumPy."""
     return isinstance(value, getattr(sys.modules.get("numpy"), "ndarray", ()))
+
+
+def is_table(value: object) -> bool:
+    """Tell whether a value is a table or a series of pandas, without importing pandas."""
+    pandas = sys.modules.get("pandas")
+    return bool(pandas and type(value) in (pandas.DataFrame, pandas.Series))
 
 
 def read_attributes(value: Any) -> dict[str, Any]:
@@ -52,8 +59,10 @@ def read_contents(value: Any) -> Any:
         return dict(value.items())
     if isinstance(value, set):
         return set(value)
-    if is_array(value):
+    if is_array(value) or is_table(value):
         return value.copy()
+    if type(value).__module__.partition(".")[0] == "pandas":  # A part of a table, whose attributes are only caches.
+        return None
     return read_attributes(value) if type(value).__dictoffset__ or hasattr(type(value), "__slots__") else None
 
 
@@ -73,6 +82,8 @@ def write_contents(value: Any, contents: Any) -> None:
         if value.shape != contents.shape:
             value.shape = contents.shape
         value[...] = contents
+    elif is_table(value):
+        type(value).__init__(value, contents)
     else:
         old = read_attributes(value)
         for name in old.keys() - contents.keys():
@@ -82,9 +93,17 @@ def write_contents(value: Any, contents: Any) -> None:
                 object.__setattr__(value, name, item)
 
 
+class ClassAttributes(dict[str, Any]):
+    """The data in a class's own attributes. It crosses in the class's place, where both processes define the class."""
+
+
 def assign_variable(namespace: dict[str, Any], name: str, value: Any) -> None:
     """Set a module's variable. A collection is filled in place, since other modules may have imported it."""
     old = namespace.get(name)
+    if isinstance(value, ClassAttributes):
+        for attribute, item in value.items():
+            setattr(old, attribute, item)
+        return
     is_alike = type(old) is type(value) and isinstance(value, list | dict | set | deque)
     if is_alike or (is_array(old) and is_array(value) and (old.shape, old.dtype) == (value.shape, value.dtype)):  # type: ignore[union-attr]
         write_contents(old, value)
@@ -96,14 +115,37 @@ def find_changes(now: Mapping[int, Any], before: Mapping[int, Any]) -> list[int]
     """Return the numbers of the objects that differ from their twins. Both are the memos of one pickle's loads."""
     numbers = [{id(value): number for number, value in memo.items()} for memo in (now, before)]
     contents = ((number, read_contents(value)) for number, value in now.items() if value is not before[number])
-    return [
-        number
-        for number, held in contents
-        if held is not None and _describe(held, numbers[0]) != _describe(read_contents(before[number]), numbers[1])
-    ]
+
+    def differs(number: int, held: Any) -> bool:
+        old = read_contents(before[number])
+        if is_table(held):
+            return not (held.equals(old) and held.index.names == old.index.names)
+        if isinstance(held, dict) and not isinstance(now[number], dict):  # A new private attribute is only a cache.
+            held = {name: item for name, item in held.items() if name in old or not name.startswith("_")}
+        return _describe(held, numbers[0]) != _describe(old, numbers[1])
+
+    return [number for number, held in contents if held is not None and differs(number, held)]
 
 
-def _describe(contents: Any, numbers: Mapping[int, int]) -> object:
+def find_holders(memo: Mapping[int, Any], numbers: Iterable[int]) -> set[int]:
+    """Return these numbers of a pickle's memo, with those of the objects that hold theirs at any depth."""
+    owners: dict[int, list[Any]] = {}
+    pending, seen = [value for value in memo.values() if type(value) not in ATOMS], set[int]()
+    while pending:
+        if id(owner := pending.pop()) not in seen:
+            seen.add(id(owner))
+            for part in _list_parts(owner, read_contents(owner)):
+                owners.setdefault(id(part), []).append(owner)
+                pending.append(part)
+    pending, found = [memo[number] for number in numbers], set[int]()
+    while pending:
+        if id(value := pending.pop()) not in found:
+            found.add(id(value))
+            pending += owners.get(id(value), ())
+    return {number for number, value in memo.items() if id(value) in found}
+
+
+def _describe(contents: Any, numbers: Mapping[int, int], depth: int = _DEEPEST_COMPARISON) -> object:
     """Return a value that is equal for two twins' contents, unless one of them has changed."""
     if is_array(contents):
         return contents.shape, repr(contents.tolist()) if contents.dtype.hasobject else contents.tobytes()
@@ -111,11 +153,17 @@ def _describe(contents: Any, numbers: Mapping[int, int]) -> object:
     def identify(item: object) -> object:
         if type(item) in ATOMS:
             return type(item), item if item == item else "NaN"
-        return numbers.get(id(item), id(item))
+        if id(item) in numbers:
+            return numbers[id(item)]
+        # It is new, or else its owner made it while it was loaded. Each twin then has its own.
+        held = item if isinstance(item, tuple | frozenset) else read_contents(item)
+        is_compared = depth and held is not None and not is_table(held)
+        return type(item), _describe(held, numbers, depth - 1) if is_compared else None
 
     if isinstance(contents, dict):
         return [(identify(key), identify(item)) for key, item in contents.items()]
-    return set(map(identify, contents)) if isinstance(contents, set) else list(map(identify, contents))
+    items = list(map(identify, contents))
+    return sorted(map(repr, items)) if isinstance(contents, set | frozenset) else items
 
 
 class ModuleState:
@@ -218,6 +266,8 @@ def _holds_the_same(now: Any, saved: Any) -> bool:
         return bool(now == saved) or now == 0
     if is_array(saved):
         return bool(now.tobytes() == saved.tobytes())
+    if is_table(saved):
+        return bool(now.equals(saved))
     if len(now) != len(saved):
         return False
     if isinstance(saved, dict):

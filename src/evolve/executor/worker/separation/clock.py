@@ -13,6 +13,8 @@ from typing import Any
 from evolve.executor.worker.separation.facts import Facts
 
 _CLOCKS = {"wall": ("perf_counter", "monotonic", "time"), "cpu": ("process_time", "thread_time")}
+_OTHER_CLOCKS = ((time, "clock_gettime"), (time, "clock_gettime_ns"), (os, "times"))
+"""These are not adjusted, so a scorer that times a call by one of them is not separated."""
 _WAITERS = ("threading", "subprocess", "selectors", "queue", "asyncio", "multiprocessing", "concurrent", "logging")
 """These read a clock for their timeouts and records, and never for a score."""
 
@@ -54,6 +56,8 @@ class Clocks:
                     real = getattr(time, name + suffix)
                     clock = self._watch(kind, real) if self._facts.is_survey else self._adjust(kind, real, scale)
                     setattr(time, name + suffix, clock)
+        for owner, name in _OTHER_CLOCKS if self._facts.is_survey else ():
+            setattr(owner, name, self._watch_other(f"{owner.__name__}.{name}", getattr(owner, name)))
         if "timeit" in sys.modules:  # Its functions hold the real clock as a default.
             importlib.reload(sys.modules["timeit"])
 
@@ -64,6 +68,15 @@ class Clocks:
                 if kind in self._read_before_a_call:
                     self._facts.note("clock", kind)
             return real()
+
+        return read
+
+    def _watch_other(self, name: str, real: Callable[..., Any]) -> Callable[..., Any]:
+        def read(*args: Any) -> Any:
+            self._read.add(name)
+            if name in self._read_before_a_call:
+                self._facts.note("unsupported", f"the scorer reads a clock through {name}")
+            return real(*args)
 
         return read
 
@@ -103,7 +116,3 @@ class ImportTimer:
         if not str(vars(module).get("__file__")).startswith(self._project):
             self.seconds = (before[0] - wall_time(), before[1] - cpu_time())
         return module
-
-
-def _do_nothing() -> None:
-    pass

@@ -47,6 +47,11 @@ class Connection:
 
     def receive(self) -> bytes:
         """Wait for the next message."""
+        if not self._buffer:  # Most messages come whole, in one piece.
+            self._buffer = self._read()
+            if len(self._buffer) == 8 + int.from_bytes(self._buffer[:8], "big"):
+                message, self._buffer = self._buffer[8:], b""
+                return message
         self._fill(8)
         end = 8 + int.from_bytes(self._buffer[:8], "big")
         self._fill(end)
@@ -55,15 +60,21 @@ class Connection:
 
     def _fill(self, size: int) -> None:
         chunks, missing = [self._buffer], size - len(self._buffer)
-        while missing > 0:
-            try:
-                chunks.append(self.stream.recv(1 << 16))
-            except ConnectionError as error:
-                raise EOFError from error
-            if not chunks[-1]:
-                raise EOFError
-            missing -= len(chunks[-1])
-        self._buffer = b"".join(chunks)
+        try:
+            while missing > 0:
+                chunks.append(self._read())
+                missing -= len(chunks[-1])
+        finally:  # An alarm must not lose the start of a message.
+            self._buffer = b"".join(chunks)
+
+    def _read(self) -> bytes:
+        try:
+            chunk = self.stream.recv(1 << 16)
+        except ConnectionError as error:
+            raise EOFError from error
+        if not chunk:
+            raise EOFError
+        return chunk
 
 
 class Method:

@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from evolve.executor.worker.confinement import kernel
@@ -12,6 +12,7 @@ from evolve.executor.worker.layout import cover_except
 from evolve.executor.worker.separation.facts import Facts
 from evolve.program import Separation
 
+_LONGEST_ADDRESS = 100
 _WRITING = os.O_WRONLY | os.O_RDWR
 _CHANGING_EVENTS = {"os.remove": 1, "os.truncate": 1, "os.chmod": 1, "os.rename": 2, "os.link": 2}
 """Each audit event that changes files, with how many of its first arguments are paths."""
@@ -28,8 +29,17 @@ class Folders:
         self.temporary = os.path.join(top, "tmp")
         self.facts = os.path.join(top, "facts")
         self.job = os.path.join(top, "job")
-        self.socket = os.path.join(top, "s")
         self._home = os.environ.get("HOME", "")
+
+    @contextmanager
+    def address(self) -> Iterator[str]:
+        """Yield the address at which a new process of the scorer's finds the candidate. It must be short."""
+        descriptor = os.open(self.top, os.O_RDONLY)
+        try:
+            is_long = len(os.fsencode(self.top)) > _LONGEST_ADDRESS
+            yield os.path.join(f"/proc/self/fd/{descriptor}" if is_long else self.top, "s")
+        finally:
+            os.close(descriptor)
 
     def name_of(self, path: str, granted: Collection[str]) -> str | None:
         """Return a data file's path in the project, under `~` or in a granted folder, and `None` for any other."""

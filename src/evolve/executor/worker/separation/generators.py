@@ -38,7 +38,8 @@ def set_global_state(name: str, state: Any) -> None:
         (module.setstate if name == "random" else module.set_state)(state)
 
 
-def _get_global_state(name: str) -> Any:
+def get_global_state(name: str) -> Any:
+    """Return the state of a module's generator."""
     return random.getstate() if name == "random" else sys.modules[name].get_state()
 
 
@@ -55,13 +56,15 @@ class Generators:
             if module := sys.modules.get(name):
                 vars(module)["seed"] = self._watch_seeding(name, module.seed)
 
-    def list_updates(self) -> Iterator[tuple[str, Any]]:
-        """Yield a state or a seed for each global generator that the scorer has seeded since the last call."""
+    def list_updates(self) -> list[tuple[str, Any]]:
+        """Return a state or a seed for each global generator that the scorer has seeded since the last call."""
+        updates = []
         for name in _GLOBAL:
             if name not in self._given and name in sys.modules:
-                state = _get_global_state(name)
+                state = get_global_state(name)
                 self._given[name] = pickle.dumps(state)
-                yield name, derive_seed(state) if self._facts.has("draws", name) else state
+                updates.append((name, derive_seed(state) if self._facts.has("draws", name) else state))
+        return updates
 
     def export(self, generator: Any) -> tuple[int, bytes | None]:
         """Return the number of the candidate's twin of a generator, and a pickle if that twin must be made anew."""
@@ -78,6 +81,7 @@ class Generators:
         self._passed[id(generator)] = (number, generator, state)
         if not self._facts.has("draws", "arguments"):
             return number, state
+        self._facts.note("guarded")
         source = getattr(generator, "bit_generator", None)
         seed = derive_seed(state)
         return number, pickle.dumps(type(generator)(type(source)(seed) if source else seed))
@@ -85,7 +89,7 @@ class Generators:
     @contextmanager
     def set_aside(self, call: int) -> Iterator[None]:
         """Give callbacks a stream of their own, so that how often they are called shifts no later draw."""
-        saved = {name: _get_global_state(name) for name in _GLOBAL if self._facts.has("draws", name)}
+        saved = {name: get_global_state(name) for name in _GLOBAL if self._facts.has("draws", name)}
         given = dict(self._given)
         for name, state in saved.items():
             set_global_state(name, derive_seed((call, state)))
@@ -105,7 +109,7 @@ class Generators:
 
     def _check_global(self, name: str) -> None:
         given = self._given.pop(name, None)
-        if self._facts.is_survey and given and given != pickle.dumps(_get_global_state(name)):
+        if self._facts.is_survey and given and given != pickle.dumps(get_global_state(name)):
             self._facts.note("draws", name)
 
     def _check_passed(self, generator: object, given: bytes) -> None:

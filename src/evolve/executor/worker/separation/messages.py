@@ -1,13 +1,16 @@
 """What the scorer's process sends to the candidate's.
 
 A reply is a JSON object. It has a `value`, an `error` or a `refusal`, or it is a `callback` that asks the scorer to
-do something first. It may add `seconds`, `changes`, `variables`, `printed`, `facts` and `released`.
+do something first. It may add `seconds`, `changes`, `variables`, `printed`, `facts`, `released` and `pid`.
 """
 
 import json
+import signal
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+INTERRUPT = signal.SIGURG
+"""The signal that makes the candidate give up a call. Any other process ignores it."""
 _encode = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
 

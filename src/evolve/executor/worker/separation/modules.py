@@ -46,6 +46,12 @@ class ProjectModules:
         """Name a module that is in `sys.modules` under a name that was already taken."""
         self._by_path[path] = module
 
+    def add_namespace(self, path: str, namespace: dict[str, Any]) -> None:
+        """Name a module that is not in `sys.modules`, of which only the variables can be had."""
+        holder = type("Module", (), {})()
+        holder.__dict__ = namespace
+        self._by_path[path] = holder
+
     def find(self, name: str) -> Any:
         """Return the definition that `name_of` gave this name. Its module must be loaded."""
         path, _, qualified = name.partition("::")

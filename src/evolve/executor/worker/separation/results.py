@@ -72,6 +72,11 @@ class NotPlainError(Exception):
     """A result that cannot reach the scorer. The text names what it holds."""
 
 
+def write_scalar(value: Any) -> Any:
+    """Return the data for `None`, a boolean, a number or a string."""
+    return ["int", hex(value)] if type(value) is int and abs(value) >= _LARGEST_JSON_INT else value
+
+
 class ResultWriter:
     """Turns the values of one reply into data for JSON, in the candidate's process."""
 
@@ -101,7 +106,7 @@ class ResultWriter:
         """Return the data for one value. Raises `NotPlainError` if it has none and may not stay live."""
         kind = type(value)
         if kind in SCALARS:
-            return ["int", hex(value)] if kind is int and abs(value) >= _LARGEST_JSON_INT else value
+            return write_scalar(value)
         if kind is bytes:
             return ["bytes", base64.b64encode(value).decode()]
         if issubclass(kind, Proxy):

@@ -21,7 +21,7 @@ from evolve.executor.worker.separation.clock import Clocks, Mark, wall_time
 from evolve.executor.worker.separation.connection import OPERATIONS, OPERATORS, Connection, Handles, Proxy, perform
 from evolve.executor.worker.separation.facts import Facts
 from evolve.executor.worker.separation.file_access import Folders, watch_files
-from evolve.executor.worker.separation.messages import Call, Environment
+from evolve.executor.worker.separation.messages import INTERRUPT, Call, Environment
 from evolve.executor.worker.separation.modules import ProjectModules
 from evolve.executor.worker.separation.results import NotPlainError, ResultReader, build_error, require_data_attribute
 from evolve.executor.worker.separation.stubs import Stub, StubClass, wrap_in_coroutine
@@ -33,9 +33,11 @@ FOLDERS_VARIABLE = "_EVOLVE_SEPARATION"
 _LONGEST_CROSSING, _SECONDS_PER_BYTE = 0.5, 1e-6
 """Time beyond this counts as the target's, whatever its process reports."""
 _FREE_LOAD_SECONDS = 0.003
+_SECONDS_TO_GIVE_UP = 0.5
 _MOST_DISTINCT_CALLS = 100_000
 _PRIVATE = ("_", "gi_", "cr_", "ag_", "tb_", "f_", "func", "args", "keywords")
 """Attributes that start like this lead from a callback or a generator to the scorer's own data."""
+_DECODER = json.JSONDecoder()
 _current: "ScorerProcess | None" = None
 
 
@@ -118,17 +120,24 @@ class ScorerProcess:
         vars(stub).update(__name__=name, __qualname__=name, __module__=module)
         return stub
 
+    def add_module(self, path: str, namespace: dict[str, Any]) -> None:
+        """Take note of a module with a target, in case the scorer has loaded it by its path."""
+        if getattr(sys.modules.get(namespace["__name__"]), "__dict__", None) is not namespace:
+            self._modules.add_namespace(path, namespace)
+
     def _connect(self, stream: socket.socket | None = None) -> None:
         """Start on a new process of the candidate's, which knows nothing yet."""
         if stream is None:
             stream = socket.socket(socket.AF_UNIX)
-            stream.connect(self._folders.socket)
+            with self._folders.address() as address:
+                stream.connect(address)
         self._connection = Connection(stream)
         self._variables = SharedVariables(self._separation, self._crossing)
         self._loaded: set[str] = set()
         self._environment_key: object = None
         self._load_seconds = self._surcharge = 0.0
         self._is_broken = False
+        self._candidate_pid = 0
 
     def operate(self, proxy: Proxy, operation: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Do something to a target or a live object, with the time of crossing kept off the scorer's clocks."""
@@ -222,9 +231,9 @@ class ScorerProcess:
 
     def _list_updates(self) -> dict[str, Any]:
         updates: dict[str, Any] = {}
-        key = (os.getcwd(), len(sys.path), sys.getrecursionlimit(), tuple(vars(os.environ)["_data"].values()))
+        key = (os.getcwd(), len(sys.path), sys.getrecursionlimit(), vars(os.environ)["_data"])
         if key != self._environment_key:
-            self._environment_key, main = key, vars(sys.modules["__main__"])
+            self._environment_key, main = (*key[:3], dict(key[3])), vars(sys.modules["__main__"])
             place = (self._modules.path_of_file(main.get("__file__")), main.get("__package__"))
             updates["environment"] = tuple(Environment(key[0], sys.path, sys.argv, dict(os.environ), key[2], place))
         if len(self._loaded) != len(self._targets):
@@ -232,7 +241,7 @@ class ScorerProcess:
             self._loaded.update(self._targets)
         if variables := self._variables.list_updates():
             updates["variables"] = variables
-        if generators := list(self._crossing.generators.list_updates()):
+        if generators := self._crossing.generators.list_updates():
             updates["generators"] = generators
         return updates
 
@@ -243,19 +252,33 @@ class ScorerProcess:
     def _send(self, message: tuple[Any, ...]) -> None:
         content = pickle.dumps(message)
         self._bytes += len(content)
-        with suppress(EOFError):  # The reply says why the process has gone.
+        try:
             self._connection.send(content)
+        except EOFError:  # The reply says why the process has gone.
+            return
 
     def _receive(self) -> bytes:
         try:
             return self._connection.receive()
         except EOFError:
             self._refuse("The candidate's process ended before it had answered.")
-        except BaseException:  # The scorer's own alarm has cut the call short, so its reply must never be read.
+        except BaseException:  # The scorer's own alarm has cut the call short.
             self._is_broken = True
-            with suppress(OSError):
-                self._connection.stream.close()
+            self._abandon_call()
             raise
+
+    def _abandon_call(self) -> None:
+        """Interrupt the candidate and drop its reply. If none comes, the next call goes to a new process."""
+        self._facts.note("guarded")
+        stream = self._connection.stream
+        with suppress(OSError, EOFError):
+            if self._candidate_pid > 0 and self._depth == 1:
+                os.kill(self._candidate_pid, INTERRUPT)
+                stream.settimeout(_SECONDS_TO_GIVE_UP)
+                self._is_broken = self._connection.receive().startswith((b'{"callback"', b'{"exit"'))
+                stream.settimeout(None)
+        if self._is_broken:
+            stream.close()
 
     def _read_reply(self, request: _Request, timer: _Timer) -> Any:
         """Serve callbacks until the reply comes, then apply its changes and return its value or raise its error."""
@@ -271,13 +294,19 @@ class ScorerProcess:
                 if callbacks is None and self._depth == 1:
                     (callbacks := ExitStack()).enter_context(self._crossing.generators.set_aside(self._calls))
                 self._serve_callback(content, request, timer)
+        except BaseException:  # The candidate will not say what the call took, so all of the wait counts.
+            timer.wall = timer.cpu = waited + wall_time() - began
+            raise
         finally:
             if callbacks:
                 callbacks.close()
         reader = self._make_reader(request, is_callback=False)
         try:
             reply = _parse(content, reader)
-            value, error = self._apply_reply(reply, reader, request)
+            if len(reply) == 2 and "seconds" in reply and "value" in reply:  # The usual reply has nothing to apply.
+                value, error = reader.read(reply["value"]), None
+            else:
+                value, error = self._apply_reply(reply, reader, request)
             wall, cpu = map(float, reply.get("seconds", (0, 0)))
         except NotPlainError as problem:
             self._refuse(
@@ -310,6 +339,7 @@ class ScorerProcess:
     ) -> tuple[Any, BaseException | None]:
         """Apply a reply's changes to the scorer's objects, and return its value and its error."""
         site, pickler, changeable = request.site, request.pickler, request.changeable
+        self._candidate_pid = int(reply.get("pid", self._candidate_pid))
         if "exit" in reply:
             self._end_like_the_candidate(int(reply["exit"]))
         if "refusal" in reply:
@@ -437,7 +467,7 @@ class ScorerProcess:
         self._lock.release()
 
     def _in_child(self) -> None:
-        self._lock, self._depth = threading.RLock(), 0
+        self._lock, self._depth, self._candidate_pid = threading.RLock(), 0, 0
         self._connection.stream.close()
         if self._forking:
             self._forking[1].close()
@@ -455,8 +485,10 @@ def _count_changed_rows(owner: Any) -> int:
 
 def _parse(content: bytes, reader: ResultReader) -> Any:
     """Parse a message. The reader hears of each number that is not finite."""
-    has_constants = b"NaN" in content or b"Infinity" in content
-    return json.loads(content.decode(), parse_constant=reader.read_constant if has_constants else None)
+    text = content.decode()
+    if "NaN" in text or "Infinity" in text:
+        return json.loads(text, parse_constant=reader.read_constant)
+    return _DECODER.raw_decode(text)[0]
 
 
 def _apply_change(value: Any, contents: Any) -> None:
@@ -479,7 +511,12 @@ def _get_current() -> ScorerProcess:
 
 
 def define(namespace: dict[str, Any], path: str, kind: str, *names: str) -> None:
-    """Bind each name to the candidate's function, class or value. The scorer's files call this in place of a target."""
+    """Bind each name to the candidate's function, class or value. The scorer's files call this in place of a target.
+
+    The `kind` is `function`, `async`, `class` or `value`. It is `registered` for a function whose decorator
+    changes the scorer's variables, and so must run now.
+    """
+    _get_current().add_module(path, namespace)
     for name in names:
         stub = _get_current().make_stub(path, name, namespace["__name__"])
         if kind == "class":
@@ -488,6 +525,8 @@ def define(namespace: dict[str, Any], path: str, kind: str, *names: str) -> None
             stub = wrap_in_coroutine(stub, name, namespace["__name__"])
         elif kind == "value":
             stub = _get_current().operate(stub, "value", (), {})
+        elif kind == "registered":
+            _get_current().operate(stub, "__getattr__", ("__doc__",), {})
         namespace[name] = stub
 
 

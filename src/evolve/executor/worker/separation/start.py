@@ -42,8 +42,8 @@ def separate(
         file.write(protocol.encode(Job(separation=replace(job.separation, candidate_files=emptied))))
     ours, theirs = socket.socketpair()
     with socket.socket(socket.AF_UNIX) as listener, theirs:
-        with suppress(OSError):  # The path may be too long. Only processes that the scorer starts need it.
-            listener.bind(folders.socket)
+        with suppress(OSError), folders.address() as address:  # Only processes that the scorer starts need it.
+            listener.bind(address)
             listener.listen(128)
         if os.fork() == 0:
             try:

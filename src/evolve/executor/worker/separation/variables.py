@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evolve.executor.worker.separation.arguments import ArgumentPickler, Crossing
-from evolve.executor.worker.separation.changes import ATOMS, assign_variable
+from evolve.executor.worker.separation.changes import ATOMS, ClassAttributes, assign_variable
 from evolve.program import Separation
 
 _SMALL_BYTES = 1 << 12
@@ -27,6 +27,7 @@ class SharedVariables:
         self._crossing = crossing
         self._places = [(name, *name.split("::")) for name in separation.variables]
         self._changing = frozenset(separation.changing_variables)
+        self._defined = frozenset(separation.definitions)
         self._sent: dict[str, _Sent] = {}
         self._calls = 0
 
@@ -35,6 +36,8 @@ class SharedVariables:
 
         A large one that no code is known to change is compared only before the first calls, and then ever less often.
         """
+        if not self._places:
+            return {}
         self._calls += 1
         checks_all = self._calls <= _ALWAYS_CHECKED_CALLS or self._calls.bit_count() == 1
         modules, updates = self._crossing.modules.loaded(), {}
@@ -42,6 +45,9 @@ class SharedVariables:
             if path not in modules or variable not in (namespace := vars(modules[path])):
                 continue
             value, sent = namespace[variable], self._sent.get(name)
+            if name in self._defined and isinstance(value, type):
+                data = ((key, item) for key, item in vars(value).items() if not hasattr(item, "__get__"))
+                value = ClassAttributes(each for each in data if not each[0].startswith(("__", "_abc_")))
             if sent and sent.value is value and (type(value) in ATOMS or not (sent.changes or checks_all)):
                 continue
             digest, size = self._digest(value)
