@@ -9,72 +9,33 @@ A name is written `path::name` throughout.
 
 import ast
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 from evolve.program import Program
 from evolve.source.decorators import Mark
 from evolve.source.document import Document, Span
-from evolve.source.imports import Modules, imported_modules
+from evolve.source.imports import Modules
+from evolve.source.name_graph import NameGraph, Statement, find_changed_object
 from evolve.source.names import (
     Definition,
     Function,
     bound_names,
-    changed_names,
     dotted_name,
-    free_names,
     imported_names,
     is_main_guard,
-    local_names,
     root_name,
-    walk_scope,
 )
 from evolve.source.project import Sources
 from evolve.source.syntax import parse, span_of
 from evolve.source.target_file import parse_document
 
-_MAKE_TYPES = {"namedtuple", "NamedTuple", "TypedDict", "Enum", "IntEnum", "TypeVar", "NewType", "make_dataclass"}
-_MAKE_SCALARS = {
-    "range",
-    "abs",
-    "round",
-    "int",
-    "float",
-    "str",
-    "min",
-    "max",
-    "Path",
-    "pathlib.Path",
-    "Fraction",
-    "Decimal",
-}
-_PATH_MEMBERS = {"parent", "parents", "resolve", "absolute", "with_name", "with_suffix", "joinpath"}
-_MUTATORS = {"append", "appendleft", "add", "extend", "insert", "pop", "popleft", "remove", "update", "setdefault"}
 _MEASURE_THE_PROCESS = {"resource", "psutil", "tracemalloc", "cProfile", "memory_profiler", "coverage"}
 _NOW = {"now", "utcnow"}
 _DURATIONS = {"total_seconds", "seconds", "microseconds", "timestamp", "timedelta"}
 """Without one of these, a time from `datetime` is only a label, as in a log."""
 _RUNTIME = "evolve.executor.worker.separation"
-
-Kind = Literal["import", "function", "class", "scalar", "variable", "other"]
-
-
-@dataclass(eq=False)
-class _Statement:
-    """One top-level statement of the original project."""
-
-    path: str
-    node: ast.stmt
-    kind: Kind
-    names: set[str]
-    """The names that it binds, without their path."""
-    holds_a_target: bool = False
-
-    @property
-    def full_names(self) -> set[str]:
-        return {f"{self.path}::{name}" for name in self.names}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,14 +50,6 @@ class CandidateView:
     """The functions and classes that those files define."""
 
 
-@dataclass
-class _Uses:
-    """The project's names that some code reads, and those that it changes."""
-
-    read: set[str] = field(default_factory=set)
-    changed: set[str] = field(default_factory=set)
-
-
 class Boundary:
     """Which of a project's names belong to the scorer, and which the candidate may use."""
 
@@ -106,9 +59,7 @@ class Boundary:
         """`paths` are the modules that the `script` can reach, and `shared` is the `share` setting."""
         self._modules, self._sources, self._script, self._shared = modules, sources, script, frozenset(shared)
         self.paths = tuple(paths)
-        self._by_path: dict[str, list[_Statement]] = {}
-        self._providers: dict[str, dict[str, list[_Statement]]] = {}
-        self._uses: dict[_Statement, _Uses] = {}
+        self._graph = NameGraph(modules, sources, script)
 
     @cached_property
     def obstacle(self) -> str | None:
@@ -123,7 +74,7 @@ class Boundary:
         attributes = _list_attributes(self._scorer_statements)
         for each in self._scorer_statements:
             nodes = list(ast.walk(each.node))
-            libraries = {**self._list_imports(each.path), **imported_names(nodes)}
+            libraries = {**self._graph.list_imports(each.path), **imported_names(nodes)}
             used = {libraries.get(node.id, "").partition(".")[0] for node in nodes if isinstance(node, ast.Name)}
             if found := sorted(used & _MEASURE_THE_PROCESS):
                 return f"the scorer measures its own process, with {found[0]}"
@@ -131,15 +82,15 @@ class Boundary:
                 return "the scorer reads a clock through datetime"
         return None
 
-    def _may_act_on_the_scorer(self, target: _Statement) -> bool:
+    def _may_act_on_the_scorer(self, target: Statement) -> bool:
         """Tell whether a target's statement defines nothing, and uses more than libraries and other targets."""
         if is_main_guard(target.node):
             return target.path == self._script
         is_assignment = target.kind == "variable" and isinstance(target.node, ast.Assign | ast.AnnAssign)
         if is_assignment or target.kind not in ("other", "variable"):
             return False
-        used = self._uses_of(target).read - self._target_names
-        return any(self._kind_of(name) not in ("import", "scalar") for name in used)
+        used = self._graph.uses_of(target).read - self._target_names
+        return any(self._graph.kind_of(name) not in ("import", "scalar") for name in used)
 
     @cached_property
     def withheld(self) -> frozenset[str]:
@@ -154,26 +105,29 @@ class Boundary:
         return frozenset(
             name
             for name in self._scorers_own - held
-            if name.partition("::")[0] in paths and self._kind_of(name) == "variable"
+            if name.partition("::")[0] in paths and self._graph.kind_of(name) == "variable"
         )
 
     @cached_property
     def returned_variables(self) -> frozenset[str]:
         """The variables that the original targets change and the scorer reads. They are part of the answer."""
-        changed = set().union(*(self._uses_of(each).changed for each in self._targets))
-        return frozenset(name for name in changed & self._scorer_names if self._kind_of(name) in ("variable", "scalar"))
+        changed = set().union(*(self._graph.uses_of(each).changed for each in self._targets))
+        return frozenset(
+            name for name in changed & self._scorer_names if self._graph.kind_of(name) in ("variable", "scalar")
+        )
 
     @cached_property
     def changing_variables(self) -> frozenset[str]:
         """The variables that the scorer's functions change in place."""
         functions = (each for each in self._scorer_statements if each.kind in ("function", "class", "other"))
-        return frozenset().union(*(self._uses_of(each).changed for each in functions))
+        return frozenset().union(*(self._graph.uses_of(each).changed for each in functions))
 
     @cached_property
     def data_classes(self) -> frozenset[str]:
-        """The classes whose instances reach the scorer as copies: those that it names, and those with no methods."""
+        """The classes whose instances reach the scorer as copies: those that it names, and those that are records."""
         own = self._list_classes(self._own)
-        records = {name for name in own if not any(_has_methods(each.node) for each in self._providers_of(name))}
+        records = {name for name in own if not any(_has_methods(each.node) for each in self._graph.providers_of(name))}
+        records |= set(filter(self._grades_itself, own))
         return frozenset(self._list_classes(self._scorer_names) | records) - self._target_names
 
     @cached_property
@@ -181,7 +135,9 @@ class Boundary:
         """The scorer's version of each file with a Python target, with a stub in each target's place."""
         files = {}
         for path in dict.fromkeys(each.path for each in self._targets):
-            stubs = {each.node: self._write_stub(each) for each in self._list_statements(path) if each.holds_a_target}
+            stubs = {
+                each.node: self._write_stub(each) for each in self._graph.list_statements(path) if each.holds_a_target
+            }
             files[path] = _replace(
                 self._modules.read(path).document, {node: text for node, text in stubs.items() if text}
             )
@@ -199,7 +155,7 @@ class Boundary:
     @cached_property
     def scorer_literals(self) -> set[str]:
         """The strings that the scorer's code has and the targets' does not. Some may name files."""
-        own = [*self._targets, *(each for name in self._own for each in self._providers_of(name))]
+        own = [*self._targets, *(each for name in self._own for each in self._graph.providers_of(name))]
         return _list_strings(self._scorer_statements) - _list_strings(own)
 
     def list_used(self, program: Program) -> set[str]:
@@ -212,7 +168,7 @@ class Boundary:
                         nodes = parse(text).body
                     except SyntaxError:  # A marked block need not be whole statements.
                         continue
-                    used |= self._find_uses(path, nodes, program.helpers.get(path, ())).read
+                    used |= self._graph.find_uses(path, nodes, program.helpers.get(path, ())).read
         return used
 
     def find_withheld(self, program: Program) -> str | None:
@@ -239,11 +195,13 @@ class Boundary:
         records -= self.changing_variables
         blocked = self._scorers_own - self.problem_variables - passed - records
         roots = self._own | self.list_used(program) | passed | records
-        reached = self._reach(roots, self._follow_definitions, blocked | self._remote)
+        reached = self._graph.reach(roots, self._follow_definitions, blocked | self._remote)
         needed = reached - blocked
-        variables = {name for name in needed if name in self._remote or self._kind_of(name) in ("variable", "scalar")}
+        variables = {
+            name for name in needed if name in self._remote or self._graph.kind_of(name) in ("variable", "scalar")
+        }
         variables -= self._target_names
-        by_value = {name for name in variables if self._kind_of(name) != "scalar"}
+        by_value = {name for name in variables if self._graph.kind_of(name) != "scalar"}
         settings = self._list_classes(needed & self._own & self.changing_variables) - variables - self._target_names
         variables |= settings
         paths = {self._script, *self.scorer_files, *(name.partition("::")[0] for name in blocked | by_value | settings)}
@@ -263,13 +221,13 @@ class Boundary:
         The script keeps only what is needed, since the rest may do anything. Other modules keep all that they can.
         """
         edits, missing = {}, set[str]()
-        for each in self._list_statements(path):
+        for each in self._graph.list_statements(path):
             if each.holds_a_target or (each.kind == "import" and not each.full_names & blocked):
                 continue
-            uses = self._uses_of(each)
+            uses = self._graph.uses_of(each)
             if each.kind == "other":
                 is_setup = not uses.read - self._list_libraries(path) and _is_library_call(
-                    each.node, self._list_imports(path)
+                    each.node, self._graph.list_imports(path)
                 )
                 is_harmless = path != self._script and not (uses.read & (blocked | missing) or uses.changed & by_value)
                 is_kept = not is_main_guard(each.node) and (is_harmless or (is_setup and self._precedes_scorer(each)))
@@ -285,16 +243,21 @@ class Boundary:
                 edits[ast.dump(each.node)] = f"{_load('candidate_process')}.fill(globals(), {path!a}{names})"
         return edits
 
-    def _write_stub(self, statement: _Statement) -> str | None:
+    def _write_stub(self, statement: Statement) -> str | None:
         node = statement.node
         if isinstance(node, Definition):
             kind = {ast.ClassDef: "class", ast.AsyncFunctionDef: "async"}.get(type(node), "function")
             names = [node.name]
-            if kind == "function" and self._find_uses(statement.path, _wrap(node.decorator_list)).read & self._remote:
+            if (
+                kind == "function"
+                and self._graph.find_uses(statement.path, _wrap(node.decorator_list)).read & self._remote
+            ):
                 kind = "registered"
         else:
-            others = (each for path in self.paths for each in self._list_statements(path) if not each.holds_a_target)
-            needed = self._scorer_names.union(*(self._uses_of(each).read for each in others))
+            others = (
+                each for path in self.paths for each in self._graph.list_statements(path) if not each.holds_a_target
+            )
+            needed = self._scorer_names.union(*(self._graph.uses_of(each).read for each in others))
             used = set() if is_main_guard(node) else statement.full_names & needed
             kind, names = "value", [name.partition("::")[2] for name in used]
         if statement.kind == "import":
@@ -303,9 +266,9 @@ class Boundary:
         return f"{_load('scorer_process')}.define(globals(), {statement.path!a}, {kind!r}{listed})"
 
     @cached_property
-    def _targets(self) -> list[_Statement]:
+    def _targets(self) -> list[Statement]:
         paths = [path for path, file in self._sources.files.items() if file.document.is_python]
-        return [each for path in paths for each in self._list_statements(path) if each.holds_a_target]
+        return [each for path in paths for each in self._graph.list_statements(path) if each.holds_a_target]
 
     @cached_property
     def _target_names(self) -> set[str]:
@@ -314,26 +277,26 @@ class Boundary:
     @cached_property
     def _own(self) -> set[str]:
         """The names that the original targets use, also through other functions and classes."""
-        roots = set().union(*(self._uses_of(each).read for each in self._targets))
-        return self._reach(roots, self._follow_definitions) | self._target_names
+        roots = set().union(*(self._graph.uses_of(each).read for each in self._targets))
+        return self._graph.reach(roots, self._follow_definitions) | self._target_names
 
     @cached_property
-    def _scorer_roots(self) -> list[_Statement]:
-        roots = [each for each in self._list_statements(self._script) if each.kind == "other"]
+    def _scorer_roots(self) -> list[Statement]:
+        roots = [each for each in self._graph.list_statements(self._script) if each.kind == "other"]
         for path in self.paths:
             for mark in self._list_scoring_marks(path):
-                roots += [each for each in self._list_statements(path) if _contains(each.node, mark.node)]
+                roots += [each for each in self._graph.list_statements(path) if _contains(each.node, mark.node)]
         return roots
 
     @cached_property
     def _scorer_names(self) -> set[str]:
         """The names that the scorer uses, short of what is inside the targets."""
-        roots = set().union(*(self._uses_of(each).read | each.full_names for each in self._scorer_roots))
-        return self._reach(roots, lambda each: not each.holds_a_target)
+        roots = set().union(*(self._graph.uses_of(each).read | each.full_names for each in self._scorer_roots))
+        return self._graph.reach(roots, lambda each: not each.holds_a_target)
 
     @cached_property
-    def _scorer_statements(self) -> list[_Statement]:
-        reached = (each for name in sorted(self._scorer_names) for each in self._providers_of(name))
+    def _scorer_statements(self) -> list[Statement]:
+        reached = (each for name in sorted(self._scorer_names) for each in self._graph.providers_of(name))
         return [each for each in dict.fromkeys([*self._scorer_roots, *reached]) if not each.holds_a_target]
 
     @cached_property
@@ -343,12 +306,14 @@ class Boundary:
         found = {
             name
             for name in self._scorer_names - free
-            if self._kind_of(name) not in ("import", "scalar") or name in self.changing_variables
+            if self._graph.kind_of(name) not in ("import", "scalar") or name in self.changing_variables
             if not {name, name.partition("::")[2]} & self._shared
         }
         for path in self.paths:
-            for each in self._list_statements(path) if any(name.startswith(f"{path}::") for name in found) else ():
-                if each.kind == "variable" and self._uses_of(each).read & found:
+            for each in (
+                self._graph.list_statements(path) if any(name.startswith(f"{path}::") for name in found) else ()
+            ):
+                if each.kind == "variable" and self._graph.uses_of(each).read & found:
                     found |= {name for name in each.full_names - free if name.partition("::")[2] not in self._shared}
         return found
 
@@ -360,10 +325,10 @@ class Boundary:
         """
         found = set()
         for name in (self._own | self._scorer_names) - self._target_names - self.withheld:
-            if self._kind_of(name) in ("function", "class"):
-                reached = self._reach({name}, self._follow_definitions) if name not in self._own else set()
-                changed = set().union(*(self._uses_of(each).changed for each in self._providers_of(name)))
-                uses_withheld = self._kind_of(name) == "function" and reached & self.withheld
+            if self._graph.kind_of(name) in ("function", "class"):
+                reached = self._graph.reach({name}, self._follow_definitions) if name not in self._own else set()
+                changed = set().union(*(self._graph.uses_of(each).changed for each in self._graph.providers_of(name)))
+                uses_withheld = self._graph.kind_of(name) == "function" and reached & self.withheld
                 if (
                     changed & self._read_by_scorer_alone - self._target_names
                     or uses_withheld
@@ -377,7 +342,7 @@ class Boundary:
 
         A copy of such an object would let a candidate ask for free.
         """
-        nodes = [each.node for each in self._providers_of(name) if isinstance(each.node, ast.ClassDef)]
+        nodes = [each.node for each in self._graph.providers_of(name) if isinstance(each.node, ast.ClassDef)]
         if name in self._own or not nodes:
             return False
         methods = (member for node in nodes for member in node.body if isinstance(member, Function))
@@ -398,7 +363,7 @@ class Boundary:
     def _read_by_scorer_alone(self) -> set[str]:
         """The names that are read by code that only the scorer runs. A helper's private cache is not among them."""
         statements = (each for each in self._scorer_statements if not each.full_names & self._own)
-        return set().union(*(self._uses_of(each).read for each in statements))
+        return set().union(*(self._graph.uses_of(each).read for each in statements))
 
     @cached_property
     def _graders(self) -> set[str]:
@@ -408,7 +373,7 @@ class Boundary:
         while pending:
             statement, given = pending.pop()
             for name, parameters in self._list_graded_calls(statement, given):
-                for each in self._providers_of(name):
+                for each in self._graph.providers_of(name):
                     if isinstance(each.node, Function) and not each.holds_a_target:
                         found.add(name)
                         tainted = _name_parameters(each.node, parameters)
@@ -417,13 +382,13 @@ class Boundary:
                             pending.append((each, tainted))
         return {name for name in found if not self._calls_a_target(name) and not self._changes_a_variable(name)}
 
-    def _list_graded_calls(self, statement: _Statement, given: frozenset[str]) -> Iterator[tuple[str, list[int | str]]]:
+    def _list_graded_calls(self, statement: Statement, given: frozenset[str]) -> Iterator[tuple[str, list[int | str]]]:
         """Yield each project function that a statement calls with a target's result, and the arguments that hold it."""
         nodes, tainted = list(ast.walk(statement.node)), set(given)
 
         def resolve(node: ast.AST) -> set[str]:
             head, dot, rest = dotted_name(node).partition(".")
-            return set(self._resolve(statement.path, head, dot + rest)) if head else set()
+            return set(self._graph.resolve(statement.path, head, dot + rest)) if head else set()
 
         def holds_a_result(node: ast.AST) -> bool:
             return any(
@@ -444,166 +409,55 @@ class Boundary:
             arguments: list[tuple[int | str, ast.expr]] = [*enumerate(call.args)]
             arguments += [(each.arg or "", each.value) for each in call.keywords]
             if places := [place for place, value in arguments if holds_a_result(value)]:
-                yield from ((name, places) for name in resolve(call.func) if self._kind_of(name) == "function")
+                yield from ((name, places) for name in resolve(call.func) if self._graph.kind_of(name) == "function")
 
     def _calls_a_target(self, name: str) -> bool:
-        return bool(self._reach({name}, self._follow_definitions) & self._target_names)
+        return bool(self._graph.reach({name}, self._follow_definitions) & self._target_names)
 
     def _changes_a_variable(self, name: str) -> bool:
         reached = (
-            each for inner in self._reach({name}, self._follow_definitions) for each in self._providers_of(inner)
+            each
+            for inner in self._graph.reach({name}, self._follow_definitions)
+            for each in self._graph.providers_of(inner)
         )
-        return any(self._uses_of(each).changed for each in reached if each.kind == "function")
-
-    def _reach(
-        self, roots: Iterable[str], follows: Callable[[_Statement], bool], ends: Collection[str] = ()
-    ) -> set[str]:
-        """Return the roots, and what their statements use in turn. Nothing is followed beyond the `ends`."""
-        reached, pending = set[str](), list(roots)
-        while pending:
-            if (name := pending.pop()) not in reached:
-                reached.add(name)
-                for each in self._providers_of(name) if name not in ends else ():
-                    pending += self._uses_of(each).read if follows(each) else ()
-        return reached
+        return any(self._graph.uses_of(each).changed for each in reached if each.kind == "function")
 
     @staticmethod
-    def _follow_definitions(statement: _Statement) -> bool:
+    def _follow_definitions(statement: Statement) -> bool:
         """Tell whether a statement's own uses are needed. A variable crosses as its value, so its are not."""
         return statement.kind in ("function", "class") or statement.holds_a_target
 
     def _list_classes(self, names: Iterable[str]) -> set[str]:
-        return {name for name in names if self._kind_of(name) == "class"}
+        return {name for name in names if self._graph.kind_of(name) == "class"}
+
+    def _grades_itself(self, name: str) -> bool:
+        """Tell whether the scorer only asks a class's instances about themselves, as in `solve().cost()`.
+
+        Such methods are scoring code, so a candidate's subclass must not answer in their place.
+        """
+        asked = _list_attributes(self._scorer_statements)
+        classes = (each.node for each in self._graph.providers_of(name) if isinstance(each.node, ast.ClassDef))
+        methods = [each for node in classes for each in node.body if isinstance(each, Function) and each.name in asked]
+        nodes = [node for method in methods for node in ast.walk(method)]
+        changes_itself = any(root_name(node) == "self" for node in filter(None, map(find_changed_object, nodes)))
+        takes_input = any(sum(isinstance(node, ast.arg) for node in ast.walk(each.args)) > 1 for each in methods)
+        return bool(methods) and not (changes_itself or takes_input)
 
     def _is_record(self, name: str) -> bool:
         """Tell whether a class has no methods and holds no data of its own, as an exception or a plain record does."""
-        nodes = [each.node for each in self._providers_of(name)]
+        nodes = [each.node for each in self._graph.providers_of(name)]
         members = [member for node in nodes if isinstance(node, ast.ClassDef) for member in node.body]
         values = [member.value for member in members if isinstance(member, ast.Assign | ast.AnnAssign) and member.value]
         holds_data = any(isinstance(value, ast.List | ast.Dict | ast.Set | ast.ListComp) for value in values)
         return not holds_data and not any(map(_has_methods, nodes))
 
-    def _kind_of(self, name: str) -> Kind:
-        kinds = {each.kind for each in self._providers_of(name) if name in each.full_names}
-        if "scalar" in kinds and (kinds != {"scalar"} or len(self._providers_of(name)) > 1):
-            return "variable"
-        order: tuple[Kind, ...] = ("variable", "scalar", "class", "function", "import")
-        return next((kind for kind in order if kind in kinds), "variable")
-
-    def _providers_of(self, name: str) -> list[_Statement]:
-        """Return the top-level statements that bind a name or change it in place."""
-        path, _, bare = name.partition("::")
-        self._list_statements(path)
-        return self._providers[path].get(bare, [])
-
-    def _list_statements(self, path: str) -> list[_Statement]:
-        if path not in self._by_path:
-            module, file = self._modules.read(path), self._sources.files.get(path)
-            statements, scalars, providers = list[_Statement](), set[str](), dict[str, list[_Statement]]()
-            for node in module.tree.body:
-                span = span_of(node, module.document.lines)
-                holds = (
-                    any(each.start < span.end and span.start < each.end for each in file.spans.values())
-                    if file
-                    else False
-                )
-                statement = _Statement(path, node, _classify(node, scalars), bound_names([node]), holds)
-                is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-                if not is_docstring:
-                    statements.append(statement)
-                scalars = scalars | statement.names if statement.kind == "scalar" else scalars - statement.names
-                for name in statement.names | changed_names(node) if not is_main_guard(node) else ():
-                    providers.setdefault(name, []).append(statement)
-            shared = {name for node in ast.walk(module.tree) if isinstance(node, ast.Global) for name in node.names}
-            for name in shared.union(*(each.names for each in statements)):
-                providers.setdefault(name, [])
-            self._by_path[path], self._providers[path] = statements, providers
-        return self._by_path[path]
-
-    def _uses_of(self, statement: _Statement) -> _Uses:
-        if statement not in self._uses:
-            self._uses[statement] = self._find_uses(statement.path, [statement.node])
-        return self._uses[statement]
-
-    def _find_uses(self, path: str, nodes: Sequence[ast.stmt], helpers: Iterable[str] = ()) -> _Uses:
-        """Return the project's names that these statements of a file use. `helpers` may hold further imports."""
-        marks = {mark.decorator for mark in self._modules.read(path).marks}
-        inner = [
-            each
-            for node in nodes
-            for child in ast.iter_child_nodes(node)
-            if child not in marks
-            for each in ast.walk(child)
-        ]
-        added = imported_names(node for text in helpers for node in parse(text).body)
-        imports = {**added, **imported_names(each for node in nodes for each in ast.walk(node))}
-        free, uses = free_names(nodes), _Uses()
-
-        def resolve(node: ast.AST) -> Iterator[str]:
-            head, dot, rest = dotted_name(node).partition(".")
-            if head in imports:
-                yield from self._resolve_import(path, imports[head] + dot + rest, set())
-            elif head in free:
-                yield from self._resolve(path, head, dot + rest)
-
-        for node in inner:
-            uses.read.update(resolve(node) if isinstance(node, ast.Name | ast.Attribute) else ())
-            if isinstance(node, ast.Global):
-                uses.changed.update(f"{path}::{name}" for name in node.names)
-        scopes = [each for node in nodes for each in ast.walk(node) if isinstance(each, Function)]
-        for scope in scopes or nodes:
-            own = local_names(scope) if isinstance(scope, Function) else set()
-            for node in filter(None, map(_find_changed_object, ast.walk(scope))):
-                while isinstance(node, ast.Subscript | ast.Attribute) and not dotted_name(node):
-                    node = node.value
-                if root_name(node) not in own:
-                    uses.changed.update(name for name in resolve(node) if self._kind_of(name) != "import")
-        return uses
-
-    def _resolve(self, path: str, name: str, rest: str, visited: set[str] | None = None) -> Iterator[str]:
-        """Yield what a name of a file stands for: itself, and what it was imported from, given its attributes."""
-        visited = set() if visited is None else visited
-        if f"{path}::{name}" in visited:
-            return
-        visited.add(f"{path}::{name}")
-        self._list_statements(path)
-        if name in self._providers[path]:
-            yield f"{path}::{name}"
-        if full := self._list_imports(path).get(name):
-            yield from self._resolve_import(path, full + rest, visited)
-        elif name not in self._providers[path]:
-            for each in self._providers[path].get("*", ()):
-                if isinstance(each.node, ast.ImportFrom):
-                    yield from self._resolve_import(path, f"{imported_modules(each.node)[0]}.{name}{rest}", visited)
-
-    def _resolve_import(self, importer: str, full: str, visited: set[str]) -> Iterator[str]:
-        """Yield what a dotted name stands for, by the longest start of it that is one of the project's modules."""
-        level = len(full) - len(full.lstrip("."))
-        parts = full[level:].split(".")
-        for count in range(len(parts) - 1, -1 if level else 0, -1):
-            module = full[:level] + ".".join(parts[:count])
-            path = self._script if module == "__main__" else self._modules.resolve(module, importer)
-            if path and self._modules.readable(path):
-                rest = "".join(f".{part}" for part in parts[count + 1 :])
-                yield from self._resolve(path, parts[count], rest, visited)
-                return
-
-    def _list_imports(self, path: str) -> dict[str, str]:
-        if path not in self._imports:
-            self._imports[path] = imported_names(walk_scope(self._modules.read(path).tree.body))
-        return self._imports[path]
-
-    @cached_property
-    def _imports(self) -> dict[str, dict[str, str]]:
-        return {}
-
     def _list_libraries(self, path: str) -> set[str]:
-        return {f"{path}::{name}" for name in self._list_imports(path)}
+        return {f"{path}::{name}" for name in self._graph.list_imports(path)}
 
     def _list_scoring_marks(self, path: str) -> list[Mark]:
         return [mark for mark in self._modules.read(path).marks if mark.kind != "evolve"]
 
-    def _precedes_scorer(self, statement: _Statement) -> bool:
+    def _precedes_scorer(self, statement: Statement) -> bool:
         """Tell whether a statement stands above the entry point, and so has surely run by the first call."""
         marks = [mark for mark in self._list_scoring_marks(statement.path) if mark.kind == "main_entrypoint"]
         return all(statement.node.lineno < mark.node.lineno for mark in marks)
@@ -621,60 +475,6 @@ class Boundary:
         functions = [member for member in members if isinstance(member, Function)]
         names = {each.arg for function in functions for each in ast.walk(function.args) if isinstance(each, ast.arg)}
         return bool(functions) and names <= {"self", "cls"}
-
-
-def _classify(node: ast.stmt, scalars: set[str]) -> Kind:
-    """Return what a top-level statement defines. `scalars` holds the scalar constants that stand above it."""
-    if isinstance(node, Function):
-        return "function"
-    if isinstance(node, ast.ClassDef):
-        return "class"
-    if is_main_guard(node) or not bound_names([node]):
-        return "other"
-    if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
-        if isinstance(node.value, ast.Lambda):
-            return "function"
-        if isinstance(node.value, ast.Call) and dotted_name(node.value.func).rpartition(".")[2] in _MAKE_TYPES:
-            return "class"
-        is_unpacked = isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple)
-        values = node.value.elts if is_unpacked and isinstance(node.value, ast.Tuple) else [node.value]
-        return "scalar" if all(_is_scalar(value, scalars) for value in values) else "variable"
-    inner = list(walk_scope([node]))
-    if any(isinstance(each, Definition) for each in inner):
-        return "function"
-    return "import" if any(isinstance(each, ast.Import | ast.ImportFrom) for each in inner) else "variable"
-
-
-def _is_scalar(node: ast.AST, scalars: set[str]) -> bool:
-    """Tell whether an expression is one number, string, path or range that depends on no data."""
-    if isinstance(node, ast.BinOp):
-        return _is_scalar(node.left, scalars) and _is_scalar(node.right, scalars)
-    if isinstance(node, ast.UnaryOp):
-        return _is_scalar(node.operand, scalars)
-    if isinstance(node, ast.Call):
-        called = dotted_name(node.func)
-        is_pure = called in _MAKE_SCALARS or called.startswith(("math.", "os.path."))
-        if isinstance(node.func, ast.Attribute) and node.func.attr in _PATH_MEMBERS:
-            is_pure = is_pure or _is_scalar(node.func.value, scalars)
-        return called == "len" or (is_pure and all(_is_scalar(each, scalars) for each in node.args))
-    if isinstance(node, ast.Attribute) and node.attr in _PATH_MEMBERS:
-        return _is_scalar(node.value, scalars)
-    if isinstance(node, ast.Subscript) and getattr(node.value, "attr", "") == "parents":
-        return _is_scalar(node.value, scalars)
-    name = dotted_name(node)
-    is_library_constant = name.partition(".")[0] in ("math", "np", "numpy", "string", "sys") and name.count(".") == 1
-    return (
-        isinstance(node, ast.Constant) or name in (*scalars, "__file__") or (is_library_constant and name != "sys.argv")
-    )
-
-
-def _find_changed_object(node: ast.AST) -> ast.AST | None:
-    """Return the expression whose object a node changes in place, if it does."""
-    if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
-        return node
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-        return node.func.value if node.func.attr in (*_MUTATORS, "clear", "sort", "reverse") else None
-    return None
 
 
 def _is_library_call(node: ast.stmt, imports: Mapping[str, str]) -> bool:
@@ -702,13 +502,13 @@ def _name_parameters(function: Function, places: Iterable[int | str]) -> frozens
     return frozenset(place if isinstance(place, str) else "".join(names[place : place + 1]) for place in places)
 
 
-def _list_attributes(statements: Iterable[_Statement]) -> set[str]:
+def _list_attributes(statements: Iterable[Statement]) -> set[str]:
     """Return the attributes and the names that the statements mention."""
     nodes = (node for each in statements for node in ast.walk(each.node))
     return {getattr(node, "attr", None) or getattr(node, "id", "") for node in nodes}
 
 
-def _list_strings(statements: Iterable[_Statement]) -> set[str]:
+def _list_strings(statements: Iterable[Statement]) -> set[str]:
     nodes = (node for each in statements for node in ast.walk(each.node))
     return {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
 
