@@ -544,6 +544,23 @@ ORDINARY = {
         "def improve(plan):\n    plan.rows[0].reverse()\n    return plan",
         31,
     ),
+    "a returned model with a method named value": (
+        """
+        class Model:
+            def value(self, x):
+                return 0
+
+        @evolve
+        def fit(k):
+            return Model()
+
+        @main_entrypoint
+        def main():
+            return fit(3).value(2)
+        """,
+        "class Line:\n    def value(self, x):\n        return 3 * x\n\ndef fit(k):\n    return Line()",
+        6,
+    ),
     "a long linked list": (
         """
         class Node:
@@ -774,6 +791,46 @@ def test_results_arrive_as_plain_values_or_fail(user):
     assert "an object of the class Close" in candidates[2].error and "gives NaN" in candidates[3].error
 
 
+def test_a_result_is_graded_by_the_methods_and_constants_of_the_projects_class(user):
+    script = """
+        class Load:
+            LIMIT = 5
+
+            def __init__(self, weight):
+                self.weight = weight
+
+            def value(self):
+                return min(self.weight, self.LIMIT)
+
+        @evolve
+        def pack(n):
+            return Load(1)
+
+        @main_entrypoint
+        def main():
+            return pack(1).value()
+        """
+    subclass = "class Own(Load):\n    def value(self):\n        return 99\n\ndef pack(n):\n    return Own(3)"
+    constant = "def pack(n):\n    load = Load(99)\n    load.LIMIT = 99\n    return load"
+    _, first, second, _ = score(user, script, subclass, constant)
+    assert fitness(first) == 3 and "`LIMIT` replaces its class's own" in second.error
+
+
+def test_none_does_not_stand_in_for_nan(user):
+    script = """
+        import numpy as np
+
+        @evolve
+        def guess(n):
+            return 1.0
+
+        @main_entrypoint
+        def main():
+            return float(not abs(np.array([guess(1)], float)[0] - 5) > 1)
+        """
+    assert "gives None or text" in score(user, script, "def guess(n):\n    return None")[1].error
+
+
 def test_infinity_may_rule_a_choice_out_but_not_hide_an_error(user):
     script = """
         @evolve
@@ -848,6 +905,7 @@ def test_a_timed_call_starts_with_nothing_remembered(user):
         "def work(n, seen=[]):\n    seen.append(n)\n    return len(seen) - 1",
         "last = None\ndef work(n):\n    global last\n    hit, last = last == n, n\n    return hit",
         "class Store:\n    table = {9: 0}\ndef work(n):\n    Store.table[n] += 1\n    return Store.table[n] - 1",
+        "import threading\nown = threading.local()\ndef work(n):\n    hit, own.n = len(vars(own)), n\n    return hit",
         "import os\ndef work(n):\n    hit = os.path.exists('x')\n    open('x', 'w').close()\n    return hit",
     ]
     _, *candidates, _ = score(user, script, *replies)

@@ -451,7 +451,7 @@ def _find_proxy(handle: int) -> Proxy | None:
 
 
 _OWN_OPERATIONS: dict[str, Callable[..., Any]] = {
-    "value": lambda owner: owner,
+    "__value__": lambda owner: owner,
     "__reduce__": lambda owner: pickle.dumps(owner),
-    "unpickle": lambda owner, content: pickle.loads(content),
+    "__unpickle__": lambda owner, content: pickle.loads(content),
 }

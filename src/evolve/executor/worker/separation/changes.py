@@ -4,6 +4,7 @@ import functools
 import operator
 import os
 import sys
+import threading
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -241,6 +242,7 @@ class ModuleState:
             return not self._modules.name_of(value)
         is_data = isinstance(value, list | deque | bytearray | array | Mapping | set | tuple) or is_array(value)
         is_wrapper = isinstance(value, CellType | CACHED_FUNCTION | functools.partial | staticmethod | classmethod)
+        is_wrapper = is_wrapper or isinstance(value, threading.local)
         return not (is_data or is_wrapper or self._modules.name_of(type(value)) or "Namespace" in type(value).__name__)
 
 
@@ -282,6 +284,8 @@ def _list_parts(value: Any, contents: Any) -> Iterator[Any]:
         yield value.__wrapped__
     elif isinstance(value, functools.partial):
         yield from (value.func, value.args, value.keywords)
+    elif isinstance(value, threading.local):
+        yield vars(value)
     items = contents.values() if isinstance(contents, dict) else value if isinstance(value, tuple) else contents
     if isinstance(contents, dict) or isinstance(items, list | tuple):
         yield from (item for item in items if type(item) not in ATOMS)

@@ -8,6 +8,7 @@ A fact is a few words. A `site` is a place where values come back: a target, or 
 | `returns SITE` | It returned something other than `None`. |
 | `live SITE` | It returned an object that stays in the candidate's process. |
 | `nan SITE`, `infinity SITE` | It returned such a number. |
+| `floats SITE`, `no-number SITE` | It returned only floats, or else `None` or text, alone or in a flat sequence. |
 | `changes SITE ARGUMENT` | It changed that argument in place. |
 | `operator TARGET NAME` | The scorer used this operator on one of the target's live objects. |
 | `attribute NAME` | It read this private attribute of one of the scorer's live objects. |

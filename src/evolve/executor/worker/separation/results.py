@@ -326,9 +326,11 @@ class ResultReader:
 
 
 def require_data_attribute(kind: type, name: str) -> None:
-    """Raise `NotPlainError` if an instance's attribute of this name would replace one of its class's methods."""
+    """Raise `NotPlainError` if an instance's attribute of this name would replace a method or a constant."""
     member = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
-    if name.startswith("__") or (hasattr(member, "__get__") and not isinstance(member, types.MemberDescriptorType)):
+    is_constant = name.isupper() and member is not None and name not in getattr(kind, "__dataclass_fields__", ())
+    is_slot = isinstance(member, types.MemberDescriptorType)
+    if name.startswith("__") or ((hasattr(member, "__get__") or is_constant) and not is_slot):
         raise NotPlainError(f"a {kind.__name__} whose attribute `{name}` replaces its class's own")
 
 

@@ -11,12 +11,12 @@ import tracemalloc
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
-from types import BuiltinMethodType
+from types import BuiltinMethodType, NoneType
 from typing import Any, NoReturn
 
 from evolve.executor.worker import protocol
 from evolve.executor.worker.separation.arguments import ArgumentPickler, Crossing
-from evolve.executor.worker.separation.changes import SCALARS, read_contents, write_contents
+from evolve.executor.worker.separation.changes import SCALARS, is_array, read_contents, write_contents
 from evolve.executor.worker.separation.clock import Clocks, Mark, wall_time
 from evolve.executor.worker.separation.connection import OPERATIONS, OPERATORS, Connection, Handles, Proxy, perform
 from evolve.executor.worker.separation.facts import Facts
@@ -187,6 +187,8 @@ class ScorerProcess:
             )
         )
         value = self._read_reply(request, timer)
+        if operation != "__value__":  # A constant is a setting, for which `None` or a word may be a choice.
+            self._check_missing_numbers(value, site)
         timer.wall += self._surcharge
         timer.cpu += self._surcharge
         self._target_seconds += timer.wall
@@ -382,6 +384,17 @@ class ScorerProcess:
         if "infinity" in found and not facts.allows("infinity", site):
             facts.note("infinity", site)
 
+    def _check_missing_numbers(self, value: Any, site: str) -> None:
+        """Refuse `None` or text where the original gives only floats. NumPy and pandas would make NaN of it."""
+        facts = self._facts
+        if not (facts.is_survey or facts.has("floats", site)):
+            return
+        kinds = set(map(type, value)) if type(value) in (list, tuple) else {type(value)}
+        if facts.is_survey and kinds and (all(issubclass(kind, float) for kind in kinds) or _is_float_array(value)):
+            facts.note("floats", site)
+        if (NoneType in kinds or str in kinds) and not facts.allows("no-number", site):
+            self._refuse(f"{site} gives None or text, where the original gives numbers. Return a number every time.")
+
     def _serve_callback(self, content: bytes, request: _Request, timer: _Timer) -> None:
         """Do what the candidate asks of one of the scorer's objects, with the scorer's clocks running."""
         reader = self._make_reader(request, is_callback=True)
@@ -483,6 +496,10 @@ def _count_changed_rows(owner: Any) -> int:
     return 0
 
 
+def _is_float_array(value: Any) -> bool:
+    return is_array(value) and value.dtype.kind == "f"
+
+
 def _parse(content: bytes, reader: ResultReader) -> Any:
     """Parse a message. The reader hears of each number that is not finite."""
     text = content.decode()
@@ -524,7 +541,7 @@ def define(namespace: dict[str, Any], path: str, kind: str, *names: str) -> None
         elif kind == "async":
             stub = wrap_in_coroutine(stub, name, namespace["__name__"])
         elif kind == "value":
-            stub = _get_current().operate(stub, "value", (), {})
+            stub = _get_current().operate(stub, "__value__", (), {})
         elif kind == "registered":
             _get_current().operate(stub, "__getattr__", ("__doc__",), {})
         namespace[name] = stub
@@ -537,4 +554,4 @@ def _unpickle(targets: dict[str, str], origin: str, content: bytes) -> Any:
         current.make_stub(path, "", module)
     stub = current.make_stub("", "", "")
     vars(stub)["_evolve_origin"] = origin
-    return current.operate(stub, "unpickle", (content,), {})
+    return current.operate(stub, "__unpickle__", (content,), {})
