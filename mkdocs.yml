@@ -47,6 +47,7 @@ nav:
       - how-to/write-a-script.md
       - how-to/checks.md
       - how-to/optimize.md
+      - how-to/other-tools.md
       - how-to/design.md
       - how-to/models.md
       - how-to/teams.md

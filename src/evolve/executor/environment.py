@@ -9,6 +9,9 @@ from pathlib import Path
 
 from evolve.executor.base import SandboxSettings
 
+WHEELS_ONLY = "--only-binary=:all:"
+"""Among the packages to install, this says that the project is a stranger's, so that none of its code may run."""
+
 _INSTALLER_PREFIXES = ("UV_", "PIP_", "XDG_", "SSL_")
 _INSTALLER_NAMES = ("HOME", "NETRC", "SSH_AUTH_SOCK", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _PIP_OPTIONS = {
@@ -45,16 +48,22 @@ def build_worker_environment(settings: SandboxSettings, slot: int, size: int) ->
 
 
 def build_install_command(packages: Sequence[str], project: Path, target: Path) -> tuple[str, ...]:
-    """Return the command that installs `packages` into `target`, with uv or else with pip."""
+    """Return the command that installs `packages` into `target`, with uv or else with pip.
+
+    With `WHEELS_ONLY`, nothing is built, and the installer keeps out of the project, whose files could configure it.
+    """
+    options = [WHEELS_ONLY] if WHEELS_ONLY in packages else []
+    wanted = (*options, "--", *(package for package in packages if package != WHEELS_ONLY))
+    folder = project.anchor if options else str(project)
     try:
         from uv import find_uv_bin
 
         uv = find_uv_bin()
     except (ImportError, FileNotFoundError):  # A cluster's node or a container need not have Evolve's dependencies.
-        pip = (sys.executable, "-m", "pip", "install", "--no-input", "--target", str(target), "--", *packages)
-        return ("/bin/sh", "-c", 'cd "$0" && exec "$@"', str(project), *pip)
-    place = ("--directory", str(project), "--python", sys.executable, "--target", str(target))
-    return (uv, "pip", "install", "--compile-bytecode", "--color", "never", *place, "--", *packages)
+        pip = (sys.executable, "-m", "pip", "install", "--no-input", "--target", str(target), *wanted)
+        return ("/bin/sh", "-c", 'cd "$0" && exec "$@"', folder, *pip)
+    place = ("--directory", folder, "--python", sys.executable, "--target", str(target))
+    return (uv, "pip", "install", "--compile-bytecode", "--color", "never", *place, *wanted)
 
 
 def build_installer_environment() -> dict[str, str]:

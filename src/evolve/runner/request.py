@@ -118,10 +118,9 @@ def load(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Project]:
             f"`command` takes the place of {named}, so give only one of them. Put the whole command in quotes."
         )
     if request.task_folder:
-        from evolve.runner.task_folder import load_task_folder  # type: ignore
+        from evolve.runner.task_folder import load_task_folder
 
-        loaded: tuple[EvolveConfig, Project] = load_task_folder(request, copy)
-        return loaded
+        return load_task_folder(request, copy)
     if not request.script.is_file() or request.script.suffix not in (".py", ".pyw"):
         raise InvalidConfigError(f"There is no Python script {request.script}. Name the .py file with the entry point.")
     saved = request.operator.saved if request.operator else read_saved_settings(request.script.parent)

@@ -4,6 +4,7 @@ import ast
 import re
 import tokenize
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
@@ -37,6 +38,15 @@ _DATA = re.compile(
 _Pattern = tuple[str, ...]
 
 
+@dataclass(frozen=True, kw_only=True)
+class RestrictedProject(Project):
+    """A project whose scorer is a secret, so that a model or an agent may read only some of its files."""
+
+    readable: frozenset[str]
+    prints_private_data: bool = False
+    """Whether what the scorer prints may hold metrics that no model may see."""
+
+
 class HoldoutFilter:
     """Gives a project's files without the holdout's code, its data, or lines that reveal them."""
 
@@ -55,6 +65,8 @@ class HoldoutFilter:
             *(self._find_holdout_files(hidden, known) if hidden else ()),
         }
         """The `held` files, and those that only the holdout names. The snapshot already lacks `holdout_paths`."""
+        if isinstance(project, RestrictedProject):
+            self.withheld |= {*snapshot.hashes, *snapshot.linked} - project.readable
         self.altered = {*(excerpt.path for excerpt in project.hidden), *filter(is_python, self._code if hidden else ())}
         """The files that a part may be cut from."""
         self.altered -= self.withheld

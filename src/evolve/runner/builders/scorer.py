@@ -43,7 +43,7 @@ def build_scorer(
 
         scorer = CommandScorer(has_checks=bool(config.checks), judged=frozenset(config.judge))
     elif project.task_folder:
-        from evolve.scorers.task_folder.scorer import TaskFolderScorer  # type: ignore
+        from evolve.scorers.task_folder.scorer import TaskFolderScorer
 
         scorer = TaskFolderScorer()
     else:

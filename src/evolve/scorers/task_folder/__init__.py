@@ -1,0 +1,1 @@
+"""Scores a task that was written for OpenEvolve, ShinkaEvolve or SkyDiscover, with its own evaluator."""

@@ -1,0 +1,65 @@
+"""Scores a program with the evaluator of another tool's task."""
+
+import re
+from dataclasses import replace
+
+from evolve.program import Evaluation, Program
+from evolve.scorers.base import RunJob, ScoreRequest, ScorerReport
+from evolve.scorers.script import ScriptScorer
+from evolve.scorers.task_folder.sandboxed.tracebacks import hide_source
+from evolve.source.holdout_filter import RestrictedProject
+
+_MISSING_MODULE = re.compile(r"No module named '([\w.]+)'")
+_MISSING_PROGRAM = re.compile(r"No such file or directory: '([\w+-]+)'|([\w+-]+): (?:command )?not found")
+_TOOLS = ("openevolve", "shinka", "skydiscover")
+_FROM_NOTHING = "It shared the evaluator's process and was watched for known cheats, because there was no original."
+
+
+class TaskFolderScorer(ScriptScorer):
+    """Runs the generated script, which calls the task's evaluator, under the same guards as any script."""
+
+    async def score(self, request: ScoreRequest, run_job: RunJob) -> Evaluation:
+        """Score a program, and keep the evaluator's source and private metrics out of what is stored."""
+        project = self._get_project()
+        if name := self._find_private_name(request.program):
+            return Evaluation(error=f"The code uses {name}, which is hidden from a candidate. Do without it.")
+        evaluation = await super().score(request, run_job)
+        if evaluation.error and not request.program.parents:
+            return replace(evaluation, error=evaluation.error + _suggest_remedy(evaluation))
+        output = "" if project.prints_private_data else hide_source(evaluation.output, project.readable)
+        error = evaluation.error and hide_source(evaluation.error, project.readable)
+        return replace(evaluation, output=output, error=error)
+
+    def report(self, winner: Program | None) -> ScorerReport:
+        """Say which guard held."""
+        if winner and not self.setup.project.sources.original("").code.strip():
+            return ScorerReport(verdict=[_FROM_NOTHING])
+        return super().report(winner)
+
+    def _get_project(self) -> RestrictedProject:
+        assert isinstance(self.setup.project, RestrictedProject)
+        return self.setup.project
+
+    def _find_private_name(self, program: Program) -> str | None:
+        """Return something that a candidate imports from a hidden file. Even the evaluator's constants are hidden."""
+        project = self._get_project()
+        assert project.sources.boundary
+        used = project.sources.boundary.list_used(program) if program.parents else ()
+        hidden = (name.partition("::") for name in sorted(used) if name.partition("::")[0] not in project.readable)
+        return next((f"`{name}` of {path}" for path, _, name in hidden), None)
+
+
+def _suggest_remedy(failure: Evaluation) -> str:
+    """Return a line on the package or program that the original lacks, or nothing."""
+    text = f"{failure.error}\n{failure.output}"
+    if missing := _MISSING_MODULE.search(text):
+        package = missing[1].partition(".")[0]
+        if package in _TOOLS:
+            return f"\nEvolve has no stand-in for {missing[1]}. Add that tool's package to `extra_packages`."
+        return (
+            f"\nAdd the package that has {package} to `extra_packages`. "
+            "If it is a file outside the task's folder, set `mount_dir` to a folder that holds both."
+        )
+    if (missing := _MISSING_PROGRAM.search(text)) and "`read_paths`" not in text:
+        return f"\nIf {missing[1] or missing[2]} is a program, install it and put it on the PATH."
+    return ""
