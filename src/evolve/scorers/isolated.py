@@ -177,8 +177,10 @@ class Isolation:
             return replace(guard, is_exact=True), plain
         if guard.list_details("clock"):
             steady = tuple(name for name in plain.metrics if have_same_metrics(plain, surveyed, [name]))
-            return replace(guard, is_timed=True, steady_metrics=steady), plain
-        if not guard.list_details("draws"):
+            guard = replace(guard, is_timed=True, steady_metrics=steady)
+            if not guard.list_details("draws"):
+                return guard, plain
+        elif not guard.list_details("draws"):
             return guard, replace(surveyed, target_ran=True)
         evaluation = await run_job(self.build_job(job, self._original, guard))
         if evaluation.error:

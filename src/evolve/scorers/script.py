@@ -191,8 +191,9 @@ class ScriptScorer(Scorer):
         plain = await run_job(request.job)
         if plain.error and not plain.timed_out:
             return replace(plain, error=f"{plain.error}\nIn a plain run it fails: {last_line(plain.error)}")
-        if plain.error or guard.list_details("draws") or not guard.is_exact or not self._original:
+        if plain.error or guard.list_details("draws") or not guard.is_exact:
             return passed
+        self._original = self._original or await run_job(replace(request.job, files={}))  # A resumed run has none.
         new, old = self._list_losses(plain), self._list_losses(self._original)
         if (
             new
