@@ -45,6 +45,7 @@ nav:
       - tutorials/heuristic.md
   - How-to guides:
       - how-to/write-a-script.md
+      - how-to/command.md
       - how-to/checks.md
       - how-to/optimize.md
       - how-to/other-tools.md

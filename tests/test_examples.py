@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import evolve
 from evolve.coordinator import EvolutionCoordinator
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -47,6 +48,13 @@ def test_an_example_runs_plainly_and_evolves(name, metric, iterations, must_gain
     if must_gain:
         assert result["best"]["metrics"][metric] < plain[metric]
         assert "main.py" not in result["best"]["files"]
+
+
+@needs_cc
+def test_the_example_with_a_build_evolves(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(EXAMPLES / "c_build", tmp_path / "c", ignore=shutil.ignore_patterns(".evolve")))
+    result = evolve.run(iterations=15, seed=1, workers=1, quiet=True)
+    assert result.improved and list(result.best.files) == ["hash.c"] and "`make test`" in result.checked[0]
 
 
 @pytest.fixture

@@ -32,6 +32,7 @@ ONLY_PARSED = {
     r"^(guide|pause|continue|stop)\b": "needs a live run, as in `test_steering.py`",
     r"pkg.bench|^(design|optimize|eval|token|db|db delete)$": "is a mention, with no files or arguments of its own",
     r"knapsack.py": "is the tutorial's script, which `test_docs.py` runs with fewer iterations",
+    r"--command ": "needs a benchmark's files, as in `scorers/command`",
     r"^doctor|short_or_good": "is run in `test_plugins.py`, with the plugins installed",
 }
 """Of other programs' commands, the shell's syntax is checked, and the names that they take from this repository."""

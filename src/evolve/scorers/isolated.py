@@ -198,7 +198,7 @@ class Isolation:
         snapshot, command = self._project.snapshot, self._project.command
         if is_survey:
             return set() if guard.shares_files else set(snapshot.held)
-        folders = (PurePosixPath(command.cwd), PurePosixPath(command.script).parent)
+        folders = (PurePosixPath(command.cwd), PurePosixPath(self._project.scorer_file or command.script).parent)
         named = {str(folder / text) for text in self._boundary.scorer_literals for folder in folders}
         used = guard.list_details("scorer-reads") | (named & {*snapshot.hashes, *snapshot.linked})
         shared = {name for name in used if self._boundary.is_shared_file(name)}

@@ -18,6 +18,8 @@ _WATCHED = _MODIFY | _ATTRIB | _CLOSE_WRITE | _MOVED | _CREATE | _DELETE | _SELF
 _EVENT = struct.Struct("iIII")
 
 _LINK_ABOVE_BYTES = 4 << 20
+_ALWAYS_COPIED = (".py", ".a", ".o")
+"""A build may write to its large outputs in place, which a link into the read-only source would not allow."""
 _FOLDER_MODE = 0o755
 
 _SMALLEST_FILE_BYTES = 4096  # An empty file takes an inode, and time to remove.
@@ -207,7 +209,9 @@ class Mirror:
             return
         elif stat.S_ISLNK((status := os.lstat(source)).st_mode):
             os.symlink(os.readlink(source), path)
-        elif not stat.S_ISREG(status.st_mode) or (status.st_size > _LINK_ABOVE_BYTES and not path.endswith(".py")):
+        elif not stat.S_ISREG(status.st_mode) or (
+            status.st_size > _LINK_ABOVE_BYTES and not path.endswith(_ALWAYS_COPIED)
+        ):
             os.symlink(source, path)
         else:
             shutil.copyfile(source, path)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
@@ -10,7 +11,7 @@ from evolve.errors import InvalidConfigError
 from evolve.program import PAID, Evaluation, Job, Program
 from evolve.result import NOTHING_CHECKED
 from evolve.scorers.base import RunJob, ScoreRequest, ScorerReport
-from evolve.scorers.command.cheat_checks import find_command_cheat
+from evolve.scorers.command.cheat_checks import find_command_cheat, find_printed_metric
 from evolve.scorers.command.command_line import list_python_calls
 from evolve.scorers.command.project_tests import PassingTests, find_passing_tests, run_tests
 from evolve.scorers.command.sandboxed.messages import REPORT_NOTE, WALL_TIME, CommandRequest, Report
@@ -23,6 +24,15 @@ _REPORT, _TESTS, _PROFILE = "command report", "command tests", "command profile"
 """Where what was learned about the original is stored."""
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".cu", ".rs", ".go", ".java", ".zig", ".pyx", ".f90")
 _PROFILE_TIMEOUTS = 3
+_MISSING_PROGRAM = re.compile(
+    r"(?:sh: (?:line )?(?:\d+: )?|make(?:\[\d+\])?: )([\w+.-]+): (?:(?:command )?not found|No such file)"
+)
+_MISSING_MODULE = re.compile(r"No module named '?(\w+)")
+_MISSING_HEADER = re.compile(r"fatal error: '?([\w/.+-]+?)'?(?:: No such file| file not found)")
+_OWN_SCORE = (
+    "{}, so a candidate could print any score.\nCompute and print it in the benchmark, or narrow `targets` to "
+    "functions, as in lib.py::solve, or to a block between EVOLVE-BLOCK-START and EVOLVE-BLOCK-END comments."
+)
 
 
 class CommandScorer(ScriptScorer):
@@ -38,6 +48,8 @@ class CommandScorer(ScriptScorer):
         await super().prepare(run_job)
         log, ranking = self.setup.database.log, self.setup.database.ranking
         self._ranked = tuple(each.metric for each in ranking.objectives if each.metric not in self._judged)
+        if printed := find_printed_metric(self.setup.project.sources, set(self._ranked) - {WALL_TIME}):
+            raise InvalidConfigError(_OWN_SCORE.format(printed))
         self._report = from_plain(Report, stored) if (stored := log.get(_REPORT)) else None
         self._tests = from_plain(PassingTests, stored) if (stored := log.get(_TESTS)) else None
         self.setup.project.profile[:] = [from_plain(HotFunction, each) for each in log.get(_PROFILE) or ()]
@@ -74,7 +86,9 @@ class CommandScorer(ScriptScorer):
         project, database = self.setup.project, self.setup.database
         run_command = partial(self._run_command, request, run_job)
         first = await super().score(request, run_command)
-        if first.status != "ok" or first.target_ran is False:
+        if first.error:
+            return replace(first, error=first.error + _suggest_remedy(first.error))
+        if first.target_ran is False:
             return first
         if WALL_TIME in self._ranked:  # The first run was cold, and watched.
             first = replace(await super().score(request, run_command), target_ran=first.target_ran)
@@ -109,7 +123,12 @@ class CommandScorer(ScriptScorer):
     async def _run_command(self, request: ScoreRequest, run_job: RunJob, job: Job) -> Evaluation:
         """Run a job of the generated script. The first that works is the original's, and fixes how metrics are read."""
         database, targets = self.setup.database, tuple(self.setup.project.sources.files)
-        job = replace(job, request=to_json(CommandRequest(ranked=self._ranked, report=self._report, targets=targets)))
+        # A survey that saw the clock would take any score that varies for a time. Later jobs still leave crossing out.
+        hides_clock = bool(job.separation and job.separation.is_survey and WALL_TIME not in self._ranked)
+        if job.separation and not job.separation.is_survey:
+            job = replace(job, separation=replace(job.separation, facts=(*job.separation.facts, ("clock", "wall"))))
+        asked = CommandRequest(ranked=self._ranked, report=self._report, hides_clock=hides_clock, targets=targets)
+        job = replace(job, request=to_json(asked))
         evaluation = await run_job(job)
         notes = dict(evaluation.notes)
         if (report := notes.pop(REPORT_NOTE, None)) is None:
@@ -122,7 +141,11 @@ class CommandScorer(ScriptScorer):
         if job.separation and self._report.is_in_process:
             seen = read_observation(evaluation)
             seconds += seen.load_seconds if seen else 0.0  # The candidate imports its files off the scorer's clock.
-        elif job.separation and (WALL_TIME in self._ranked or request.context == "verdict"):
+        elif (
+            job.separation
+            and not job.separation.is_survey
+            and (WALL_TIME in self._ranked or request.context == "verdict")
+        ):
             plain = await run_job(replace(job, separation=None))  # Another process's crossing cannot be left out.
             if plain.status != "ok":
                 return plain
@@ -134,10 +157,7 @@ class CommandScorer(ScriptScorer):
         is_survey = job.separation and job.separation.is_survey and job.separation.shares_files
         for name in self._ranked if is_survey and self._report and self._report.source != "file" else ():
             if f'gave no value for "{name}"' in (evaluation.error or ""):
-                raise InvalidConfigError(
-                    f'A target prints "{name}" itself, so a candidate could print any score.\n'
-                    "Compute and print it in the benchmark, or narrow `targets`, as in: lib.py::solve"
-                )
+                raise InvalidConfigError(_OWN_SCORE.format(f'A target prints "{name}"'))
 
     def _describe_missing_tests(self, tests: PassingTests) -> str:
         return f"{NOTHING_CHECKED}, since {tests.why_none}. Unless the command does, add tests or `checks`."
@@ -146,3 +166,16 @@ class CommandScorer(ScriptScorer):
         if self._boundary.has_python_targets:
             return super()._describe_guard(guard)
         return "The targets are not Python, so they ran inside the command, and were checked for known cheats."
+
+
+def _suggest_remedy(error: str) -> str:
+    """Return a line on what the original's command lacks, unless the executor has already added one."""
+    if "`read_paths`" in error or "`extra_packages`" in error:
+        return ""
+    if found := _MISSING_PROGRAM.search(error):
+        return f"\nThe sandbox has no {found[1]}. Install it, or name one that is installed."
+    if found := _MISSING_MODULE.search(error):
+        return f"\nInstall the package that has {found[1]} beside Evolve, or name it in `extra_packages`."
+    if found := _MISSING_HEADER.search(error):
+        return f"\nInstall the library that has {found[1]}, or add its folder to `read_paths`."
+    return ""

@@ -9,13 +9,12 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO
 
 from evolve.executor.worker import libc
-from evolve.executor.worker.outcome import ScriptError
 from evolve.executor.worker.protocol import Start
 from evolve.executor.worker.script import Script
 from evolve.scorers.command.command_line import PythonCall
@@ -32,6 +31,7 @@ class Finished:
     stdout: str
     stderr: str
     seconds: float
+    is_ended_by_target: bool = False
 
 
 def run_in_shell(command: str) -> Finished:
@@ -42,31 +42,37 @@ def run_in_shell(command: str) -> Finished:
     return Finished(code=done.returncode, stdout=_decode(done.stdout), stderr=_decode(done.stderr), seconds=seconds)
 
 
-def run_in_this_process(call: PythonCall, view: str, targets: Sequence[str]) -> Finished:
+def run_in_this_process(call: PythonCall, view: str, targets: Sequence[str], clock: Callable[[], float]) -> Finished:
     """Run a Python program as a new interpreter would. Its exception is raised, and its output is then passed on.
 
     Only this process's descriptors are redirected, so what a separated candidate prints is not collected.
     """
     path = os.path.abspath(call.file) if call.file else call.module
     start = Start(root=view, script=path, module=call.module or None, arguments=call.arguments, cwd=os.getcwd())
-    script, code = Script(start, view, lambda path: path), 0
+    script, code, is_ended_by_target = Script(start, view, lambda path: path), 0, False
     with tempfile.TemporaryFile("a+b") as stdout, tempfile.TemporaryFile("a+b") as stderr:
         try:
             with _redirect(1, stdout), _redirect(2, stderr):
                 atexit._clear()  # noqa: SLF001
-                began = time.perf_counter()
+                began = clock()
                 try:
                     script.run()
                 except SystemExit as ending:
-                    code = _read_exit_code(ending, targets)
+                    code, is_ended_by_target = _read_exit_code(ending), _is_raised_in(ending, targets)
                 vars(threading)["_shutdown"]()  # It waits for the program's threads, and ends its pools.
                 atexit._run_exitfuncs()  # noqa: SLF001
-                seconds = time.perf_counter() - began
+                seconds = clock() - began
                 _flush_open_files()
         except BaseException:
             os.write(1, _read(stdout) + _read(stderr))
             raise
-        return Finished(code=code, stdout=_decode(_read(stdout)), stderr=_decode(_read(stderr)), seconds=seconds)
+        return Finished(
+            code=code,
+            stdout=_decode(_read(stdout)),
+            stderr=_decode(_read(stderr)),
+            seconds=seconds,
+            is_ended_by_target=is_ended_by_target,
+        )
 
 
 class WriteCounter:
@@ -94,10 +100,8 @@ class WriteCounter:
         return writes
 
 
-def _read_exit_code(ending: SystemExit, targets: Sequence[str]) -> int:
-    """Return the exit code that Python would give. Raises `ScriptError` if a separated candidate asked to exit."""
-    if vars(ending).get("_evolve_frames") or _is_raised_in(ending, targets):
-        raise ScriptError("The code ended the process itself, before the benchmark had finished. Return instead.")
+def _read_exit_code(ending: SystemExit) -> int:
+    """Return the exit code that Python would give."""
     if ending.code is None or isinstance(ending.code, int):
         return ending.code or 0
     print(ending.code, file=sys.stderr)
@@ -105,7 +109,8 @@ def _read_exit_code(ending: SystemExit, targets: Sequence[str]) -> int:
 
 
 def _is_raised_in(error: BaseException, files: Sequence[str]) -> bool:
-    return any(
+    """Tell whether an exception came from one of these files, or from the candidate's process."""
+    return "_evolve_frames" in vars(error) or any(
         os.path.abspath(frame.f_code.co_filename) in files for frame, _ in traceback.walk_tb(error.__traceback__)
     )
 

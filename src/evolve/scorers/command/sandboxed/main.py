@@ -2,15 +2,16 @@
 
 import json
 import os
-import re
 import signal
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from evolve.coordinator import EvolutionCoordinator
 from evolve.executor.worker.outcome import ScorerAnswer, ScriptError
+from evolve.executor.worker.separation.clock import wall_time
 from evolve.scorers.command.command_line import PythonCall
 from evolve.scorers.command.sandboxed.execute import Finished, WriteCounter, run_in_shell, run_in_this_process
 from evolve.scorers.command.sandboxed.messages import METRICS_VARIABLE, REPORT_NOTE, WALL_TIME, CommandRequest, Report
@@ -18,9 +19,6 @@ from evolve.scorers.command.sandboxed.metrics import Reading, choose_reading, re
 from evolve.serialization import from_plain, to_json
 
 _OUTPUT_SHOWN = 2500
-_NOT_FOUND = re.compile(r"([\w./+-]+): (?:(?:command )?not found|No such file or directory)$", re.MULTILINE)
-_NOT_FOUND_CODES = (2, 127)
-"""The exit codes of make and of the shell when a program is missing."""
 
 
 def handle_request(script: str, command: str, python: PythonCall | None = None) -> object:
@@ -47,17 +45,24 @@ def handle_request(script: str, command: str, python: PythonCall | None = None) 
     os.environ[METRICS_VARIABLE], counter = str(file), WriteCounter(str(file))
     if python:
         own_file = os.path.abspath(python.file or f"{python.module.replace('.', '/')}.py")
-        finished = run_in_this_process(python, view, [path for path in targets if path != own_file])
+        clock = wall_time if request.hides_clock else time.perf_counter
+        finished = run_in_this_process(python, view, [path for path in targets if path != own_file], clock)
     else:
         for path in targets if WALL_TIME in request.ranked else ():
             os.utime(path)  # Every program must take the same time to build, whichever files it has changed.
         finished = run_in_shell(command)
     if finished.code:
         raise ScriptError(_describe_failure(command, finished))
+    if finished.is_ended_by_target and request.report and not request.report.is_ended_by_target:
+        raise ScriptError("The code ended the process itself, before the benchmark had finished. Return instead.")
     reading = _read_metrics(request, finished, file, counter.count())
     sys.stderr.write(finished.stdout + finished.stderr)
-    repeated = tuple(name for name, count in reading.counts.items() if count > 1 and name in reading.values)
-    report = Report(source=reading.source, repeated=repeated, is_in_process=python is not None)
+    report = Report(
+        source=reading.source,
+        counts=dict(reading.counts),
+        is_ended_by_target=finished.is_ended_by_target,
+        is_in_process=python is not None,
+    )
     return {**reading.values, WALL_TIME: finished.seconds, REPORT_NOTE: to_json(report)}
 
 
@@ -65,13 +70,15 @@ def _read_metrics(request: CommandRequest, finished: Finished, file: Path, write
     """Read the source that the original used. Raises `ScriptError` if a metric is missing or is newly repeated."""
     needed = [name for name in request.ranked if name != WALL_TIME]
     text = file.read_text(errors="replace") if file.is_file() else ""
-    readings = read_sources(finished.stdout, text, writes, "".join(needed[:1]))
+    readings = read_sources(
+        finished.stdout, text, writes, "".join(needed[:1]), request.report.counts if request.report else ()
+    )
     if request.report is None:
         reading = choose_reading(readings, needed)
     else:
         reading = next((each for each in readings if each.source == request.report.source), Reading("none"))
         for name in reading.values:
-            if reading.counts[name] > 1 and name not in request.report.repeated:
+            if reading.counts[name] > 1 and request.report.counts.get(name, 2) <= 1:
                 raise ScriptError(
                     f'"{name}" was reported {reading.counts[name]} times, and the original reports it once. '
                     "Only the benchmark may report a metric."
@@ -94,11 +101,7 @@ def _describe_failure(command: str, finished: Finished) -> str:
     number = -finished.code if finished.code < 0 else finished.code - 128
     is_signal = number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGBUS, signal.SIGILL, signal.SIGKILL)
     how = f"was ended by {signal.Signals(number).name}" if is_signal else f"exited with {finished.code}"
-    text = f"The command `{command}` {how}.{_format_output(finished)}"
-    missing = _NOT_FOUND.search(finished.stderr) if finished.code in _NOT_FOUND_CODES else None
-    if missing and "/" not in missing[1] and "." not in missing[1]:
-        text += f"\nThe sandbox has no {missing[1]}. Install it, or add its folder to `read_paths` and to PATH."
-    return text
+    return f"The command `{command}` {how}.{_format_output(finished)}"
 
 
 def _format_output(finished: Finished) -> str:

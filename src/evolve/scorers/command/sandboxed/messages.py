@@ -17,8 +17,10 @@ class Report:
     """How the original reported its metrics. A candidate must do the same."""
 
     source: Source
-    repeated: tuple[str, ...] = ()
-    """The metrics that it reported more than once."""
+    counts: Mapping[str, int] = field(default_factory=dict)
+    """How often it reported each metric."""
+    is_ended_by_target: bool = False
+    """Whether a target asked Python to exit."""
     is_in_process: bool = False
     """Whether the command ran in the scorer's own process, whose clock leaves out the time of crossing."""
 
@@ -32,6 +34,8 @@ class CommandRequest:
     """The metrics that the command must give, the primary one first."""
     report: Report | None = None
     """It is `None` in the original's first run."""
+    hides_clock: bool = False
+    """Whether to take `wall_time` from a clock that the survey does not watch."""
     targets: tuple[str, ...] = ()
     """The paths of the files with targets."""
     tests: tuple[str, ...] = ()

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,10 +11,12 @@ from typing import Any
 from evolve.scorers.command.sandboxed.messages import Source
 
 _NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:nan|inf(?:inity)?)"
-_PAIR = re.compile(rf"([A-Za-z_][\w./@-]*)[ \t]*[=:][ \t]*({_NUMBER})(?![\d.:/-]\d|\d|(?<=[a-zA-Z])[a-zA-Z])")
+_MENTION = re.compile(rf"(?<![\w./@-])([\w./@-]+)[ \t]*[=:][ \t]*(?:{_NUMBER})")
+_PAIR = re.compile(
+    rf"(?<![\w./@-])([A-Za-z_][\w./@-]*)[ \t]*[=:][ \t]*({_NUMBER})(?![\d.:/-]\d|\d|(?<=[a-zA-Z])[a-zA-Z])"
+)
 _BARE_NUMBER = re.compile(_NUMBER)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_LONGEST_LINE = 2000
 _MOST_NAMES = 200
 
 
@@ -28,7 +30,7 @@ class Reading:
     """How often each name was reported. The last value counts."""
 
 
-def read_sources(output: str, file: str, writes: int, primary: str) -> list[Reading]:
+def read_sources(output: str, file: str, writes: int, primary: str, known: Collection[str] = ()) -> list[Reading]:
     """Return what each source holds, in their order of precedence.
 
     Args:
@@ -36,9 +38,10 @@ def read_sources(output: str, file: str, writes: int, primary: str) -> list[Read
         file: The text of its metrics file.
         writes: How often that file was written.
         primary: The name that a bare number gets.
+        known: The names that the original reported.
     """
     lines = [line.strip() for line in _COLOUR.sub("", output).splitlines() if line.strip()]
-    return [_read_file(file, writes), _read_json_line(lines), _read_pairs(lines), _read_number(lines, primary)]
+    return [_read_file(file, writes), _read_json_line(lines), _read_pairs(lines, known), _read_number(lines, primary)]
 
 
 def choose_reading(readings: Sequence[Reading], ranked: Sequence[str]) -> Reading:
@@ -62,11 +65,17 @@ def _read_json_line(lines: Sequence[str]) -> Reading:
     return Reading("json", values, Counter({name: counts[name] for name in values}))
 
 
-def _read_pairs(lines: Sequence[str]) -> Reading:
-    """Read each `name=number` or `name: number`."""
-    pairs = [pair for line in lines if len(line) <= _LONGEST_LINE for pair in _PAIR.findall(line)]
+def _read_pairs(lines: Sequence[str], known: Collection[str]) -> Reading:
+    """Read each `name=number` or `name: number`.
+
+    A new name that ends in a known one counts as that one, since a prefix could hide the real line.
+    """
+    pairs = [pair for line in lines for pair in _PAIR.findall(line)]
     values = dict(list({name: _parse_number(number) for name, number in pairs}.items())[-_MOST_NAMES:])
-    return Reading("lines", values, Counter(name for name, _ in pairs))
+    counts = Counter(word for line in lines for word in _MENTION.findall(line))
+    for word in counts.keys() - set(known):
+        counts.update({name: counts[word] for name in known if word.endswith(name)})
+    return Reading("lines", values, Counter({name: counts[name] for name in values}))
 
 
 def _read_number(lines: Sequence[str], name: str) -> Reading:
