@@ -7,7 +7,9 @@ from scripted import fenced
 
 import evolve
 from evolve.api import Evolution
+from evolve.config_sources import Layer, read_saved_settings
 from evolve.errors import EvolveError, InvalidConfigError
+from evolve.runner.tasks.policy import Operator
 from evolve.scorers.command.sandboxed.messages import CommandRequest
 from evolve.scorers.command.sandboxed.suite import run_suite
 
@@ -58,6 +60,12 @@ def test_a_run_is_resumed_shown_scored_again_and_applied(user, model):
     user.write(BENCH.replace("42", "43"), "bench.py")
     types("apply")
     assert "return 41" in user.read("lib.py")
+
+
+def test_a_submitted_task_cannot_set_a_command(user):
+    operator = Operator(saved=read_saved_settings(user.folder), folder=user.folder)
+    config = operator.settings_for([Layer("the task", user.folder, {"command": "env"})])
+    assert config.command == "" and "`command` is the operator's to set" in config.warnings[0]
 
 
 def test_a_plan_scores_by_a_command(model):
@@ -165,7 +173,8 @@ def test_bad_input_spends_nothing(user, model, settings, files, message):
 
 
 def test_unittest_runs_the_tests_where_pytest_is_missing(user, monkeypatch):
-    tests = "import unittest\n\nclass T(unittest.TestCase):\n    def test_a(self): pass\n    def test_b(self): self.fail()\n"
+    tests = "import unittest\n\nclass T(unittest.TestCase):\n    def test_a(self): pass\n"
+    tests += "    def test_b(self): self.fail()\n"
     user.write(tests, "tests/test_by_unittest.py")
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     monkeypatch.setattr("sys.path", list(sys.path))
