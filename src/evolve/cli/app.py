@@ -42,7 +42,7 @@ def run(
     script: Annotated[
         Path | None,
         typer.Argument(
-            metavar="[SCRIPT | FOLDER]",
+            metavar="SCRIPT | FOLDER",
             help="The script with the entry point, or the folder of a task for OpenEvolve, ShinkaEvolve or "
             "SkyDiscover. Leave it out with --command.",
         ),
