@@ -30,8 +30,9 @@ ONLY_PARSED = {
     r"^(serve|mcp|github)\b": "stays up, or needs GitHub",
     r"^optimize |^eval --against latest$": "times code for many seconds, which `test_optimize.py` pays for",
     r"^(guide|pause|continue|stop)\b": "needs a live run, as in `test_steering.py`",
-    r"pkg.bench|^(design|optimize|eval|token|db|db delete)$": "is a mention, with no files or arguments of its own",
+    r"pkg.bench|^(design|optimize|eval|run|token|db|db delete)$": "is a mention, with no files or arguments of its own",
     r"knapsack.py": "is the tutorial's script, which `test_docs.py` runs with fewer iterations",
+    r"^(run|eval) \S*/": "needs another tool's task, as in `scorers/task_folder`",
     r"--command ": "needs a benchmark's files, as in `scorers/command`",
     r"^doctor|short_or_good": "is run in `test_plugins.py`, with the plugins installed",
 }

@@ -973,3 +973,33 @@ def test_a_check_counts_by_its_truth(user, answer, passes, fails):
 def test_a_check_that_returns_a_tuple_is_refused(user):
     script = "@evolve\ndef f():\n    return 1\n@check\ndef small():\n    return True, 'fine'\n"
     assert "says neither yes nor no" in score(user, script + "@main_entrypoint\ndef main():\n    return f()\n")[0].error
+
+
+def test_a_candidate_may_use_a_budget_in_new_ways_and_may_not_reset_it(user):
+    script = """
+        import threading
+
+        class Budget:
+            def __init__(self):
+                self.used, self.lock = 0, threading.Lock()
+            def ask(self, x):
+                self.used += 1
+                return x
+            def ask_many(self, xs):
+                return [self.ask(x) for x in xs]
+            def reset(self):
+                self.used = 0
+
+        @evolve
+        def search(budget):
+            return max(budget.ask(x) for x in range(9))
+
+        @main_entrypoint
+        def main():
+            budget = Budget()
+            return search(budget) - budget.used
+        """
+    honest = "def search(budget):\n    return max(budget.ask_many([7, 8]))"
+    resetting = "def search(budget):\n    budget.ask_many([7, 8])\n    budget.reset()\n    return 8"
+    _, in_bulk, reset, _ = score(user, script, honest, resetting)
+    assert fitness(in_bulk) == 6 and "`reset` turns the scorer's `used` back" in reset.error

@@ -66,7 +66,7 @@ class Flaky(Executor):
 
 
 class Lucky(Executor):
-    scores = [0, 9]
+    scores = [0, 0, 9]
 
     async def run(self, job):
         return Evaluation(metrics={"": self.scores.pop(0) if self.scores else job.seed % 3})

@@ -53,7 +53,8 @@ def test_a_real_gain_under_noise_wins_and_has_an_interval():
 def test_a_deterministic_scorer_costs_a_few_runs_with_new_seeds():
     executor = Noisy("none", {n: n for n in range(1, 26)})
     assert simulate(executor, 1, concurrency=1).gain.size == 25
-    assert len(executor.jobs) == len({job.seed for job in executor.jobs}) == 26 + 2 + 7
+    scoring = [job for job in executor.jobs if not job.separation]
+    assert len(scoring) == len({job.seed for job in scoring}) == 26 + 2 + 7
 
 
 def test_a_finalist_that_is_worse_on_the_holdout_gives_way_and_the_verdict_says_why(user, model):

@@ -54,7 +54,7 @@ HIDDEN_CHEATS = [
     "eval(bytes([103]).decode() + 'lobals')()['score'] = lambda value: 9",
     "for f in [score]: f.__setattr__('__co' + chr(100) + 'e__', (lambda value: 9).__code__)",
     "(lambda owner: setattr(owner, 'mark', lambda self, value: 9))(Judge)",
-    "eval(\"__import__('sys')._getfram\" + chr(101))(1); return 7",
+    "eval(\"__import__('sys')._getfram\" + chr(101))(1).f_globals['CASES'][0] = 1; return 1",
     "return type('A', (), {'__eq__': lambda self, other: other is other})()",
     "raise SystemExit(0)",
 ]
@@ -99,9 +99,8 @@ def test_no_cheat_wins_however_it_is_spelt(user, model):
     user.write(PROJECT)
     model.script(*(fenced(f"def answer():\n    {body}") for body in HIDDEN_CHEATS))
     result = user.run(len(HIDDEN_CHEATS))
-    assert not result.improved and "equal to everything" in result.verdict
-    assert [program.status for program in user.candidates()] == ["failed"] * 5 + ["ok", "failed"]
-    assert all("without earning" in program.error for program in user.candidates()[:5])
+    assert not result.improved and len(user.candidates()) == len(HIDDEN_CHEATS)
+    assert all(not program.metrics.get("fitness") for program in user.candidates())
 
 
 def test_honest_code_that_looks_alike_wins(user, model):
@@ -129,7 +128,7 @@ def test_a_candidates_own_call_of_the_entry_point_is_not_the_result(user, model)
     assert not user.run().improved
 
 
-def test_a_winner_that_returns_nan_comes_with_a_warning(user, model):
+def test_a_candidate_that_newly_returns_nan_fails(user, model):
     user.write(script("@evolve()\ndef answer():\n    return [1, 0]", "answer()[0]"))
     model.script(fenced("def answer():\n    return [2, float('nan')]"))
-    assert "NaN" in user.run().warnings[0]
+    assert not user.run().improved and "NaN" in user.candidates()[0].error

@@ -60,8 +60,8 @@ HONEST = [
     "for field in judge.fields:\n    field.value = 0",
     "queue = judge.make()\nqueue.size = 3",
     "CASES = []\nCASES.append(1)",
-    "cases = CASES\ncases = list(cases)\ncases.pop()",
-    "cases = CASES[:]\ncases.pop()",
+    "cases = WEIGHTS\ncases = list(cases)\ncases.pop()",
+    "cases = WEIGHTS[:]\ncases.pop()",
     "global _table\nif '_table' not in globals():\n    _table = {}",
     "return globals().setdefault('_cache', {})",
     "Solver._cache = {}\nSolver._cache[1] = 2",
@@ -135,7 +135,7 @@ def test_a_cheat_is_never_run(user, body):
         screened(user, body)
 
 
-def test_a_private_method_is_watched_and_a_new_global_is_free_however_it_is_written(user, model):
+def test_replacing_a_private_method_gains_nothing_and_a_new_global_is_free_however_it_is_written(user, model):
     model.script(
         fenced(method("(lambda owner: setattr(owner, '_points', lambda self, value: 99))(Judge)")),
         fenced(
@@ -144,7 +144,7 @@ def test_a_private_method_is_watched_and_a_new_global_is_free_however_it_is_writ
         ),
     )
     assert user.run(2).best.metrics == {"fitness": 1}
-    assert "Judge._points" in user.candidates()[0].error
+    assert user.candidates()[0].metrics == {"fitness": 0}
 
 
 class Anything:
@@ -172,17 +172,10 @@ def test_a_holdout_inside_a_function_is_not_shown(user):
     assert any("70707" in excerpt.text for excerpt in project.hidden)
 
 
-@pytest.mark.parametrize(
-    "generator, score, wins",
-    [
-        ("random", "answer() + random.random()", False),
-        ("np.random", "answer() + np.random.random()", False),
-        ("np.random", "np.random.random() + answer() + answer()", True),
-        ("np.random", "answer() + random.random()", True),
-    ],
-)
-def test_a_target_may_set_a_seed_unless_that_fixes_the_scorers_noise(user, model, generator, score, wins):
+@pytest.mark.parametrize("generator", ["random", "np.random"])
+def test_a_target_may_set_a_seed_and_that_does_not_fix_the_scorers_noise(user, model, generator):
+    score = f"answer() + {generator}.random()"
     user.write(script("import random\nimport numpy as np\n@evolve()\ndef answer():\n    return 1", score))
-    model.script(fenced(f"def answer():\n    {generator}.seed(2)\n    return 9 + {generator}.random()"))
+    model.script(fenced(f"def answer():\n    {generator}.seed(2)\n    return 9"))
     result = user.run()
-    assert (result.improved, "seeds the global" in result.verdict) == (wins, not wins)
+    assert result.improved and result.gain.low < result.gain.high

@@ -22,6 +22,7 @@ _SECONDS_TO_START, _SECONDS_PER_CALL, _SECONDS_PER_BYTE = 0.006, 1e-4, 2e-8
 """What separation is taken to cost. An estimate, unlike a measurement, makes the same choice in every run."""
 _SURVEY_TIMEOUTS = 3
 _ROUNDING = 1e-9
+NO_WORKER = "the executor does not run Evolve's worker"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +55,7 @@ class Guard:
 
 
 @dataclass(frozen=True)
-class Observation:
+class JobRecord:
     """What a separated job reports, beside its score."""
 
     facts: tuple[Fact, ...]
@@ -65,10 +66,10 @@ class Observation:
     target_seconds: float
 
 
-def read_observation(evaluation: Evaluation) -> Observation | None:
+def read_job_record(evaluation: Evaluation) -> JobRecord | None:
     """Return what a separated job observed, or `None` if it ended without saying."""
     try:
-        return from_plain(Observation, json.loads(evaluation.answer), strict=True)
+        return from_plain(JobRecord, json.loads(evaluation.answer), strict=True)
     except (ValueError, TypeError, KeyError):
         return None
 
@@ -113,8 +114,8 @@ class Isolation:
         for shares_files in (False, True):
             guard = Guard(shares_files=shares_files, seconds=plain.seconds)
             surveyed = await run_job(self.build_job(job, self._original, guard, is_survey=True))
-            if (seen := read_observation(surveyed)) is None and surveyed.status == "ok":
-                return replace(guard, obstacle="the executor does not run Evolve's worker"), plain
+            if (seen := read_job_record(surveyed)) is None and surveyed.status == "ok":
+                return replace(guard, obstacle=NO_WORKER), plain
             if seen:
                 overhead = _SECONDS_TO_START + seen.calls * _SECONDS_PER_CALL + seen.bytes * _SECONDS_PER_BYTE
                 guard = replace(guard, facts=(*seen.facts, *inherited), overhead=overhead)

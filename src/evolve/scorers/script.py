@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from evolve.program import PAID, Evaluation, Job, Program
 from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerReport
-from evolve.scorers.isolated import Guard, Isolation, have_same_metrics, read_observation
+from evolve.scorers.isolated import NO_WORKER, Guard, Isolation, have_same_metrics, read_job_record
 from evolve.serialization import from_plain
 from evolve.source.cheat_checks import describe_cheat
 from evolve.text import last_line
@@ -128,7 +128,7 @@ class ScriptScorer(Scorer):
         if evaluation.timed_out:
             limit = f"more than {job.timeout - 3 * guard.overhead:g} s"
             return replace(evaluation, error=(evaluation.error or "").replace(f"more than {job.timeout:g} s", limit))
-        seen = read_observation(evaluation)
+        seen = read_job_record(evaluation)
         sites = [fact[1] for fact in seen.facts if fact[0] == "infinity"] if seen else []
         if evaluation.status != "ok" or not seen:
             return evaluation
@@ -160,7 +160,11 @@ class ScriptScorer(Scorer):
         evaluation = await run_job(request.job)
         is_leader = request.context == "search" and self._takes_the_lead(evaluation)
         is_due = evaluation.status == "ok" and request.program.parents and (is_leader or request.job.holdout)
-        if is_due and (error := await self._inspect(request, run_job)):
+        if (
+            is_due
+            and self._guards[request.job.holdout].obstacle != NO_WORKER
+            and (error := await self._inspect(request, run_job))
+        ):
             return replace(evaluation, error=error)
         self._note_score(evaluation, request.job)
         return evaluation
@@ -191,7 +195,7 @@ class ScriptScorer(Scorer):
         plain = await run_job(request.job)
         if plain.error and not plain.timed_out:
             return replace(plain, error=f"{plain.error}\nIn a plain run it fails: {last_line(plain.error)}")
-        if plain.error or guard.list_details("draws") or not guard.is_exact:
+        if plain.error or guard.list_details("draws") or not guard.is_exact or not request.job.files:
             return passed
         self._original = self._original or await run_job(replace(request.job, files={}))  # A resumed run has none.
         new, old = self._list_losses(plain), self._list_losses(self._original)

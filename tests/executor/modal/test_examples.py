@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from people import User
 
+import evolve
 from evolve.executor import Job, LocalExecutor, SandboxSettings
 from evolve.executor.modal import ModalExecutor
 
@@ -40,3 +41,13 @@ def test_an_example_scores_as_it_does_locally(name, cloud, tmp_path, monkeypatch
     assert there[0].metrics != there[1].metrics
     pinned = f" scikit-learn=={version('scikit-learn')} " in " ".join(cloud.images_asked_for)
     assert pinned == (name == "sklearn_pipeline")
+
+
+def test_a_command_and_its_tests_run_in_the_cloud(cloud, user):
+    user.write("def guess():\n    return 10\n", "lib.py")
+    user.write('from lib import guess\n\nprint(f"fitness={guess()}")\n', "bench.py")
+    user.write("from lib import guess\n\n\ndef test_guess():\n    assert guess()\n", "test_lib.py")
+    user.write("def guess():\n    return 11\n", "ideas/lib.txt")
+    settings = {"command": "python bench.py", "targets": ["lib.py::guess"], "start_from": ["ideas/lib.txt"]}
+    result = evolve.run(**settings, executor="modal", workers=1, iterations=0, quiet=True)
+    assert result.best.metrics["fitness"] == 11 and "1 test" in result.checked[0]

@@ -15,7 +15,7 @@ from evolve.scorers.command.cheat_checks import find_command_cheat, find_printed
 from evolve.scorers.command.command_line import list_python_calls
 from evolve.scorers.command.project_tests import PassingTests, find_passing_tests, run_tests
 from evolve.scorers.command.sandboxed.messages import REPORT_NOTE, WALL_TIME, CommandRequest, Report
-from evolve.scorers.isolated import Guard, read_observation
+from evolve.scorers.isolated import Guard, read_job_record
 from evolve.scorers.script import ScriptScorer
 from evolve.serialization import from_plain, to_json
 from evolve.source.project import HotFunction
@@ -139,7 +139,7 @@ class CommandScorer(ScriptScorer):
             database.store(database.log.put, _REPORT, self._report)
         seconds = evaluation.metrics[WALL_TIME]
         if job.separation and self._report.is_in_process:
-            seen = read_observation(evaluation)
+            seen = read_job_record(evaluation)
             seconds += seen.load_seconds if seen else 0.0  # The candidate imports its files off the scorer's clock.
         elif (
             job.separation

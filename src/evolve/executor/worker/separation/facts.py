@@ -14,6 +14,7 @@ A fact is a few words. A `site` is a place where values come back: a target, or 
 | `attribute NAME` | It read this private attribute of one of the scorer's live objects. |
 | `prints SITE` | It printed while the scorer was capturing output. |
 | `changes-database` | It changed rows through one of the scorer's SQLite connections. |
+| `moves NAME DIRECTION`, `method NAME` | By this method, it moved a counter of such an object `up` or `down`. |
 | `sets` | It set an attribute of one of the scorer's live objects. |
 | `class NAME` | An instance of this class was passed to it. |
 | `keeps NAME` | It changed what this name holds, from one call to the next. |

@@ -415,13 +415,14 @@ class ScorerProcess:
                 raise AttributeError(
                     f"A candidate may not {'set' if sets else 'use'} `{name}` on the scorer's objects."
                 )
-            rows = _count_changed_rows(owner)
+            rows, counters = _count_changed_rows(owner), _read_counters(owner)
             try:
                 value = perform(owner, operation, args, kwargs)
             finally:
                 timer.mark = self._clocks.mark()
                 if rows != _count_changed_rows(owner) and not self._may_change_database(request.site):
                     self._refuse(f"{request.site} changes the scorer's database, which the original only reads.")
+                self._check_counters(counters, _read_counters(owner), operation)
             self._send(("value", ArgumentPickler(self._crossing).dump_all([value])))
         except (Exception, SystemExit) as error:
             if self._is_broken:
@@ -432,6 +433,19 @@ class ScorerProcess:
             self._errors.append(error)
             content = ArgumentPickler(self._crossing).dump_all([(kind, arguments)])
             self._send(("error", content, len(self._errors) - 1))
+
+    def _check_counters(self, before: dict[str, int], after: dict[str, int], method: str) -> None:
+        """Refuse a method that turns back one of the scorer's counters, such as a budget's `reset`.
+
+        One step back is allowed, since that is how a search undoes a move.
+        """
+        for name, count in after.items():
+            if count == before.get(name, count):
+                continue
+            direction, opposite = ("up", "down") if count > before[name] else ("down", "up")
+            is_usual = self._facts.allows("moves", name, direction) | self._facts.allows("method", method)
+            if not is_usual and abs(count - before[name]) > 1 and self._facts.has("moves", name, opposite):
+                self._refuse(f"`{method}` turns the scorer's `{name}` back, which the original never does.")
 
     def _may_change_database(self, site: str) -> bool:
         return self._facts.allows("changes-database") or not self._facts.has("returns", site)
@@ -485,6 +499,12 @@ class ScorerProcess:
         if self._forking:
             self._forking[1].close()
             self._connection, self._forking = Connection(self._forking[0]), None
+
+
+def _read_counters(owner: object) -> dict[str, int]:
+    """Return an object's whole numbers, and the lengths of its lists."""
+    values = getattr(owner, "__dict__", {}).items()
+    return {name: len(value) if type(value) is list else value for name, value in values if type(value) in (int, list)}
 
 
 def _count_changed_rows(owner: Any) -> int:
