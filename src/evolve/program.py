@@ -87,11 +87,34 @@ class Program:
     """Why it failed or was rejected."""
     rank: int = 0
     """The place of its score in the population: 0 is best, and equal scores share a rank."""
+    solution_metrics: Mapping[str, float] = field(default_factory=dict)
+    """What it scored when it started from `best_solution()`. It is empty if it did not use the kept solution.
+
+    Its `metrics` are then those that it gets with `None`, unless it is too poor to be a finalist even with that help.
+    """
+    solution_gain: float = 0.0
+    """How much it improved the kept solution by starting from it, on the first objective that changed.
+
+    It is never negative. A program with a gain is a good parent whatever its `rank`, which it earns alone. The
+    program with the latest gain is `KeptSolution.program`, unless another has found a better solution from scratch.
+    """
 
     @property
     def code(self) -> str:
         """The targets' text, joined in file order."""
         return "\n".join(self.targets.values())
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class KeptSolution:
+    """What is known of the best solution so far, which `best_solution()` gives to evaluated code."""
+
+    program: str
+    """The id of the program that made it."""
+    metrics: Mapping[str, float]
+    """The metrics of the one evaluation that it came from."""
+    description: str = ""
+    """Its type and shape in one line, such as `a tuple of (float64 array of shape (26, 2), float)`."""
 
 
 def number_of(id: str) -> int:

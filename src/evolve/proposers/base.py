@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from evolve.program import Program
+from evolve.program import KeptSolution, Program
 from evolve.ranking import Ranking
 from evolve.source.project import Project
 
@@ -31,6 +31,8 @@ class ProposalRequest:
     """The parent's latest children that were scored."""
     guidance: tuple[str, ...] = ()
     """The instructions that the user has given since the run began, oldest first."""
+    solution: KeptSolution | None = None
+    """The best solution so far, if the run has one. New code can start from it with `evolve.best_solution()`."""
     rng: random.Random
     """The source for all random choices. It is seeded from the run's seed and `id`, so the choices can be repeated."""
     ranking: Ranking = field(default_factory=Ranking)
