@@ -131,6 +131,8 @@ class Project:
     """The folder of another tool's task, relative to the project, if its evaluator is the scorer."""
     profile: list[HotFunction] = field(default_factory=list)
     """The slowest first. A scorer fills this in once it has run the original."""
+    remarks: list[str] = field(default_factory=list)
+    """Paragraphs for every prompt, on where a candidate runs and what it is called with. Filled in as a run starts."""
 
     @property
     def scored_by(self) -> str:
