@@ -118,6 +118,19 @@ def test_a_long_fixed_part_is_shown_whole(user, task, model):
     assert all(f"VALUE_{n} = {n}\n" in model.prompts[0] for n in range(2000))
 
 
+def test_only_the_candidate_loads_what_only_its_block_imports(user, task, model):
+    evaluator = """
+        import runpy, sys
+
+        def evaluate(path):
+            return {"combined_score": runpy.run_path(path)["run"](), "has_loaded": "rules" in sys.modules}
+    """
+    program = PROGRAM.replace("def guess", "import rules\ndef guess")
+    write_task(user, {"initial_program.py": program, "rules.py": "", "evaluator.py": evaluator})
+    model.script(returning(42))
+    assert run().best.metrics == {"combined_score": 42, "has_loaded": False}
+
+
 def test_an_evaluator_may_run_the_program_in_a_subprocess(user, task, model):
     evaluator = """
         import subprocess, sys

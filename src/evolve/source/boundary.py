@@ -243,6 +243,12 @@ class Boundary:
                 edits[ast.dump(each.node)] = f"{_load('candidate_process')}.fill(globals(), {path!a}{names})"
         return edits
 
+    def _may_need_import(self, statement: Statement) -> bool:
+        """Tell whether the rest of a file names what a marked block imports. If not, only the candidate loads it."""
+        return bool(statement.names & {"*", *self._sources.files[statement.path].words_outside}) or (
+            getattr(statement.node, "module", None) == "__future__"
+        )
+
     def _write_stub(self, statement: Statement) -> str | None:
         node = statement.node
         if isinstance(node, Definition):
@@ -261,7 +267,7 @@ class Boundary:
             used = set() if is_main_guard(node) else statement.full_names & needed
             kind, names = "value", [name.partition("::")[2] for name in used]
         if statement.kind == "import":
-            return None
+            return None if names or self._may_need_import(statement) else "None"
         listed = "".join(f", {name!r}" for name in sorted(names))
         return f"{_load('scorer_process')}.define(globals(), {statement.path!a}, {kind!r}{listed})"
 
