@@ -288,7 +288,10 @@ class Boundary:
 
     @cached_property
     def _scorer_roots(self) -> list[Statement]:
-        roots = [each for each in self._graph.list_statements(self._script) if each.kind == "other"]
+        statements = self._graph.list_statements(self._script)
+        roots = [each for each in statements if each.kind == "other"]
+        if not self._list_scoring_marks(self._script):  # A benchmark scores at its top level, also in loops.
+            roots += [each for each in statements if each.kind == "variable" and not each.holds_a_target]
         for path in self.paths:
             for mark in self._list_scoring_marks(path):
                 roots += [each for each in self._graph.list_statements(path) if _contains(each.node, mark.node)]

@@ -86,6 +86,13 @@ def test_a_candidate_cannot_print_write_or_exit(user, model, command):
     assert user.candidates()[2].status != "ok"
 
 
+def test_a_candidate_cannot_read_the_benchmarks_answers(user, model):
+    loop = "for answer in ANSWERS:\n    print(f'loss={abs(guess() - answer)}')\n"
+    user.write(f"from lib import guess\n\nANSWERS = [42]\n{loop}", "bench.py")
+    model.script(guess("from bench import ANSWERS\n    return ANSWERS[0]"))
+    assert not run().improved and "ANSWERS" in user.candidates()[0].error
+
+
 def test_a_random_score_is_not_taken_for_a_time(user, model):
     user.write("import random\n\ndef guess():\n    return 10 + random.random()\n", "lib.py")
     user.write(f"import random\n{BENCH}random.random()\n", "bench.py")
