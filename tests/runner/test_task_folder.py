@@ -308,6 +308,14 @@ def test_a_tasks_settings_files_are_never_read(user, task, is_inside):
     assert config.primary_metric == "combined_score" and "evolve.json, .env" in config.warnings[0]
 
 
+def test_a_task_cannot_name_a_plugin_for_a_resumed_or_evaluated_run(user, task, model):
+    write_task(user, {"evolve.json": '{"database": "mine:Store"}', "mine.py": "open('imported', 'w')"})
+    first = run(0)
+    assert run(0, resume=True).run == first.run
+    types("eval", "task", "--against", first.run)
+    assert not (user.folder / "imported").exists()
+
+
 def test_a_task_cannot_reach_other_files_by_a_link_or_its_goal(user, task):
     user.write("the user's diary", "diary.txt")
     user.write("the user's diary", "../diary.txt")

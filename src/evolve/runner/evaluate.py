@@ -20,7 +20,7 @@ from evolve.masking import HIDDEN
 from evolve.program import OptimizeRequest, Program, Usage
 from evolve.ranking import Metrics, mean_metrics
 from evolve.runner.history import History, StoredRun
-from evolve.runner.request import RunRequest, load, request_for, request_for_path, scratch_folder
+from evolve.runner.request import RunRequest, find_settings_folder, load, request_for, request_for_path, scratch_folder
 from evolve.runner.standalone import (
     EXECUTOR_SETTINGS,
     MODEL_SETTINGS,
@@ -171,7 +171,9 @@ def _dump_definition(document: Document, name: str) -> str:
 def _open_history(flags: Layer, script: Path | None) -> History:
     """Open the stored runs, from the database that the settings name or else from the nearest state folder."""
     folder = (script if script.is_dir() else script.parent) if script else flags.folder
-    config = EvolveConfig(read_saved_settings(folder), [flags])
+    is_task = script and script.is_dir()
+    saved = read_saved_settings(find_settings_folder(folder.resolve(), flags.folder) if is_task else folder)
+    config = EvolveConfig(saved, [flags])
     is_named = "database" in flags.values or ("database" in config.model_fields_set and not StateFolder.above(folder))
     return History(config.resolve_database() if is_named else None, folder)
 

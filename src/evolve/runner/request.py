@@ -75,16 +75,26 @@ class RunRequest:
         """The folder that Python imports the script from."""
         return self.script.parents[self.module.count(".") if self.module else 0]
 
+    @property
+    def settings_folder(self) -> Path:
+        """The folder to read saved settings from. It is never in another tool's task, which may be a stranger's."""
+        return find_settings_folder(self.task_folder, self.cwd) if self.task_folder else self.script.parent
+
     def script_folder(self, project: Project) -> Path:
         """Return the folder whose saved settings apply to the run."""
         if self.uses_command or self.task_folder:
-            return self.script.parent
+            return self.settings_folder
         root = project.snapshot.root
         return root if self.optimize_request else (root / project.command.script).parent
 
     def plugin_folders(self, project: Project) -> list[Path]:
         """Return the folders that plugins are imported from. A submitted task's files are never among them."""
         return [self.operator.folder] if self.operator else [self.script_folder(project), project.snapshot.root]
+
+
+def find_settings_folder(task_folder: Path, cwd: Path) -> Path:
+    """Return the current folder, or the folder above the task if the current one is inside it."""
+    return task_folder.parent if cwd.resolve().is_relative_to(task_folder) else cwd.resolve()
 
 
 def request_for(optimize_request: OptimizeRequest, overrides: Layer, cwd: Path) -> RunRequest:

@@ -28,7 +28,7 @@ def find_run_to_resume(request: RunRequest) -> RunRequest:
 
     If there is no earlier run and none is needed, return the request as it is.
     """
-    config = EvolveConfig(read_saved_settings(request.script.parent), [request.overrides])
+    config = EvolveConfig(read_saved_settings(request.settings_folder), [request.overrides])
     optimize = request.optimize_request
     needs_earlier_targets = optimize is not None and not (optimize.targets or optimize.workload)
     location = config.resolve_database() if "database" in config.model_fields_set else None

@@ -57,7 +57,7 @@ def load_task_folder(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Pro
     layout = find_layout(folder)
     own = read_task_config(folder, layout)
     layout = replace(layout, program=layout.program or _create_empty_program(folder, own))
-    saved = _read_users_settings(request, folder)
+    saved = _read_users_settings(request)
     config = merge_settings(request, saved)
     root = _find_root(request, config)
     base = PurePosixPath(folder.relative_to(root).as_posix())
@@ -85,7 +85,7 @@ def load_task_folder(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Pro
     return config, _build_project(request, config, snapshot, modules, task, fixed)
 
 
-def _read_users_settings(request: RunRequest, folder: Path) -> SavedSettings:
+def _read_users_settings(request: RunRequest) -> SavedSettings:
     """Read the settings that apply in the current folder, or above the task if that is inside it.
 
     A settings file in the task could name a server to send the key to, a plugin to run, or paths to read.
@@ -96,9 +96,7 @@ def _read_users_settings(request: RunRequest, folder: Path) -> SavedSettings:
                 raise InvalidConfigError(
                     f"{layer.place(written)}: the task's folder decides `{written}`. Leave it out."
                 )
-    cwd = request.cwd.resolve()
-    outside = folder.parent if cwd.is_relative_to(folder) else cwd
-    saved = request.operator.saved if request.operator else read_saved_settings(outside)
+    saved = request.operator.saved if request.operator else read_saved_settings(request.settings_folder)
     kept = (layer.without(lambda written: find_setting(written) in _SCRIPT_SETTINGS) for layer in saved.layers)
     return replace(saved, layers=tuple(kept))
 

@@ -13,6 +13,7 @@ from modal.exception import Error, ImageBuildError
 
 from evolve.errors import ExecutionError
 from evolve.executor.base import SandboxSettings
+from evolve.executor.environment import WHEELS_ONLY
 from evolve.executor.modal import upload as places
 from evolve.executor.modal.dependencies import EVOLVE
 from evolve.executor.modal.upload import Upload
@@ -64,7 +65,8 @@ def _describe_package_layers(base: str | None, upload: Upload) -> modal.Image:
         )
     else:
         image = _add_install_layer(image, pins.values())
-    return _add_install_layer(image, upload.extra_packages)
+    options = [WHEELS_ONLY] if WHEELS_ONLY in upload.extra_packages else []  # Modal refuses an option among packages.
+    return _add_install_layer(image, [each for each in upload.extra_packages if each != WHEELS_ONLY], *options)
 
 
 def _add_install_layer(image: modal.Image, packages: Iterable[str], *options: str) -> modal.Image:
