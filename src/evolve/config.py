@@ -56,6 +56,7 @@ SETTING_GROUPS: Mapping[str, tuple[str, ...]] = {
     "Prompts": (
         "instructions",
         "context_files",
+        "hide",
         "steps",
         "prompts",
         "lesson_interval",
@@ -257,6 +258,11 @@ class EvolveConfig(BaseSettings):
     """Add this text to every prompt."""
     context_files: config_types.Names = []
     """Show the model these project files, which it cannot change."""
+    hide: config_types.Names = []
+    """Keep these top-level names, files or folders of the scoring code out of every prompt.
+
+    What only they use is hidden too. Write `path::name` for a name of one file.
+    """
     temperature: config_types.Temperature = None
     """Sample from the model at this temperature.
 

@@ -23,6 +23,7 @@ from evolve.program import OptimizeRequest
 from evolve.runner.builders.masks import own_keys
 from evolve.runner.tasks.policy import Operator
 from evolve.source.capture import capture, find_entry_point, modules_of, require_visible
+from evolve.source.hide import hide_code
 from evolve.source.imports import Modules
 from evolve.source.keywords import Decoration, read_decorations
 from evolve.source.project import Command, Project
@@ -118,6 +119,17 @@ def request_for_path(path: Path | None, overrides: Layer, cwd: Path, arguments: 
 
 def load(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Project]:
     """Merge the settings, and load the project from a snapshot that is written to the folder `copy`."""
+    config, project = _load_whole(request, copy)
+    return config, hide_code(project, [_resolve_hidden(config, entry, project.snapshot.root) for entry in config.hide])
+
+
+def _resolve_hidden(config: EvolveConfig, entry: str, root: Path) -> str:
+    """Return an entry of `hide` with its path relative to the project. A bare name stays as it is."""
+    path, joint, name = entry.partition("::")
+    return entry if entry.isidentifier() else project_path(config, "hide", path, root) + joint + name
+
+
+def _load_whole(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Project]:
     if request.uses_command:
         from evolve.runner.command import load_command
 

@@ -17,6 +17,7 @@ from evolve.database.programs import apply_evaluation
 from evolve.database.summary import store_project
 from evolve.events import Evaluated, Event, Proposed, RunEnded, RunStarted, Steered
 from evolve.executor import Executor
+from evolve.executor.hiding import HidingExecutor
 from evolve.program import PAID, Evaluation, Program
 from evolve.proposers import Proposal, Proposer
 from evolve.result import Result, RunStatus
@@ -89,7 +90,7 @@ class Run:
         self._population = Population(self.strategy, ranking, keeps_the_original=self.keeps_the_original)
         self.evaluator = Evaluator(
             self.scorer,
-            self.executor,
+            HidingExecutor(self.executor) if self._project.hide else self.executor,
             self.database,
             seed=seed,
             timeout=self.timeout,

@@ -1,4 +1,4 @@
-"""Removes the holdout from a project, before a model or an agent sees it."""
+"""Removes the holdout and what `hide` names from a project, before a model or an agent sees it."""
 
 import ast
 import re
@@ -48,7 +48,10 @@ class RestrictedProject(Project):
 
 
 class HoldoutFilter:
-    """Gives a project's files without the holdout's code, its data, or lines that reveal them."""
+    """Gives a project's files without the holdout's code, its data, or lines that reveal them.
+
+    The code that `hide` names is treated as the holdout's is.
+    """
 
     def __init__(self, project: Project, held: Collection[Path] = ()) -> None:
         """Find what to hide. `held` lists more files that contain held-out data."""
@@ -61,10 +64,11 @@ class HoldoutFilter:
         self._lines = {line for line in lines if len(line) >= _MIN_DISTINCTIVE_LINE}
         self._code = {project.command.script, *project.sources.files, *(excerpt.path for excerpt in project.scoring)}
         self.withheld = {
+            *project.hidden_files,
             *(path.relative_to(snapshot.root).as_posix() for path in held if path.is_relative_to(snapshot.root)),
             *(self._find_holdout_files(hidden, known) if hidden else ()),
         }
-        """The `held` files, and those that only the holdout names. The snapshot already lacks `holdout_paths`."""
+        """The `held` and hidden files, and those that only hidden code names. The snapshot lacks `holdout_paths`."""
         if isinstance(project, RestrictedProject):
             self.withheld |= {*snapshot.hashes, *snapshot.linked} - project.readable
         self.altered = {*(excerpt.path for excerpt in project.hidden), *filter(is_python, self._code if hidden else ())}

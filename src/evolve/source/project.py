@@ -118,9 +118,13 @@ class Project:
     holdout: str = ""
     """The name of the `@holdout` function, if there is one."""
     hidden: tuple[Excerpt, ...] = ()
-    """The holdout, and the statements that only it uses. No prompt may hold them."""
+    """The holdout, what `hide` names, and the statements that only those use. No prompt may hold them."""
     hidden_names: frozenset[str] = frozenset()
     """The names that those statements define."""
+    hide: tuple[str, ...] = ()
+    """The `hide` setting."""
+    hidden_files: frozenset[str] = frozenset()
+    """The files that it hides whole."""
     scoring: tuple[Excerpt, ...] = ()
     """The entry point, the checks, and the code that they and the targets use, nearest first."""
     scorer_file: str = ""

@@ -24,6 +24,8 @@ from evolve.source.syntax import decorator_span, indentation, parse, span_of
 
 _MAX_EXCERPTS, _MAX_FOLLOWED = 200, 5000
 
+Place = tuple[str, int]
+"""A file, and a line of it counted from 1."""
 _Statement = tuple[str, ast.stmt]
 _Providers = dict[str, dict[str, list[ast.stmt]]]
 """By path and name, the top-level statements that bind or change it."""
@@ -52,15 +54,14 @@ def find_scoring_code(modules: Modules, sources: Sources, found: Sequence[Decora
     All of the Python file `benchmark` counts as the entry point.
     """
 
-    def places(*kinds: str) -> list[tuple[str, int]]:
+    def places(*kinds: str) -> list[Place]:
         return [(each.path, each.mark.node.lineno) for kind in kinds for each in found if each.mark.kind == kind]
 
-    files = [file for file in sources.files.values() if file.document.is_python]
-    targets = [(file.path, span.end) for file in files for span in file.spans.values()]
+    targets = list_target_places(modules, sources)
     providers: _Providers = {}
-    search = _UsageTracer(modules, providers)
-    holdout = _UsageTracer(modules, providers)
-    own = _UsageTracer(modules, providers)
+    search = UsageTracer(modules, providers)
+    holdout = UsageTracer(modules, providers)
+    own = UsageTracer(modules, providers)
     started = [(benchmark, node.lineno) for node in modules.read(benchmark).tree.body] if benchmark else []
     used = search.follow(places("main_entrypoint", "check") + started + targets)
     held = holdout.follow(places("holdout"))
@@ -100,13 +101,32 @@ def find_scoring_code(modules: Modules, sources: Sources, found: Sequence[Decora
     )
 
 
-def excerpt_file(snapshot: Snapshot, sources: Sources, path: str) -> Excerpt | None:
-    """Return a whole file with a comment in place of each target, or `None` if it is all target or is not text."""
+def list_target_places(modules: Modules, sources: Sources) -> list[Place]:
+    """Return the top-level statements that hold a target, or that a marked block holds."""
+    return [
+        (file.path, node.lineno)
+        for file in sources.files.values()
+        if file.document.is_python
+        for node in modules.read(file.path).tree.body
+        if any(node.lineno <= span.end and span.start < (node.end_lineno or 0) for span in file.spans.values())
+    ]
+
+
+def excerpt_file(snapshot: Snapshot, sources: Sources, path: str, cuts: Sequence[Span] = ()) -> Excerpt | None:
+    """Return a whole file with a comment in place of each target, or `None` if it is all target or is not text.
+
+    The `cuts` are left out, each with the comments directly above it.
+    """
     try:
         document = Document(path, snapshot.read(path))
     except InvalidConfigError:
         return None
     shown, file = dict(enumerate(document.lines)), sources.files.get(path)
+    for cut in cuts:
+        start = cut.start
+        while start and document.lines[start - 1].startswith("#"):
+            start -= 1
+        _replace_lines(shown, Span(start, cut.end), "")
     for target, hole in file.spans.items() if file else ():
         if not target.name:
             return None
@@ -124,7 +144,7 @@ def _excerpt_around_blocks(sources: Sources) -> Iterator[Excerpt]:
             yield Excerpt(file.path, 0, "".join(shown.values()))
 
 
-class _UsageTracer:
+class UsageTracer:
     """Follows names from statement to statement, across the project's modules."""
 
     def __init__(self, modules: Modules, providers: _Providers) -> None:
@@ -133,8 +153,11 @@ class _UsageTracer:
         self.names: set[tuple[str, str]] = set()
         """The top-level names that have been looked up, each with its file."""
 
-    def follow(self, places: Sequence[tuple[str, int]]) -> dict[ast.stmt, str]:
-        """Return the top-level statements at these lines and all that they use, each with its file."""
+    def follow(self, places: Sequence[Place], skipped: Collection[Place] = ()) -> dict[ast.stmt, str]:
+        """Return the top-level statements at these lines and all that they use, each with its file.
+
+        The trace stops at a statement that starts at one of the `skipped` places.
+        """
         pending = deque(
             (path, node)
             for path, line in places
@@ -144,7 +167,7 @@ class _UsageTracer:
         seen: dict[ast.stmt, str] = {}
         while pending and len(seen) < _MAX_FOLLOWED:
             path, node = pending.popleft()
-            if node not in seen:
+            if node not in seen and (path, node.lineno) not in skipped:
                 seen[node] = path
                 pending += self._find_used_statements(path, node)
         return seen
@@ -240,8 +263,11 @@ def _make_excerpt(module: Module, node: ast.stmt, sources: Sources) -> Excerpt |
     for target, hole in file.spans.items() if file else ():
         if hole.start <= span.start and span.end <= hole.end:
             return None
-        if span.start <= hole.start and hole.end <= span.end:
-            _replace_lines(shown, hole, f"{indentation(module.document.text(hole))}...  # {target.name} stands here\n")
+        if (
+            hole.start < span.end and span.start < hole.end
+        ):  # A block's last lines may be blank, and so in no statement.
+            part = Span(max(hole.start, span.start), min(hole.end, span.end))
+            _replace_lines(shown, part, f"{indentation(module.document.text(hole))}...  # {target.name} stands here\n")
     for mark in module.marks:
         if mark.kind == "holdout" and span.start < mark.node.lineno <= span.end:
             _replace_lines(shown, span_of(mark.node, lines), "")

@@ -71,6 +71,8 @@ def choose_proposer(
     Raises:
         ConfigurationError: If one of those is missing or invalid.
     """
+    if spec and config.hide:
+        notify("`hide` has no effect, since `evolve optimize` has no scoring code of yours.")
     examples = _count_prompt_examples(config, project, spec)
     needs_model = config.proposer in ASKS_THE_MODEL or bool(examples or config.judge)
     endpoints = find_endpoints(config, required=needs_model) if needs_model or config.proposer == "auto" else []
@@ -296,13 +298,16 @@ def _load_prompt(given: object, folders: Sequence[Path]) -> object:
 
 
 def _read_context_files(config: EvolveConfig, holdout_filter: HoldoutFilter) -> dict[str, str]:
-    """Read `context_files`, with held-out data removed. Raise if one is hidden or wholly held out."""
+    """Read `context_files`, without held-out data and what `hide` names. Raise if one is a secret or is held out."""
     snapshot, texts = holdout_filter.project.snapshot, {}
     for written in config.context_files:
         path = project_path(config, "context_files", written, snapshot.root)
         require_visible(snapshot, path, "The context file")
+        if path in holdout_filter.project.hidden_files:
+            continue
         if path in holdout_filter.withheld:
-            raise InvalidConfigError(f"The context file {path} holds held-out data. Take it out of `context_files`.")
+            kind = "hidden or held-out" if config.hide else "held-out"
+            raise InvalidConfigError(f"The context file {path} holds {kind} data. Take it out of `context_files`.")
         texts[path] = holdout_filter.document(path).text()
     return texts
 
