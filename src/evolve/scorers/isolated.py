@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
+from evolve.executor.worker.separation.calls import FACT, CallSummary, collect_calls
 from evolve.program import Evaluation, Fact, Job, Program, Separation
 from evolve.ranking import Ranking
 from evolve.scorers.base import RunJob
@@ -48,6 +49,8 @@ class Guard:
     load_seconds: float = 0.0
     distinct_calls: int = 0
     """These two are as in `Separation`."""
+    calls: tuple[CallSummary, ...] = ()
+    """What the original was called with. The holdout's guard has none."""
 
     def list_details(self, kind: str) -> set[str]:
         """Return the last word of each fact of a kind."""
@@ -118,7 +121,9 @@ class Isolation:
                 return replace(guard, obstacle=NO_WORKER), plain
             if seen:
                 overhead = _SECONDS_TO_START + seen.calls * _SECONDS_PER_CALL + seen.bytes * _SECONDS_PER_BYTE
-                guard = replace(guard, facts=(*seen.facts, *inherited), overhead=overhead)
+                facts = (*(fact for fact in seen.facts if fact[0] != FACT), *inherited)
+                calls = () if job.holdout else collect_calls(seen.facts)
+                guard = replace(guard, facts=facts, overhead=overhead, calls=calls)
                 guard = replace(guard, distinct_calls=seen.distinct_calls, load_seconds=seen.load_seconds)
             if not (obstacle := await self._find_obstacle(guard, plain, surveyed, job, run_job)):
                 return await self._complete(guard, plain, surveyed, job, run_job)

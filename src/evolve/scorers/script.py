@@ -10,6 +10,7 @@ from dataclasses import replace
 from evolve.program import PAID, Evaluation, Job, Program
 from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerReport
 from evolve.scorers.isolated import NO_WORKER, Guard, Isolation, have_same_metrics, read_job_record
+from evolve.scorers.remarks import store_machine, write_remarks
 from evolve.serialization import from_plain
 from evolve.source.cheat_checks import describe_cheat
 from evolve.text import last_line
@@ -36,6 +37,8 @@ class ScriptScorer(Scorer):
         self._isolation = Isolation(project, self._boundary, database.ranking)
         stored = {is_holdout: database.log.get(blob) for is_holdout, blob in _BLOBS.items()}
         self._guards = {is_holdout: from_plain(Guard, each) for is_holdout, each in stored.items() if each}
+        if False in self._guards:
+            write_remarks(project, database, self._guards[False].calls)
         self._surveying = asyncio.Lock()
         self._least_losses: dict[str, float] = {}
         self._original: Evaluation | None = None
@@ -94,6 +97,8 @@ class ScriptScorer(Scorer):
         self._note_score(evaluation, job)
         if not job.holdout:
             self._original = plain
+            store_machine(database, plain)
+            write_remarks(project, database, guard.calls)
         return replace(evaluation, findings=plain.findings)
 
     def _is_cheap(self, guard: Guard) -> bool:

@@ -21,6 +21,7 @@ from evolve.coordinator import EvolutionCoordinator
 from evolve.executor.worker import libc, outcome, protocol
 from evolve.executor.worker.cheat_checks import ReturnCheck, TamperCheck
 from evolve.executor.worker.imports import Redirection
+from evolve.executor.worker.machine import describe_machine
 from evolve.executor.worker.protocol import Channel, Start
 from evolve.executor.worker.samples import SampleRecorder
 from evolve.executor.worker.script import Script
@@ -53,6 +54,8 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
     def report(evaluation: Evaluation) -> NoReturn:
         """Send the evaluation with all that was observed, and end this process."""
         evaluation = replace(evaluation, answer=samples.finish() or evaluation.answer)
+        if job.watch and not evaluation.answer:
+            evaluation = replace(evaluation, answer=describe_machine())
         if scorer:
             evaluation = scorer.finish(evaluation)
         _flush_output()

@@ -21,6 +21,7 @@ A fact is a few words. A `site` is a place where values come back: a target, or 
 | `draws GENERATOR` | The scorer drew from a random generator after the candidate was given its state. |
 | `clock KIND` | The scorer read a `wall` or `cpu` clock before and after a call. |
 | `scorer-reads PATH`, `reads PATH`, `writes PATH` | The scorer, or the target, opened this file. |
+| `summary PROCESS JSON` | This sums up the calls so far. See `calls.py`. |
 | `landlock` | The kernel enforced the limits on the candidate's files. |
 | `guarded` | A guard stopped or undid something, so a plain run of this candidate would not be fair. |
 | `unsupported WHY` | The two cannot be separated. |

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 from evolve.executor.worker import protocol
 from evolve.executor.worker.separation.arguments import ArgumentPickler, Crossing
+from evolve.executor.worker.separation.calls import CallSummarizer
 from evolve.executor.worker.separation.changes import SCALARS, is_array, read_contents, write_contents
 from evolve.executor.worker.separation.clock import Clocks, Mark, wall_time
 from evolve.executor.worker.separation.connection import OPERATIONS, OPERATORS, Connection, Handles, Proxy, perform
@@ -83,6 +84,7 @@ class ScorerProcess:
         self._separation, self._folders, self._report = separation, folders, report
         self._pid = os.getpid()
         self._facts = Facts(separation.facts, is_survey=separation.is_survey, file=folders.facts)
+        self._recorder = CallSummarizer(self._facts)
         self._modules = ProjectModules(folders.view, is_loaded=stream is None)
         self._handles = Handles(self.operate)
         self._crossing = Crossing(separation, self._facts, self._modules, self._handles)
@@ -104,6 +106,7 @@ class ScorerProcess:
     def finish(self, evaluation: Evaluation) -> Evaluation:
         """Return the evaluation with the job's facts as its answer, and failed if the candidate broke a rule."""
         self._crossing.generators.note_draws()
+        self._recorder.finish()
         facts = self._facts.read_all()
         if refusal := next((fact[1] for fact in facts if fact[0] == "refused"), None):
             evaluation = Evaluation(error=refusal)
@@ -172,6 +175,8 @@ class ScorerProcess:
         values = self._pack(request, (None, None, None) if operation == "__exit__" else args, kwargs)
         if facts.is_survey:
             self._survey(site, values)
+        if is_recorded := facts.is_survey and (operation == "__call__" or not operation.startswith("__")):
+            self._recorder.add_call(site, args, kwargs)
         self._send_call(
             Call(
                 target=target,
@@ -187,6 +192,8 @@ class ScorerProcess:
             )
         )
         value = self._read_reply(request, timer)
+        if is_recorded:
+            self._recorder.add_result(site, value)
         if operation != "__value__":  # A constant is a setting, for which `None` or a word may be a choice.
             self._check_missing_numbers(value, site)
         timer.wall += self._surcharge
