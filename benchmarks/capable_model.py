@@ -2,7 +2,7 @@
 
     python benchmarks/capable_model.py SKYDISCOVER math/signal_processing evolve FOLDER --api-base URL [--model NAME]
 
-The first argument is a checkout. Run it in an environment with OpenEvolve and the task's packages. FOLDER keeps the run.
+The first argument is a checkout. Run it in an environment with OpenEvolve and the task's packages.
 
 - `evolve` has its default settings, with one request at a time.
 - `first-replies` sends Evolve's first prompt eight times, and Evolve's verdict picks among the replies.
@@ -70,7 +70,7 @@ def run_evolve(folder: Path, model: str, api_base: str, concurrency: int = 1) ->
 
 
 def run_first_replies(folder: Path, model: str, api_base: str) -> str:
-    steps.DIRECTIONS = ()
+    steps.describe_direction = lambda lane: ""
     return run_evolve(folder, model, api_base, PROPOSALS)
 
 

@@ -160,11 +160,12 @@ class EvolveConfig(BaseSettings):
     """
     scorer: Annotated[str, config_types.one_of(*config_types.SCORERS)] = "script"
     """Choose how programs are scored: `script`, which runs the entry point, or `module:Class`."""
-    strategy: Annotated[Any, config_types.one_of(*config_types.STRATEGIES, or_object="sample")] = "weighted"
-    """Choose how parents are sampled: `weighted`, `linear`, `random`, `best`, `tournament`, `map_elites`, `islands` or
-    `module:Class`.
+    strategy: Annotated[Any, config_types.one_of(*config_types.STRATEGIES, or_object="sample")] = "auto"
+    """Choose how parents are sampled: `leader`, `weighted`, `linear`, `random`, `best`, `tournament`, `map_elites`,
+    `islands` or `module:Class`.
 
-    In Python, it may also be an instance.
+    `auto` means `leader` for a model, a team or an agent. It means `weighted` for other proposers, and whenever there
+    is a `strategy_config`. In Python, it may also be an instance.
     """
     strategy_config: config_types.Options = {}
     """Pass these keywords to the strategy, as in `{"islands": 10}`."""

@@ -21,7 +21,7 @@ from pydantic import (
 from evolve import plugins
 from evolve.program import PAID, StepKind
 
-STRATEGIES = ("weighted", "linear", "random", "best", "tournament", "map_elites", "islands")
+STRATEGIES = ("auto", "leader", "weighted", "linear", "random", "best", "tournament", "map_elites", "islands")
 SCORERS = ("script",)
 PROPOSERS = ("auto", *PAID, "builtin")
 EXECUTORS = ("auto", "local", "modal", "ray", "swerex", "unsandboxed")

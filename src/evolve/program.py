@@ -87,6 +87,10 @@ class Program:
     """Why it failed or was rejected."""
     rank: int = 0
     """The place of its score in the population: 0 is best, and equal scores share a rank."""
+    example_scores: Mapping[str, float] = field(default_factory=dict)
+    """Its score on each example, if the entry point returns `example_scores`."""
+    example_wins: int = 0
+    """On how many examples it is the best of the population, and better than the program with the best score."""
     solution_metrics: Mapping[str, float] = field(default_factory=dict)
     """What it scored when it started from `best_solution()`. It is empty if it did not use the kept solution.
 
@@ -103,6 +107,15 @@ class Program:
     def code(self) -> str:
         """The targets' text, joined in file order."""
         return "\n".join(self.targets.values())
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Attempt:
+    """A finished candidate, with the program that it was made from."""
+
+    program: Program
+    parent: Program | None
+    """It is `None` if the parent had left the population by then."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -217,6 +230,8 @@ class Evaluation:
     """The numbers and booleans that the entry point returned. A bare number is under the empty name."""
     notes: Mapping[str, str] = field(default_factory=dict)
     """The other values that the entry point returned, as text."""
+    example_scores: Mapping[str, float] = field(default_factory=dict)
+    """The score on each example, by its name. The main objective's direction says which is better."""
     images: Mapping[str, str] = field(default_factory=dict)
     """The images that the entry point returned, as `data:` URLs."""
     output: str = ""

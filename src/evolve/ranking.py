@@ -117,6 +117,10 @@ class Ranking:
         """Describe the objectives in words, for a prompt or a message."""
         return ", and then ".join(f'{each.direction} the metric "{each.metric}"' for each in self.objectives)
 
+    def describe_scores(self, metrics: Metrics) -> str:
+        """Format the value of each objective, for a prompt."""
+        return ", ".join(f"{each.metric} = {metrics[each.metric]:.10g}" for each in self.objectives)
+
     def checked(self, evaluation: Evaluation) -> Evaluation:
         """Return the evaluation with a bare number named, or as a failure if it has nothing to rank by."""
         if 0 < evaluation.metrics.get("cost_usd", 0) < math.inf:

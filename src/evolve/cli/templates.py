@@ -10,7 +10,7 @@ from rich.table import Table
 
 from evolve import plugins
 from evolve.cli.terminal import exit_on_error, make_console, say, to_safe_text, warn
-from evolve.config import DEFAULT_TEAM, EvolveConfig
+from evolve.config import DEFAULT_TEAM
 from evolve.config_sources import read_settings_text
 from evolve.errors import InvalidConfigError
 from evolve.proposers.team import templates
@@ -94,7 +94,7 @@ def _check_strategy(blueprint: blueprints.Blueprint, file: Path) -> None:
     """Raise `InvalidConfigError` if a built-in strategy refuses the blueprint's `strategy_config`."""
     from evolve.database.strategies import STRATEGIES
 
-    name = blueprint.strategy or EvolveConfig.model_fields["strategy"].default
+    name = blueprint.strategy or "weighted"
     try:
         if name in STRATEGIES:  # Showing a file must not import code that it names.
             plugins.build("strategy", STRATEGIES[name], **blueprint.strategy_config or {})

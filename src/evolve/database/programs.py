@@ -249,6 +249,13 @@ class ProgramDatabase:
             for number, event in self._read_events(id, Evaluated)
         ]
 
+    def list_search_evaluations(self, id: str) -> list[Evaluation]:
+        """Return a program's evaluations in the search. Only the first has its output."""
+        found = [each for each in self._read_events(id, Evaluated) if each[1].context in ("search", "repeat")]
+        start = max((place for place, (_, event) in enumerate(found) if event.context == "search"), default=0)
+        runs = [event.evaluation for _, event in found[start:]]
+        return runs and [replace(runs[0], output=self.log.get(f"output/{id}/{found[start][0]}") or ""), *runs[1:]]
+
     def images(self, id: str) -> dict[str, str]:
         """Return the images from a program's evaluation in the search."""
         numbers = [number for number, event in self._read_events(id, Evaluated) if event.context == "search"]
@@ -315,7 +322,12 @@ class ProgramDatabase:
 def apply_evaluation(program: Program, evaluation: Evaluation) -> Program:
     """Return the program with the status, metrics, notes and error of an evaluation."""
     return replace(
-        program, status=evaluation.status, metrics=evaluation.metrics, notes=evaluation.notes, error=evaluation.error
+        program,
+        status=evaluation.status,
+        metrics=evaluation.metrics,
+        notes=evaluation.notes,
+        example_scores=evaluation.example_scores,
+        error=evaluation.error,
     )
 
 

@@ -119,6 +119,46 @@ class WeightedSamplingStrategy(SamplingStrategy):
         return min(tied, key=rank_and_length) if self.rng.random() < 0.7 else self.rng.choice(tied)
 
 
+class LeaderSamplingStrategy(SamplingStrategy):
+    """Builds on the best program while that pays, and also on other lines of descent once it has stalled.
+
+    It is for runs of few and costly proposals, so a program's length does not count. The search has stalled when
+    `patience` programs have been scored since the best score was reached.
+    """
+
+    allows_pareto_parents = True
+
+    def __init__(self, patience: int = 3) -> None:
+        self.patience = _require_whole_number("patience", patience, 1_000_000)
+
+    def sample(self, programs: Sequence[Program]) -> Program:
+        best_rank = min(program.rank for program in programs)
+        tied = [program for program in programs if program.rank == best_rank]
+        leader, since = tied[-1], [each for each in programs if number_of(each.id) > number_of(tied[0].id)]
+        refiners = [each for each in since[-self.patience :] if each.solution_gain]
+        if refiners and self.rng.random() < 0.5:
+            return refiners[-1]
+        branches = self._list_branches(programs, leader)
+        if len(since) < self.patience or not branches or self.rng.random() < 0.5:
+            return leader
+        children = Counter(each.parents[0] for each in programs if each.parents)
+        weights = [(1 + each.example_wins) / (1 + each.rank) / (1 + children[each.id]) for each in branches]
+        return self.rng.choices(branches, [weight**2 for weight in weights])[0]
+
+    def _list_branches(self, programs: Sequence[Program], leader: Program) -> list[Program]:
+        """Return the programs that have not been superseded by a descendant, and that the original does not beat.
+
+        One that is the best on some example counts in any case.
+        """
+        ranks = {each.id: each.rank for each in programs}
+        superseded = {id for each in programs for id in each.parents if each.rank <= ranks.get(id, -1)}
+        worst = next((each.rank for each in programs if not each.parents), math.inf)
+        open_ends = (
+            each for each in programs if each.example_wins or (each.id not in superseded and each.rank <= worst)
+        )
+        return [each for each in open_ends if each is not leader]
+
+
 class TournamentSamplingStrategy(SamplingStrategy):
     """Picks the best of `size` programs that are drawn at random."""
 
@@ -294,7 +334,7 @@ def _format_range(values: Sequence[float]) -> str:
 
 
 def _sample_weighted(strategy: SamplingStrategy, programs: Sequence[Program]) -> Program:
-    """Pick as the default strategy would if these were all the programs."""
+    """Pick as the `weighted` strategy would if these were all the programs."""
     ranks = {rank: place for place, rank in enumerate(sorted({program.rank for program in programs}))}
     picker = WeightedSamplingStrategy()
     picker.rng = strategy.rng
@@ -303,6 +343,7 @@ def _sample_weighted(strategy: SamplingStrategy, programs: Sequence[Program]) ->
 
 
 STRATEGIES: dict[str, type[SamplingStrategy]] = {
+    "leader": LeaderSamplingStrategy,
     "weighted": WeightedSamplingStrategy,
     "linear": LinearSamplingStrategy,
     "random": RandomSamplingStrategy,

@@ -2,11 +2,11 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from evolve.program import KeptSolution, Program
+from evolve.program import Attempt, Evaluation, KeptSolution, Program
 from evolve.ranking import Ranking
 from evolve.source.project import Project
 
@@ -24,11 +24,17 @@ class ProposalRequest:
     parent: Program
     """The program to improve. The proposal's code is spliced into it."""
     others: tuple[Program, ...] = ()
-    """A few other good programs, best first."""
+    """A few other good programs: the best ones first, and then some that are the best on an example."""
     failures: tuple[Program, ...] = ()
     """The parent's latest children that failed or were rejected, oldest first."""
     attempts: tuple[Program, ...] = ()
     """The parent's latest children that were scored."""
+    history: tuple[Attempt, ...] = ()
+    """The run's latest candidates of any parent and any status, oldest first."""
+    evaluations: Callable[[str], Sequence[Evaluation]] = lambda id: ()
+    """Gives a program's evaluations in the search, by its id, with their time and what they printed."""
+    proposals_left: int | None = None
+    """How many proposals may follow this one, if `iterations` limits them."""
     guidance: tuple[str, ...] = ()
     """The instructions that the user has given since the run began, oldest first."""
     solution: KeptSolution | None = None

@@ -21,7 +21,7 @@ from evolve.program import Program, Usage, number_of
 from evolve.proposers.llm.endpoint import Endpoint, explain_model_setup, find_endpoints
 from evolve.proposers.llm.reply import parse_reply
 from evolve.proposers.llm.router import ModelRouter, Purpose
-from evolve.proposers.model.prompt import describe_outcome
+from evolve.proposers.model.feedback import describe_outcome
 from evolve.runner.builders.masks import keys_mask
 from evolve.runner.control import clean_guidance
 from evolve.runner.history import StoredRun

@@ -8,7 +8,7 @@ from evolve.events import JUDGE, Context
 from evolve.program import TUNED, Evaluation, Program
 from evolve.proposers.llm.reply import parse_score
 from evolve.proposers.llm.router import Purpose
-from evolve.proposers.model.prompt import format_editable_code
+from evolve.proposers.model.editable import format_editable_code
 from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerReport
 
 

@@ -21,10 +21,11 @@ from evolve.source.cheat_checks import check_for_cheats
 from evolve.source.fingerprint import fingerprint
 from evolve.source.project import Project
 from evolve.source.splice import splice
+from evolve.text import shorten
 
 MOST_RUNS = 4
 _CONTENDERS = 12
-_LONGEST_IDEA = 2000
+_LONGEST_IDEA = 4000
 _CHANCE = re.compile(r"random|rng|urandom|uuid|time\(|perf_counter", re.IGNORECASE)
 
 
@@ -178,7 +179,7 @@ class Candidates:
         return child
 
     def _build_child(self, parent: Program, id: str, proposal: Proposal) -> Program:
-        child = Program(id=id, parents=(parent.id, *proposal.other_parents), idea=proposal.idea[:_LONGEST_IDEA])
+        child = Program(id=id, parents=(parent.id, *proposal.other_parents), idea=shorten(proposal.idea, _LONGEST_IDEA))
         try:
             code = splice(self.project.sources, parent, proposal.code)
             child = replace(child, targets=code.targets, helpers=code.helpers, applied_by=proposal.applied_by)

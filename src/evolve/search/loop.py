@@ -5,7 +5,7 @@ import random
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 
 from evolve.database import ProgramDatabase
 from evolve.errors import BudgetSpentError, RejectedError
@@ -29,6 +29,7 @@ class Loop:
         database: ProgramDatabase,
         budget: Budget,
         seed: int,
+        proposals_at_once: int,
         tuning: Tuning | None = None,
     ) -> None:
         self._candidates = candidates
@@ -38,6 +39,8 @@ class Loop:
         self._budget = budget
         self._seed = seed
         self._tuning = tuning
+        self._proposing = asyncio.Semaphore(proposals_at_once)
+        self._read_evaluations = lru_cache(maxsize=128)(lambda id, records: database.list_search_evaluations(id))
         self._unfinished: deque[_Work] = deque()
 
     def restore(self) -> None:
@@ -59,7 +62,7 @@ class Loop:
         for id, parent_id in self._database.unread_replies().items():
             if parent := self._database.get(parent_id):
                 candidates.number, self._budget.taken = max(candidates.number, number_of(id)), self._budget.taken + 1
-                self._unfinished.append(partial(self._step, parent, id))
+                self._unfinished.append(partial(self._step, id, parent))
         if self._tuning:
             self._unfinished.append(self._tuning.tune_the_leader)
         self._budget.resume(since_gain=since_gain)
@@ -104,20 +107,26 @@ class Loop:
     def _next_step(self) -> _Work | None:
         if not self._budget.take_iteration():
             return None
-        id = self._candidates.next_id()
-        return partial(self._step, self._population.sample(number_of(id)), id)
+        return partial(self._step, self._candidates.next_id())
 
-    async def _step(self, parent: Program, id: str) -> None:
-        """Take one step: get a proposal for the parent, make the child, and score it."""
-        began = self._database.tally.seconds()
-        try:
-            proposal = await self._proposer.propose(self._build_request(parent, id))
-            child = self._candidates.make(parent, id, proposal, began)
-        except RejectedError as error:
-            child = self._candidates.reject(parent, id, error, began)
+    async def _step(self, id: str, parent: Program | None = None) -> None:
+        """Take one step: get a proposal for a parent, make the child, and score it.
+
+        The parent is sampled only when the proposer is free, so that the step builds on the latest results.
+        """
+        async with self._proposing:
+            began = self._database.tally.seconds()
+            parent = parent or self._population.sample(number_of(id))
+            try:
+                proposal = await self._proposer.propose(self._build_request(parent, id))
+                child = self._candidates.make(parent, id, proposal, began)
+            except RejectedError as error:
+                child = self._candidates.reject(parent, id, error, began)
         await self._candidates.score(child)
 
     def _build_request(self, parent: Program, id: str) -> ProposalRequest:
+        iterations = self._budget.limits.iterations
+        later = self._candidates.number - number_of(id)
         return ProposalRequest(
             id=id,
             project=self._candidates.project,
@@ -125,6 +134,9 @@ class Loop:
             others=self._population.others(parent),
             failures=self._population.failures(parent),
             attempts=self._population.attempts(parent),
+            history=self._population.history(),
+            evaluations=lambda id: self._read_evaluations(id, self._database.count_records(id)),
+            proposals_left=None if iterations is None else max(0, iterations - self._budget.taken + later),
             guidance=tuple(note.text for note in self._database.guidance),
             rng=random.Random(f"{self._seed} {number_of(id)}"),
             ranking=self._database.ranking,

@@ -7,12 +7,13 @@ from dataclasses import replace
 from evolve.database.overview import Niches
 from evolve.database.strategies import SamplingStrategy, rank_and_length
 from evolve.errors import InvalidConfigError
-from evolve.program import TUNED, Program, number_of
-from evolve.ranking import Key, Ranking, merge_ties
+from evolve.program import TUNED, Attempt, Program, number_of
+from evolve.ranking import Key, Ranking, is_tie, merge_ties
 from evolve.search.pareto import ParetoFront
 
 _OTHERS = 3
-_FAILURES, _ATTEMPTS = 3, 5
+_FAILURES, _ATTEMPTS, _HISTORY = 3, 5, 30
+_SPECIALISTS_KEPT, _SPECIALISTS_SHOWN = 20, 2
 _TOP_RANKS = 12
 _FINALISTS, _FINALISTS_OF_ONE_SCORE, _FINALISTS_TUNED_FROM_ONE = 6, 3, 2
 _FROM_THE_FRONT = 0.5
@@ -30,6 +31,7 @@ class Population:
         self._losses: dict[str, Key] = {}
         self._failures: dict[str, deque[Program]] = defaultdict(lambda: deque(maxlen=_FAILURES))
         self._attempts: dict[str, deque[Program]] = defaultdict(lambda: deque(maxlen=_ATTEMPTS))
+        self._history: deque[Attempt] = deque(maxlen=_HISTORY)
         self._standings: list[Program] | None = None
         self.front = ParetoFront(ranking)
         self.best_key: Key | None = None
@@ -55,6 +57,8 @@ class Population:
         if program.parents and program.parents[0] in self._programs and program.applied_by != TUNED:
             children = self._attempts if program.status == "ok" else self._failures
             children[program.parents[0]].append(program)
+        if program.parents and program.applied_by != TUNED:
+            self._history.append(Attempt(program, self._programs.get(program.parents[0])))
         if program.status == "ok":
             self._programs[program.id], self._standings = program, None
             self._losses[program.id], key = self._ranking.losses(program.metrics), self._ranking.key(program.metrics)
@@ -67,6 +71,9 @@ class Population:
         """Give a member its new metrics, or remove it if it has now failed."""
         if program.id not in self._programs:
             return
+        for place, attempt in enumerate(list(self._history)):
+            if attempt.program.id == program.id:
+                self._history[place] = replace(attempt, program=program)
         if program.status == "ok":
             self._programs[program.id], self._losses[program.id] = program, self._ranking.losses(program.metrics)
         elif len(self._programs) > 1:
@@ -91,10 +98,16 @@ class Population:
         return parent
 
     def others(self, parent: Program) -> tuple[Program, ...]:
-        """Return a few other good programs to show beside a parent: the shortest one of each of the best scores."""
+        """Return a few programs to show beside a parent: one for each of the best scores, and then specialists."""
         mates = self._strategy.select_relatives(list(self._programs.values()))
         top = self.standings if len(mates) == len(self._programs) else sorted(mates, key=rank_and_length)
-        return tuple(program for program in _first_of_each_score(top, 1) if program.id != parent.id)[:_OTHERS]
+        best = [program for program in _first_of_each_score(top, 1) if program.id != parent.id][:_OTHERS]
+        shown = {program.id for program in (parent, *best)}
+        return (*best, *[each for each in _list_specialists(mates) if each.id not in shown][:_SPECIALISTS_SHOWN])
+
+    def history(self) -> tuple[Attempt, ...]:
+        """Return the latest candidates, oldest first."""
+        return tuple(self._history)
 
     def niches(self) -> Niches | None:
         """Return the strategy's islands or cells with their best scores, for the page, if it has any."""
@@ -142,16 +155,28 @@ class Population:
                 # A new score moves half of the ranks, and copying those programs would be a tenth of a step's work.
                 if program.rank != (rank := ranks[self._losses[id]]):
                     object.__setattr__(program, "rank", rank)
+            self._count_example_wins()
         return list(self._programs.values())
 
+    def _count_example_wins(self) -> None:
+        """Credit each example on which the leader is beaten to the best-ranked of those that score best on it."""
+        programs = sorted((each for each in self._programs.values() if each.example_scores), key=rank_and_length)
+        wins, loss = Counter[str](), self._ranking.loss
+        for name, score in programs[0].example_scores.items() if programs else ():
+            best = min(programs, key=lambda each: loss(each.example_scores.get(name, score)))
+            wins[best.id] += not is_tie(best.example_scores.get(name, score), score)
+        for program in programs:
+            object.__setattr__(program, "example_wins", wins[program.id])
+
     def _shrink(self) -> None:
-        """Have the strategy choose which programs stay. The best ones and the Pareto front always do."""
+        """Have the strategy choose which programs stay. The best, the specialists and the Pareto front always do."""
         kept = self._strategy.keep(self._rank_programs())
         if len(kept) >= self._strategy.max_population:
             kept = SamplingStrategy.keep(self._strategy, kept)
         contenders = self._list_contenders()[:_FINALISTS]
         spared = contenders if any(program.applied_by == TUNED for program in contenders) else contenders[:1]
-        self._retain({program.id for program in (*kept, *spared, *self.front.programs())})
+        specialists = _list_specialists(self._rank_programs())[:_SPECIALISTS_KEPT]
+        self._retain({program.id for program in (*kept, *spared, *specialists, *self.front.programs())})
 
     def _retain(self, staying: set[str]) -> None:
         for id in self._programs.keys() - staying:
@@ -166,6 +191,11 @@ def _rank_losses(losses: Sequence[Key]) -> dict[Key, int]:
     merged = list(zip(*columns, strict=True))
     ranks = {key: rank for rank, key in enumerate(sorted(set(merged)))}
     return {exact: ranks[key] for exact, key in zip(losses, merged, strict=True)}
+
+
+def _list_specialists(programs: Sequence[Program]) -> list[Program]:
+    """Return the programs that are the best on some example, those with the most such examples first."""
+    return sorted((each for each in programs if each.example_wins), key=lambda each: -each.example_wins)
 
 
 def _first_of_each_score(ordered: Sequence[Program], each: int) -> list[Program]:

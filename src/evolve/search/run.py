@@ -60,6 +60,7 @@ class Run:
     lease: Lease
     budget: Budget
     steps_at_once: int
+    proposals_at_once: int
     timeout: float
     patch_file: Path
     commands: Sequence[str] = ()
@@ -123,6 +124,7 @@ class Run:
             database=self.database,
             budget=self.budget,
             seed=seed,
+            proposals_at_once=self.proposals_at_once,
             tuning=Tuning(self.candidates, self.database, self.budget, seed, self.executor.settings.workers)
             if self.tunes
             else None,

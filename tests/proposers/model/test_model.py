@@ -123,7 +123,7 @@ def test_the_prompt_holds_what_the_model_needs_with_the_stable_part_first(user, 
     stable, _, rest = model.prompts[2].partition("# The code to improve")
     assert model.prompts[0].startswith(stable)
     assert all(part in stable for part in ("Hit the mark", "Be plain.", "Seven is lucky.", "abs(value - 7)"))
-    assert all(part in rest for part in ("return 2", "fitness = -5", "said 2", "ValueError: nope", "return 1"))
+    assert all(part in rest for part in ("return 2", "fitness = -5", "said 2", "ValueError: nope", "the original"))
 
 
 def test_the_prompt_shrinks_until_it_fits_and_stays_small(user, model):

@@ -64,7 +64,7 @@ def test_every_kind_is_tried_and_a_stall_brings_another_approach(user, model):
     user.run(18, concurrency=1, seed=1)
     programs = user.exported()[1:]
     kinds = [program["step"] for program in programs]
-    assert set(kinds) == {"edit", "rewrite", "crossover", "rethink"} and kinds.index("rethink") == 13
+    assert set(kinds) == {"edit", "rewrite", "crossover", "rethink"} and kinds.index("rethink") == 4
     crossed = kinds.index("crossover")
     assert len(programs[crossed]["parents"]) == 2 and "Another version" in model.prompts[crossed]
     assert len({prompt.partition("# The code to improve")[0] for prompt in model.prompts}) == 1

@@ -10,11 +10,13 @@ import re
 import sys
 import traceback
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 import evolve
 from evolve.executor.worker.text import Redactor
 from evolve.program import Evaluation
+from evolve.text import shorten
 
 MAX_IMAGES, MAX_IMAGE_BYTES = 4, 256 << 10
 
@@ -107,11 +109,13 @@ def _evaluation_from_mapping(values: Mapping[Any, Any], redact: Redactor) -> Eva
     """Sort the values of a returned mapping into metrics, images and notes."""
     if len(values) > MAX_VALUES:
         return Evaluation(error=f"The entry point returned {len(values):,} values, past the limit of {MAX_VALUES:,}.")
-    metrics, others, images = {}, {}, dict[str, str]()
+    metrics, others, images, examples = {}, {}, dict[str, str](), dict[str, float]()
     for key, value in values.items():
         name = redact(str(key))[:MAX_NAME_CHARACTERS]
         if (number := _to_number(value)) is not None:
             metrics[name] = number
+            continue
+        if name == "example_scores" and (examples := _read_example_scores(value, redact)):
             continue
         try:
             if (image := to_image_url(value, redact)) is None:
@@ -124,7 +128,19 @@ def _evaluation_from_mapping(values: Mapping[Any, Any], redact: Redactor) -> Eva
             others[name] = f"(a picture past the limit of {MAX_IMAGE_BYTES >> 10} KiB)"
     share = min(MAX_NOTE_CHARACTERS, MAX_NOTES_CHARACTERS // max(1, len(others)))
     notes = {name: redact(str(value), share) for name, value in others.items()}
-    return Evaluation(metrics=metrics, notes=notes, images=images)
+    return Evaluation(metrics=metrics, notes=notes, example_scores=examples, images=images)
+
+
+def _read_example_scores(value: Any, redact: Redactor) -> dict[str, float]:
+    """Return the finite scores in a mapping, list or array of numbers, or nothing if it holds anything else."""
+    if not (hasattr(value, "items") or isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1):
+        return {}
+    pairs = value.items() if hasattr(value, "items") else ((f"example {n}", each) for n, each in enumerate(value))
+    scores = {
+        shorten(redact(str(key)), MAX_NAME_CHARACTERS): _to_number(each) for key, each in islice(pairs, MAX_VALUES)
+    }
+    finite = {name: float(score) for name, score in scores.items() if score is not None and math.isfinite(score)}
+    return {} if None in scores.values() else finite
 
 
 def _to_number(value: Any) -> float | None:

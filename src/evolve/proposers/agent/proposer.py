@@ -17,6 +17,7 @@ from evolve.proposers.agent.sandbox import AgentOutput, AgentSandbox
 from evolve.proposers.base import Proposal, ProposalRequest, Proposer
 from evolve.proposers.llm.reply import Reply, parse_reply
 from evolve.proposers.llm.router import Spender
+from evolve.proposers.model.feedback import format_feedback
 from evolve.proposers.model.prompt import PromptBuilder
 from evolve.proposers.model.steps import Step
 from evolve.source.document import Document
@@ -24,6 +25,8 @@ from evolve.source.outside_changes import require_unused_changes
 from evolve.source.splice import splice
 from evolve.text import shorten
 
+_FEEDBACK_CHARACTERS = 40_000
+"""Some agents take their prompt as an argument, whose length the system limits."""
 _RULES = """\
 Edit the files in place. Only those parts are kept, with any new top-level functions, constants and imports that they \
 use. Nothing else in the project changes, so a version that relies on your edits to another file is rejected.
@@ -220,7 +223,8 @@ def build_prompt(request: ProposalRequest, briefing: PromptBuilder) -> str:
         f"Improve these parts of the project in the current folder:{targets}",
         f"The goal:\n{briefing.describe_goal(project)}",
         f"To see how they are used and scored, read {to_read}.",
-        shorten("\n\n".join(briefing.list_feedback(request, Step("edit"), 1)), briefing.longest),
+        *project.remarks,
+        format_feedback(request, Step("edit"), (), min(briefing.longest, _FEEDBACK_CHARACTERS)),
         guidance and f"Follow this guidance from the code's owner, the last most of all:\n- {guidance}",
         _RULES,
     ]

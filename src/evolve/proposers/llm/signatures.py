@@ -4,7 +4,7 @@ A signature's docstring and field descriptions are sent to the model, so changin
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any, Literal
@@ -27,6 +27,12 @@ lines of the code, exactly as they are
 the lines to put in their place
 >>>>>>> REPLACE"""
 _WHOLE = "Answer with the whole new version only, in one fenced code block, with no tests or examples."
+_REASONING = "Unless you have already, work out here what holds the score back, and which change should gain the most."
+_IDEA = "State your idea in a few sentences. Later attempts will see it beside its result."
+_NEW_CODE = """The whole new version of the code to improve, in a fenced code block under its file's path."""
+_NEW_CODE_OR_BLOCKS = f"""{_NEW_CODE}
+For a small change, give one or more edit blocks in its place:
+{_BLOCKS}"""
 _TASKS = {
     "rewrite": "Write it afresh, in whatever way serves the goal best.",
     "crossover": "Combine what is good in the code with what is good in the other version.",
@@ -201,17 +207,17 @@ def build_signatures(own: Mapping[str, object]) -> dict[str, Any]:
 
 
 def format_step_messages(
-    signatures: Mapping[str, Any], kind: str, form: Form, closing: str = "", **inputs: str
+    signatures: Mapping[str, Any], kind: str, form: Form, closing: Sequence[str], *, is_brief: bool, **inputs: str
 ) -> list[Message]:
     """Format the prompt for one step.
 
     Every kind starts with the instructions of "edit", so that providers can cache them, and ends with its own.
     """
     task = signatures[kind].instructions if kind != "edit" else ""
-    _, user = _format_messages(_set_answer_form(signatures[kind], form), inputs)
+    _, user = _format_messages(_set_answer_form(signatures[kind], form, is_brief), inputs)
     return [
         Message("system", signatures["edit"].instructions),
-        user._replace(text="\n".join(filter(None, (user.text, task, closing)))),
+        user._replace(text="\n".join(filter(None, (user.text, task, *closing)))),
     ]
 
 
@@ -274,11 +280,26 @@ def _keep_inputs(signature: Any, inputs: frozenset[str]) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _set_answer_form(signature: Any, form: Form) -> Any:
-    """Return the signature with only the output fields that `form` asks for."""
+def _set_answer_form(signature: Any, form: Form, is_brief: bool) -> Any:
+    """Return the signature with the output fields that `form` asks for. A brief one leaves no room to reason."""
+    if not is_brief:
+        if "reasoning" not in signature.fields:
+            signature = signature.insert(0, "reasoning", dspy.OutputField(desc=_REASONING), str)
+        if _is_inherited(signature, "suggestion"):
+            signature = signature.with_updated_fields("suggestion", desc=_IDEA)
+        if form == "suggestion":
+            return signature.delete("edits")
+        if form == "whole" or _is_inherited(signature, "edits"):
+            return signature.with_updated_fields("edits", desc=_NEW_CODE if form == "whole" else _NEW_CODE_OR_BLOCKS)
+        return signature
     if form == "whole":
         return signature.delete("suggestion").with_updated_fields("edits", desc=_WHOLE)
     return signature.delete("edits") if form == "suggestion" else signature
+
+
+def _is_inherited(signature: Any, name: str) -> bool:
+    """Tell whether a field still has the description that `CodeImprover` gives it."""
+    return bool(signature.fields[name].json_schema_extra["desc"] == CodeImprover.fields[name].json_schema_extra["desc"])
 
 
 def code_improvement_desc(code: str, goal: str, context: str = "", feedback: str = "", **settings: Any) -> str:
@@ -301,7 +322,7 @@ def code_improvement_desc(code: str, goal: str, context: str = "", feedback: str
     """
     endpoint = find_endpoints(EvolveConfig(**settings), required=True)[0]
     inputs = {"goal": goal, "context": context, "code": code, "feedback": feedback}
-    messages = _format_messages(_set_answer_form(CodeImprover, "suggestion"), inputs)
+    messages = _format_messages(_set_answer_form(CodeImprover, "suggestion", True), inputs)
 
     async def ask() -> str:
         client = ModelClient(endpoint)

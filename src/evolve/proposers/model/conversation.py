@@ -1,6 +1,7 @@
 """Gets one proposal from one model: asks it, parses the reply, and has Aider apply any edit blocks."""
 
 import asyncio
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -13,8 +14,9 @@ from evolve.proposers.llm.aider import environment
 from evolve.proposers.llm.aider.client import Aider
 from evolve.proposers.llm.reply import Message, ParsedReply, Reply, TooLongError, parse_code, parse_reply
 from evolve.proposers.llm.router import ModelRouter, Purpose
+from evolve.proposers.model.editable import list_search_views, render_editable_code
 from evolve.proposers.model.edits import extract_code, extract_fenced_python, format_blocks, require_no_edit_elsewhere
-from evolve.proposers.model.prompt import PromptBuilder, list_search_views, render_editable_code
+from evolve.proposers.model.prompt import PromptBuilder
 from evolve.proposers.model.steps import Step
 from evolve.source.project import Project
 from evolve.source.splice import splice
@@ -33,12 +35,20 @@ The first number holds until one of the model's blocks has applied, and the seco
 class ReplyStyle:
     """What a run has found out about how to ask one model."""
 
+    is_small: bool = False
+    """Whether its name says that it is small. A model that cannot write edit blocks is taken to be small too."""
     writes_blocks: bool = True
     has_written_blocks: bool = False
     tries_left: int = FAILED_BLOCKS_AT_FIRST
     """How many more replies may come without an applied block before whole functions are asked for."""
     scale: float = 1.0
     """The scale, from 0 to 1, of the longest prompt that the model's server accepts."""
+
+
+def is_named_small(model: str) -> bool:
+    """Tell whether a model's name gives a size of under five billion parameters, as `smollm2:1.7b` does."""
+    size = re.search(r"(?<![a-z\d.])(\d+(?:\.\d+)?)([bm])(?![a-z\d])", model.lower())
+    return size is not None and (float(size[1]) < 5 if size[2] == "b" else float(size[1]) >= 100)
 
 
 class _NoEditsError(RejectedError):
@@ -164,7 +174,10 @@ class Conversation:
         scale = self.style.scale
         refused = None  # The length of the last prompt that was too long.
         while True:
-            messages = self.briefing.build_messages(self.request, self.step, self._form, self.lessons, scale)
+            is_brief = self.style.is_small or not self.style.writes_blocks
+            messages = self.briefing.build_messages(
+                self.request, self.step, self._form, self.lessons, scale, is_brief=is_brief
+            )
             length = sum(len(message.text) for message in messages) + len(self.models.format_guidance())
             is_shorter = refused is None or length <= 0.75 * refused or (scale == 0 and length < refused)
             if is_shorter and (length <= self.briefing.longest or scale == 0):
@@ -186,7 +199,7 @@ class Conversation:
                     f"{refusal}\nThat is with little more than the goal and the code. "
                     "Mark less code, or give the model a larger context."
                 )
-            scale = scale / 2 if scale > 1 / 64 else 0
+            scale = scale * 0.7 if scale > 1 / 256 else 0
 
     async def _ask(self, messages: Sequence[Message]) -> Reply:
         """Return the next stored reply, or else ask the model."""

@@ -1,6 +1,7 @@
 """Has the model condense what has been tried into a few lessons, for later prompts and later runs."""
 
 import re
+import textwrap
 from collections import deque
 from collections.abc import Sequence
 
@@ -9,7 +10,8 @@ from evolve.events import Learned
 from evolve.program import Program
 from evolve.proposers.llm.reply import parse_reply
 from evolve.proposers.llm.router import ModelRouter, Purpose
-from evolve.proposers.model.prompt import describe_outcome
+from evolve.proposers.model.feedback import describe_outcome
+from evolve.text import shorten
 
 MOST_LESSONS, _LONGEST_LESSON = 6, 300
 _MOST_ATTEMPTS = 30
@@ -54,10 +56,12 @@ class Lessons:
         from evolve.proposers.llm.signatures import format_lesson_messages
 
         self._asked_after = after = self._finished
-        attempts = "\n".join(describe_outcome(*pair, self._database.ranking, 300) for pair in self._recent)
+        attempts = "\n".join(describe_outcome(*pair, self._database.ranking, 1000) for pair in self._recent)
         room = max(200, longest - len(goal) - _INSTRUCTION_CHARACTERS)
         earlier = "\n".join(f"- {each}" for each in self.current)
-        messages = format_lesson_messages(goal=goal, earlier=earlier[: room // 4], attempts=attempts[-room * 3 // 4 :])
+        messages = format_lesson_messages(
+            goal=goal, earlier=shorten(earlier, room // 4), attempts=shorten(attempts, room * 3 // 4 - 20)
+        )
         purpose = Purpose(kind="lessons", program="lessons")
         try:
             reply = await self._models.ask_first(messages, purpose)
@@ -67,5 +71,5 @@ class Lessons:
             found = found[:-1] if reply.cut_off else found
         except RejectedError:
             found = []
-        lessons = tuple(dict.fromkeys(text.strip()[:_LONGEST_LESSON] for text in found))[:MOST_LESSONS]
+        lessons = tuple(dict.fromkeys(textwrap.shorten(text, _LONGEST_LESSON) for text in found))[:MOST_LESSONS]
         self._database.record(Learned(lessons=lessons or self._database.learned.lessons, after=after))

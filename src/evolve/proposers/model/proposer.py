@@ -1,22 +1,21 @@
 """The proposer that asks a model for each proposal."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 
 from evolve.program import UNPAID, Program, Usage
 from evolve.proposers.base import Proposal, ProposalRequest, Proposer
 from evolve.proposers.llm.router import ModelRouter
-from evolve.proposers.model.conversation import Conversation, Editor, ReplyStyle
+from evolve.proposers.model.conversation import Conversation, Editor, ReplyStyle, is_named_small
 from evolve.proposers.model.lessons import Lessons
 from evolve.proposers.model.steps import Bandit, Phase, Step, StepChooser, find_phase
 
 _REWARD_FOR_BEATING_PARENT = 0.3
-"""The bandits' reward for a child that improves on its parent. A new best program earns 1."""
+"""The bandit's reward for a child that improves on its parent. A new best program earns 1."""
 
 
 class ModelProposer(Proposer):
-    """Chooses a kind of step and a model for each proposal, and favours those that have improved the code."""
+    """Chooses a kind of step and a model for each proposal, and favours the models that have improved the code."""
 
     def __init__(
         self,
@@ -34,9 +33,9 @@ class ModelProposer(Proposer):
         self._briefing = phases[0].briefing
         self._lessons = lessons
         self._aider_asks = aider_asks
-        self._steps = StepChooser()
+        self._steps = StepChooser(self._briefing.ranking)
         self._model_bandit = Bandit()
-        self._styles: dict[str, ReplyStyle] = defaultdict(ReplyStyle)
+        self._styles: dict[str, ReplyStyle] = {}
         self._editor = Editor(self._database.notify)
 
     async def __aenter__(self) -> "ModelProposer":
@@ -55,7 +54,7 @@ class ModelProposer(Proposer):
         phase = self._update_phase()
         earlier = self._database.answers(request.id)  # There are some only after a resume.
         stored_replies = self._database.exchanges(request.id)
-        step = (
+        chosen = (
             Step(earlier[0].kind, self._database.get(earlier[0].partner))
             if earlier
             else self._steps.choose(request, phase.kinds)
@@ -74,7 +73,7 @@ class ModelProposer(Proposer):
                 lessons=self._lessons.current,
                 models=self._models,
                 model=model,
-                style=self._styles[model],
+                style=self._styles.setdefault(model, ReplyStyle(is_small=is_named_small(model))),
                 editor=self._editor,
                 aider_asks=self._aider_asks,
                 stored_replies=stored_replies,
@@ -82,7 +81,7 @@ class ModelProposer(Proposer):
             with self._model_bandit.track_in_flight(model):
                 return await conversation.propose()
 
-        with self._steps.bandit.track_in_flight(step.kind):
+        with self._steps.direct(chosen) as step:
             async with self._models.limiter.proposing():
                 if not earlier:
                     await self._lessons.refresh(self._briefing.describe_goal(request.project), self._briefing.longest)
@@ -97,10 +96,10 @@ class ModelProposer(Proposer):
         return phase
 
     def learn(self, program: Program, parent: Program | None, *, best: bool) -> None:
-        """Reward the kind of step and the model that produced a program, and record it for the lessons."""
+        """Reward the model that produced a program, and record it for the lessons."""
         if program.applied_by in UNPAID:
             return
-        self._steps.record(best=best)
+        self._steps.record(program, best=best)
         self._lessons.record(program, parent)
         if answers := self._database.answers(program.id):
             ranking = self._briefing.ranking
@@ -112,5 +111,4 @@ class ModelProposer(Proposer):
             else:
                 reward = 0.0
             usage = sum((answer.usage for answer in answers), Usage())
-            self._steps.bandit.learn(answers[-1].kind, reward, usage)
             self._model_bandit.learn(answers[-1].model, reward, usage)

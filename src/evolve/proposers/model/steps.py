@@ -4,11 +4,13 @@ import random
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import TYPE_CHECKING
 
 from evolve.program import STEP_KINDS, Program, Usage
 from evolve.proposers.base import ProposalRequest
+from evolve.ranking import Ranking
 
 if TYPE_CHECKING:
     from evolve.proposers.model.prompt import PromptBuilder
@@ -18,9 +20,19 @@ _DECAY = 0.98
 _LOWEST_COST_SHARE = 0.05
 """The least that an arm is charged, as a share of the highest cost. Even a free model uses up iterations."""
 
-_FIRST_REWRITE, _FIRST_CROSSOVER = 3, 8
-_STALL, _BETWEEN_RETHINKS = 12, 4
-_PROMISING_RANK = 3
+_STALL = 3
+"""After this many proposals without a real gain, other kinds of step take turns with edits."""
+_WHEN_STALLED = ("rethink", "edit", "crossover", "edit", "rewrite", "edit")
+_REAL_GAIN = 1e-4
+"""A new best that gains a smaller share of the score is only polish, and does not end a stall."""
+_DIRECTIONS = (
+    "Use a different method, and not the first one that comes to mind.",
+    "Keep the method, and mend its weakest part or the cases where it does worst.",
+    "Find structure in this particular problem and its inputs, and make use of it.",
+    "Keep the method, and make it do more with the same resources, or choose its parameters better.",
+    "Combine two methods whose strengths differ.",
+    "Drop an assumption that every version so far has made.",
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,8 @@ class Step:
     kind: str
     partner: Program | None = None
     """The second parent of a crossover, or the failed program that a repair fixes."""
+    direction: str = ""
+    """What sets it apart from the other requests in flight."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,49 +67,71 @@ def find_phase(phases: Sequence[Phase], progress: float) -> Phase:
 class StepChooser:
     """Chooses the kind of each step from how the search has gone so far."""
 
-    def __init__(self) -> None:
-        self.bandit = Bandit()
-        self._finished = self._since_gain = self._since_rethink = 0
+    def __init__(self, ranking: Ranking) -> None:
+        self._ranking = ranking
+        self._best: float | None = None
+        self._since_gain = self._stalled_steps = 0
         self._repaired: deque[str] = deque(maxlen=1000)
+        self._lanes: set[int] = set()
 
     def choose(self, request: ProposalRequest, kinds: Collection[str]) -> Step:
-        """Choose a step of one of these `kinds`: a rethink if the search has stalled, or else the bandit's choice."""
-        self._since_rethink += 1
-        if "rethink" in kinds and self._since_gain >= _STALL and self._since_rethink >= _BETWEEN_RETHINKS:
-            self._since_rethink = 0
-            return Step("rethink")
-        possible = {step.kind: step for step in self._list_possible_steps(request, kinds) if step.kind in kinds}
-        step = possible[self.bandit.choose(list(possible), request.rng)] if possible else Step("edit")
-        if step.kind == "repair" and step.partner:
-            self._repaired.append(step.partner.id)
-        return step
+        """Choose one of these `kinds`: a repair if an attempt has just broken, an edit while edits gain, or another."""
+        broken = self._find_broken(request)
+        if broken and "repair" in kinds:
+            self._repaired.append(broken.id)
+            return Step("repair", broken)
+        partner = _find_partner(request)
+        possible = [kind for kind in _WHEN_STALLED if kind in kinds and (partner or kind != "crossover")] or ["edit"]
+        if self._since_gain < _STALL and "edit" in possible:
+            return Step("edit")
+        kind = possible[self._stalled_steps % len(possible)]
+        self._stalled_steps += 1
+        return Step(kind, partner if kind == "crossover" else None)
 
-    def record(self, *, best: bool) -> None:
+    @contextmanager
+    def direct(self, step: Step) -> Iterator[Step]:
+        """Yield the step with a direction that no other request in flight has. A lone one is left free."""
+        if step.kind == "repair":
+            yield step
+            return
+        self._lanes.add(lane := next(number for number in count() if number not in self._lanes))
+        try:
+            yield replace(step, direction=describe_direction(lane))
+        finally:
+            self._lanes.remove(lane)
+
+    def record(self, program: Program, *, best: bool) -> None:
         """Count a finished proposal, and whether it was a new best."""
-        self._finished += 1
-        self._since_gain = 0 if best else self._since_gain + 1
+        self._since_gain += 1
+        if best:
+            score = program.metrics[self._ranking.metric]
+            if self._best is None or self._ranking.then or abs(score - self._best) > _REAL_GAIN * abs(self._best):
+                self._best, self._since_gain, self._stalled_steps = score, 0, 0
 
-    def _list_possible_steps(self, request: ProposalRequest, kinds: Collection[str]) -> list[Step]:
-        """Return the steps that make sense for this parent at this point of the run."""
-        parent = request.parent
-        steps = [Step("edit")]
-        broken = [
-            failure
-            for failure in request.failures
-            if failure.status == "failed" and len(failure.parents) == 1 and failure.id not in self._repaired
-        ]
-        if broken and parent.rank < _PROMISING_RANK and "Traceback" in (broken[-1].error or ""):
-            steps.append(Step("repair", broken[-1]))
-        if self._finished >= _FIRST_REWRITE or "edit" not in kinds:
-            steps.append(Step("rewrite"))
-        unrelated = [
-            other
-            for other in request.others
-            if other.parents and other.id not in parent.parents and parent.id not in other.parents
-        ]
-        if unrelated and parent.parents and self._finished >= _FIRST_CROSSOVER:
-            steps.append(Step("crossover", request.rng.choice(unrelated)))
-        return steps
+    def _find_broken(self, request: ProposalRequest) -> Program | None:
+        """Return the latest attempt on the parent if it raised an error, unless it is a repair or has had one."""
+        children = (each.program for each in reversed(request.history))
+        latest = next((each for each in children if each.parents[0] == request.parent.id), None)
+        if latest and latest.status == "failed" and len(latest.parents) == 1 and latest.id not in self._repaired:
+            return latest if "Traceback" in (latest.error or "") else None
+        return None
+
+
+def describe_direction(lane: int) -> str:
+    """Return the direction for the request that finds `lane` others in flight."""
+    if lane == 0:
+        return ""
+    repeat, place = divmod(lane - 1, len(_DIRECTIONS))
+    further = f" Think of {repeat + 1} ways to do that, and take the last." if repeat else ""
+    return f"Other attempts are being made now, so take this direction: {_DIRECTIONS[place]}{further}"
+
+
+def _find_partner(request: ProposalRequest) -> Program | None:
+    """Return a program to combine with the parent: a specialist if there is one, or else one from another line."""
+    parent = request.parent
+    others = [each for each in request.others if each.parents and parent.parents and each.id not in parent.parents]
+    partners = [each for each in others if each.example_wins] or others
+    return request.rng.choice(partners) if partners else None
 
 
 @dataclass

@@ -13,8 +13,9 @@ from evolve.proposers.base import ProposalRequest
 from evolve.proposers.llm.reply import Message, Reply, TooLongError, parse_code, parse_reply, parse_score
 from evolve.proposers.llm.router import Purpose
 from evolve.proposers.model import Lessons, ModelRouter
+from evolve.proposers.model.editable import format_editable_code
 from evolve.proposers.model.edits import extract_code, require_no_edit_elsewhere
-from evolve.proposers.model.prompt import describe_draft, format_editable_code
+from evolve.proposers.model.feedback import describe_draft
 from evolve.proposers.model.steps import Phase, Step
 from evolve.proposers.team.templates import DONE, TOOLS, Role
 from evolve.proposers.team.tools import LONGEST_RESULT, BuiltinTools, ToolServer

@@ -1,4 +1,6 @@
-"""Decides how long a run goes on, and how much of its work runs at once."""
+"""Chooses the defaults that depend on the proposer: the limits, the strategy, and how much work runs at once."""
+
+from typing import Any
 
 from evolve.config import EvolveConfig
 from evolve.events import Limits
@@ -27,6 +29,13 @@ def limits_for(config: EvolveConfig, proposer: str) -> Limits:
         target_score=config.target_score,
         patience=config.patience,
     )
+
+
+def choose_strategy(config: EvolveConfig, proposer: str) -> Any:
+    """Return the `strategy` setting, with a strategy's name in place of `auto`."""
+    if config.strategy != "auto":
+        return config.strategy
+    return "leader" if proposer in PAID and not config.strategy_config else "weighted"
 
 
 def choose_concurrency(config: EvolveConfig, limits: Limits, proposer: str, workers: int) -> tuple[int, int]:

@@ -12,6 +12,7 @@ from evolve.config_sources import Layer
 from evolve.masking import SHORTEST_KEY, Mask, find_passwords, looks_random, names_a_credential, without_password
 from evolve.program import ASKS_THE_MODEL
 from evolve.proposers.llm.endpoint import collect_keys
+from evolve.runner.builders.limits import choose_strategy
 from evolve.serialization import to_plain
 from evolve.source.credentials import Credentials
 
@@ -88,6 +89,7 @@ def _find_credentials(value: object, name: str = "", *, in_headers: bool = False
 def select_stored_settings(config: EvolveConfig, proposer: str, models: Sequence[str], mask: Mask) -> dict[str, Any]:
     """Return the settings as plain data to store with a run, without any secret."""
     settings = {key: value for key, value in config if key not in SECRETS}
+    settings["strategy"] = choose_strategy(config, proposer)
     settings["models"] = list(models)
     settings["model"] = ", ".join(models) if proposer in ASKS_THE_MODEL else None
     settings["model_options"] = _drop_headers(config.model_options)

@@ -25,7 +25,7 @@ from evolve.events import RunStarted
 from evolve.executor.base import Executor
 from evolve.masking import Mask
 from evolve.plugins import is_file
-from evolve.program import ASKS_THE_MODEL, Evaluation, Job
+from evolve.program import ASKS_THE_MODEL, PAID, Evaluation, Job
 from evolve.proposers import Proposal
 from evolve.proposers.llm.endpoint import find_endpoints
 from evolve.ranking import Ranking
@@ -36,7 +36,7 @@ from evolve.runner.builders.executor import (
     require_valid_pass_env,
     sandbox_warnings,
 )
-from evolve.runner.builders.limits import choose_concurrency, limits_for
+from evolve.runner.builders.limits import choose_concurrency, choose_strategy, limits_for
 from evolve.runner.builders.masks import (
     find_secret_flags,
     prompts_mask,
@@ -120,7 +120,7 @@ def prepare_run(
         secrets=secrets,
         proposer=proposer,
         scorer=build_scorer(config, project, folders, spec),
-        strategy=_build_strategy(config, folders),
+        strategy=_build_strategy(config, proposer.name, folders),
         notices=notices,
     )
 
@@ -217,6 +217,7 @@ def _assemble(make_run: Callable[..., _Run], setup: RunSetup, environment: _Envi
         lease=lease,
         budget=budget,
         steps_at_once=steps,
+        proposals_at_once=concurrency if setup.proposer.name in PAID else steps,
         timeout=config.timeout,
         patch_file=StateFolder(project.snapshot.root).patch_file(run_id),
         commands=config.checks,
@@ -293,9 +294,9 @@ def _find_starters(setup: RunSetup, environment: _Environment, database: Program
     return load_starters(setup.config, setup.project, database.storage)
 
 
-def _build_strategy(config: EvolveConfig, folders: Sequence[Path]) -> SamplingStrategy:
+def _build_strategy(config: EvolveConfig, proposer: str, folders: Sequence[Path]) -> SamplingStrategy:
     """Build the sampling strategy, which the settings give by name, as a class or as an instance."""
-    chosen = config.strategy
+    chosen = choose_strategy(config, proposer)
     if isinstance(chosen, str):
         chosen = STRATEGIES.get(chosen) or plugins.load_class("strategy", chosen, SamplingStrategy, folders)
     strategy = plugins.build("strategy", chosen, **config.strategy_config) if isinstance(chosen, type) else chosen

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from evolve.database import ProgramDatabase
 from evolve.errors import BudgetSpentError, RejectedError
 from evolve.proposers.llm.router import Purpose
+from evolve.proposers.model.editable import format_editable_code
 from evolve.proposers.model.edits import extract_script
-from evolve.proposers.model.prompt import format_editable_code
 from evolve.scorers.base import Ask
 from evolve.scorers.function.sandboxed.messages import Baseline
 from evolve.source.project import Project

@@ -22,6 +22,7 @@ from evolve.scorers.prompt.examples import Example, read_examples, read_input_na
 from evolve.scorers.prompt.text import Placeholders, text_of
 from evolve.source.project import Project
 from evolve.source.syntax import parse
+from evolve.text import shorten
 
 _USUAL_FILES = ("examples.jsonl", "examples.json", "examples.csv")
 _MISTAKES_SHOWN = 6
@@ -73,7 +74,10 @@ class PromptScorer(Scorer):
             for example, answer in wrong[:_MISTAKES_SHOWN]
         )
         notes = {"wrong answers": mistakes} if mistakes and context != "holdout" else {}
-        return replace(evaluation, metrics={"accuracy": 1 - len(wrong) / len(examples)}, notes=notes)
+        missed = [example for example, _ in wrong]
+        scores = {_name_example(each): float(each not in missed) for each in examples if context != "holdout"}
+        metrics = {"accuracy": 1 - len(wrong) / len(examples)}
+        return replace(evaluation, metrics=metrics, notes=notes, example_scores=scores)
 
     def report(self, winner: Program | None) -> ScorerReport:
         """Say how many examples there were."""
@@ -167,6 +171,10 @@ def _find_calls(target: Target, program: Program) -> set[str]:
 
 def _format_input(example: Example) -> str:
     return " | ".join(example.fields.values())
+
+
+def _name_example(example: Example) -> str:
+    return f"{shorten(_format_input(example), 300)!r}, which expects {shorten(example.expected, 100)!r}"
 
 
 def _normalize_answer(answer: str) -> str:
