@@ -28,10 +28,10 @@ import evolve
 from evolve.proposers.model import steps
 
 TASKS = (
-    "ADRS/prism",
     "ADRS/txn_scheduling",
     "math/signal_processing",
     "math/second_autocorr_ineq",
+    "math/first_autocorr_ineq",
     "math/third_autocorr_ineq",
     "math/hexagon_packing/12",
 )
