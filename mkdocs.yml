@@ -56,6 +56,7 @@ nav:
       - how-to/budgets.md
       - how-to/watching.md
       - how-to/search.md
+      - how-to/solutions.md
       - how-to/plans.md
       - how-to/regressions.md
       - how-to/github.md

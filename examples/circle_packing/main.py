@@ -57,7 +57,7 @@ def drawing(circles):
 def main():
     circles = [(float(x), float(y), float(radius)) for x, y, radius in pack()]
     validate(circles)
-    return {"sum_of_radii": sum(radius for _, _, radius in circles), "packing": drawing(circles)}
+    return {"sum_of_radii": sum(radius for _, _, radius in circles), "solution": circles, "packing": drawing(circles)}
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ __all__ = [
     "OptimizationStrategy",
     "ResourceBudget",
     "Result",
+    "best_solution",
     "check",
     "evolve",
     "holdout",
@@ -25,6 +26,7 @@ evolve = EvolutionCoordinator().evolve
 main_entrypoint = EvolutionCoordinator().main_entrypoint
 check = EvolutionCoordinator().check
 holdout = EvolutionCoordinator().holdout
+best_solution = EvolutionCoordinator().best_solution
 
 _LOADED_ON_USE = {
     "Engine": "evolve.api",

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
     Marked = TypeVar("Marked")
 
+SOLUTION_VARIABLE = "_EVOLVE_SOLUTION"
+"""In an evaluation, it names the file of the kept solution."""
 _COROUTINE_OR_ASYNC_GENERATOR = 0x80 | 0x200  # The code flags that `inspect` reads.
 
 
@@ -37,6 +39,8 @@ class EvolutionCoordinator:
     """Set by the worker, and called with the entry point's result or exception."""
     request: str
     """The worker sets this to `Job.request`."""
+    solution: str
+    """The worker sets this to `Job.solution`."""
     _flags: list[str] | None
     _started_as: tuple[str, list[str]]
     """The working directory and the script's own arguments, before the script can change them."""
@@ -60,7 +64,7 @@ class EvolutionCoordinator:
         self.checks = []
         self.holdouts = []
         self.on_call = self.on_stage = self.on_finish = None
-        self.request = ""
+        self.request = self.solution = ""
         self._calling = False
         self._flags = None
         self._exit_code = None
@@ -123,6 +127,24 @@ class EvolutionCoordinator:
             The function, unchanged.
         """
         return self._register(self.holdouts, function)
+
+    def best_solution(self) -> Any:
+        """Return the solution of the run's best evaluation so far, for a candidate to start from.
+
+        Returns:
+            A new copy of the solution, with its tuples and arrays. It is `None` until the run has one, outside a run,
+            and whenever the program is scored as a patch.
+        """
+        path = os.environ.get(SOLUTION_VARIABLE)
+        if not path:
+            return None
+        from evolve.solution_format import decode_solution
+
+        if not self.solution:  # The evaluation has started this process.
+            with open(path) as file:
+                self.solution = file.read()
+        os.makedirs(path + ".used", exist_ok=True)
+        return decode_solution(self.solution)
 
     def _register(self, functions: list[Callable[..., Any]], function: Any) -> Any:
         if function is None:

@@ -9,7 +9,8 @@ from evolve.program import Evaluation, OptimizeRequest, Program, Target, Usage
 from evolve.ranking import Ranking
 from evolve.result import Result
 
-Context = Literal["search", "repeat", "verdict", "holdout", "inspection", "sampling", "draft"]
+Context = Literal["search", "repeat", "verdict", "holdout", "inspection", "sampling", "draft", "borrowed"]
+"""Why a program was run. `borrowed` is a run from the kept solution, which a `search` run without it follows."""
 Action = Literal["guide", "pause", "continue", "stop"]
 AlertKind = Literal["stalled", "failures", "budget", "memory", "disk"]
 JUDGE, EXAMPLE, HELD_OUT_EXAMPLE = SCORING_KINDS = "judge", "example", "held-out example"

@@ -127,7 +127,7 @@ class KeptSolution:
     metrics: Mapping[str, float]
     """The metrics of the one evaluation that it came from."""
     description: str = ""
-    """Its type and shape in one line, such as `a tuple of (float64 array of shape (26, 2), float)`."""
+    """Its type and shape in one line, such as `tuple (float64 array of shape (26, 2), float)`."""
 
 
 def number_of(id: str) -> int:
@@ -218,6 +218,10 @@ class Job:
     """Report in `answer` some of the numbers that these work on. The job may end as soon as there are enough."""
     request: str = ""
     """JSON for a scorer's own code in the sandbox, which reads it from `EvolutionCoordinator().request`."""
+    solution: str = ""
+    """What `best_solution()` gives, in the form of `evolve.solution_format`. If it is empty, that gives `None`."""
+    wants_solution: bool = False
+    """Report the solution that the evaluation makes."""
     separation: Separation | None = None
     """How to keep the candidate from the scorer. An executor that does not run Evolve's worker may ignore it."""
 
@@ -253,6 +257,15 @@ class Evaluation:
     """JSON that answers `Job.request` or `Job.sample`. It is not stored."""
     cost_usd: float = 0.0
     """What it spent, according to its own `cost_usd` metric. It is kept even if the metrics are discarded."""
+    solution: str = ""
+    """The solution that it made, in the form of `evolve.solution_format`. Only the run's best is stored."""
+    solution_problem: str = ""
+    """Why its solution cannot be kept. It completes the sentence "The solution ..."."""
+    used_solution: bool = False
+    """Whether the code got a solution from `best_solution()`."""
+    solution_metrics: Mapping[str, float] = field(default_factory=dict)
+    solution_gain: float = 0.0
+    """The run fills in these two, which are as in `Program`."""
 
     @property
     def status(self) -> Status:

@@ -62,6 +62,18 @@ class Gain(Subscriptable):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Solution(Subscriptable):
+    """The solution of the run's best single evaluation."""
+
+    path: str
+    """The JSON file that holds it."""
+    metrics: Mapping[str, float]
+    """The metrics of that evaluation."""
+    program: str
+    """The id of the program that made it, which need not be the winner."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class StageResult(Subscriptable):
     """The state of one stage of a plan."""
 
@@ -133,6 +145,8 @@ class Result:
     """The setting that would make the run faster."""
     patch: str | None = None
     """The path of the winner's patch file, if one was written."""
+    solution: Solution | None = None
+    """The best solution that any evaluation made, if the run kept one."""
     warnings: list[str] = field(default_factory=list)
     """The warnings that the run gave."""
     error: str | None = None

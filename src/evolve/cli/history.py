@@ -181,6 +181,9 @@ def _show_program(output: Console, run: StoredRun, program: Program) -> None:
     output.print(to_safe_text(f"Program {program.id}{ancestry}: {program.status}", "bold"))
     section("Idea", program.idea)
     section("Metrics", "\n".join(f"{name}: {value}" for name, value in {**program.metrics, **program.notes}.items()))
+    borrowed = [f"{name}: {value}" for name, value in program.solution_metrics.items()]
+    gain = [f"It improved that solution by {program.solution_gain:.6g}."] if program.solution_gain else []
+    section("Metrics when it started from the kept solution", "\n".join([*borrowed, *gain]))
     section("Error", program.error)
     for exchange in run.read_index().exchanges(program.id):
         section(f"Prompt ({exchange.kind})", exchange.prompt)

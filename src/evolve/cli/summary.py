@@ -1,6 +1,6 @@
 """Print a run's result and its patch for a person to read."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from rich.console import Console
 from rich.table import Table
@@ -9,6 +9,7 @@ from rich.text import Text
 from evolve.cli.terminal import format_duration, format_number, to_safe_text
 from evolve.database.programs import is_stage_run
 from evolve.program import Usage
+from evolve.ranking import Ranking
 from evolve.result import NOTHING_CHECKED, Counts, Result, metric_of_gain
 from evolve.text import format_count
 
@@ -49,6 +50,7 @@ def print_summary(output: Console, result: Result, patch: bytes) -> None:
         )
     elif result.stop_reason and not is_stage_run(result.run):
         output.print(Text("No gain.", "bold yellow"))
+    _print_solution(output, result)
     if result.awaits_review:
         output.print(Text("A review is due: `evolve continue`, `guide` or `stop`.", "bold yellow"))
     if result.verdict:
@@ -117,6 +119,24 @@ def describe_cost(usage: Usage) -> str:
         return "unknown"
     dollars = f"${cost:.4f}" if 0 < cost < 1 else f"${cost:.2f}"
     return f"about {dollars}" if usage.estimated else dollars
+
+
+def _print_solution(output: Console, result: Result) -> None:
+    """Name the kept solution, if it beats the original. One that beats the winner too is the run's main result."""
+    solution, names = result.solution, list(result.objectives) or [result.primary_metric]
+    if solution is None or not result.baseline.metrics:
+        return
+    first, *further = (
+        Ranking(metric=name, direction="minimize" if result.objectives.get(name) == "minimize" else "maximize")
+        for name in names
+    )
+    ranking = replace(first, then=tuple(further))
+    if not ranking.beats(solution.metrics, result.baseline.metrics):
+        return
+    scores = " and ".join(f"{name} {solution.metrics[name]:.10g}" for name in names)
+    style = "bold green" if ranking.beats(solution.metrics, result.best.metrics) else "dim"
+    details = f"{scores}, from one run of {solution.program}. It is in {solution.path}"
+    output.print(Text("Best solution: ", style) + to_safe_text(details, "not bold default"))
 
 
 def _build_stage_table(result: Result) -> Table:

@@ -23,6 +23,8 @@ FORMAT_VERSION = 2
 """Format 2 adds the `Requested` event, and fields that have defaults. So format 1 is read as it is."""
 STEERING, CONVERSATION, QUESTION_USAGE = "steering", "conversation", "question usage"
 """The names of the blobs that other processes write."""
+SOLUTION = "solution"
+"""The name of the blob with the best solution."""
 MOST_NOTES = 100
 _NOTES_LEASE = "notes"
 _NOTES_LEASE_SECONDS = 5

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from evolve.database.lease import hold_lease
-from evolve.database.log import CONVERSATION, QUESTION_USAGE
+from evolve.database.log import CONVERSATION, QUESTION_USAGE, SOLUTION
 from evolve.database.overview import OVERVIEW
 from evolve.database.programs import ProgramDatabase
 from evolve.database.storage import Storage
@@ -20,7 +20,8 @@ def copy_run(source: Storage, target: Storage, run: str, *, lease: bool = False)
     A log only grows, and a blob is written before its record. So a copy of a live run, made in this order, is the run
     as it was at one moment. With `lease`, a target that is behind is refused if the run is live there.
     """
-    latest = {name: source.get(run, name) for name in (OVERVIEW, CONVERSATION, QUESTION_USAGE, PLAN_STATE, "summary")}
+    changing = (OVERVIEW, CONVERSATION, QUESTION_USAGE, PLAN_STATE, SOLUTION, "summary")
+    latest = {name: source.get(run, name) for name in changing}
     database = ProgramDatabase(source, run)
     if lease and _count_missing_records(database, target):
         with hold_lease(target, run):

@@ -134,7 +134,8 @@ class ProgramDatabase:
         if program is None or not evaluations:
             return program
         failure = next((each for each in evaluations if each.error and program.parents), None)
-        runs = [each.metrics for each in evaluations if not each.error]
+        own = [each for each in evaluations if not each.used_solution] or evaluations
+        runs = [each.metrics for each in own if not each.error]
         return apply_evaluation(program, failure or replace(evaluations[0], metrics=mean_metrics(runs)))
 
     def best(self) -> Program | None:
@@ -328,6 +329,8 @@ def apply_evaluation(program: Program, evaluation: Evaluation) -> Program:
         notes=evaluation.notes,
         example_scores=evaluation.example_scores,
         error=evaluation.error,
+        solution_metrics=evaluation.solution_metrics,
+        solution_gain=evaluation.solution_gain,
     )
 
 

@@ -108,7 +108,7 @@ class Tally:
 
     def _add_evaluation(self, event: Evaluated) -> None:
         status = event.evaluation.status
-        if event.context in ("search", "repeat", "draft"):
+        if event.context in ("search", "repeat", "draft", "borrowed"):
             self.evaluations += 1
             self._times["waiting"] += event.waited
             self._times["evaluating"] += event.took

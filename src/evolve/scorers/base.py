@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from evolve.database import ProgramDatabase
 from evolve.database.charges import Charge, Unit
 from evolve.events import Context
-from evolve.program import Evaluation, Job, Program
+from evolve.program import Evaluation, Job, KeptSolution, Program
 from evolve.source.project import Project
 
 if TYPE_CHECKING:
@@ -48,6 +48,8 @@ class ScoreRequest:
     """
     job: Job
     """The job that runs the project's script on this program. A scorer may change it, or run several."""
+    kept_solution: KeptSolution | None = None
+    """The run's best solution. It keeps a better one that an evaluation holds, so that one must have been checked."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,6 +40,8 @@ class Guard:
     """Whether the score is a measured time."""
     steady_metrics: tuple[str, ...] = ()
     """The metrics of a timed scorer that are no times."""
+    keeps_solutions: bool = False
+    """Whether a solution decides its score, which it does not if the score is a time."""
     is_exact: bool = False
     """Whether the original scores the same in one process, so that such scores can be ranked with the others."""
     seconds: float = 0.0
@@ -112,13 +114,13 @@ class Isolation:
             earlier: For the holdout's survey, the search's guard. What that withholds stays withheld.
         """
         if obstacle := self._boundary.obstacle or (earlier.obstacle if earlier else ""):
-            return Guard(obstacle=obstacle, seconds=plain.seconds), plain
+            return await self._share_the_process(obstacle, plain, job, run_job)
         inherited = tuple(fact for fact in earlier.facts if fact[0] == "scorer-reads") if earlier else ()
         for shares_files in (False, True):
             guard = Guard(shares_files=shares_files, seconds=plain.seconds)
             surveyed = await run_job(self.build_job(job, self._original, guard, is_survey=True))
             if (seen := read_job_record(surveyed)) is None and surveyed.status == "ok":
-                return replace(guard, obstacle=NO_WORKER), plain
+                return await self._share_the_process(NO_WORKER, plain, job, run_job)
             if seen:
                 overhead = _SECONDS_TO_START + seen.calls * _SECONDS_PER_CALL + seen.bytes * _SECONDS_PER_BYTE
                 facts = (*(fact for fact in seen.facts if fact[0] != FACT), *inherited)
@@ -129,7 +131,7 @@ class Isolation:
                 return await self._complete(guard, plain, surveyed, job, run_job)
             if not self._may_need_shared_files(guard, surveyed):
                 break
-        return Guard(obstacle=obstacle, seconds=plain.seconds), plain
+        return await self._share_the_process(obstacle, plain, job, run_job)
 
     def build_job(self, job: Job, program: Program, guard: Guard, *, is_survey: bool = False) -> Job:
         """Return the job that scores a program in a process apart from the scorer's."""
@@ -153,6 +155,14 @@ class Isolation:
         )
         timeout = _SURVEY_TIMEOUTS * job.timeout if is_survey else job.timeout + 3 * guard.overhead
         return replace(job, separation=separation, timeout=timeout, audit=False, watch=())
+
+    async def _share_the_process(
+        self, obstacle: str, plain: Evaluation, job: Job, run_job: RunJob
+    ) -> tuple[Guard, Evaluation]:
+        """Return the guard of an original that cannot be separated. If one solution gets two scores, they are times."""
+        again = await run_job(job) if plain.solution else plain
+        is_timed = again.solution == plain.solution and not have_same_metrics(plain, again, self.ranked)
+        return Guard(obstacle=obstacle, seconds=plain.seconds, keeps_solutions=not is_timed), plain
 
     async def _find_obstacle(
         self, guard: Guard, plain: Evaluation, surveyed: Evaluation, job: Job, run_job: RunJob
@@ -179,11 +189,14 @@ class Isolation:
         self, guard: Guard, plain: Evaluation, surveyed: Evaluation, job: Job, run_job: RunJob
     ) -> tuple[Guard, Evaluation]:
         """Return the guard of a survey that worked, and the original's score under that guard."""
+        guard = replace(guard, keeps_solutions=True)
         if have_same_metrics(plain, surveyed, self.ranked):
-            return replace(guard, is_exact=True), plain
+            problem = surveyed.solution_problem
+            return replace(guard, is_exact=True), replace(plain, solution=surveyed.solution, solution_problem=problem)
         if guard.list_details("clock"):
             steady = tuple(name for name in plain.metrics if have_same_metrics(plain, surveyed, [name]))
-            guard = replace(guard, is_timed=True, steady_metrics=steady)
+            is_chance = await self._differs_by_chance(guard, plain, surveyed, job, run_job)
+            guard = replace(guard, is_timed=True, steady_metrics=steady, keeps_solutions=is_chance)
             if not guard.list_details("draws"):
                 return guard, plain
         elif not guard.list_details("draws"):
@@ -191,8 +204,22 @@ class Isolation:
         evaluation = await run_job(self.build_job(job, self._original, guard))
         if evaluation.error:
             cause = last_line(evaluation.error).rstrip(".")
-            return Guard(obstacle=f"the original fails in a separate process ({cause})", seconds=plain.seconds), plain
+            return await self._share_the_process(
+                f"the original fails in a separate process ({cause})", plain, job, run_job
+            )
         return guard, replace(evaluation, target_ran=True)
+
+    async def _differs_by_chance(
+        self, guard: Guard, plain: Evaluation, surveyed: Evaluation, job: Job, run_job: RunJob
+    ) -> bool:
+        """Tell whether a scorer that reads the clock gave two scores only because the original draws random numbers.
+
+        The survey is run again with its seed. Only a score that is no time then comes out the same.
+        """
+        if not surveyed.solution or surveyed.solution == plain.solution:
+            return False
+        again = await run_job(self.build_job(job, self._original, guard, is_survey=True))
+        return again.status == "ok" and have_same_metrics(surveyed, again, self.ranked)
 
     def _may_need_shared_files(self, guard: Guard, surveyed: Evaluation) -> bool:
         """Tell whether a failed survey is worth repeating with both processes in one folder."""

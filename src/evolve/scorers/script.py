@@ -56,13 +56,16 @@ class ScriptScorer(Scorer):
             if first and not self.setup.project.sources.render(program):
                 return first
         guard = self._guards[job.holdout]
+        if not guard.keeps_solutions:
+            job = replace(job, wants_solution=False)
+            request = replace(request, job=job)
         if request.context == "inspection":
             return await self._check_finalist(request, guard, run_job)
         if guard.obstacle:
             return await self._score_in_one_process(request, run_job)
         if request.context == "search" and not self._is_cheap(guard):
             evaluation = await run_job(job)
-            if not self._takes_the_lead(evaluation):
+            if not self._takes_the_lead(evaluation) and not self._may_be_kept(evaluation, request):
                 return evaluation
         evaluation = await self._score_separated(job, program, guard, run_job)
         self._note_score(evaluation, job)
@@ -89,7 +92,7 @@ class ScriptScorer(Scorer):
         plain = await run_job(replace(job, watch=() if job.holdout else project.targets))
         if plain.status != "ok" or (plain.target_ran is False and not request.program.parents):
             self._guards[job.holdout] = Guard(obstacle="the original does not work")
-            return plain
+            return replace(plain, solution="")
         earlier = self._guards.get(False) if job.holdout else None
         guard, evaluation = await self._isolation.survey(job, run_job, plain, earlier)
         self._guards[job.holdout] = guard
@@ -99,6 +102,10 @@ class ScriptScorer(Scorer):
             self._original = plain
             store_machine(database, plain)
             write_remarks(project, database, guard.calls)
+        if not guard.keeps_solutions:
+            if plain.solution:
+                database.notify("No solution is kept, since the score appears to be a measured time.")
+            evaluation = replace(evaluation, solution="", solution_problem="")
         return replace(evaluation, findings=plain.findings)
 
     def _is_cheap(self, guard: Guard) -> bool:
@@ -121,8 +128,17 @@ class ScriptScorer(Scorer):
             return True
         return any(loss < self._least_losses.get(metric, math.inf) for metric, loss in losses.items())
 
+    def _may_be_kept(self, evaluation: Evaluation, request: ScoreRequest) -> bool:
+        """Tell whether an evaluation's solution may replace the run's, so that it needs the full guard."""
+        losses, kept = self._list_losses(evaluation), request.kept_solution
+        if not losses or not evaluation.solution:
+            return False
+        best = self._list_losses(Evaluation(metrics=kept.metrics)) if kept else {}
+        return any(loss < best.get(metric, math.inf) for metric, loss in losses.items())
+
     def _note_score(self, evaluation: Evaluation, job: Job) -> None:
-        for metric, loss in self._list_losses(evaluation).items() if not job.holdout else ():
+        is_own = not (job.holdout or evaluation.used_solution)
+        for metric, loss in self._list_losses(evaluation).items() if is_own else ():
             if math.isfinite(loss):
                 self._least_losses[metric] = min(loss, self._least_losses.get(metric, math.inf))
 
@@ -139,7 +155,8 @@ class ScriptScorer(Scorer):
             return evaluation
         if not sites:
             has_short_calls = seen.target_seconds < _SHORT_CALL_SECONDS * seen.calls
-            if guard.is_timed and has_short_calls and ("guarded",) not in seen.facts:
+            is_timed = guard.is_timed and not guard.keeps_solutions
+            if is_timed and has_short_calls and ("guarded",) not in seen.facts:
                 return await self._time_in_one_process(plain_job, evaluation, guard, run_job)
             return evaluation
         assert job.separation
@@ -164,7 +181,8 @@ class ScriptScorer(Scorer):
         """Score a program beside the scorer, and inspect it if it takes the lead or is given held-out data."""
         evaluation = await run_job(request.job)
         is_leader = request.context == "search" and self._takes_the_lead(evaluation)
-        is_due = evaluation.status == "ok" and request.program.parents and (is_leader or request.job.holdout)
+        matters = is_leader or request.job.holdout or self._may_be_kept(evaluation, request)
+        is_due = evaluation.status == "ok" and request.program.parents and matters
         if (
             is_due
             and self._guards[request.job.holdout].obstacle != NO_WORKER

@@ -5,18 +5,20 @@ import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from evolve.database import ProgramDatabase
 from evolve.database.programs import apply_evaluation
 from evolve.errors import RejectedError
-from evolve.events import Proposed, Reranked
-from evolve.program import Evaluation, Program, number_of
+from evolve.events import Evaluated, Proposed, Reranked
+from evolve.program import UNPAID, Evaluation, Program, number_of
 from evolve.proposers import Proposal, Proposer
 from evolve.ranking import Metrics, Ranking, is_tie, mean_metrics
 from evolve.search.budget import Budget
 from evolve.search.evaluator import Evaluator
 from evolve.search.population import Population
 from evolve.search.pruning import Pruner
+from evolve.search.solutions import Solutions, make_import_optional, without_solution_import
 from evolve.source.cheat_checks import check_for_cheats
 from evolve.source.fingerprint import fingerprint
 from evolve.source.project import Project
@@ -26,6 +28,8 @@ from evolve.text import shorten
 MOST_RUNS = 4
 _CONTENDERS = 12
 _LONGEST_IDEA = 4000
+_ALONE = "With `best_solution()` returning None, as it does for a patch:\n"
+_NOT_ALONE = "The budget left no room to score it with `best_solution()` returning None."
 _CHANCE = re.compile(r"random|rng|urandom|uuid|time\(|perf_counter", re.IGNORECASE)
 
 
@@ -39,10 +43,15 @@ class Repeats:
         self.busy: set[str] = set()
         self.noisy: set[str] = set()
         """The objectives on which one program has scored two ways, by more than rounding."""
+        self.borrowed: set[str] = set()
+        """The programs whose only score is from the kept solution. A repeat has none, and replaces that score."""
+        self.excluded: set[str] = set()
+        """The programs that are known to need the kept solution."""
 
     def add(self, program: Program, metrics: Metrics) -> list[Metrics]:
         """Record one more run of a program, and return all of its runs."""
-        runs = self._runs.setdefault(program.id, [program.metrics])
+        runs = self._runs.setdefault(program.id, [] if program.id in self.borrowed else [program.metrics])
+        self.borrowed.discard(program.id)
         runs.append(metrics)
         names = (each.metric for each in self._ranking.objectives)
         self.noisy |= {name for name in names if not is_tie(metrics[name], runs[0][name])}
@@ -50,7 +59,10 @@ class Repeats:
 
     def choose_next(self, standings: Sequence[Program], original: Program) -> Program | None:
         """Return a program to measure again, if any. `standings` holds the best programs, best first."""
+        standings = [each for each in standings if each.id not in self.excluded] or [original]
         leader = standings[0]
+        if leader.id in self.borrowed and leader.id not in self.busy:
+            return leader
         if not self.noisy:
             return self._choose_probe(leader, original)
         losses = [self._ranking.losses(run)[0] for run in self._runs.get(leader.id, ())]
@@ -90,7 +102,9 @@ class Candidates:
         evaluator: Evaluator,
         database: ProgramDatabase,
         budget: Budget,
+        solutions: Solutions,
     ) -> None:
+        self.solutions = solutions
         self.project = project
         self.population = population
         self.repeats = Repeats(database.ranking)
@@ -123,9 +137,7 @@ class Candidates:
         """Score a child if it is pending, and add it to the population. Return its evaluation, if it had one."""
         evaluation = None
         if child.status == "pending":
-            evaluation = await self._evaluator.score(
-                child, "search", lambda: self._pruner.cutoffs(self.population.standings, number_of(child.id))
-            )
+            evaluation = self._evaluator.record(await self._measure_as_patch(child))
         gained = self._admit(child, evaluation)
         self._budget.count_candidate(child, gained=gained)
         return evaluation
@@ -141,7 +153,8 @@ class Candidates:
         if self._budget.is_over() or not self._budget.allows_evaluation():
             return None
         with self._budget.step():
-            return apply_evaluation(draft, await self._evaluator.score(draft, "search", draft=key))
+            event = await self._evaluator.measure(draft, "search", draft=key, borrows=True)
+            return apply_evaluation(draft, self._evaluator.record(event))
 
     async def measure_leaders_again(self) -> None:
         """Repeat the evaluations of the best programs for as long as noise could change their order."""
@@ -173,6 +186,38 @@ class Candidates:
             self._add_repeat(apply_evaluation(program, evaluations[0]), evaluation)
         return gained
 
+    async def _measure_as_patch(self, child: Program) -> Evaluated:
+        """Score a child. If it started from the kept solution and could be a finalist, score it again without that.
+
+        Starters and tuned versions are compared with what their parents earned alone, so they get no solution.
+        """
+        measure = partial(
+            self._evaluator.measure,
+            child,
+            "search",
+            lambda: self._pruner.cutoffs(self.population.standings, number_of(child.id)),
+        )
+        event = await measure(borrows=child.applied_by not in UNPAID)
+        borrowed = event.evaluation
+        if borrowed.solution_gain:
+            scores = ", ".join(
+                f"{each.metric} {borrowed.metrics[each.metric]:.10g}" for each in self._database.ranking.objectives
+            )
+            self._database.notify(f"Program {number_of(child.id)} improved the kept solution, to {scores}.")
+        if not borrowed.solution_metrics or not self.population.could_contend(borrowed.metrics, self.original):
+            return event
+        if not self._budget.allows_evaluation():
+            return replace(event, evaluation=replace(borrowed, metrics={}, pruned=True, error=_NOT_ALONE))
+        self._evaluator.record(replace(event, context="borrowed"))
+        event = await measure()
+        alone = replace(
+            event.evaluation,
+            error=event.evaluation.error and _ALONE + event.evaluation.error,
+            solution_metrics=borrowed.metrics,
+            solution_gain=borrowed.solution_gain,
+        )
+        return replace(event, evaluation=alone)
+
     def _record(self, child: Program, began: float | None) -> Program:
         seconds = 0.0 if began is None else round(self._database.tally.seconds() - began, 6)
         self._database.record(Proposed(program=child, seconds=seconds))
@@ -183,7 +228,8 @@ class Candidates:
         try:
             code = splice(self.project.sources, parent, proposal.code)
             child = replace(child, targets=code.targets, helpers=code.helpers, applied_by=proposal.applied_by)
-            check_for_cheats(self.project.sources, child)
+            check_for_cheats(self.project.sources, without_solution_import(self.project.sources, child))
+            child = make_import_optional(self.project.sources, child)
             first = self._known.setdefault(fingerprint(child), id)
         except RejectedError as error:
             return replace(child, status="rejected", error=str(error))
@@ -192,19 +238,32 @@ class Candidates:
         return child if first == id else replace(child, status="duplicate", error=f"The same code as {first}.")
 
     def _admit(self, program: Program, evaluation: Evaluation | None) -> bool:
-        """Add a program to the population, tell the proposer, and return whether it is the best so far."""
+        """Add a program to the population, tell the proposer, and return whether it leads or added to the solution."""
         best_before = self.population.best_key
         if evaluation:
             program = apply_evaluation(program, evaluation)
             self._pruner.learn(program.id, evaluation)
+            if evaluation.used_solution and evaluation.status == "ok":
+                self.repeats.borrowed.add(program.id)
         if not program.parents:
             self.original = program
         parent = self.population.get(program.parents[0]) if program.parents else None
-        self.population.add(program)
+        self.population.add(self._as_member(program))
         is_best = self.population.best_key != best_before
         if program.parents:
             self._proposer.learn(program, parent, best=is_best)
-        return is_best
+        return is_best or program.solution_gain > 0
+
+    def _as_member(self, program: Program) -> Program:
+        """Return the program as the population holds it.
+
+        One that improved the solution is a good parent even if it fails alone. It ranks as no gain on the original.
+        """
+        if program.status == "ok" or not program.solution_gain:
+            return program
+        self.repeats.excluded.add(program.id)
+        notes = {**program.notes, "no patch": program.error or ""}
+        return replace(program, status="ok", metrics=self.original.metrics, notes=notes, error=None)
 
     def _add_repeat(self, program: Program, evaluation: Evaluation) -> None:
         """Update a program with one more run. A candidate that fails it leaves the population."""

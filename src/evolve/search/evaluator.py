@@ -21,6 +21,7 @@ from evolve.events import Context, Evaluated
 from evolve.executor import Executor
 from evolve.program import GIVES_NONE, Cutoff, Evaluation, Job, Program, number_of
 from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerSetup
+from evolve.search.solutions import Solutions
 from evolve.source.cheat_checks import describe_cheat
 from evolve.source.project import Project
 from evolve.source.secret_files import list_some
@@ -117,6 +118,7 @@ def _mention_hidden_secrets(evaluation: Evaluation, snapshot: Snapshot) -> list[
 
 _ATTEMPTS = 3
 _LOST_JOBS_IN_A_ROW = 3
+_KEEP_SOLUTIONS = ("search", "repeat", "verdict")
 
 
 @dataclass
@@ -146,8 +148,10 @@ class Evaluator:
         commands: Sequence[str] = (),
         models: "ModelRouter | None" = None,
         slots: Slots | None = None,
+        solutions: Solutions | None = None,
     ) -> None:
-        """`commands` are the `checks` setting. The scorer may ask the `models`."""
+        """`commands` are the `checks` setting. The scorer may ask the `models`. `solutions` keeps the best solution."""
+        self._solutions = solutions
         self._scorer = scorer
         self._executor = executor
         self._database = database
@@ -180,6 +184,17 @@ class Evaluator:
         return (await self.score(original, "sampling", timeout=min(self._timeout, 2 * seconds))).answer
 
     async def score(
+        self, program: Program, context: Context, *, alone: bool = False, timeout: float | None = None
+    ) -> Evaluation:
+        """Score a program without the kept solution, and record the evaluation. The arguments are as in `measure`."""
+        return self.record(await self.measure(program, context, alone=alone, timeout=timeout))
+
+    def record(self, event: Evaluated) -> Evaluation:
+        """Record what `measure` returned, and return its evaluation."""
+        self._database.record(replace(event, evaluation=replace(event.evaluation, answer="")))
+        return event.evaluation
+
+    async def measure(
         self,
         program: Program,
         context: Context,
@@ -188,8 +203,9 @@ class Evaluator:
         alone: bool = False,
         timeout: float | None = None,
         draft: str = "",
-    ) -> Evaluation:
-        """Score a program, and record the evaluation.
+        borrows: bool = False,
+    ) -> Evaluated:
+        """Score a program, keep its solution if that is the best, and return the event for the caller to `record`.
 
         Args:
             program: The program to score.
@@ -198,18 +214,26 @@ class Evaluator:
             alone: Whether to keep all other jobs off the machine meanwhile, as a timing needs.
             timeout: Seconds, in place of the run's own limit.
             draft: The program's fingerprint, if the evaluation is to be recorded as that of a draft.
+            borrows: Whether `best_solution()` gives the kept solution, and not `None`.
 
         Raises:
             SandboxError: If the executor keeps failing.
         """
         totals, job = _JobTotals(), self._build_job(program, context, timeout or self._timeout)
+        solutions = self._solutions if context in _KEEP_SOLUTIONS else None
+        if solutions:
+            job = replace(job, wants_solution=True, solution=solutions.text if borrows else "")
         run_job = partial(self._run_in_slot, totals, cutoffs=cutoffs, alone=alone)
         evaluation = Evaluation()
         if self._commands and context == "search":  # A job of its own, so what they write is gone again.
-            checks = Job(files=job.files, seed=job.seed, timeout=job.timeout, commands=self._commands)
+            checks = Job(
+                files=job.files, seed=job.seed, timeout=job.timeout, commands=self._commands, solution=job.solution
+            )
             evaluation = await run_job(checks)
         if evaluation.status == "ok":
-            request = ScoreRequest(program=program, context=context, job=job)
+            request = ScoreRequest(
+                program=program, context=context, job=job, kept_solution=solutions.kept if solutions else None
+            )
             evaluation = await self._scorer.score(request, partial(self._run_audited, run_job, program))
         ranking = self._database.ranking
         if context == "sampling":  # It ends as soon as it has seen enough, so it has no score.
@@ -217,19 +241,24 @@ class Evaluator:
         else:
             evaluation = (ranking.over(evaluation.metrics) if context == "holdout" else ranking).checked(evaluation)
         evaluation = replace(evaluation, cost_usd=max(evaluation.cost_usd, totals.cost_usd))
-        self._database.record(
-            Evaluated(
-                program=program.id,
-                context="draft" if draft else context,
-                seed=job.seed,
-                evaluation=replace(evaluation, answer=""),
-                draft=draft,
-                began=totals.began or time.time(),
-                waited=round(totals.waited, 6),
-                took=round(totals.took, 6),
-            )
+        gain = solutions.consider(program.id, evaluation) if solutions and not draft else 0.0
+        is_borrowed = evaluation.used_solution and evaluation.status == "ok"
+        evaluation = replace(
+            evaluation,
+            solution="",
+            solution_metrics=evaluation.metrics if is_borrowed else {},
+            solution_gain=gain if is_borrowed else 0.0,
         )
-        return evaluation
+        return Evaluated(
+            program=program.id,
+            context="draft" if draft else context,
+            seed=job.seed,
+            evaluation=evaluation,
+            draft=draft,
+            began=totals.began or time.time(),
+            waited=round(totals.waited, 6),
+            took=round(totals.took, 6),
+        )
 
     def _build_job(self, program: Program, context: Context, timeout: float) -> Job:
         """Build the job that runs the project's script on a program."""

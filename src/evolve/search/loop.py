@@ -138,6 +138,7 @@ class Loop:
             evaluations=lambda id: self._read_evaluations(id, self._database.count_records(id)),
             proposals_left=None if iterations is None else max(0, iterations - self._budget.taken + later),
             guidance=tuple(note.text for note in self._database.guidance),
+            solution=self._candidates.solutions.kept,
             rng=random.Random(f"{self._seed} {number_of(id)}"),
             ranking=self._database.ranking,
             try_draft=self._candidates.try_draft,

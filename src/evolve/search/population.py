@@ -8,7 +8,7 @@ from evolve.database.overview import Niches
 from evolve.database.strategies import SamplingStrategy, rank_and_length
 from evolve.errors import InvalidConfigError
 from evolve.program import TUNED, Attempt, Program, number_of
-from evolve.ranking import Key, Ranking, is_tie, merge_ties
+from evolve.ranking import Key, Metrics, Ranking, is_tie, merge_ties
 from evolve.search.pareto import ParetoFront
 
 _OTHERS = 3
@@ -133,6 +133,16 @@ class Population:
         top = _first_of_each_score(self._list_contenders(), _FINALISTS_OF_ONE_SCORE)
         return [program for program in top if self._ranking.beats(program.metrics, original.metrics)][:_FINALISTS]
 
+    def could_contend(self, metrics: Metrics, original: Program) -> bool:
+        """Tell whether a program with these metrics could lead, be a finalist, or be on the Pareto front."""
+        ranking, finalists = self._ranking, self.finalists(original)
+        if not ranking.beats(self.standings[0].metrics, metrics):
+            return True
+        if ranking.then and not any(ranking.covers(each.metrics, metrics) for each in self.front.programs()):
+            return True
+        is_crowded_out = len(finalists) == _FINALISTS and ranking.beats(finalists[-1].metrics, metrics)
+        return ranking.beats(metrics, original.metrics) and not is_crowded_out
+
     def _list_contenders(self) -> list[Program]:
         """Return the programs, best first, with only a few tuned versions of each, since tuning can overfit."""
         versions: Counter[str] = Counter()
@@ -176,7 +186,8 @@ class Population:
         contenders = self._list_contenders()[:_FINALISTS]
         spared = contenders if any(program.applied_by == TUNED for program in contenders) else contenders[:1]
         specialists = _list_specialists(self._rank_programs())[:_SPECIALISTS_KEPT]
-        self._retain({program.id for program in (*kept, *spared, *specialists, *self.front.programs())})
+        improvers = [program for program in self._programs.values() if program.solution_gain][-1:]
+        self._retain({program.id for program in (*kept, *spared, *specialists, *improvers, *self.front.programs())})
 
     def _retain(self, staying: set[str]) -> None:
         for id in self._programs.keys() - staying:

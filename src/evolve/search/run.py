@@ -27,6 +27,7 @@ from evolve.search.candidates import Candidates
 from evolve.search.evaluator import Evaluator, Slots, require_working_original
 from evolve.search.loop import Loop
 from evolve.search.population import Population
+from evolve.search.solutions import Solutions
 from evolve.search.status import StatusWriter
 from evolve.search.tuning import Tuning
 from evolve.search.verdict import OUT_OF_BUDGET, Verdict, Verifier
@@ -89,6 +90,7 @@ class Run:
         self._project = self.executor.project
         self._original = self._project.sources.original(f"{self.database.run}.0")
         self._population = Population(self.strategy, ranking, keeps_the_original=self.keeps_the_original)
+        self.solutions = Solutions(self.database, self.patch_file.with_name("solution.json"))
         self.evaluator = Evaluator(
             self.scorer,
             HidingExecutor(self.executor) if self._project.hide else self.executor,
@@ -98,6 +100,7 @@ class Run:
             commands=self.commands,
             models=self.models,
             slots=self.slots,
+            solutions=self.solutions,
         )
         self.verifier = Verifier(
             self.evaluator,
@@ -116,6 +119,7 @@ class Run:
             evaluator=self.evaluator,
             database=self.database,
             budget=self.budget,
+            solutions=self.solutions,
         )
         self.budget.cap.is_noisy = lambda: bool(self.candidates.repeats.noisy)
         self._loop = Loop(
@@ -152,7 +156,7 @@ class Run:
 
     def so_far(self) -> Result:
         """Return the result as it stands. Its `best` is only the search's claim."""
-        return self._status_writer.so_far(self._original)
+        return replace(self._status_writer.so_far(self._original), solution=self.solutions.report())
 
     def progress(self) -> float:
         """Return the share of the search that is done, from 0 to 1."""
@@ -252,6 +256,7 @@ class Run:
         if earlier := self._find_earlier_verdict():
             return earlier
         counts, finalists = self.database.tally.counts, self._population.finalists(self.candidates.original)
+        finalists = [each for each in finalists if each.id not in self.candidates.repeats.excluded]
         if self._effect_is_unproven and counts.ok > 1:
             self.database.notify(
                 "No change moved any metric. Check that the entry point uses the targets.", warning=True
@@ -294,6 +299,7 @@ class Run:
         if self.database.started is None:
             store_project(self.database.log, self._project)
         self._count_questions()
+        self.solutions.restore()
         self._publish()
         self.database.record(self.started)
         if self.database.get(self._original.id) is None:

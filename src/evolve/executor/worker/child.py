@@ -18,7 +18,7 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType, ModuleType
 from typing import Any, NoReturn
 
 from evolve.coordinator import EvolutionCoordinator
-from evolve.executor.worker import libc, outcome, protocol
+from evolve.executor.worker import libc, outcome, protocol, solutions
 from evolve.executor.worker.cheat_checks import ReturnCheck, TamperCheck
 from evolve.executor.worker.imports import Redirection
 from evolve.executor.worker.machine import describe_machine
@@ -62,7 +62,7 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
         found = tamper_check.collect_findings() | return_check.findings | check_findings
         findings = tuple(sorted(found))[:_MAX_FINDINGS]
         seen = replace(evaluation, target_ran=watch.has_run(), stages=tuple(cascade.scores), findings=findings)
-        Channel(result, result).send(seen)
+        Channel(result, result).send(replace(seen, used_solution=solutions.was_solution_used()))
         os._exit(0)
 
     def begin(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
@@ -78,6 +78,8 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
             failure = run_checks(job, redact, arguments, keywords, check_findings)
         if failure:
             report(failure)
+        if job.wants_solution and job.separation and EvolutionCoordinator().checks:
+            solutions.start_noting_calls()
         return_check.start()
         samples.start()
 
@@ -85,19 +87,19 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
         """Record a cascade level, and report at once if the candidate is pruned."""
         if os.getpid() == pid and (pruned := cascade.record_level(value)):
             report(pruned)
+        solutions.start_stage()
 
     def finish(value: object, error: BaseException | None) -> None:
         """Report what the entry point returned or raised."""
         if os.getpid() == pid:
             with reporting:
                 watch.stop()
-                report(
-                    outcome.evaluation_from_value(value, redact)
-                    if error is None
-                    else outcome.evaluation_from_error(error, redact)
-                )
+                convert = solutions.evaluation_with_solution if job.wants_solution else outcome.evaluation_from_value
+                report(convert(value, redact) if error is None else outcome.evaluation_from_error(error, redact))
 
     _reopen_standard_streams()
+    if not job.separation:
+        solutions.offer_solution(job.solution)
     if job.commands:
         report(run_commands(job.commands, script.view, redact))
     reseed(job.seed)
@@ -108,6 +110,8 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
             reseed(derive_seed(job.seed))
 
         scorer = separate(job, script.view, report, leave_the_scorer)
+        if job.wants_solution:
+            solutions.start_noting_calls()
     coordinator = EvolutionCoordinator()
     coordinator.on_call = begin
     coordinator.on_stage = on_level

@@ -38,7 +38,7 @@ def evaluation_from_value(value: object, redact: Redactor) -> Evaluation:
     if type(value) is ScorerAnswer:
         return Evaluation(answer=str(value))
     try:
-        if (number := _to_number(value)) is not None:
+        if (number := to_number(value)) is not None:
             return Evaluation(metrics={"": number})
         if isinstance(value, Mapping):
             return _evaluation_from_mapping(value, redact)
@@ -112,7 +112,7 @@ def _evaluation_from_mapping(values: Mapping[Any, Any], redact: Redactor) -> Eva
     metrics, others, images, examples = {}, {}, dict[str, str](), dict[str, float]()
     for key, value in values.items():
         name = redact(str(key))[:MAX_NAME_CHARACTERS]
-        if (number := _to_number(value)) is not None:
+        if (number := to_number(value)) is not None:
             metrics[name] = number
             continue
         if name == "example_scores" and (examples := _read_example_scores(value, redact)):
@@ -137,13 +137,13 @@ def _read_example_scores(value: Any, redact: Redactor) -> dict[str, float]:
         return {}
     pairs = value.items() if hasattr(value, "items") else ((f"example {n}", each) for n, each in enumerate(value))
     scores = {
-        shorten(redact(str(key)), MAX_NAME_CHARACTERS): _to_number(each) for key, each in islice(pairs, MAX_VALUES)
+        shorten(redact(str(key)), MAX_NAME_CHARACTERS): to_number(each) for key, each in islice(pairs, MAX_VALUES)
     }
     finite = {name: float(score) for name, score in scores.items() if score is not None and math.isfinite(score)}
     return {} if None in scores.values() else finite
 
 
-def _to_number(value: Any) -> float | None:
+def to_number(value: Any) -> float | None:
     """Return `value` as a plain bool, int or float if it is a real number, and otherwise `None`."""
     if getattr(value, "shape", None) == () and hasattr(value, "item"):  # Scalars of NumPy and its like.
         value = value.item()

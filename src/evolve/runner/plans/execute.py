@@ -255,6 +255,7 @@ class PlanExecution:
             room = {key: left + attempt.used.get(key, 0) for key, left in self._spending.left().items()}
             budget = {"iterations": 0} if find_exhausted(attempt.budget) else {**least(attempt.budget, room), **plateau}
             run = self._build(stage, len(entry.attempts) - 1, budget, self._find_starters(stage, entry), resources)
+            run.solutions.plan = self._run.solutions
             run.budget.shared = self._spending.waiting_line
             run.database.streaming = self._database.streaming
             run.database.subscribe(lambda event: self._on_stage_event(attempt, run, event))

@@ -66,7 +66,8 @@ async def find_passing_tests(project: Project, timeout: float, run_job: RunJob) 
 
 async def run_tests(tests: PassingTests, job: Job, run_job: RunJob) -> Evaluation | None:
     """Run the tests on the files of a program's job. Return its failure, or `None` if it passes them all."""
-    job = Job(files=job.files, seed=job.seed, timeout=max(job.timeout, _ALLOWED_SLOWDOWN * tests.seconds))
+    timeout = max(job.timeout, _ALLOWED_SLOWDOWN * tests.seconds)
+    job = Job(files=job.files, seed=job.seed, timeout=timeout, solution=job.solution)
     if tests.commands and (evaluation := await run_job(replace(job, commands=tests.commands))).status != "ok":
         return evaluation
     if not tests.ids:

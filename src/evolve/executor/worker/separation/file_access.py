@@ -86,7 +86,6 @@ class CandidateFiles:
     def confine(self) -> None:
         """Build the folder, and limit this process and all that it starts."""
         separation, folders = self._separation, self._folders
-        os.mkdir(folders.temporary)
         inside = {name: None for name in self._withheld if not name.startswith(("/", "~/"))}
         _link_folder(folders.view, folders.candidate, {**inside, **separation.candidate_files})
         os.environ.update(dict.fromkeys(("TMPDIR", "XDG_CACHE_HOME", "MPLCONFIGDIR"), folders.temporary))

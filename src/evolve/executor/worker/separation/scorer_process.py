@@ -27,6 +27,7 @@ from evolve.executor.worker.separation.modules import ProjectModules
 from evolve.executor.worker.separation.results import NotPlainError, ResultReader, build_error, require_data_attribute
 from evolve.executor.worker.separation.stubs import Stub, StubClass, wrap_in_coroutine
 from evolve.executor.worker.separation.variables import SharedVariables
+from evolve.executor.worker.solutions import note_result
 from evolve.program import Evaluation, Job, Separation
 
 FOLDERS_VARIABLE = "_EVOLVE_SEPARATION"
@@ -196,6 +197,8 @@ class ScorerProcess:
             self._recorder.add_result(site, value)
         if operation != "__value__":  # A constant is a setting, for which `None` or a word may be a choice.
             self._check_missing_numbers(value, site)
+        if (operation == "__call__" or not operation.startswith("__")) and not issubclass(type(value), Proxy):
+            note_result(value)
         timer.wall += self._surcharge
         timer.cpu += self._surcharge
         self._target_seconds += timer.wall

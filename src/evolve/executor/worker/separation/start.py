@@ -19,6 +19,7 @@ from evolve.executor.worker.separation.facts import Facts
 from evolve.executor.worker.separation.file_access import CandidateFiles, Folders
 from evolve.executor.worker.separation.messages import encode_reply
 from evolve.executor.worker.separation.scorer_process import FOLDERS_VARIABLE, ScorerProcess
+from evolve.executor.worker.solutions import offer_solution
 from evolve.program import Evaluation, Job, Separation
 
 _SET_DUMPABLE = 4
@@ -37,6 +38,8 @@ def separate(
     """
     assert job.separation
     folders = Folders(view, tempfile.mkdtemp(prefix="e"))
+    os.mkdir(folders.temporary)
+    offer_solution(job.solution, folders.temporary)
     with open(folders.job, "wb") as file:
         emptied = dict.fromkeys(job.separation.candidate_files, b"")
         file.write(protocol.encode(Job(separation=replace(job.separation, candidate_files=emptied))))

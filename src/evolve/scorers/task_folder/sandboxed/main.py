@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from evolve.executor.worker.outcome import ScriptError, evaluation_from_error
+from evolve.executor.worker.solutions import SOLUTION, start_stage
 from evolve.executor.worker.text import Redactor
 from evolve.scorers.task_folder.sandboxed import stand_ins
 from evolve.scorers.task_folder.sandboxed.answers import Answer, read_printed, read_results_folder, read_returned
@@ -55,6 +56,8 @@ def score(task: TaskSpec, root: Path, mode: str = "train") -> dict[str, Any]:
     if answer.error:
         details = [f"{name}: {text}" for name, text in notes.items() if isinstance(text, str) and text.strip()]
         raise ScriptError("\n".join([*details, hide_source(answer.error, task.readable)]))
+    if SOLUTION in notes and not isinstance(answer.notes[SOLUTION], str):
+        notes[SOLUTION] = answer.notes[SOLUTION]
     combined = answer.compute_score(task.features)
     return {**answer.metrics, **notes} if combined is None else {METRIC: combined, **answer.metrics, **notes}
 
@@ -90,6 +93,7 @@ def _call_stages(module: Any, program: str, thresholds: tuple[float, ...] | None
         stage = getattr(module, f"evaluate_stage{number}", None)
         if answer.error or not stage or not answer.reaches(threshold):
             break
+        start_stage()
         answer = answer.followed_by(read_returned(stage(program)))
     return answer
 
