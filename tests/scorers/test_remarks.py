@@ -72,7 +72,7 @@ def test_calls_from_a_tasks_subprocess_are_described_without_their_answer(user, 
     user.write("evaluator:\n  timeout: 45\n", "task/config.yaml")
     evolve.run("task", iterations=1, quiet=True)
     assert "45 seconds" in remarks[0]
-    assert remarks[0].endswith("gets 2 calls.\n- `text`: str of length 5 to 6\n- The result: int")
+    assert remarks[0].endswith("2 calls. A sample shows:\n- `text`: str of length 5 to 6\n- The result: int")
 
 
 @dataclass

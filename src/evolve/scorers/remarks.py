@@ -112,14 +112,16 @@ def _describe_python(machine: Machine, project: Project, extra_packages: Sequenc
 def _describe_calls(project: Project, calls: CallSummary) -> str:
     """Describe a target's calls. With `hide`, no value is given, since it may come from the hidden code."""
     parameters = _list_parameters(project, calls.site)
-    lines = [f"In one evaluation of the original, `{calls.site}` gets {_format_calls(calls.count, calls.is_exact)}."]
+    lines = []
     for key, value in sorted(calls.values.items(), key=lambda item: item[0] == RESULT):
         name = parameters.get(key, key)
-        choices = [value.shape] if project.hide or names_a_credential(name) else [value.details, value.shape]
+        is_private = project.hide or (names_a_credential(name) and "str" in value.shape)
+        choices = [value.shape] if is_private else [value.details, value.shape]
         text = next((each for each in choices if len(each) <= _MAX_VALUE_CHARACTERS), value.shape.partition(" (")[0])
         label = "The result" if key == RESULT else f"Argument {int(key) + 1}" if name.isdecimal() else f"`{name}`"
-        lines += [f"- {label}: {text}"] if text else []
-    return "\n".join(lines)
+        lines += [f"- {label}: {text}"] if text not in ("", "object") else []
+    count = f"In one evaluation of the original, `{calls.site}` gets {_format_calls(calls.count, calls.is_exact)}."
+    return "\n".join([f"{count} A sample shows:", *lines]) if lines else count
 
 
 def _list_parameters(project: Project, site: str) -> dict[str, str]:
