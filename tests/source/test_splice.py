@@ -91,7 +91,7 @@ def test_a_changed_function_of_the_scorer_stays_as_it_was_for_the_scorer(spliced
         ("def abs(x):\n    return 0\ndef answer():\n    return abs(1)", "`abs`"),
         ("from math import fabs as abs\ndef answer():\n    return abs(1)", "`abs`"),
         ("from math import *\ndef answer():\n    return e", "import *"),
-        ("T = distance(0)\ndef answer():\n    return T", "`distance` does not exist yet"),
+        ("T = distance(0)\ndef answer(t=T):\n    return t", "built from code further down"),
         ("def answer():\n    return 0x" + "f" * 4000, "too long"),
         ("def answer():\n    return x" + ".a" * 1200, "too deeply"),
         ("def other():\n    return 7", "no new version of answer"),
@@ -148,10 +148,43 @@ def test_a_method_takes_the_files_indentation_but_not_inside_its_strings(user, s
     assert '\tdef f(self):\n\t\t"""Says\n\t\tso."""\n\t\tif self:\n\t\t\treturn """a\n    b"""\n' in text
 
 
-def test_a_method_cannot_bring_a_sibling(user, spliced):
+def test_a_method_keeps_its_new_members_for_as_long_as_it_uses_them(user, spliced):
     user.write(script("class A:\n    @evolve()\n    def f(self):\n        return 1"))
+    first = "class A:\n    K = 2\n    def g(self):\n        return self.K\n    def f(self):\n        return self.g()"
+    names = {}
+    exec(spliced(first, "def f(self):\n    return self.g() + 5"), names)
+    assert names["A"]().f() == 7
+    assert "K" not in spliced(first, "def f(self):\n    return 7")
+
+
+@pytest.mark.parametrize("member", ["size = 7", "fresh: int = 7", "__slots__ = ()"])
+def test_a_new_member_may_not_change_the_class_for_other_code(user, spliced, member):
+    user.write(script("class A(Base):\n    @evolve()\n    def f(self):\n        return self.size"))
     with pytest.raises(RejectedError, match="top-level"):
-        spliced("class A:\n    def g(self):\n        return 2\n    def f(self):\n        return self.g()")
+        spliced(f"class A:\n    {member}\n    def f(self):\n        return self.size + self.fresh")
+
+
+def test_a_setting_is_inherited_until_it_is_set_again_or_a_whole_file_lacks_it(spliced):
+    first, second = (
+        "import sys\nsys.setrecursionlimit(5000)\ndef answer():\n    return 2",
+        "def answer():\n    return 3",
+    )
+    assert "(5000)" in spliced(first, second)
+    assert "(5000)" in spliced(first, f"import sys\n{second}")
+    assert "(5000)" not in spliced(first, f"sys.setrecursionlimit(6000)\n{second}")
+    assert "sys" not in spliced(first, {"main.py": second})
+
+
+def test_a_setting_is_left_out_where_the_scorer_shares_the_process(user, spliced):
+    user.write(script("import resource\n@evolve()\ndef answer():\n    return 1", "answer() - resource.getpagesize()"))
+    assert "sys" not in spliced("import sys\nsys.setswitchinterval(1)\ndef answer():\n    return 2")
+
+
+def test_a_setting_stays_above_the_import_that_it_is_for(spliced):
+    text = spliced(
+        "import os\nos.environ['X'] = '1'\nimport jax\njax.config.update('a', 1)\ndef answer():\n    return jax"
+    )
+    assert text.index("import os") < text.index("os.environ") < text.index("import jax") < text.index("jax.config")
 
 
 def test_a_class_keeps_the_methods_that_a_reply_leaves_out(user, spliced):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from evolve.source.document import Span
+from evolve.source.effects import Providers, follow_names, index_providers, is_setup, list_variables
 from evolve.source.names import (
     Definition,
     Function,
@@ -15,6 +16,7 @@ from evolve.source.names import (
     free_names,
     is_main_guard,
     local_names,
+    root_name,
     walk_scope,
 )
 from evolve.source.syntax import indentation, parse, span_of, stands_alone
@@ -90,14 +92,15 @@ def is_import(helper: str) -> bool:
 def select_needed(helpers: Sequence[str], names: Iterable[str]) -> list[str]:
     """Return the helpers that define or fill `names`, and the helpers that those need, in their given order."""
     trees = [parse(helper).body[0] for helper in helpers]
-    uses = {tree.name: free_names([tree]) for tree in trees if isinstance(tree, Definition)}
+    definitions = index_providers(tree for tree in trees if isinstance(tree, Definition))
     data = bound_names(tree for tree in trees if not isinstance(tree, Definition | ast.Import | ast.ImportFrom))
     providers: dict[str, list[int]] = {}
     for index, tree in enumerate(trees):
-        provided = bound_names([tree]) | (changed_names(tree) & (data | uses.keys()))
+        provided = bound_names([tree]) | (changed_names(tree) & (data | definitions.keys()))
         if isinstance(tree, ast.Expr | ast.For | ast.While):  # A call may fill any table that it can reach.
-            mentioned = free_names([tree])
-            provided |= mentioned.union(*(uses.get(name, ()) for name in mentioned)) & data
+            provided |= follow_names(free_names([tree]), definitions) & data
+        elif isinstance(tree, Definition):
+            provided |= _find_registries(tree, definitions, data)
         for name in provided:
             providers.setdefault(name, []).append(index)
     chosen: set[int] = set()
@@ -107,6 +110,30 @@ def select_needed(helpers: Sequence[str], names: Iterable[str]) -> list[str]:
             chosen.add(index)
             pending += free_names([trees[index]])
     return [helpers[index] for index in sorted(chosen)]
+
+
+def _find_registries(definition: Definition, definitions: Providers, data: set[str]) -> set[str]:
+    """Return the names under which a definition may enter itself, through a decorator or a base class."""
+    callees = [each.func if isinstance(each, ast.Call) else each for each in definition.decorator_list]
+    names = {root_name(each) for each in callees if isinstance(each, ast.Attribute)} & (data | definitions.keys())
+    for base in free_names(getattr(definition, "bases", ())):
+        members = (member for node in definitions.get(base, ()) for member in getattr(node, "body", ()))
+        names |= {base} & definitions.keys() if "__init_subclass__" in bound_names(members) else set()
+    return names | (follow_names(free_names(callees), definitions) & data)
+
+
+def select_with_setup(helpers: Sequence[str], names: Collection[str], kept: Sequence[str]) -> list[str]:
+    """Do as `select_needed`, and also return the statements in `kept` that set something up, with what they need.
+
+    A decorated definition that nothing names is among those, since its decorator registers it.
+    """
+    trees = [parse(helper).body[0] for helper in kept]
+    data = list_variables(trees)
+    setup = {helper: tree for helper, tree in zip(kept, trees, strict=True) if is_setup(tree, data)}
+    unused = set(kept).difference(select_needed(helpers, names))
+    setup |= {helper: tree for helper, tree in zip(kept, trees, strict=True) if helper in unused and helper[0] == "@"}
+    needed = {*setup, *select_needed(helpers, {*names, *free_names(setup.values())})}
+    return [helper for helper in helpers if helper in needed]
 
 
 def sort_by_dependency(helpers: Sequence[str]) -> list[str]:

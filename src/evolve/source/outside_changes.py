@@ -4,6 +4,7 @@ The text may be in any language, so a definition is taken to be an unindented li
 """
 
 import re
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from evolve.errors import RejectedError
@@ -37,6 +38,11 @@ def require_unused_changes(
                 f"The code changes `{names[0]}` in {path}, which is not a target, and then uses it. "
                 f"Leave `{names[0]}` as it is, and make the change inside the target."
             )
+
+
+def list_defined_names(text: str) -> set[str]:
+    """Return the names that a text in any language seems to define at its outermost level."""
+    return {_name_of(part[0]) for part in _split_definitions(textwrap.dedent(text))} - {""}
 
 
 def _list_lines(text: str) -> list[str]:

@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,8 +17,9 @@ from evolve.errors import EvolveError, InvalidConfigError, RejectedError
 from evolve.program import Program, Target
 from evolve.source.additions import require_new_names
 from evolve.source.definition import merge_decorators, remove_marks
-from evolve.source.dependencies import is_import, select_needed
+from evolve.source.dependencies import is_import, select_needed, select_with_setup
 from evolve.source.document import Document
+from evolve.source.members import split_members
 from evolve.source.names import bound_names, free_names, imported_names
 from evolve.source.own_keys import MASK, find_keys, unmask
 from evolve.source.project import Sources
@@ -130,14 +131,19 @@ def _merge_program(then: TargetFile, program: Program, document: Document) -> by
     def same(target: Target, text: str) -> bool:
         return _strip_settings(then, target, text) == _strip_settings(now, target, now.originals[target.id])
 
+    def is_applied(target: Target) -> bool:
+        text = program.targets[target.id]
+        own, members = (text, []) if target.kind == "text" else split_members(text)
+        return same(target, own) and all(member in document.text() for member in members)
+
     helpers = program.helpers.get(now.path, ())
-    is_applied = all(same(target, program.targets[target.id]) for target in now.targets)
-    if is_applied and all(helper in document.text() for helper in helpers):
+    if all(map(is_applied, now.targets)) and all(helper in document.text() for helper in helpers):
         return document.content
     texts = {}
     for target in now.targets:
         if not same(target, then.originals[target.id]):
             raise RejectedError(f"{target.id} has changed since the run.")
+        _require_new_members(now, target, program.targets[target.id])
         new, current = program.targets[target.id], now.originals[target.id]
         texts[target.id] = merge_decorators(new, current, now.spellings) if _may_be_marked(target) else new
     missing = tuple(_find_missing_helpers(now, helpers))
@@ -145,6 +151,14 @@ def _merge_program(then: TargetFile, program: Program, document: Document) -> by
     if document.is_python:
         _require_needed_names(then, program, TargetFile(Document(now.path, merged), now.targets))
     return merged
+
+
+def _require_new_members(file: TargetFile, target: Target, text: str) -> None:
+    """Raise `RejectedError` if a method brings a member that its class now has."""
+    owner = target.name.rpartition(".")[0]
+    for name in sorted(bound_names(parse(text).body[1:])) if target.kind != "text" else ():
+        if f"{owner}.{name}" in file.definitions:
+            raise RejectedError(f"The program adds `{name}` to {owner}, which now has a member of that name.")
 
 
 def _require_needed_names(then: TargetFile, program: Program, merged: TargetFile) -> None:
@@ -275,7 +289,8 @@ def rebase_program(program: Program, then: Sources, now: Sources) -> Program:
 def _collect_helpers(program: Program, then: TargetFile, now: TargetFile) -> tuple[str, ...]:
     """Return the program's helpers, and what it uses that the file has since lost, such as an import."""
     lost = [text for node, text in _list_other_statements(then).items() if bound_names([node]) - now.defined]
-    wanted = select_needed([*lost, *program.helpers.get(then.path, ())], _find_names_used_by(then, program.targets))
+    helpers = program.helpers.get(then.path, ())
+    wanted = select_with_setup([*lost, *helpers], _find_names_used_by(then, program.targets), helpers)
     # All or none: one that is left out could be the only way by which the targets reach another.
     return () if set(wanted) <= set(_list_other_statements(now).values()) else tuple(wanted)
 
@@ -310,7 +325,7 @@ def _list_other_statements(file: TargetFile) -> dict[ast.stmt, str]:
     return {node: source_of(node, lines) for node in outside}
 
 
-def _find_names_used_by(file: TargetFile, texts: Mapping[str, str]) -> Iterable[str]:
+def _find_names_used_by(file: TargetFile, texts: Mapping[str, str]) -> set[str]:
     return free_names(node for each in file.targets if each.kind != "text" for node in parse(texts[each.id]).body)
 
 

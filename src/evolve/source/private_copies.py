@@ -16,6 +16,7 @@ from evolve.errors import RejectedError
 from evolve.source.additions import split_import
 from evolve.source.definition import remove_marks
 from evolve.source.dependencies import find_names_read_immediately
+from evolve.source.members import Statement
 from evolve.source.names import (
     Definition,
     Function,
@@ -31,9 +32,6 @@ from evolve.source.restatement import find_provided_names, is_abridged, is_resta
 from evolve.source.syntax import parse, reindent, source_of, span_of, split_lines
 from evolve.source.target_file import TargetFile
 
-Statement = tuple[ast.stmt, Sequence[str]]
-"""A statement, with the lines of the text that it was parsed from."""
-
 
 @dataclass(frozen=True)
 class ProposedCode:
@@ -47,6 +45,8 @@ class ProposedCode:
     changes: str = ""
     """The proposal's new versions of existing names, as it wrote them. `make_changes_private` fills this in."""
     has_copies: bool = False
+    unused: Sequence[ast.stmt] = ()
+    """The changes to existing names that are left out, because the targets do not use them."""
 
 
 def make_changes_private(file: TargetFile, code: ProposedCode, others: Iterable[TargetFile] = ()) -> ProposedCode:
@@ -134,8 +134,9 @@ class _Copier:
         self._require_same_members()
         causes = self._find_names_to_copy()
         changes = "".join(self._format(node, set()) for nodes in self._changed.values() for node in nodes)
+        unused = [node for name, nodes in self._changed.items() if name not in causes for node in nodes]
         if not causes:
-            return replace(self._code, changes=changes)
+            return replace(self._code, changes=changes, unused=unused)
         for name, cause in causes.items():
             if obstacle := self._find_obstacle(name):
                 raise self._refuse(cause, obstacle)
@@ -160,6 +161,7 @@ class _Copier:
             statements=[(node, split_lines(text)) for text in texts for node in parse(text).body],
             changes=changes,
             has_copies=True,
+            unused=unused,
         )
 
     def _format(self, node: ast.stmt, also_bound: set[str]) -> str:
@@ -233,6 +235,8 @@ class _Copier:
         for owner, old, new in self._pair_owners():
             for member in _find_changed_members(owner, new, old, self._file):
                 name = member.rpartition(".")[2]
+                if member not in self._file.definitions and name in bound_names(self._targets):
+                    continue  # A new member, which is kept with the target that uses it.
                 if isinstance(old, Function):
                     is_used = name in self._reached
                 else:

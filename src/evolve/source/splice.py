@@ -1,7 +1,7 @@
 """Builds a program from proposed code.
 
-The targets, and the new names that they use, are taken from the proposal. So are its changes to existing names that the
-targets use, as private copies. All the rest is dropped.
+The targets, the new names that they use and the statements that set things up are taken from the proposal. So are its
+changes to existing names that the targets use, as private copies. `list_left_out` names the rest.
 """
 
 import ast
@@ -13,12 +13,16 @@ from pathlib import PurePosixPath
 from evolve.errors import RejectedError
 from evolve.program import Program, Target
 from evolve.source.additions import select_helpers
-from evolve.source.decorators import BLOCK_END, BLOCK_START, find_marked_blocks
+from evolve.source.blocks import extract_blocks
+from evolve.source.decorators import BLOCK_START
 from evolve.source.definition import fit_definition, merge_methods, restore_annotations, restore_docstring
-from evolve.source.names import Definition, Function, find_definitions, walk_scope
+from evolve.source.effects import describe_statement, find_effects, is_setup, list_variables
+from evolve.source.members import Statement, add_members, split_members
+from evolve.source.names import Definition, Function, bound_names, find_definitions, imported_names, walk_scope
 from evolve.source.outside_changes import require_unused_changes
 from evolve.source.private_copies import ProposedCode, make_changes_private
 from evolve.source.project import Sources
+from evolve.source.restatement import dump_code, is_abridged, is_restatement
 from evolve.source.syntax import (
     MAX_DEPTH,
     indentation,
@@ -42,6 +46,15 @@ def splice(sources: Sources, parent: Program, code: str | Mapping[str, str]) -> 
 
     A mapping's keys are paths, target ids or empty. Raises `RejectedError` if the code cannot be used.
     """
+    return _splice_code(sources, parent, code)[0]
+
+
+def list_left_out(sources: Sources, parent: Program, code: str | Mapping[str, str]) -> list[str]:
+    """Return a few words for each new or changed statement that `splice` does not keep. Raises as `splice` does."""
+    return list(dict.fromkeys(map(describe_statement, _splice_code(sources, parent, code)[1])))
+
+
+def _splice_code(sources: Sources, parent: Program, code: str | Mapping[str, str]) -> tuple[Program, list[ast.stmt]]:
     pieces = {"": code} if isinstance(code, str) else code
     if sum(map(len, pieces.values())) > MAX_CODE_CHARACTERS:
         raise RejectedError(f"The proposed code is past the limit of {MAX_CODE_CHARACTERS:,} characters.")
@@ -85,29 +98,46 @@ class _Piece:
         return self.statements
 
 
-def _splice(sources: Sources, parent: Program, pieces: Sequence[_Piece]) -> Program:
-    """Take each file's targets and helpers from the pieces, and return the new program."""
+def _splice(sources: Sources, parent: Program, pieces: Sequence[_Piece]) -> tuple[Program, list[ast.stmt]]:
+    """Take each file's targets and helpers from the pieces. Return the new program, and what was left out."""
     targets, helpers = dict(parent.targets), {}
+    left_out: list[ast.stmt] = []
+    kept: set[str] = set()
     codes: dict[str, ProposedCode] = {}
     for file in sources.files.values():
         for piece in pieces:
             if piece.key or len(sources.files) == 1:
-                found = _extract_text_targets(file, parent, piece.key, piece.text)
+                found = extract_blocks(file, parent, piece.key, piece.text)
                 targets.update(found)
                 piece.used |= bool(found)
         python = [target for target in file.targets if target.kind != "text"]
         relevant = [piece for piece in pieces if any(map(piece.is_for, python))]
+        given = set()
         for target in python:
             for piece in relevant:
-                if piece.is_for(target) and (text := _extract_target(sources, file, target, targets[target.id], piece)):
+                old = split_members(targets[target.id])[0]
+                if piece.is_for(target) and (text := _extract_target(sources, file, target, old, piece)):
                     targets[target.id], piece.used = text, True
-        proposed = [(node, piece.lines) for piece in relevant for node in piece.read() if node not in piece.extracted]
+                    given.add((piece.key, target))
         others = [other for other in sources.files.values() if other is not file and other.document.is_python]
         quoted = others if any(not piece.key for piece in relevant) else []
-        code = make_changes_private(file, ProposedCode(targets, parent.helpers.get(file.path, ()), proposed), quoted)
+        proposed = _list_other_statements(file, relevant, quoted, has_targets=bool(given))
+        targets, members = add_members(file, targets, parent.targets, proposed)
+        proposed = [each for each in proposed if each[0] not in members]
+        inherited = parent.helpers.get(file.path, ())
+        if python and all(
+            (file.path, target) in given for target in python
+        ):  # A whole file has all the settings that it wants.
+            inherited = _remove_settings(file, inherited)
+        code = make_changes_private(file, ProposedCode(targets, inherited, proposed), quoted)
         targets, codes[file.path] = dict(code.targets), code
-        if added := select_helpers(file, targets, code.inherited, code.statements):
+        # A setting acts on the whole process, so it must reach neither the scorer nor code that has to stay the same.
+        is_apart = not (file.keeps_descriptions or (sources.boundary and sources.boundary.obstacle))
+        added, unused = select_helpers(file, targets, code.inherited, code.statements, allows_settings=is_apart)
+        if added:
             helpers[file.path] = added
+        left_out += [*code.unused, *unused, *(_list_unused_in_targets(file, targets, proposed) if proposed else ())]
+        kept |= {ast.dump(parse(text).body[0]) for text in added}
         _require_no_mask(file, [*(targets[target.id] for target in file.targets), *added])
     child = replace(parent, targets=targets, helpers=helpers)
     if targets == parent.targets and helpers == parent.helpers and not any(code.has_copies for code in codes.values()):
@@ -117,7 +147,71 @@ def _splice(sources: Sources, parent: Program, pieces: Sequence[_Piece]) -> Prog
         _require_no_change_around_blocks(file, child, own)
         if codes[path].changes:
             _require_no_change_for_importers(sources, file, child, codes[path].changes)
-    return child
+        left_out += _list_left_around_blocks(file, child, own)
+    files = [file for file in sources.files.values() if file.document.is_python]
+    known = kept.union(*(file.statement_dumps for file in files))
+    elsewhere = {name for file in files for name in file.target_names}
+    return child, [
+        node for node in left_out if ast.dump(node) not in known and getattr(node, "name", "") not in elsewhere
+    ]
+
+
+def _list_other_statements(
+    file: TargetFile, pieces: Sequence[_Piece], quoted: Sequence[TargetFile], *, has_targets: bool
+) -> list[Statement]:
+    """Return the statements besides the targets. A setting that may be for several files goes with their targets."""
+    return [
+        (node, piece.lines)
+        for piece in pieces
+        for node in piece.read()
+        if node not in piece.extracted
+        if piece.key
+        or not (quoted and is_setup(node, list_variables(piece.statements)))
+        or (has_targets and not any(ast.dump(node) in other.statement_dumps for other in quoted))
+    ]
+
+
+def _remove_settings(file: TargetFile, helpers: Sequence[str]) -> tuple[str, ...]:
+    """Return the helpers without those that only set up a library."""
+    trees = [parse(text).body[0] for text in helpers]
+    libraries = {*file.imported, *imported_names(trees)}
+    return tuple(
+        text
+        for text, tree in zip(helpers, trees, strict=True)
+        if imported_names(walk_scope([tree])) or not any(name in libraries for name, _ in find_effects([tree]))
+    )
+
+
+def _list_unused_in_targets(
+    file: TargetFile, targets: Mapping[str, str], proposed: Sequence[Statement]
+) -> Iterator[ast.stmt]:
+    """Yield the statements that rebind a target, and the new or changed members of its class that were not kept."""
+    kept = bound_names(node for each in file.targets if each.kind != "text" for node in parse(targets[each.id]).body)
+    for node, _ in proposed:
+        old = file.definitions.get(node.name) if isinstance(node, ast.ClassDef) else None
+        if isinstance(node, ast.ClassDef) and isinstance(old, ast.ClassDef) and node.name in file.target_names:
+            for member in node.body:
+                if any(not is_restatement(name, member, old.body) for name in bound_names([member]) - kept):
+                    yield member
+        elif isinstance(node, ast.Assign) and bound_names([node]) & file.target_names:
+            yield node
+
+
+def _list_left_around_blocks(file: TargetFile, child: Program, pieces: Sequence[_Piece]) -> list[ast.stmt]:
+    """Return the statements that the pieces have for a Python file of marked blocks, and that the program lacks."""
+    if not file.document.is_python or not all(target.kind == "text" and target.name for target in file.targets):
+        return []
+    try:
+        nodes = [
+            node for node in ast.walk(parse(file.document.decode(file.render(child)))) if isinstance(node, ast.stmt)
+        ]
+        given = [node for piece in pieces for node in parse(piece.text).body]
+    except SyntaxError:  # A block need not be whole statements.
+        return []
+    known = set(map(dump_code, nodes))
+    return [
+        node for node in given if not isinstance(node, ast.Import | ast.ImportFrom) and dump_code(node) not in known
+    ]
 
 
 def _require_no_change_around_blocks(file: TargetFile, child: Program, pieces: Sequence[_Piece]) -> None:
@@ -126,7 +220,7 @@ def _require_no_change_around_blocks(file: TargetFile, child: Program, pieces: S
     for piece in pieces:
         if blocks and BLOCK_START in piece.text:
             kept = (reindent(source_of(node, piece.lines), "", file.unit) for node in piece.extracted)
-            old = "\n".join([file.document.decode(file.render(child)), *kept])
+            old = "\n".join([file.document.decode(file.render(child)), *kept, *blocks])
             require_unused_changes(blocks, {file.path: old}, {file.path: piece.text})
 
 
@@ -160,15 +254,27 @@ def _extract_target(sources: Sources, file: TargetFile, target: Target, old: str
     versions = [source_of(node, piece.lines) for node in nodes]
     if len(nodes) > 1:  # A reply may quote the old code, before or after the new.
         before = _dump_body(parse(old).body[0])
-        versions = [
-            text for node, text in zip(nodes, versions, strict=True) if _dump_body(node) not in (before, *_STUBS)
-        ] or versions
-    _require_no_new_sibling(file, target, nodes[-1], piece)
+        changed = {n: text for n, text in zip(nodes, versions, strict=True) if _dump_body(n) not in (before, *_STUBS)}
+        whole = [text for node, text in changed.items() if not is_abridged(node, parse(old).body)]
+        versions = whole or [*changed.values()] or versions
+    versions[-1] = _turn_wrappers_into_decorators(target, versions[-1], piece)
     if versions[-1] == old:
         return old
     new = fit_definition(versions[-1], old, file.unit, file.spellings, file.definitions[target.name])
     original = file.originals[target.id]
     return restore_annotations(restore_docstring(new, original), original) if file.keeps_descriptions else new
+
+
+def _turn_wrappers_into_decorators(target: Target, text: str, piece: _Piece) -> str:
+    """Return a function with a decorator in place of each statement such as `solve = cache(solve)`."""
+    for node in piece.statements if target.kind == "function" else ():
+        match node:
+            case ast.Assign([ast.Name(name)], ast.Call(wrapper, [ast.Name(wrapped)], [])) if (
+                name == wrapped == target.name
+            ):
+                piece.extracted.add(node)
+                text = f"{indentation(text)}@{ast.unparse(wrapper)}\n{text}"
+    return text
 
 
 def _find_target_definitions(
@@ -212,22 +318,6 @@ def _extract_methods(file: TargetFile, target: Target, old: str, piece: _Piece) 
     )
 
 
-def _require_no_new_sibling(file: TargetFile, target: Target, node: ast.stmt, piece: _Piece) -> None:
-    """Raise `RejectedError` if a method uses a new member of its class, which would be dropped."""
-    owner = target.name.rpartition(".")[0]
-    if not owner:
-        return
-    called = {inner.attr for inner in ast.walk(node) if isinstance(inner, ast.Attribute)}
-    for name, other in find_definitions(piece.statements):
-        bare = name.rpartition(".")[2]
-        is_sibling = name == f"{owner}.{bare}" or (name == bare and _first_parameter_of(other) == "self")
-        if is_sibling and bare in called and f"{owner}.{bare}" not in file.definitions:
-            raise RejectedError(
-                f"{target.name} uses `{bare}`, a new member of {owner}, but only {target.name} may change. "
-                "Make it a top-level function or constant."
-            )
-
-
 def _explain_no_change(sources: Sources, parent: Program, pieces: Sequence[_Piece]) -> None:
     """Raise `RejectedError` if the code misses the targets. Code that repeats its parent becomes a duplicate."""
     names = ", ".join(target.name or target.path for target in sources.targets)
@@ -267,49 +357,3 @@ def _dump_body(node: ast.stmt) -> list[str]:
 def _first_parameter_of(node: ast.stmt) -> str | None:
     parameters = node.args.posonlyargs + node.args.args if isinstance(node, Function) else []
     return parameters[0].arg if parameters else None
-
-
-def _extract_text_targets(file: TargetFile, parent: Program, key: str, text: str) -> dict[str, str]:
-    """Return the new text of the file's text targets, by id. `key` is the path or target id that `text` is for."""
-    targets = [target for target in file.targets if target.kind == "text" and key in ("", file.path, target.id)]
-    if not targets:
-        return {}
-    if "\0" in text:
-        raise RejectedError("The text holds a zero byte.")
-    lines = split_lines(text.removesuffix("\n") + "\n" if text else "")
-    if not targets[0].name:
-        return {targets[0].id: "".join(lines)}
-    try:
-        spans = find_marked_blocks(lines)
-    except ValueError as error:
-        raise RejectedError(f"The markers in the new {file.path} do not pair up: {error}.") from error
-    if len(spans) == len(targets):
-        return {target.id: "".join(lines[span.start : span.end]) for target, span in zip(targets, spans, strict=True)}
-    if not spans and len(targets) == 1 and (key == targets[0].id or len(file.targets) == 1):
-        return {targets[0].id: _extract_unmarked_block(file, targets[0], parent, lines)}
-    if not spans and len(targets) < len(file.targets):
-        return {}
-    raise RejectedError(
-        f"{file.path} has {len(targets)} marked blocks, and the new text has {len(spans)}. "
-        f"Give every block, between its {BLOCK_START} and {BLOCK_END} lines."
-    )
-
-
-def _extract_unmarked_block(file: TargetFile, target: Target, parent: Program, lines: Sequence[str]) -> str:
-    """Return text without markers as the block, after cutting what it repeats of the file around the block."""
-    span, old = file.spans[target], parent.targets[target.id]
-    before, after = file.document.lines[: span.start - 1], file.document.lines[span.end + 1 :]
-    start, end = _count_repeated_lines(before, lines), _count_repeated_lines(after[::-1], lines[::-1])
-    if (start or not "".join(before).strip()) and (end or not "".join(after).strip()):
-        lines = lines[start : len(lines) - end]
-    text = "".join(lines)
-    if file.document.is_python and text.strip() and indentation(text) != indentation(old):
-        return reindent(text, indentation(old), file.unit)
-    return text
-
-
-def _count_repeated_lines(known: Sequence[str], lines: Sequence[str]) -> int:
-    """Return how many of `lines` it takes to repeat all of `known`, ignoring blank lines, or 0 if they do not."""
-    wanted = [line.strip() for line in known if line.strip()]
-    given = [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()][: len(wanted)]
-    return given[-1][0] if wanted and [line for _, line in given] == wanted else 0

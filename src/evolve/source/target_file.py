@@ -6,12 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from evolve.errors import InvalidConfigError
 from evolve.program import Program, Target
 from evolve.source.decorators import Spellings, find_marked_blocks
-from evolve.source.dependencies import is_import, select_needed
+from evolve.source.dependencies import is_import, select_with_setup
 from evolve.source.document import Document, Span
 from evolve.source.names import (
     Definition,
@@ -23,6 +23,7 @@ from evolve.source.names import (
     imported_names,
     walk_scope,
 )
+from evolve.source.placement import find_earliest_lines
 from evolve.source.syntax import find_indent_unit, indentation, parse, span_of, stands_alone
 
 
@@ -78,6 +79,11 @@ class TargetFile:
         return bound_names(self.module.body)
 
     @cached_property
+    def statement_dumps(self) -> set[str]:
+        """The syntax tree of each top-level statement, as text."""
+        return {ast.dump(node) for node in self.module.body}
+
+    @cached_property
     def reserved(self) -> set[str]:
         """The names that new code may not bind."""
         return self.defined | free_names(self.module.body) | self._also_used
@@ -123,10 +129,23 @@ class TargetFile:
         """Return whether the file defines a class with this qualified name."""
         return bool(name) and isinstance(self.definitions.get(name), ast.ClassDef)
 
-    def defined_above(self, target: Target) -> set[str]:
-        """Return the top-level names that exist at the place where the target's helpers go."""
-        anchor = self._find_insertion_line(target)
-        return bound_names(statement for statement in self.module.body if statement.lineno <= anchor)
+    @cached_property
+    def target_names(self) -> set[str]:
+        """The top-level names that are targets, or have one inside."""
+        return {target.name.partition("#")[0].partition(".")[0] for target in self.targets if target.kind != "text"}
+
+    def locate_helpers(self, targets: Mapping[str, str], helpers: Sequence[str]) -> list[tuple[int, str]]:
+        """Return each helper with its line: above the first target that needs it, but below what it is built from."""
+        python = [target for target in self.targets if target.kind != "text"]
+        places: dict[str, int] = {}
+        for target in python:
+            names = free_names(parse(targets[target.id]).body)
+            for helper in select_with_setup(helpers, names, helpers):
+                places.setdefault(helper, self._find_insertion_line(target))
+        used = [helper for helper in helpers if helper in places]
+        trees = [parse(helper).body[0] for helper in used]
+        lines = find_earliest_lines(self.module.body, trees, [places[each] for each in used], self.target_names)
+        return list(zip(lines, used, strict=True))
 
     def render(self, program: Program) -> bytes:
         """Return the whole file, with the program's code in it."""
@@ -159,20 +178,19 @@ class TargetFile:
         helpers = program.helpers.get(self.path)
         if not helpers:
             return []
-        imports = "".join(helper for helper in helpers if is_import(helper))
+        leading = list(takewhile(is_import, helpers))  # A later import relies on a statement before it.
+        imports = "".join(leading)
         edits = []
         if imports:
             line = self.imports[-1].end_lineno if self.imports else None
             if line is None:
                 line, imports = self._find_insertion_line(self.targets[0]), imports + "\n\n"
             edits.append((Span(line, line), imports))
-        waiting = [helper for helper in helpers if not is_import(helper)]
-        for target in (target for target in self.targets if target.kind != "text"):
-            used = select_needed(waiting, free_names(parse(program.targets[target.id]).body))
-            waiting = [helper for helper in waiting if helper not in used]
-            if used:
-                line = self._find_insertion_line(target)
-                edits.append((Span(line, line), _join_helpers(used)))
+        placed = self.locate_helpers(program.targets, helpers[len(leading) :])
+        usual = {self._find_insertion_line(target) for target in self.targets}
+        for line in sorted({line for line, _ in placed}):
+            text = _join_helpers([helper for place, helper in placed if place == line])
+            edits.append((Span(line, line), text if line in usual else f"\n\n{text.rstrip()}\n"))
         return edits
 
     def _find_insertion_line(self, target: Target) -> int:

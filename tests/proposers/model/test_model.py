@@ -190,6 +190,22 @@ def test_the_environment_is_built_once():
 def test_a_model_that_answers_with_whole_functions_is_not_said_to_fail(user, model, notices):
     model.script(answer(2), answer(3), answer(7))
     assert user.run(3, steps="edit", concurrency=1).counts.ok == 3
-    assert ["SEARCH" in prompt for prompt in model.prompts] == [True, True, False]
-    [notice] = [text for text in notices if "whole functions" in text]
-    assert "answers with whole functions" in notice and "appl" not in notice
+    assert all("SEARCH" in prompt for prompt in model.prompts)
+    assert not [text for text in notices if "whole functions" in text]
+
+
+def test_what_is_left_out_of_a_reply_is_stored_and_shown_to_the_model(user, model):
+    model.script("Divide.\n" + fenced("def answer():\n    return 1 / 0\nprint(answer())"), answer(7))
+    user.run(2, concurrency=1)
+    assert user.candidates()[0].idea.startswith("Divide.") and "`print(answer())`" in user.candidates()[0].idea
+    assert "`print(answer())`" in model.prompts[1]
+
+
+@pytest.mark.parametrize("tenths, value", [(14, 1), (16, 1.1)], ids=["helps-the-score", "spoils-the-patch"])
+def test_a_setting_that_changes_the_scorer_does_not_win(user, model, tenths, value):
+    score = f"{{'fitness': answer() - float(decimal.Decimal({tenths}) / 10)}}"
+    user.write(script("import decimal\n\n@evolve()\ndef answer():\n    return 1", score))
+    model.script(fenced(f"decimal.getcontext().prec = 1\ndef answer():\n    return {value}"))
+    result = user.run()
+    assert "prec = 1" in "".join(user.candidates()[0].helpers["main.py"])
+    assert not result.improved

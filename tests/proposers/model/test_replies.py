@@ -7,11 +7,12 @@ from people import SCRIPT, script
 from scripted import answer, edit, fenced
 
 from evolve.errors import RejectedError
-from evolve.proposers.llm.reply import parse_reply
-from evolve.proposers.model.edits import extract_code, format_blocks
+from evolve.proposers.llm.reply import parse_reply, shorten_at_a_word
+from evolve.proposers.model.edits import extract_code, resolve_blocks
 from evolve.source.splice import splice
 
 SEVEN = "def answer():\n    return 7\n"
+IDEA = "The score is the distance from seven, so the function returns seven at once and needs no search."
 
 
 def outcome(user, reply, **settings):
@@ -120,6 +121,27 @@ def test_a_long_odd_reply_is_read_to_its_end(user, filler):
 def test_blocks_for_other_files_are_dropped(user):
     sources = user.load()[1].sources
     mixed = edit("", "x = 1", "../other.py") + edit("    return 1", "    return 7", "path/of/the/file.py")
-    assert format_blocks(sources, sources.original("0"), parse_reply(mixed).blocks) == edit(
-        "    return 1", "    return 7"
-    )
+    [block] = resolve_blocks(sources, sources.original("0"), parse_reply(mixed).blocks)
+    assert (block.label, block.search, block.replace) == ("", "    return 1\n", "    return 7\n")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"Let me think.\n\n{fenced('x = 1')}\nNo good.\n\n{IDEA}\n\nmain.py\n```python\n{SEVEN}```\nDone.",
+        f"Let me think.\n\n{IDEA}\n\n{edit('a', 'b')}\nThat is all.",
+        f"I put it in <suggestion> tags.\n<suggestion>{IDEA}</suggestion>\n<edits>\n{answer(7)}</edits>",
+        f"```python\n{SEVEN}```\n{IDEA}",
+    ],
+)
+def test_the_idea_is_the_statement_of_it_and_not_the_reasoning(reply):
+    assert parse_reply(reply).idea == IDEA
+
+
+def test_a_long_idea_is_cut_between_words():
+    assert shorten_at_a_word("several words " * 9, 30) == "several words several ..."
+
+
+def test_a_draft_does_not_stand_in_for_broken_final_code(user):
+    with pytest.raises(RejectedError, match="not valid Python"):
+        outcome(user, answer(3) + "Better:\n" + fenced("def answer():\n    half = (3.5\n    return 2 * half"))

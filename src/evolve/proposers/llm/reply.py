@@ -22,6 +22,9 @@ _TAG = re.compile(
     re.I | re.M,
 )
 _SUGGESTION = re.compile(r"<suggestion>|\[\[ ## suggestion ## \]\]", re.I)
+_SUGGESTION_ON_ITS_LINE = re.compile(rf"^[ \t]*(?:{_SUGGESTION.pattern})", re.I | re.M)
+_EDITS = re.compile(r"^[ \t]*(?:<edits>|\[\[ ## edits ## \]\])", re.I | re.M)
+_HUNK = re.compile(r"^@@.*\n", re.M)
 _FENCE = re.compile(r"([ \t]*)(`{3,20}|~{3,20})([^`\n]*)$")
 _FENCE_ALONE = re.compile(r"^[ \t]*(?:<edits>)?```", re.M)
 _OPENING_AFTER_WORDS = re.compile(r"([\w:.!]) ?(```\w{1,20})$", re.M)
@@ -30,6 +33,9 @@ _TAGS_IN_A_ROW = re.compile(r"</suggestion>[ \t]*<edits>", re.I)
 _SEARCH = re.compile(r"\s*<{4,9} ?SEARCH>?\s*$", re.I)
 _DIVIDER = re.compile(r"\s*={5,9}\s*$")
 _REPLACE = re.compile(r"\s*>{4,9} ?REPLACE\s*$", re.I)
+_SHORTEST_IDEA, _LONGEST_IDEA = 80, 1500
+_BLOCK_PLACE = "\r\n"
+"""A blank line that stands where an edit block was. A reply's own line ends are normalized."""
 _TOP_SCORE = 10
 _NUMBER = r"(-?\d{1,4}(?:\.\d{1,6})?)(?:[*_ ]*(?:/|out of) *(\d{1,4}))?"
 _STATED_SCORE = re.compile(
@@ -122,9 +128,17 @@ def parse_reply(text: str) -> ParsedReply:
     fenced, prose = _find_fences(outside)
     if len(blocks) + len(fenced) > MAX_PIECES:
         raise RejectedError(f"The reply is past the limit of {MAX_PIECES} pieces of code.")
-    if blocks and _is_a_word(blocks[0].label):  # A file's name is not part of the idea.
-        prose = prose.rstrip().removesuffix(blocks[0].label)
-    idea = suggestion or prose
+    if blocks and (edits := _EDITS.search(text)):  # Blocks before the answer are drafts, if the answer has code.
+        final, around, _ = _find_blocks(split_lines(_TAG.sub("\n", text[edits.start() :]) + "\n"))
+        blocks = final if final or _find_fences(around)[0] else blocks
+    if blocks:
+        prose = _find_fences(outside[: outside.index(_BLOCK_PLACE)])[1]
+    elif fenced:
+        longest = max(len(fence.text) for fence in fenced)
+        last = max(number for number, fence in enumerate(fenced) if 2 * len(fence.text) >= longest)
+        prose = prose[: last + 1] if "".join(prose[: last + 1]).strip() else prose
+    idea = suggestion.partition("```")[0] or suggestion or _state_idea(prose, has_code=bool(blocks or fenced))
+    idea = idea if idea.strip() or not blocks else _state_idea(_find_fences(outside)[1], has_code=True)
     return ParsedReply(
         idea=idea.strip(),
         blocks=tuple(blocks),
@@ -138,7 +152,33 @@ def parse_code(reply: Reply) -> ParsedReply:
     """Parse a reply for its code. If it was cut off, keep only closed fences: half a function may still parse."""
     parsed = parse_reply(reply.text)
     closed = tuple(fence for fence in parsed.fenced if fence.closed)
+    if closed and not max(parsed.fenced, key=lambda fence: len(fence.text)).closed:
+        closed = ()  # They are fragments from the reasoning.
     return replace(parsed, fenced=closed, bare="") if reply.cut_off else parsed
+
+
+def convert_diffs(parsed: ParsedReply) -> tuple[EditBlock, ...]:
+    """Return an edit block for each hunk of the reply's unified diffs."""
+    blocks = []
+    for fence in (fence for fence in parsed.fenced if fence.language in ("diff", "patch") and fence.closed):
+        for part in re.split(r"^(?:diff .*\n(?:index .*\n)?)?--- .*\n(?=\+\+\+ )", fence.text, flags=re.M):
+            label, _, body = part.partition("\n") if part.startswith("+++ ") else (fence.label, "", part)
+            for hunk in map(split_lines, _HUNK.split(body)):
+                old, new = (
+                    "".join(line[1:] or "\n" for line in hunk if line[0] not in (other, "\\")) for other in ("+", "-")
+                )
+                if old != new and old.strip():
+                    blocks.append(EditBlock(label=label, search=old, replace=new))
+    return tuple(blocks)
+
+
+def shorten_at_a_word(text: str, limit: int = _LONGEST_IDEA) -> str:
+    """Return a text, or if it is longer than `limit` its start, up to the end of a sentence or else of a word."""
+    if len(text) <= limit:
+        return text
+    start = text[: limit - 3]
+    sentences = re.match(r".*[.!?](?=\s)", start, re.S)
+    return sentences[0] if sentences and 2 * sentences.end() > limit else f"{start.rsplit(None, 1)[0]} ..."
 
 
 def parse_score(reply: Reply) -> float | None:
@@ -178,8 +218,20 @@ def _from_json(text: str) -> str | None:
     return f"<suggestion>\n{fields.get('suggestion', '')}\n</suggestion>\n<edits>\n{fields['edits']}\n</edits>"
 
 
-def _is_a_word(label: str) -> bool:
-    return len(label.split()) == 1
+def _state_idea(prose: Sequence[str], *, has_code: bool) -> str:
+    """Return the last paragraphs of the prose: enough of them to say more than "Here is the code"."""
+    text = "\n".join(prose).strip()
+    if not has_code:
+        return text
+    above, _, last = text.rpartition("\n")
+    text = above if re.fullmatch(r"\S*\w\.\w+\W*|#+ .*", last.strip()[:200]) else text  # A file's name, or a heading.
+    paragraphs = [each.strip("\n") for each in re.split(r"\n[ \t]*\n", text) if each.strip()]
+    kept: list[str] = []
+    while paragraphs and (sum(map(len, kept)) < _SHORTEST_IDEA or re.match(r"\s*([-*]|\d+[.)]) ", kept[0])):
+        if len(kept) > 1 and sum(map(len, (*kept, paragraphs[-1]))) > _LONGEST_IDEA:
+            break
+        kept.insert(0, paragraphs.pop())
+    return "\n\n".join(kept)
 
 
 def _strip_reasoning(text: str) -> str:
@@ -199,59 +251,66 @@ def _strip_reasoning(text: str) -> str:
 
 def _split_suggestion(text: str) -> tuple[str, str]:
     """Return the reply's suggestion, and the rest of it without tags."""
-    opened = _SUGGESTION.search(text)
+    opened = _SUGGESTION_ON_ITS_LINE.search(text) or _SUGGESTION.search(text)
     if not opened:
         return "", _TAG.sub("", text)
     inner = text[opened.end() :]
     closed = re.search(r"</suggestion>|<edits>|\[\[ ## ", inner, re.I)
     suggestion, rest = (inner[: closed.start()], inner[closed.start() :]) if closed else (inner, inner)
-    return suggestion, _TAG.sub("", re.sub(r"(?i)^</suggestion>\s*", "", rest))
+    rest = _TAG.sub("", re.sub(r"(?i)^</suggestion>\s*", "", rest))
+    return suggestion, rest if rest.strip() else _TAG.sub("", text[: opened.start()])
 
 
 def _find_blocks(lines: list[str]) -> tuple[list[EditBlock], list[str], bool]:
     """Return the edit blocks, the lines outside them, and whether the last block is unfinished."""
     blocks, label = [], ""
     outside: list[str] = []
-    parts: list[list[str]] = []
-    after_last_block = 0
+    inside: list[str] | None = None
+    after_last_block, margin = 0, 0
     for line in lines:
         if _SEARCH.match(line):
-            words = [above for above in outside[after_last_block:][-4:] if above.strip(" \t\n`")]
+            words = [above for above in outside[after_last_block:][-4:] if above.strip(" \t\r\n`")]
             named = [above for above in words if not _FENCE.match(above.rstrip()) or "." in above]
             if named:
                 label = named[-1].strip()
-            parts = [[]]
-        elif not parts:
+            inside, margin = [], len(line) - len(line.lstrip())
+            outside.append(_BLOCK_PLACE)
+        elif inside is None:
             outside.append(line)
-        elif len(parts) == 1 and _DIVIDER.match(line):
-            parts.append([])
-        elif len(parts) == 2 and _REPLACE.match(line):
-            blocks.append(EditBlock(label=label, search="".join(parts[0]), replace="".join(parts[1])))
-            parts, after_last_block = [], len(outside)
+        elif _REPLACE.match(line) and (divider := _find_divider(inside, margin)) is not None:
+            search, new = "".join(inside[:divider]), "".join(inside[divider + 1 :])
+            blocks.append(EditBlock(label=label, search=search, replace=new))
+            inside, after_last_block = None, len(outside)
         else:
-            parts[-1].append(line)
-    has_leftover_text = any(line.strip(" \t\n`") for part in parts for line in part)
-    return blocks, outside, has_leftover_text or (bool(parts) and not blocks)
+            inside.append(line)
+    has_leftover_text = any(line.strip(" \t\n`=") for line in inside or ())
+    return blocks, outside, has_leftover_text or (inside is not None and not blocks)
 
 
-def _find_fences(lines: list[str]) -> tuple[list[FencedCode], str]:
-    """Return the fenced code, and the prose before the first fence."""
-    found, prose, above = [], [], ""
+def _find_divider(lines: Sequence[str], margin: int) -> int | None:
+    """Return which of a block's lines divides it. One that is not drawn like the block's markers is an underline."""
+    found = [number for number, line in enumerate(lines) if _DIVIDER.match(line)]
+    return min(found, key=lambda n: (lines[n].index("=") != margin, lines[n].count("=") != 7), default=None)
+
+
+def _find_fences(lines: list[str]) -> tuple[list[FencedCode], list[str]]:
+    """Return the fenced code, and the prose before each fence and after the last."""
+    found, prose, above = [], [""], ""
     rest = iter(lines)
     for line in rest:
         if opened := _FENCE.match(line.rstrip()):
             margin, fence, info = opened.groups()
             body, closed = _read_fence_body(rest, fence, len(margin))
-            text = "".join(inner.removeprefix(margin) for inner in body)
+            text = "".join(inner.removeprefix(margin) for inner in body if inner != _BLOCK_PLACE)
             if text.strip():
                 language = re.split(r"[\s:]", info.strip().lower())[0]
                 found.append(FencedCode(label=f"{above} {info}", language=language, text=text, closed=closed))
+                prose.append("")
             above = ""
-        elif line.strip():
-            above = line.strip()
-            if not found:
-                prose.append(line)
-    return found, "".join(prose)
+        else:
+            above = line.strip() or above
+            prose[-1] += line
+    return found, prose
 
 
 def _read_fence_body(lines: Iterator[str], fence: str, margin: int) -> tuple[list[str], bool]:

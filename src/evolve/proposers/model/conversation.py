@@ -3,7 +3,8 @@
 import asyncio
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from evolve.database.programs import Exchange
@@ -11,24 +12,34 @@ from evolve.errors import AiderError, DSPyError, RejectedError
 from evolve.program import Program
 from evolve.proposers.base import Proposal, ProposalRequest
 from evolve.proposers.llm.aider import environment
-from evolve.proposers.llm.aider.client import Aider
-from evolve.proposers.llm.reply import Message, ParsedReply, Reply, TooLongError, parse_code, parse_reply
+from evolve.proposers.llm.aider.client import Aider, AmbiguousEditError
+from evolve.proposers.llm.reply import (
+    Message,
+    ParsedReply,
+    Reply,
+    TooLongError,
+    convert_diffs,
+    parse_code,
+    parse_reply,
+    shorten_at_a_word,
+)
 from evolve.proposers.llm.router import ModelRouter, Purpose
 from evolve.proposers.model.editable import list_search_views, render_editable_code
-from evolve.proposers.model.edits import extract_code, extract_fenced_python, format_blocks, require_no_edit_elsewhere
+from evolve.proposers.model.edits import add_fenced_code, extract_code, require_no_edit_elsewhere, resolve_blocks
 from evolve.proposers.model.prompt import PromptBuilder
 from evolve.proposers.model.steps import Step
 from evolve.source.project import Project
-from evolve.source.splice import splice
+from evolve.source.splice import list_left_out, splice
 
 if TYPE_CHECKING:
     from evolve.proposers.llm.signatures import Form
 
 FAILED_BLOCKS_AT_FIRST, FAILED_BLOCKS_IN_A_ROW = 2, 4
-"""How many replies without an applied edit block make Evolve ask for whole functions instead.
+"""How many replies without usable code make Evolve ask for whole functions instead.
 
 The first number holds until one of the model's blocks has applied, and the second from then on.
 """
+_LONGEST_NOTE = 400
 
 
 @dataclass
@@ -38,9 +49,8 @@ class ReplyStyle:
     is_small: bool = False
     """Whether its name says that it is small. A model that cannot write edit blocks is taken to be small too."""
     writes_blocks: bool = True
-    has_written_blocks: bool = False
     tries_left: int = FAILED_BLOCKS_AT_FIRST
-    """How many more replies may come without an applied block before whole functions are asked for."""
+    """How many more replies may come without usable code before whole functions are asked for."""
     scale: float = 1.0
     """The scale, from 0 to 1, of the longest prompt that the model's server accepts."""
 
@@ -91,7 +101,7 @@ class Editor:
     async def apply(self, project: Project, program: Program, parsed: ParsedReply) -> dict[str, str]:
         """Return the program's files with the reply's blocks applied. Raises `RejectedError` if one does not match."""
         sources = project.sources
-        blocks = format_blocks(sources, program, parsed.blocks)
+        blocks = resolve_blocks(sources, program, parsed.blocks)
         for files in list_search_views(project, program):
             try:
                 texts = await (await self._wait_for_aider()).apply(blocks, files)
@@ -99,13 +109,13 @@ class Editor:
             except AiderError as error:
                 self._disable(error)
                 raise RejectedError("The reply holds edit blocks, and Aider is not there to apply them.") from error
+            except AmbiguousEditError:
+                raise
             except RejectedError as error:
                 mismatch = error
         else:
             raise mismatch
-        new_code = extract_fenced_python(sources, parsed)
-        python = {target.path for target in sources.targets} - {t.path for t in sources.targets if t.kind == "text"}
-        return {path: new_code + text if path in python else text for path, text in texts.items()}
+        return add_fenced_code(sources, program, parsed, texts)
 
     async def build_prompt(self, instruction: str, files: Mapping[str, str]) -> list[Message] | None:
         """Return the messages that Aider would send to the model, or `None` if Aider is not available."""
@@ -215,6 +225,9 @@ class Conversation:
         """Turn a reply into a proposal. If that fails and the reply was cut off, say so in the error."""
         try:
             parsed = parse_code(reply)
+            if not parsed.blocks and self.editor.works and (hunks := convert_diffs(parsed)):
+                has_code = extract_code(self.request.project.sources, self._shown_program, replace(parsed, bare=""))
+                parsed = parsed if has_code else replace(parsed, blocks=hunks)
             return await self._apply(parsed, idea or parsed.idea)
         except RejectedError as error:
             if reply.cut_off:
@@ -231,25 +244,33 @@ class Conversation:
                 code = await self.editor.apply(project, base, parsed)
             except RejectedError as error:
                 failures.append(str(error))
+                if isinstance(error, AmbiguousEditError):
+                    break
             else:
                 self.style.tries_left = FAILED_BLOCKS_IN_A_ROW
-                self.style.has_written_blocks = True
                 require_no_edit_elsewhere(project, base, code, parsed)
                 return self._make_proposal(base, code, idea, "aider")
         code = {} if parsed.unfinished_block else extract_code(project.sources, self._shown_program, parsed)
-        if self._form != "whole" and (parsed.blocks or not code or not self.style.has_written_blocks):
-            self.style.tries_left -= 1
-            if self.style.tries_left <= 0:
-                self._switch_to_whole_code(
-                    f"{self.model} answers with whole functions, so it is asked for those from now on."
-                    if code
-                    else f"The edits of {self.model} could not be applied, so it is asked for whole functions instead."
-                )
+        if self._form != "whole":
+            self._count_reply_without_edits(is_usable=bool(code) and not parsed.blocks)
         if not code:
             no_code = f"The reply holds neither edit blocks nor a new version of {names}."
             raise _NoEditsError(failures[0] if failures else no_code)
         require_no_edit_elsewhere(project, self._shown_program, code, parsed)
         return self._make_proposal(self._shown_program, code, idea, "splice")
+
+    def _count_reply_without_edits(self, *, is_usable: bool) -> None:
+        """Stop asking for edit blocks if they keep failing, or if a small model ignores the request for them."""
+        if is_usable and not self.style.is_small:
+            self.style.tries_left = max(self.style.tries_left, FAILED_BLOCKS_AT_FIRST)
+            return
+        self.style.tries_left -= 1
+        if self.style.tries_left <= 0 and is_usable:
+            self.style.writes_blocks = False
+        elif self.style.tries_left <= 0:
+            self._switch_to_whole_code(
+                f"The edits of {self.model} could not be applied, so it is asked for whole functions instead."
+            )
 
     def _list_quotable_programs(self) -> list[Program]:
         """Return the programs that the prompt shows, and so that a SEARCH block may quote, likeliest first."""
@@ -261,9 +282,13 @@ class Conversation:
     def _make_proposal(self, base: Program, code: dict[str, str], idea: str, applied_by: str) -> Proposal:
         """Build the proposal for `code`, which is a change to `base`."""
         partner = self.step.partner if self.step.kind == "crossover" else None
+        sources, idea = self.request.project.sources, shorten_at_a_word(idea)
+        with suppress(RejectedError):  # The loop rejects the proposal, and stores it with the reason.
+            if left_out := list_left_out(sources, base, code):
+                listed = shorten_at_a_word("; ".join(f"`{each}`" for each in left_out), _LONGEST_NOTE)
+                idea = f"{idea}\n\nLeft out of the reply, as unused or as an example of use: {listed}".strip()
         if base is not self.request.parent:  # The loop splices into the parent, so it needs all that `base` changed.
             partner = base
-            sources = self.request.project.sources
             code = sources.whole(splice(sources, base, code))
         return Proposal(code=code, idea=idea, applied_by=applied_by, other_parents=(partner.id,) if partner else ())
 

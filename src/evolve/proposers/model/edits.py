@@ -11,10 +11,13 @@ from pathlib import PurePosixPath
 from evolve.errors import RejectedError
 from evolve.program import Program, Target
 from evolve.proposers.llm.reply import EditBlock, FencedCode, ParsedReply, parse_reply
+from evolve.proposers.model.support import select_support
+from evolve.source.blocks import restore_definitions
 from evolve.source.decorators import BLOCK_START
+from evolve.source.definition import remove_marks
 from evolve.source.document import Document, is_python
-from evolve.source.names import bound_names, find_definitions, free_names
-from evolve.source.outside_changes import require_unused_changes
+from evolve.source.names import Function, bound_names, find_definitions, free_names
+from evolve.source.outside_changes import list_defined_names, require_unused_changes
 from evolve.source.project import Project, Sources
 from evolve.source.splice import describe_syntax_error, splice
 from evolve.source.syntax import indentation, parse, reindent, require_manageable_size, split_lines
@@ -24,7 +27,11 @@ _LOOKS_LIKE_A_PATH = re.compile(r"[\w ./\\:~-]{0,200}\w\.[A-Za-z]\w{0,7}")
 _STARTS_PYTHON = re.compile(r"[ \t]*(?:@\w|def \w|async def \w|class \w+[:(]|import \w|from [\w.]+ import |\w+ = )")
 _SHELLS = ("sh", "bash", "shell", "zsh")
 _NOT_CODE = ("diff", "patch", "console", "output")
-_BARE_STRETCHES = 4
+_PYTHON = ("python", "py", "python3", "")
+_DIVIDER = re.compile(r"^=======\n", re.M)
+_MARKER = re.compile(rf"^[^\w\n]{{0,80}}{BLOCK_START}[^\w\n]*$", re.M)
+_GAP = re.compile(r"^[ \t]*\.\.\.[ \t]*(?:#.*)?$", re.M)
+_BARE_STRETCHES = 16
 _UNFINISHED = "The reply ends inside its code."
 
 
@@ -38,24 +45,54 @@ class _PythonPiece:
     holds_target: bool
 
 
-def format_blocks(sources: Sources, parent: Program, blocks: Sequence[EditBlock]) -> str:
-    """Format edit blocks for Aider, with masked text restored.
+def resolve_blocks(sources: Sources, parent: Program, blocks: Sequence[EditBlock]) -> list[EditBlock]:
+    """Return the blocks with masked text restored, and each labelled with its file's path or with nothing.
 
     Blocks that name a file without targets are dropped. Raises `RejectedError` if no block is left.
     """
-    written = []
+    resolved = []
     code = _remove_whitespace(parent.code)
     for block in blocks:
         path = _find_path(block.label, sources.files)
-        search = _remove_whitespace(sources.restore(parent, block.search))
+        search, new = _move_divider(sources.restore(parent, block.search), sources.restore(parent, block.replace), code)
         is_elsewhere = path is None and _LOOKS_LIKE_A_PATH.fullmatch(block.label.strip("#*`: "))
-        if not is_elsewhere or (search and search in code):  # A wrong path is ignored if the lines are a target's.
-            path = path or next(iter(sources.files))
-            written.append(f"{path}\n<<<<<<< SEARCH\n{block.search}=======\n{block.replace}>>>>>>> REPLACE\n")
-    if not written:
+        is_known = bool(search.strip()) and _remove_whitespace(search) in code
+        if not is_elsewhere or is_known:  # A wrong path is ignored if the lines are a target's or an earlier block's.
+            resolved.append(EditBlock(label=path or "", search=search, replace=new))
+            code += _remove_whitespace(new)
+    if not resolved:
         paths = ", ".join(sources.files)
         raise RejectedError(f"The reply edits only files that may not change. The targets are in {paths}.")
-    return sources.restore(parent, "\n".join(written))
+    return resolved
+
+
+def _move_divider(search: str, new: str, code: str) -> tuple[str, str]:
+    """Divide a block at a later line of `=`, if the `code` shows that the first one is an underline."""
+    while (parts := _DIVIDER.split(new, 1))[1:] and _remove_whitespace(f"{search}======={parts[0]}") in code:
+        search, new = f"{search}=======\n{parts[0]}", parts[1]
+    return search, new
+
+
+def add_fenced_code(
+    sources: Sources, parent: Program, parsed: ParsedReply, edited: Mapping[str, str]
+) -> dict[str, str]:
+    """Return the files that edit blocks have `edited`, with the code that they need from the reply's fences."""
+    pieces = _parse_fences(sources, parsed.fenced, strict=False)
+    texts = dict(edited)
+    for path, text in edited.items():
+        file = sources.files[path]
+        if not _parses(text) or not file.document.is_python:
+            continue
+        untouched = {
+            _get_unqualified_name(target)
+            for target in file.targets
+            if target.kind != "text" and remove_marks(parent.targets[target.id], file.spellings) in text
+        }
+        whole = [each.text for each in pieces if each.names & untouched and not _is_sketch(each.text)]
+        others = [fence.text for fence in parsed.fenced if _parses(fence.text) and f"{fence.text}\n" not in whole]
+        code = "".join(whole) + text
+        texts[path] = select_support(code, others, "", file.module.body) + code
+    return texts
 
 
 def extract_code(sources: Sources, parent: Program, parsed: ParsedReply) -> dict[str, str]:
@@ -63,18 +100,20 @@ def extract_code(sources: Sources, parent: Program, parsed: ParsedReply) -> dict
     fences = [fence for fence in parsed.fenced if fence.language not in _NOT_CODE]
     if parsed.blocks:
         whole = _salvage_definitions(sources, parent, parsed.blocks)
-        return _group_by_path(sources, _parse_fences(sources, fences + whole, strict=False))
-    if not fences and BLOCK_START in parsed.bare:
+        pieces = _parse_fences(sources, fences + whole, strict=False)
+        return _group_by_path(sources, parent, [each for each in pieces if not _is_quotation(parent, each.text)])
+    if _MARKER.search(parsed.bare) and not any(BLOCK_START in fence.text for fence in parsed.fenced):
         fences = [FencedCode(text=parsed.bare)]
     texts = {
         path: text for path in sources.files if (text := _find_new_text(sources, parent, path, fences)) is not None
     }
-    pieces = _parse_fences(sources, [fence for fence in fences if fence.text not in texts.values()], strict=not texts)
+    rest = [fence for fence in fences if not any(fence.text in text for text in texts.values())]
+    pieces = _parse_fences(sources, rest, strict=not texts)
     if not texts and not any(piece.holds_target for piece in pieces):
         pieces = _parse_fences(
             sources, [FencedCode(text=text) for text in find_unfenced_python(parsed.bare)], strict=True
         )
-    return {**_group_by_path(sources, pieces), **texts} or _find_changed_helpers(
+    return {**_group_by_path(sources, parent, pieces), **texts} or _find_changed_helpers(
         sources, parent, _parse_fences(sources, fences, strict=False)
     )
 
@@ -106,11 +145,6 @@ def require_no_edit_elsewhere(project: Project, base: Program, code: Mapping[str
         kept = "".join(text for texts in child.helpers.values() for text in texts)
         known = {path: f"{text}\n{kept}" for path, text in old.items()}  # A new helper may be under a wrong label.
         require_unused_changes([child.code, kept], known, new, [excerpt.text for excerpt in project.scoring])
-
-
-def extract_fenced_python(sources: Sources, parsed: ParsedReply) -> str:
-    """Return all the valid Python that a reply has in fences, outside its edit blocks."""
-    return "".join(piece.text for piece in _parse_fences(sources, parsed.fenced, strict=False))
 
 
 def extract_script(reply: str, *marks: str) -> str:
@@ -173,7 +207,9 @@ def _find_new_text(sources: Sources, parent: Program, path: str, fences: Sequenc
         return None
     is_alone = all(target.kind == "text" and target.path == path for target in sources.targets)
     old = {_remove_whitespace(text) for text in (file.document.text(), *parent.targets.values())}
+    names = list_defined_names("\n".join(parent.targets[target.id] for target in file.targets))
     ranked = []
+    longest = max((len(fence.text) for fence in fences), default=0)
     for fence in fences:
         named = _find_named_file(sources, fence)
         marked = BLOCK_START in fence.text and bool(file.targets[0].name)
@@ -181,19 +217,69 @@ def _find_new_text(sources: Sources, parent: Program, path: str, fences: Sequenc
         is_plain = is_alone or (len(with_text) == 1 and (marked or (fits and suffix != "py")))
         if (named == path or (named is None and is_plain)) and (fits or marked or fence.language not in _SHELLS):
             is_new = _remove_whitespace(sources.restore(parent, fence.text)) not in old
-            rank = (is_new, fence.closed, marked, fits, named == path, len(fence.text))
-            ranked.append((rank, fence))
-    best = max(ranked, key=lambda item: item[0])[1] if ranked else None
-    if best and not best.closed:
+            is_meant = fence.closed or len(fence.text) == longest
+            defines = file.document.is_python and bool(list_defined_names(fence.text) & names)
+            ranked.append(
+                ((is_new, is_meant, marked and not _is_sketch(fence.text), defines, marked, fits), named, fence)
+            )
+    if not ranked:
+        return None
+    top = max(rank for rank, _, _ in ranked)
+    equals = [(named, fence) for rank, named, fence in ranked if rank == top]
+    parts = [fence.text for _, fence in equals if fence.closed and fence.text.count(BLOCK_START) == 1]
+    defined = [name for part in parts for name in list_defined_names(part)]
+    if 1 < len(parts) <= len(file.targets) and len(defined) == len(set(defined)):  # Each block has its own fence.
+        return "".join(parts)
+    best = _find_last_version([fence for named, fence in equals if named] or [fence for _, fence in equals])
+    if not best.closed:
         raise RejectedError(_UNFINISHED)
-    return best.text if best else None
+    others = [fence.text for rank, _, fence in ranked if rank[0] and fence.closed and fence is not best]
+    return _complete_text(file, parent, best.text, others)
+
+
+def _find_last_version(fences: Sequence[FencedCode]) -> FencedCode:
+    """Return the longest fence, or a later one that is another version of it."""
+    longest = max(fences, key=lambda fence: len(fence.text))
+    words, names = set(re.findall(r"\w+", longest.text)), list_defined_names(longest.text)
+
+    def is_version(text: str) -> bool:
+        is_alike = 2 * len(text) >= len(longest.text) and 2 * len(words & set(re.findall(r"\w+", text))) >= len(words)
+        return not _is_sketch(text) and (is_alike or bool(names and names <= list_defined_names(text)))
+
+    later = fences[fences.index(longest) + 1 :]
+    return next((fence for fence in reversed(later) if fence.closed and is_version(fence.text)), longest)
+
+
+def _complete_text(file: TargetFile, parent: Program, text: str, others: Sequence[str]) -> str:
+    """Return a file's new text with the blocks and the Python that the reply gives in other fences."""
+    blocks = [target for target in file.targets if target.kind == "text"]
+    if not file.document.is_python or not _parses(text):
+        return text
+    old = "\n".join(each for each in (parent.targets[target.id] for target in blocks) if _parses(each))
+    existing = "" if BLOCK_START in text else old
+    support = select_support(text, [each for each in others if _parses(each)], existing, file.module.body)
+    text = f"{support}\n\n{text}" if support and "__future__" not in text else text + support
+    return text if blocks[0].name else restore_definitions(file, blocks[0], old, text)
+
+
+def _parses(text: str) -> bool:
+    return not indentation(text) and bool(_parse_statements(text))
+
+
+def _is_sketch(text: str) -> bool:
+    """Return whether code has a line of `...` in place of a part of it."""
+    return _GAP.search(text) is not None
+
+
+def _is_quotation(parent: Program, text: str) -> bool:
+    return _remove_whitespace(text) in _remove_whitespace(parent.code)
 
 
 def _parse_fences(sources: Sources, fences: Iterable[FencedCode], *, strict: bool) -> list[_PythonPiece]:
-    """Return the fences that parse. With `strict`, raise `RejectedError` if a target is only in fences that do not."""
+    """Return the fences that parse. With `strict`, raise `RejectedError` if the final version of a target does not."""
     wanted = {name for file in sources.files.values() for name in _list_target_names(file)}
     pieces: list[_PythonPiece] = []
-    problem = None
+    problem, is_last = None, False
     for fence in fences if wanted else ():
         if fence.language in _SHELLS or (not fence.closed and any(piece.holds_target for piece in pieces)):
             continue
@@ -203,9 +289,13 @@ def _parse_fences(sources: Sources, fences: Iterable[FencedCode], *, strict: boo
         except SyntaxError as error:
             if any(name in fence.text for name in wanted):
                 problem = describe_syntax_error(error) if fence.closed else _UNFINISHED
+                is_longest = all(len(piece.text) < len(fence.text) for piece in pieces if piece.holds_target)
+                defines = any(re.search(rf"^\s*(def|class) {name}\b", fence.text, re.M) for name in wanted)
+                is_last = defines and is_longest and fence.language in _PYTHON and not _is_sketch(fence.text)
         else:
             pieces.append(_PythonPiece(_find_named_file(sources, fence), text + "\n", names, bool(names & wanted)))
-    if strict and problem and not any(piece.holds_target for piece in pieces):
+            is_last &= not names & wanted
+    if strict and problem and (is_last or not any(piece.holds_target for piece in pieces)):
         raise RejectedError(problem)
     return pieces
 
@@ -219,25 +309,36 @@ def _list_target_names(file: TargetFile) -> Iterator[str]:
             yield from (name.rpartition(".")[2] for name in file.definitions if name.startswith(f"{target.name}."))
 
 
-def _group_by_path(sources: Sources, pieces: Sequence[_PythonPiece]) -> dict[str, str]:
+def _group_by_path(sources: Sources, parent: Program, pieces: Sequence[_PythonPiece]) -> dict[str, str]:
     """Join the pieces that define targets, after the pieces that may hold their helpers.
 
     They are kept apart by path only if targets in several files share a name.
     """
-    main = [piece for piece in pieces if piece.holds_target]
-    taken = {name for piece in main for name in piece.names}
-    support = "".join(piece.text for piece in pieces if not _is_outdated(piece, taken))
     has_repeated_names = len({_get_unqualified_name(target) for target in sources.targets}) < len(sources.targets)
+    wanted = {name for file in sources.files.values() for name in _list_target_names(file)}
+    main = [piece for piece in pieces if piece.holds_target]
+    new = [piece for piece in main if not _is_quotation(parent, piece.text) and not _is_stub(piece.text, wanted)]
+    if new and not has_repeated_names:  # Of several versions, only the last counts.
+        main = [
+            piece
+            for number, piece in enumerate(new, 1)
+            if (piece.names & wanted).difference(*(later.names for later in new[number:]))
+        ] + [piece for piece in main if piece not in new and not any(piece.names & wanted & each.names for each in new)]
+    others = [piece.text for piece in pieces if piece not in main]
+    existing = "".join(text for texts in parent.helpers.values() for text in texts)
+    files = [file for file in sources.files.values() if file.document.is_python]
+    known = [node for file in files for node in file.module.body]
     code: dict[str, str] = {}
     for piece in main:
         key = piece.path if piece.path and has_repeated_names and len(sources.files) > 1 else ""
-        code[key] = code.get(key, support) + piece.text
-    return code
+        code[key] = code.get(key, "") + piece.text
+    return {key: select_support(text, others, existing, known) + text for key, text in code.items()}
 
 
-def _is_outdated(piece: _PythonPiece, taken: set[str]) -> bool:
-    """Return whether the code with the targets defines all of a piece's names again."""
-    return bool(piece.names) and piece.names <= taken
+def _is_stub(text: str, wanted: set[str]) -> bool:
+    """Return whether code leaves out a part of one of the `wanted` functions."""
+    found = (node for name, node in find_definitions(parse(text).body) if name.rpartition(".")[2] in wanted)
+    return any(isinstance(node, Function) and _is_sketch(ast.unparse(node)) for node in found)
 
 
 def find_unfenced_python(text: str) -> Iterator[str]:

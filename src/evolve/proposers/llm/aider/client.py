@@ -10,13 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from evolve.errors import AiderError, RejectedError
-from evolve.proposers.llm.reply import Message
+from evolve.proposers.llm.reply import EditBlock, Message
 from evolve.text import last_line
 
 WORKER_SCRIPT = Path(__file__).with_name("worker.py")
 _LONGEST_LINE = 256 << 20
 _START_SECONDS, _CALL_SECONDS = 180, 30
 _SHARED: dict[asyncio.AbstractEventLoop, "Aider"] = {}
+
+
+class AmbiguousEditError(RejectedError):
+    """An edit block matches in several places."""
 
 
 class Aider:
@@ -57,13 +61,21 @@ class Aider:
                 process.kill()
             await process.communicate()
 
-    async def apply(self, blocks: str, files: Mapping[str, Sequence[tuple[str, bool]]]) -> dict[str, str]:
-        """Apply edit blocks, and return each file's new text.
+    async def apply(
+        self, blocks: Sequence[EditBlock], files: Mapping[str, Sequence[tuple[str, bool]]]
+    ) -> dict[str, str]:
+        """Apply edit blocks, each labelled with one of the paths or with nothing, and return each file's new text.
 
-        Raises `RejectedError` if a block matches nothing. Each file is given in pieces, and the pieces marked true are
-        searched first.
+        Raises `RejectedError` if a block matches nothing, and `AmbiguousEditError` if it matches in several places.
+        Each file is given in pieces, and the pieces marked true are searched first.
         """
-        answer = await self._call({"call": "apply", "reply": blocks, "files": files})
+        edits = [(block.label, block.search, block.replace) for block in blocks]
+        answer = await self._call({"call": "apply", "blocks": edits, "files": files})
+        if "ambiguous" in answer:
+            raise AmbiguousEditError(
+                "A SEARCH block matches the code in more than one place. Quote enough lines to tell which is meant:\n"
+                + answer["ambiguous"][:500].rstrip()
+            )
         if "failed" in answer:
             raise RejectedError(f"A SEARCH block matches no lines of the code:\n{answer['failed'][:500].rstrip()}")
         return dict(answer["files"])

@@ -6,6 +6,7 @@ prompt back, and the reply comes as a later request. So one worker serves any nu
 
 import json
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Callable
@@ -14,44 +15,107 @@ from pathlib import Path
 from typing import Any
 
 
-def apply(reply: str, files: dict[str, list[list[Any]]]) -> dict[str, Any]:
-    """Apply every block of `reply`, or none. Each file comes in pieces, marked with whether they hold a target."""
-    from aider.coders.editblock_coder import find_original_update_blocks
+class _AmbiguousError(Exception):
+    """A block's lines stand in several places."""
 
-    try:
-        blocks = [block for block in find_original_update_blocks(reply, valid_fnames=list(files)) if block[0]]
-    except ValueError as error:
-        return {"failed": str(error)[-200:]}
-    later = [block for block in blocks if not _replace_in_targets(files, *block)]
-    whole = {path: [["".join(text for text, _ in pieces), True]] for path, pieces in files.items()}
-    for path, search, replace in later:
-        if not search.strip() and path in whole:
-            whole[path][0][0] += replace
-        elif not _replace_in_targets(whole, path, search, replace):
-            return {"failed": search}
+
+def apply(blocks: list[list[str]], files: dict[str, list[list[Any]]]) -> dict[str, Any]:
+    """Apply every block, or none.
+
+    A block is a path, which may be empty, the text to find and its replacement. Each file comes in pieces, marked with
+    whether they hold a target. A block that fails is tried again after the others, and then in the whole files.
+    """
+    for _ in range(2):
+        waiting, blocks = blocks, []
+        for number, block in enumerate(waiting):
+            try:
+                if not _replace_in_targets(files, block, waiting[number:].count(block)):
+                    blocks.append(block)
+            except _AmbiguousError:
+                blocks.append(block)
+    whole: dict[str, list[list[Any]]] = {
+        path: [["".join(text for text, _ in pieces), True]] for path, pieces in files.items()
+    }
+    for block in blocks:
+        path, search, replace = block
+        try:
+            if not search.strip():
+                whole[path or next(iter(whole))][0][0] += replace
+            elif not _replace_in_targets(whole, block, 1):
+                return {"failed": search}
+        except _AmbiguousError:
+            return {"ambiguous": search}
     return {"files": {path: pieces[0][0] for path, pieces in whole.items()}}
 
 
-def _replace_in_targets(files: dict[str, list[list[Any]]], named: str, search: str, replace: str) -> bool:
-    """Apply one block to the first marked piece that it matches, trying the `named` file first.
+def _replace_in_targets(files: dict[str, list[list[Any]]], block: list[str], copies: int) -> bool:
+    """Apply one block to the marked piece that it matches, trying its own file first, and return whether it matched.
 
-    Return whether it matched.
+    Raises `_AmbiguousError` if it matches in more places than the reply has `copies` of the block.
     """
     from aider.coders.editblock_coder import replace_most_similar_chunk
 
+    named, search, replace = block
     if not search.strip():
         return False
-    pieces = [piece for path in sorted(files, key=lambda path: path != named) for piece in files[path] if piece[1]]
-    for tidy in (str, _strip_line_ends):
-        for piece in pieces:
-            if (new := replace_most_similar_chunk(tidy(piece[0]), tidy(search), replace)) is not None:
+    for paths in ([named] if named else [], list(files)):
+        pieces = [piece for path in paths for piece in files[path] if piece[1]]
+        for find in (_find_exact, _find_indented, _find_inside_lines):
+            places = [(piece, *place) for piece in pieces for place in find(piece[0], search)]
+            if len(places) > copies:
+                raise _AmbiguousError
+            for piece, start, end in places[:1]:
+                text = piece[0]
+                if find is _find_inside_lines:
+                    new = None if "\n" in replace.strip() else replace.strip()
+                else:
+                    new = replace_most_similar_chunk(_tidy(text[start:end]), _tidy(search), replace)
+                    new = replace if find is _find_exact and new is None else new
+                if new is None and find is _find_indented:  # It differs in blank lines, which Aider does not allow.
+                    found, wanted = (_tidy(each).strip("\n") for each in (text[start:end], search))
+                    new = replace_most_similar_chunk(_remove_blank_lines(found), _remove_blank_lines(wanted), replace)
+                if new is not None or (find is _find_indented and not replace.strip()):
+                    piece[0] = text[:start] + (new or "") + text[end:]
+                    return True
+        if any(line.strip() == "..." for line in search.split("\n")):  # Aider requires each part to be unique.
+            results = [
+                (piece, new) for piece in pieces if (new := replace_most_similar_chunk(piece[0], search, replace))
+            ]
+            if len(results) > 1:
+                raise _AmbiguousError
+            for piece, new in results:
                 piece[0] = new
                 return True
     return False
 
 
-def _strip_line_ends(text: str) -> str:
+def _find_exact(text: str, search: str) -> list[tuple[int, int]]:
+    """Return each place that has the lines, apart from space at their ends."""
+    lines = (re.escape(line.rstrip()) for line in search.removesuffix("\n").split("\n"))
+    return _find_all(r"^" + r"[ \t]*\n".join(lines) + r"[ \t]*(?:\n|\Z)", text)
+
+
+def _find_indented(text: str, search: str) -> list[tuple[int, int]]:
+    """Return each place that has the lines at any indentation, with any blank lines between them."""
+    lines = (re.escape(line.strip()) for line in search.split("\n") if line.strip())
+    return _find_all(r"^[ \t]*" + r"[ \t]*\n\s*".join(lines) + r"[ \t]*(?:\n|\Z)", text)
+
+
+def _find_inside_lines(text: str, search: str) -> list[tuple[int, int]]:
+    """Return each place where the text is a part of a line, and splits no word or number."""
+    return [] if "\n" in search.strip() else _find_all(rf"(?<![\w.]){re.escape(search.strip())}(?![\w.])", text)
+
+
+def _find_all(pattern: str, text: str) -> list[tuple[int, int]]:
+    return [found.span(1) for found in re.finditer(f"(?=({pattern}))", text, re.MULTILINE)]  # Places may overlap.
+
+
+def _tidy(text: str) -> str:
     return "\n".join(line.rstrip() for line in text.split("\n"))
+
+
+def _remove_blank_lines(text: str) -> str:
+    return "".join(f"{line}\n" for line in text.split("\n") if line)
 
 
 def build_prompt(instruction: str, files: dict[str, str]) -> dict[str, Any]:
