@@ -180,6 +180,8 @@ class Separation:
     """How many of the calls to the original had different arguments."""
     replaces_infinity: bool = False
     """Whether the scorer gets a huge finite number in place of infinity."""
+    replayed_result: str = ""
+    """A solution that the scorer gets in place of each call's result, to see whether the score depends on more."""
     readable: tuple[str, ...] = ()
     """The worker fills in this and the next two: all that the sandbox lets evaluated code read."""
     granted: tuple[str, ...] = ()

@@ -100,6 +100,7 @@ def final():
         '{"fitness": len(build()), "solution": 5, "again": len(build())}',
         '{"fitness": len(build()), "solution": None}',
         '{"fitness": time.perf_counter() - (build(), time.perf_counter())[1], "solution": [1]}',
+        '{"fitness": time.perf_counter() - (build(), time.perf_counter())[1]}',
     ],
 )
 def test_nothing_is_kept_of_one_number_of_none_or_of_a_timed_scorer(user, model, score):
@@ -109,8 +110,9 @@ def test_nothing_is_kept_of_one_number_of_none_or_of_a_timed_scorer(user, model,
     assert result.baseline.metrics.get("solution") == (5 if "5" in score else None)
 
 
-def test_a_scorer_that_only_reports_its_time_keeps_the_solution_of_a_noisy_program(user, model):
-    noisy = "import random, time\n\n" + BUILD.replace("[]", "[random.random()]")
+@pytest.mark.parametrize("draw", ["random.random()", "random.Random().random()"])
+def test_a_scorer_that_only_reports_its_time_keeps_the_solution_of_a_noisy_program(user, model, draw):
+    noisy = "import random, time\n\n" + BUILD.replace("[]", f"[{draw}]")
     user.write(script(noisy, '{"began": time.time(), "fitness": build()[0]}'))
     model.script(building("[1 + random.random()]"))
     result = user.run()
@@ -179,4 +181,13 @@ def test_a_plan_keeps_the_best_solution_over_its_stages(user, model):
     model.script(building("[1, 2]"), building(ADDS_ONE))
     one = evolve.ResourceBudget(generations=1)
     result = evolve.Evolution().define_problem("main.py").explore_phase(budget=one).optimize_phase(budget=one).run()
+    assert kept(result) == [1, 2, 0] and result.best.metrics == {"fitness": 2}
+
+
+def test_a_candidate_that_shares_the_scorers_process_can_add_to_a_returned_solution(user, model):
+    traced = "import tracemalloc\n\ntracemalloc.start()\n\n" + BUILD
+    user.write(script(traced, RETURNED))
+    model.script(building("[1, 2]"), building(ADDS_ONE))
+    result = user.run(2, concurrency=1)
+    assert "shared the scorer's process" in result.verdict
     assert kept(result) == [1, 2, 0] and result.best.metrics == {"fitness": 2}

@@ -214,11 +214,15 @@ class Isolation:
     ) -> bool:
         """Tell whether a scorer that reads the clock gave two scores only because the original draws random numbers.
 
-        The survey is run again with its seed. Only a score that is no time then comes out the same.
+        The survey is run again with its seed. If its solution was a call's result, the scorer gets that result again,
+        since the original may ignore the seed. Only a score that is no time then comes out the same.
         """
         if not surveyed.solution or surveyed.solution == plain.solution:
             return False
-        again = await run_job(self.build_job(job, self._original, guard, is_survey=True))
+        job = self.build_job(job, self._original, guard, is_survey=True)
+        assert job.separation
+        replayed = "" if plain.solution else surveyed.solution
+        again = await run_job(replace(job, separation=replace(job.separation, replayed_result=replayed)))
         return again.status == "ok" and have_same_metrics(surveyed, again, self.ranked)
 
     def _may_need_shared_files(self, guard: Guard, surveyed: Evaluation) -> bool:

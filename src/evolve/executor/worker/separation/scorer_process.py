@@ -29,6 +29,7 @@ from evolve.executor.worker.separation.stubs import Stub, StubClass, wrap_in_cor
 from evolve.executor.worker.separation.variables import SharedVariables
 from evolve.executor.worker.solutions import note_result
 from evolve.program import Evaluation, Job, Separation
+from evolve.solution_format import decode_solution
 
 FOLDERS_VARIABLE = "_EVOLVE_SEPARATION"
 """It tells a process that the scorer starts where to find the candidate."""
@@ -198,6 +199,8 @@ class ScorerProcess:
         if operation != "__value__":  # A constant is a setting, for which `None` or a word may be a choice.
             self._check_missing_numbers(value, site)
         if (operation == "__call__" or not operation.startswith("__")) and not issubclass(type(value), Proxy):
+            if self._separation.replayed_result:
+                value = decode_solution(self._separation.replayed_result)
             note_result(value)
         timer.wall += self._surcharge
         timer.cpu += self._surcharge
