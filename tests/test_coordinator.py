@@ -11,7 +11,7 @@ from evolve.coordinator import EvolutionCoordinator
 PUBLIC = {
     "evolve": (
         "Engine Evolution ExplorationStrategy OptimizationStrategy ResourceBudget Result "
-        "check evolve holdout main_entrypoint run"
+        "best_solution check evolve holdout main_entrypoint run"
     ),
     "evolve.database": "LinearSamplingStrategy Program ProgramDatabase RandomSamplingStrategy SamplingStrategy Storage",
     "evolve.dspy": "CodeImprovementModule CodeImprover code_improvement_desc",
