@@ -60,6 +60,9 @@ class _FeedbackWriter:
         self._failure = step.partner if step.kind == "repair" else None
         self._leader = min((request.parent, *request.others), key=lambda each: self._ranking.key(each.metrics))
         self._shown = [self._failure or request.parent]
+        known = (request.parent, *request.others, *(each.parent for each in request.history if each.parent))
+        self._original = next((each for each in known if not each.parents), None)
+        self._more_metrics = min(_MOST_METRICS, room // 800)
 
     def describe_subject(self) -> str:
         """Say how the code to improve scored, or how it failed."""
@@ -85,6 +88,9 @@ class _FeedbackWriter:
         own = [each for each in newest_first if each.parent and each.parent.id == self._parent.id]
         latest = list({each.program.id: each for each in (*newest_first[:_LATEST], *own[:_LATEST])}.values())
         yield from map(self._summarize_attempt, latest)
+        if self._original and self._parent.parents:
+            scores = self._describe_scores(self._original, self._more_metrics)
+            yield _Paragraph((_HISTORY, 0), f"The original scored: {scores}")
         if lessons:
             yield _Paragraph((_ADVICE, 0), "\n- ".join(["Lessons:", *lessons]))
         yield _Paragraph((_ADVICE, 1), self._offer_solution())
@@ -150,11 +156,9 @@ class _FeedbackWriter:
 
     def _list_different_programs(self) -> Iterator[Program]:
         """Yield the best programs that are unlike those shown. The original, and all that it beats, teach nothing."""
-        request = self._request
+        request, original = self._request, self._original
         scored = {each.program.id: each.program for each in request.history if each.program.status == "ok"}
         programs = {**scored, **{each.id: each for each in request.others}}.values()
-        known = (self._parent, *programs, *(each.parent for each in request.history if each.parent))
-        original = next((each for each in known if not each.parents), None)
         for program in sorted(programs, key=lambda each: (not each.example_wins, self._ranking.key(each.metrics))):
             is_poor = (
                 original and not program.example_wins and not self._ranking.beats(program.metrics, original.metrics)
@@ -169,7 +173,7 @@ class _FeedbackWriter:
         program, parent = attempt.program, attempt.parent
         result = f"{program.status}: {shorten(last_line(program.error or ''), 300)}"
         if program.status == "ok":
-            result = self._describe_scores(program, self._limit(1600) // 200) + _compare(program, parent, self._ranking)
+            result = self._describe_scores(program, self._more_metrics) + _compare(program, parent, self._ranking)
         elif program.status == "duplicate":
             result = "It only repeated code that was already tried."
         if program.solution_metrics:

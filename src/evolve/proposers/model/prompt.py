@@ -108,7 +108,8 @@ class PromptBuilder:
 def _state_the_rule(project: Project) -> Iterator[str]:
     """Yield the sentences that say what a candidate may use, if the user's own script scores it."""
     boundary = project.sources.boundary
-    is_users_script = project.scorer_file or any(each.path == project.command.script for each in project.scoring)
+    shows_script = any(each.path == project.command.script for each in project.scoring)
+    is_users_script = project.scorer_file or project.hide or shows_script
     if not (boundary and is_users_script and boundary.has_python_targets):
         return
     yield (

@@ -19,7 +19,7 @@ from evolve.scorers import blueprints
 
 FREE = (
     *("goal", "targets", "primary_metric", "direction", "objectives", "strategy_config", "seed", "checks"),
-    *("holdout_paths", "context_files", "steps", "instructions", "target_score", "patience", "min_gain"),
+    *("holdout_paths", "context_files", "hide", "steps", "instructions", "target_score", "patience", "min_gain"),
 )
 CAPPED = (
     *("iterations", "max_cost", "max_total_tokens", "max_evaluations", "max_time"),
