@@ -139,3 +139,12 @@ def test_text_is_never_cut_inside_a_word(words, gap, limit):
 def test_code_is_cut_between_definitions():
     small = "def small():\n    a = 1\n\n    return a\n"
     assert shorten_code(f"{LONG}\n\n{small}", 200) == f"[...]\n\n{small}"
+
+
+def test_a_program_that_failed_only_when_run_again_is_shown_with_its_first_score(user):
+    slow = Program(id="run.1", parents=("run.0",), status="timeout", error="It took more than 20 s.")
+    runs = {"run.1": [Evaluation(metrics={"fitness": 9}, seconds=19.5), Evaluation(error=slow.error, timed_out=True)]}
+    text = feedback(
+        user, version(0, 0), history=(Attempt(slow, version(0, 0)),), evaluations=lambda id: runs.get(id, ())
+    )
+    assert "more than 20 s" in text and "At first it scored fitness = 9, in 19.5 s" in text

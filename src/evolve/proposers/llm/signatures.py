@@ -36,7 +36,7 @@ For a small change, give one or more edit blocks in its place:
 _TASKS = {
     "rewrite": "Write it afresh, in whatever way serves the goal best.",
     "crossover": "Combine what is good in the code with what is good in the other version.",
-    "repair": "Fix what makes the code fail, and keep its idea.",
+    "repair": "Fix what makes the code fail. Keep its idea unless that is the cause, and improve on it if you can.",
     "rethink": "Small changes have stopped helping. Take an approach that is unlike every version and attempt shown.",
 }
 

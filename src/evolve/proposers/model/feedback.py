@@ -69,6 +69,7 @@ class _FeedbackWriter:
         parent, scores = self._parent, self._describe_scores(self._parent, min(_MOST_METRICS, self._room // 200))
         if self._failure:
             error = shorten(self._failure.error or "", max(200, self._limit(2 * _ERROR)))
+            error += self._describe_first_run(self._failure)
             return f"The code failed:\n{error}\n\nIt was made from {_name(parent)}, which scored: {scores}"
         if not self._request.history:
             return f"The code scored: {scores}"
@@ -119,6 +120,14 @@ class _FeedbackWriter:
         if runs and runs[0].seconds >= _SECONDS_WORTH_TELLING:
             text += f"; the evaluation took {runs[0].seconds:.1f} s"
         return text
+
+    def _describe_first_run(self, program: Program) -> str:
+        """Return a line on what a program scored before it failed in a later run, or else nothing."""
+        runs = self._list_runs(program)
+        if not runs or runs[0].error or not program.error:
+            return ""
+        scores = self._ranking.describe_scores(runs[0].metrics)
+        return f"\nThat was when it was run again. At first it scored {scores}, in {runs[0].seconds:.1f} s."
 
     def _describe_run(self, program: Program, share: int = 1) -> str:
         """Return a program's notes and what it printed, in one `share` of the usual room."""
@@ -172,6 +181,7 @@ class _FeedbackWriter:
         """Give an attempt's idea in full, and its result."""
         program, parent = attempt.program, attempt.parent
         result = f"{program.status}: {shorten(last_line(program.error or ''), 300)}"
+        result += self._describe_first_run(program)
         if program.status == "ok":
             result = self._describe_scores(program, self._more_metrics) + _compare(program, parent, self._ranking)
         elif program.status == "duplicate":

@@ -109,12 +109,12 @@ class StepChooser:
                 self._best, self._since_gain, self._stalled_steps = score, 0, 0
 
     def _find_broken(self, request: ProposalRequest) -> Program | None:
-        """Return the latest attempt on the parent if it raised an error, unless it is a repair or has had one."""
+        """Return the latest attempt on the parent if it failed or ran out of time, unless it is a repair or has had one."""
         children = (each.program for each in reversed(request.history))
         latest = next((each for each in children if each.parents[0] == request.parent.id), None)
-        if latest and latest.status == "failed" and len(latest.parents) == 1 and latest.id not in self._repaired:
-            return latest if "Traceback" in (latest.error or "") else None
-        return None
+        if latest is None or latest.status not in ("failed", "timeout"):
+            return None
+        return latest if len(latest.parents) == 1 and latest.id not in self._repaired else None
 
 
 def describe_direction(lane: int) -> str:
