@@ -5,7 +5,7 @@
 The first argument is a checkout. Run it in an environment with OpenEvolve and the task's packages.
 
 - `evolve` has its default settings, with one request at a time.
-- `first-replies` sends Evolve's first prompt eight times, and Evolve's verdict picks among the replies.
+- `first-replies` sends Evolve's first prompt eight times, and delivers the reply that scores best in one run.
 - `openevolve` has the settings that suit so short a run: one island, the best program as every parent, whole rewrites,
   and each proposal scored before the next is asked for.
 
@@ -25,7 +25,10 @@ from pathlib import Path
 import yaml
 
 import evolve
-from evolve.proposers.model import steps
+from evolve.database import ProgramDatabase
+from evolve.proposers.model import prompt, steps
+from evolve.search.candidates import Repeats
+from evolve.search.population import Population
 
 TASKS = (
     "ADRS/txn_scheduling",
@@ -71,7 +74,14 @@ def run_evolve(folder: Path, model: str, api_base: str, concurrency: int = 1) ->
 
 def run_first_replies(folder: Path, model: str, api_base: str) -> str:
     steps.describe_direction = lambda lane: ""
-    return run_evolve(folder, model, api_base, PROPOSALS)
+    prompt._describe_budget = lambda request: ""
+    Repeats.choose_next = lambda *arguments: None
+    Population.finalists = lambda *arguments: []
+    run_evolve(folder, model, api_base, PROPOSALS)
+    best = ProgramDatabase(folder / ".evolve" / "evolve.db").best()
+    patch = subprocess.check_output([sys.executable, "-m", "evolve", "diff", best.id], cwd=folder)
+    subprocess.run(["patch", "-p1", "-o", "best.py"], input=patch, cwd=folder, check=True)
+    return (folder / "best.py").read_text()
 
 
 def run_openevolve(folder: Path, model: str, api_base: str) -> str:

@@ -47,7 +47,8 @@ class ReplyStyle:
     """What a run has found out about how to ask one model."""
 
     is_small: bool = False
-    """Whether its name says that it is small. A model that cannot write edit blocks is taken to be small too."""
+    """Whether its name says that it is small, or its first replies were all unusable."""
+    has_proposed: bool = False
     writes_blocks: bool = True
     tries_left: int = FAILED_BLOCKS_AT_FIRST
     """How many more replies may come without usable code before whole functions are asked for."""
@@ -184,9 +185,8 @@ class Conversation:
         scale = self.style.scale
         refused = None  # The length of the last prompt that was too long.
         while True:
-            is_brief = self.style.is_small or not self.style.writes_blocks
             messages = self.briefing.build_messages(
-                self.request, self.step, self._form, self.lessons, scale, is_brief=is_brief
+                self.request, self.step, self._form, self.lessons, scale, is_brief=self.style.is_small
             )
             length = sum(len(message.text) for message in messages) + len(self.models.format_guidance())
             is_shorter = refused is None or length <= 0.75 * refused or (scale == 0 and length < refused)
@@ -281,6 +281,7 @@ class Conversation:
 
     def _make_proposal(self, base: Program, code: dict[str, str], idea: str, applied_by: str) -> Proposal:
         """Build the proposal for `code`, which is a change to `base`."""
+        self.style.has_proposed = True
         partner = self.step.partner if self.step.kind == "crossover" else None
         sources, idea = self.request.project.sources, shorten_at_a_word(idea)
         with suppress(RejectedError):  # The loop rejects the proposal, and stores it with the reason.
@@ -322,6 +323,7 @@ class Conversation:
         """Ask this model for whole functions from now on, and show `notice` once."""
         if self._wants_blocks():
             self.style.writes_blocks = False
+            self.style.is_small |= not self.style.has_proposed
             self._notify(notice)
 
     def _notify(self, text: str) -> None:
