@@ -49,10 +49,11 @@ def _to_spans(event: Event) -> Iterator[TimeSpan]:
         yield TimeSpan(name="evaluate", start=start, end=start + event.took, facts=facts, failed=status in _FAULTS)
 
 
-def suggest_speedup(seconds: Mapping[str, float], *, is_held_back: bool = False) -> str:
+def suggest_speedup(seconds: Mapping[str, float], *, is_held_back: bool = False, has_script: bool = True) -> str:
     """Return a sentence on the setting that would make a run faster, given its result's `time_spent`.
 
-    `is_held_back` says that the budget allowed only a few requests at a time.
+    `is_held_back` says that the budget allowed only a few requests at a time. `has_script` says that the user's own
+    entry point scores, and so could yield.
     """
     total = sum(seconds.values())
     if not total:
@@ -63,7 +64,8 @@ def suggest_speedup(seconds: Mapping[str, float], *, is_held_back: bool = False)
     if waiting + evaluating >= 0.5 and waiting >= 0.4:  # Some always wait, so that no worker does.
         return f"Evaluations waited {waiting:.0%} of the time and ran {evaluating:.0%}: raise `workers`."
     if waiting + evaluating >= 0.5:
-        return f"Evaluations took {waiting + evaluating:.0%} of the time: yield a cheap first score, or add `workers`."
+        remedy = "yield a cheap first score" if has_script else "make each one shorter"
+        return f"Evaluations took {waiting + evaluating:.0%} of the time: {remedy}, or add `workers`."
     if is_held_back and model:
         return (
             "Requests took turns, to keep within `max_cost` or `max_total_tokens`. A larger one lets more out at once."

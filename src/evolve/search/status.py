@@ -50,6 +50,8 @@ class StatusWriter:
     def so_far(self, original: Program) -> Result:
         """Build the result of the run as it stands."""
         leader, tally = (self.population.standings or [original])[0], self.database.tally
+        has_script = not (self.started.command or self.started.task_folder or self.started.optimize_request)
+        advice = suggest_speedup(tally.time_spent, is_held_back=self.budget.holds_back, has_script=has_script)
         return Result(
             run=self.database.run,
             status="running",
@@ -68,6 +70,6 @@ class StatusWriter:
             usage=tally.usage,
             sandbox_seconds=getattr(self.executor, "sandbox_seconds", None),
             time_spent=tally.time_spent,
-            advice=suggest_speedup(tally.time_spent, is_held_back=self.budget.holds_back) if tally.finished else "",
+            advice=advice if tally.finished else "",
             warnings=list(self.database.warnings),
         )

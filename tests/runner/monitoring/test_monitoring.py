@@ -121,3 +121,4 @@ def test_a_collector_and_a_webhook_that_never_answer_do_not_hold_up_a_run(user, 
 )
 def test_the_advice_names_the_setting_for_what_took_longest(seconds, said):
     assert said in suggest_speedup(seconds)
+    assert "yield" not in suggest_speedup(seconds, has_script=False)
