@@ -62,6 +62,27 @@ def test_a_run_is_resumed_shown_scored_again_and_applied(user, model):
     assert "return 41" in user.read("lib.py")
 
 
+@pytest.mark.parametrize(("small", "large", "failed"), [("ms", "s", 0), ("kB", "MB", 1)])
+def test_a_larger_unit_is_no_gain(user, model, small, large, failed):
+    line = f'f"loss: {{n}} {small}" if n < 1000 else f"loss: {{n / 1000}} {large}"'
+    user.write(f"from lib import guess\n\nn = guess()\nprint({line})\n", "bench.py")
+    model.script(guess("return 2000"))
+    result = run()
+    assert not result.improved and result.counts.failed == failed
+
+
+def test_a_traceback_shows_only_the_users_code(user, model):
+    model.script(guess("return 1 / 0"))
+    run(2, concurrency=1)
+    assert 'File "bench.py"' in model.prompts[1] and "handle_request" not in model.prompts[1]
+
+
+def test_a_metrics_file_may_start_with_a_byte_order_mark(user):
+    write = 'open(os.environ["EVOLVE_METRICS"], "w", encoding="utf-8-sig").write(json.dumps({"loss": guess()}))'
+    user.write(f"import json, os\nfrom lib import guess\n\n{write}\n", "bench.py")
+    assert run(0).baseline.metrics["loss"] == 10
+
+
 def test_a_submitted_task_cannot_set_a_command(user):
     operator = Operator(saved=read_saved_settings(user.folder), folder=user.folder)
     config = operator.settings_for([Layer("the task", user.folder, {"command": "env"})])

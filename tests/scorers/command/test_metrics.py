@@ -39,3 +39,12 @@ def test_a_second_report_is_counted_even_behind_a_prefix(output):
 )
 def test_a_command_line_is_read(command, plain, started):
     assert (read_plain_python_call(command, Path.cwd()), list_python_calls(command)) == (plain, started)
+
+
+@pytest.mark.parametrize(
+    ("text", "milliseconds"),
+    [("950ms", 950), ("1.2s", 1200), ("800 \u00b5s per call", 0.8), ("1m3.5s", 63500), ("7 s=3", 7), ("0,35", None)],
+)
+def test_a_time_is_read_in_the_originals_unit(text, milliseconds):
+    reading = choose_reading(read_sources(f"time: {text}", "", 0, "time"), ["time"])
+    assert reading.convert_times({"time": "ms"}).values.get("time") == pytest.approx(milliseconds)

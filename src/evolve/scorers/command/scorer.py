@@ -18,7 +18,7 @@ from evolve.scorers.command.sandboxed.messages import REPORT_NOTE, WALL_TIME, Co
 from evolve.scorers.isolated import Guard, read_job_record
 from evolve.scorers.script import ScriptScorer
 from evolve.serialization import from_plain, to_json
-from evolve.source.project import HotFunction
+from evolve.source.project import GENERATED_SCRIPT, HotFunction
 
 _REPORT, _TESTS, _PROFILE = "command report", "command tests", "command profile"
 """Where what was learned about the original is stored."""
@@ -29,6 +29,7 @@ _MISSING_PROGRAM = re.compile(
 )
 _MISSING_MODULE = re.compile(r"No module named '?(\w+)")
 _MISSING_HEADER = re.compile(r"fatal error: '?([\w/.+-]+?)'?(?:: No such file| file not found)")
+_OWN_FRAME = re.compile(rf'  File "{re.escape(GENERATED_SCRIPT)}".*\n(?:    .*\n)*')
 _OWN_SCORE = (
     "{}, so a candidate could print any score.\nCompute and print it in the benchmark, or narrow `targets` to "
     "functions, as in lib.py::solve, or to a block between EVOLVE-BLOCK-START and EVOLVE-BLOCK-END comments."
@@ -130,6 +131,7 @@ class CommandScorer(ScriptScorer):
         asked = CommandRequest(ranked=self._ranked, report=self._report, hides_clock=hides_clock, targets=targets)
         job = replace(job, request=to_json(asked))
         evaluation = await run_job(job)
+        evaluation = replace(evaluation, error=evaluation.error and _OWN_FRAME.sub("", evaluation.error))
         notes = dict(evaluation.notes)
         if (report := notes.pop(REPORT_NOTE, None)) is None:
             self._require_benchmarks_metrics(job, evaluation)

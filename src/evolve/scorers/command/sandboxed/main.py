@@ -60,6 +60,7 @@ def handle_request(script: str, command: str, python: PythonCall | None = None) 
     report = Report(
         source=reading.source,
         counts=dict(reading.counts),
+        units=reading.units,
         is_ended_by_target=finished.is_ended_by_target,
         is_in_process=python is not None,
     )
@@ -69,7 +70,8 @@ def handle_request(script: str, command: str, python: PythonCall | None = None) 
 def _read_metrics(request: CommandRequest, finished: Finished, file: Path, writes: int) -> Reading:
     """Read the source that the original used. Raises `ScriptError` if a metric is missing or is newly repeated."""
     needed = [name for name in request.ranked if name != WALL_TIME]
-    text = file.read_text(errors="replace") if file.is_file() else ""
+    content = file.read_bytes() if file.is_file() else b""
+    text = content.decode(json.detect_encoding(content), errors="replace")
     readings = read_sources(
         finished.stdout, text, writes, "".join(needed[:1]), request.report.counts if request.report else ()
     )
@@ -77,7 +79,14 @@ def _read_metrics(request: CommandRequest, finished: Finished, file: Path, write
         reading = choose_reading(readings, needed)
     else:
         reading = next((each for each in readings if each.source == request.report.source), Reading("none"))
+        reading = reading.convert_times(request.report.units)
         for name in reading.values:
+            if name in needed and reading.units.get(name) != request.report.units.get(name):
+                ours, theirs = (each.units.get(name, "no unit") for each in (reading, request.report))
+                raise ScriptError(
+                    f'"{name}" was printed with {ours}, and for the original with {theirs}. '
+                    "The benchmark must always print it in one unit."
+                )
             if reading.counts[name] > 1 and request.report.counts.get(name, 2) <= 1:
                 raise ScriptError(
                     f'"{name}" was reported {reading.counts[name]} times, and the original reports it once. '

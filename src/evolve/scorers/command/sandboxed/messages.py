@@ -19,6 +19,8 @@ class Report:
     source: Source
     counts: Mapping[str, int] = field(default_factory=dict)
     """How often it reported each metric."""
+    units: Mapping[str, str] = field(default_factory=dict)
+    """The unit that it printed after a metric, where it printed one."""
     is_ended_by_target: bool = False
     """Whether a target asked Python to exit."""
     is_in_process: bool = False

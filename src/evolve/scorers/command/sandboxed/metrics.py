@@ -3,18 +3,22 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evolve.scorers.command.sandboxed.messages import Source
 
-_NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:nan|inf(?:inity)?)"
+_NUMBER = r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:nan|inf(?:inity)?)"
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600}
+_SECONDS |= {"nsec": 1e-9, "usec": 1e-6, "msec": 1e-3, "sec": 1}
 _MENTION = re.compile(rf"(?<![\w./@-])([\w./@-]+)[ \t]*[=:][ \t]*(?:{_NUMBER})")
 _PAIR = re.compile(
-    rf"(?<![\w./@-])([A-Za-z_][\w./@-]*)[ \t]*[=:][ \t]*({_NUMBER})(?![\d.:/-]\d|\d|(?<=[a-zA-Z])[a-zA-Z])"
+    rf"(?<![\w./@-])([A-Za-z_][\w./@-]*)[ \t]*[=:][ \t]*({_NUMBER})(?![\d.,:/-]\d|\d|(?<=[a-zA-Z])[a-zA-Z])"
+    rf"(?:[ \t]*({'|'.join(_SECONDS)}|[kKMGT]i?B?|B)(?![\w.-]*[ \t]*[=:]|\w))?"
 )
+_MINUTES_AND_SECONDS = re.compile(r"\b(?:(\d+)h ?)?(\d+)m(?:in)? ?(\d+(?:\.\d+)?)s\b")
 _BARE_NUMBER = re.compile(_NUMBER)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _MOST_NAMES = 200
@@ -28,6 +32,15 @@ class Reading:
     values: dict[str, Any] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
     """How often each name was reported. The last value counts."""
+    units: dict[str, str] = field(default_factory=dict)
+    """The unit of time or size that follows a value, if one does."""
+
+    def convert_times(self, units: Mapping[str, str]) -> "Reading":
+        """Return the reading with its times in these units. Many languages print a time in the unit that fits it."""
+        changed = {name: unit for name, unit in units.items() if {unit, self.units.get(name)} <= _SECONDS.keys()}
+        factors = {name: _SECONDS[self.units[name]] / _SECONDS[unit] for name, unit in changed.items()}
+        values = {name: self.values[name] * factor for name, factor in factors.items() if factor != 1}
+        return replace(self, values=self.values | values, units=self.units | changed)
 
 
 def read_sources(output: str, file: str, writes: int, primary: str, known: Collection[str] = ()) -> list[Reading]:
@@ -70,12 +83,18 @@ def _read_pairs(lines: Sequence[str], known: Collection[str]) -> Reading:
 
     A new name that ends in a known one counts as that one, since a prefix could hide the real line.
     """
-    pairs = [pair for line in lines for pair in _PAIR.findall(line)]
-    values = dict(list({name: _parse_number(number) for name, number in pairs}.items())[-_MOST_NAMES:])
+    pairs = [pair for line in lines for pair in _PAIR.findall(_MINUTES_AND_SECONDS.sub(_format_seconds, line))]
+    last = list({name: (number, unit) for name, number, unit in pairs}.items())[-_MOST_NAMES:]
+    values = {name: _parse_number(number) for name, (number, _) in last}
+    units = {name: unit for name, (_, unit) in last if unit}
     counts = Counter(word for line in lines for word in _MENTION.findall(line))
     for word in counts.keys() - set(known):
         counts.update({name: counts[word] for name in known if word.endswith(name)})
-    return Reading("lines", values, Counter({name: counts[name] for name in values}))
+    return Reading("lines", values, Counter({name: counts[name] for name in values}), units)
+
+
+def _format_seconds(time: re.Match[str]) -> str:
+    return f"{3600 * float(time[1] or 0) + 60 * float(time[2]) + float(time[3])}s"
 
 
 def _read_number(lines: Sequence[str], name: str) -> Reading:
