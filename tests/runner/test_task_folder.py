@@ -17,6 +17,7 @@ from evolve.errors import EvolveError, InvalidConfigError
 from evolve.executor.environment import WHEELS_ONLY, build_install_command
 from evolve.runner.request import request_for_path
 from evolve.runner.task_folder import load_task_folder
+from evolve.scorers.task_folder.sandboxed.answers import read_printed, read_results_folder
 from evolve.source.holdout_filter import HoldoutFilter
 
 PROGRAM = """\
@@ -102,6 +103,23 @@ def test_a_traceback_that_the_evaluator_returns_shows_only_the_program(user, tas
     model.script(returning("1 / 0"), returning(20))
     assert run(2).counts.failed == 1
     assert "ZeroDivisionError" in model.prompts[1] and "secret line" not in model.prompts[1]
+    assert "in guess\n    return 1 / 0" in model.prompts[1]
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        PROGRAM + "\n\nif __name__ == '__main__':\n    from evaluator import evaluate\n    evaluate(__file__)\n",
+        PROGRAM.replace("def guess():\n", "def guess():\n    from evaluator import LIMIT\n    assert LIMIT\n"),
+    ],
+)
+def test_an_evaluator_that_the_program_imports_stays_hidden(user, task, model, program):
+    write_task(
+        user, {"initial_program.py": program, "evaluator.py": f"import key\nLIMIT = 99\n{EVALUATOR}", "key.py": ""}
+    )
+    assert HoldoutFilter(load(user)[1]).paths == ["task/initial_program.py"]
+    model.script(returning(42))
+    assert run().improved and "secret line" not in model.prompts[0]
 
 
 def test_teams_and_agents_read_only_the_program_and_its_imports(user, task):
@@ -173,6 +191,41 @@ STAGES = """
 def test_the_tasks_own_thresholds_decide_its_cascade(user, task, model, config, score):
     write_task(user, {"evaluator.py": STAGES, "config.yaml": json.dumps(config)})
     assert run(0).baseline.metrics["combined_score"] == score
+
+
+def test_neither_an_early_stage_nor_a_missing_score_is_a_gain(user, task, model):
+    evaluator = """
+        import runpy
+
+        def evaluate_stage1(path):
+            return {"combined_score": {20: 0.45, 30: 0.1}.get(runpy.run_path(path)["run"](), 0.9)}
+
+        def evaluate_stage2(path):
+            value = runpy.run_path(path)["run"]()
+            return {"is_valid": 0.0} if value == 40 else {"combined_score": {10: 0.3, 20: 0.2}[value]}
+    """
+    write_task(user, {"evaluator.py": evaluator})
+    model.script(returning(30))
+    run()
+    model.script(returning(20), returning(40))
+    result = run(3, resume=True)
+    assert not result.improved and (result.counts.ok, result.counts.failed) == (2, 1)
+    assert "evolve.outcome" not in "".join(model.prompts) and "yield" not in result.advice
+
+
+@pytest.mark.parametrize(
+    ("written", "error"),
+    [({"public": {"a": 1}}, "gave no combined_score"), ({"combined_score": 0, "error": "No results"}, "No results")],
+)
+def test_a_written_answer_with_no_score_or_with_an_error_has_failed(tmp_path, written, error):
+    (tmp_path / "correct.json").write_text('{"correct": true}')
+    (tmp_path / "metrics.json").write_text(json.dumps(written))
+    assert error in read_results_folder(tmp_path).error and error in read_printed(json.dumps(written)).error
+
+
+def test_requirements_that_powershell_wrote_are_read(user, task):
+    (task / "requirements.txt").write_text("left-pad==2\r\n", encoding="utf-16")
+    assert load(user)[0].extra_packages == [WHEELS_ONLY, "left-pad==2"]
 
 
 def test_each_stage_has_the_time_limit_unless_the_user_sets_one(user, task):

@@ -5,6 +5,7 @@ The folder may be a stranger's. So it gives only the goal, the time limit, the c
 
 import ast
 import glob
+import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -66,8 +67,9 @@ def load_task_folder(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Pro
     snapshot = snapshot_for(config, root, copy, also=left_out, keys=request.plan.keys(config) if request.plan else ())
     snapshot, links = _remove_outside_links(snapshot, folder, config)
     task = _describe_task(snapshot, base, layout, own)
-    modules = Modules(snapshot.folder, snapshot.hashes, [str(PurePosixPath(task.evaluator).parent), str(base)])
-    task = replace(task, readable=tuple(dict.fromkeys([*_list_imported(modules, task.program), *context])))
+    import_folders = [str(PurePosixPath(task.evaluator).parent), str(base)]
+    modules = Modules(snapshot.folder, snapshot.hashes, import_folders)
+    task = replace(task, readable=tuple(dict.fromkeys([*_list_imported(snapshot, task, import_folders), *context])))
 
     goal, timeout = _read_goal(snapshot, base, task, own, config), own.timeout * _count_stages(modules, task)
     taken = Layer(own.file or "the task", folder, {"primary_metric": METRIC, "goal": goal, "timeout": timeout})
@@ -146,7 +148,8 @@ def _remove_outside_links(snapshot: Snapshot, folder: Path, config: EvolveConfig
 
 def _read_text(snapshot: Snapshot, path: PurePosixPath) -> str:
     """Return the text of a file, or nothing if it is missing, a link or a secret."""
-    return snapshot.read(str(path)).decode("utf-8-sig", errors="replace") if str(path) in snapshot.hashes else ""
+    content = snapshot.read(str(path)) if str(path) in snapshot.hashes else b""
+    return content.decode(json.detect_encoding(content), errors="replace")
 
 
 def _describe_task(snapshot: Snapshot, base: PurePosixPath, layout: TaskLayout, own: TaskConfig) -> TaskSpec:
@@ -169,9 +172,13 @@ def _describe_task(snapshot: Snapshot, base: PurePosixPath, layout: TaskLayout, 
     return replace(task, container_folder=folder, container_files=files)
 
 
-def _list_imported(modules: Modules, path: str) -> list[str]:
-    """Return a file and, if it is Python, the task's modules that it imports."""
-    return [module.path for module in modules.find_reachable(path)] if is_python(path) else [path]
+def _list_imported(snapshot: Snapshot, task: TaskSpec, import_folders: Sequence[str]) -> list[str]:
+    """Return the program and the task's modules that it imports, without the evaluator and what only that imports."""
+    if not is_python(task.program):
+        return [task.program]
+    evaluators = {task.evaluator, str(PurePosixPath(task.evaluator).with_name("evaluator.py"))}
+    modules = Modules(snapshot.folder, snapshot.hashes.keys() - evaluators, import_folders)
+    return [module.path for module in modules.find_reachable(task.program)]
 
 
 def _read_goal(snapshot: Snapshot, base: PurePosixPath, task: TaskSpec, own: TaskConfig, config: EvolveConfig) -> str:
@@ -217,7 +224,8 @@ def _resolve_users_packages(config: EvolveConfig) -> Iterator[str]:
 
 
 def _describe_ignored(ignored: Sequence[str], own: TaskConfig, *, has_settings: bool) -> str:
-    source = f" Its configuration is {own.file}." if own.file not in ("", "config.yaml") else ""
+    is_named = own.file in ("", "config.yaml") or any(own.file in each for each in ignored)
+    source = "" if is_named else f" Its configuration is {own.file}."
     remedy = " Keep your own settings outside its folder." if has_settings else ""
     return f"Ignored in the task: {', '.join(ignored)}.{source}{remedy}"
 

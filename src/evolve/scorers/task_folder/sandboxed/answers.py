@@ -63,11 +63,11 @@ def read_results_folder(folder: Path) -> Answer | None:
         written, correct = (json.loads((folder / name).read_bytes()) for name in ("metrics.json", "correct.json"))
     except (OSError, ValueError):
         return None
-    metrics, notes = _split({**(written.get("public") or {}), METRIC: written.get(METRIC, 0.0)})
+    metrics, notes = _split({**(written.get("public") or {}), METRIC: written.get(METRIC)})
     if feedback := written.get("text_feedback"):
         notes["feedback"] = feedback
     error = "" if correct.get("correct") else correct.get("error") or "The evaluator found the program incorrect."
-    return Answer(metrics, notes, str(error))
+    return _require_score(metrics, notes, error or _get_text(written, "error"))
 
 
 def read_printed(output: str) -> Answer | None:
@@ -78,12 +78,22 @@ def read_printed(output: str) -> Answer | None:
             printed = json.loads(text)
     if not isinstance(printed, dict):
         return None
-    metrics, notes = _split({METRIC: printed.get(METRIC, 0.0), **(printed.get("metrics") or {})})
+    metrics, notes = _split({METRIC: printed.get(METRIC), **(printed.get("metrics") or {})})
     notes |= printed.get("artifacts") or {}
     status = printed.get("status", "success")
     has_failed = status != "success" or (notes.get("error") and metrics.get(METRIC, 0) <= 0)
     error = (notes.pop("error", None) or f'The evaluator\'s status is "{status}".') if has_failed else ""
-    return Answer(metrics, notes, str(error))
+    return _require_score(metrics, notes, _get_text(printed, "error") or error)
+
+
+def _get_text(values: Mapping[str, Any], name: str) -> str:
+    return text if isinstance(text := values.get(name), str) else ""
+
+
+def _require_score(metrics: dict[str, float], notes: dict[str, Any], error: object) -> Answer:
+    """Return an answer that has failed if it has no score, since a 0 in its place would beat any negative one."""
+    notes.pop(METRIC, None)
+    return Answer(metrics, notes, str(error or ("" if METRIC in metrics else f"The evaluator gave no {METRIC}.")))
 
 
 def _split(values: Mapping[str, Any]) -> tuple[dict[str, float], dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Runs a task's evaluator as its own tool would, and returns what an entry point returns."""
 
 import importlib
+import json
 import os
 import re
 import runpy
@@ -11,15 +12,17 @@ import tempfile
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import IO, Any
 
+from evolve.coordinator import EvolutionCoordinator
 from evolve.executor.worker.outcome import ScriptError, evaluation_from_error
 from evolve.executor.worker.solutions import SOLUTION, start_stage
 from evolve.executor.worker.text import Redactor
 from evolve.scorers.task_folder.sandboxed import stand_ins
 from evolve.scorers.task_folder.sandboxed.answers import Answer, read_printed, read_results_folder, read_returned
-from evolve.scorers.task_folder.sandboxed.task import METRIC, SCORE_OF_NO_PROGRAM, TaskSpec
+from evolve.scorers.task_folder.sandboxed.task import METRIC, OUTCOME_NOTE, SCORE_OF_NO_PROGRAM, Outcome, TaskSpec
 from evolve.scorers.task_folder.sandboxed.tracebacks import hide_source
 
 _OUTPUT_SHOWN = 2000
@@ -43,6 +46,7 @@ def score(task: TaskSpec, root: Path, mode: str = "train") -> dict[str, Any]:
         ScriptError: If the evaluator fails, or says that the program has. Its text quotes no line of the evaluator.
     """
     stand_ins.install()
+    _replace_tracebacks(_SourceHider(root, task))
     evaluator, program = root / task.evaluator, root / task.program
     sys.path.insert(0, str(evaluator.parent))
     for path in task.container_files:
@@ -62,12 +66,29 @@ def score(task: TaskSpec, root: Path, mode: str = "train") -> dict[str, Any]:
     return {**answer.metrics, **notes} if combined is None else {METRIC: combined, **answer.metrics, **notes}
 
 
+def _replace_tracebacks(hider: _SourceHider) -> None:
+    """Make the tracebacks that the evaluator formats show the candidate's lines, which ran in another process."""
+
+    format_as_usual = traceback.format_exc
+
+    def format_exc(limit: int | None = None, chain: bool = True) -> str:
+        if (error := sys.exc_info()[1]) and "_evolve_frames" in vars(error):
+            return f"{evaluation_from_error(error, hider).error}\n"
+        return format_as_usual(limit, chain)
+
+    def print_exc(limit: int | None = None, file: IO[str] | None = None, chain: bool = True) -> None:
+        print(format_exc(limit, chain), end="", file=file or sys.stderr)
+
+    vars(traceback).update(format_exc=format_exc, print_exc=print_exc)
+
+
 def _ask(task: TaskSpec, evaluator: Path, program: Path, mode: str) -> Answer:
     module = importlib.import_module(evaluator.stem) if task.protocol == "function" else None
     if not program.read_bytes().strip():
         return Answer({METRIC: SCORE_OF_NO_PROGRAM}, {"feedback": "There is no program yet. Write all of it."})
     if module:
-        return _call_stages(module, str(program), task.thresholds)
+        original = json.loads(EvolutionCoordinator().request or "null")
+        return _call_stages(module, str(program), task, original and Outcome(**original))
     if task.protocol == "results folder":
         with tempfile.TemporaryDirectory() as folder:
             _run_as_main(evaluator, program, "--program_path", str(program), "--results_dir", folder)
@@ -84,18 +105,31 @@ def _ask(task: TaskSpec, evaluator: Path, program: Path, mode: str) -> Answer:
     return read_printed(output) or Answer(error=f"{output[-_OUTPUT_SHOWN:]}The evaluator printed no JSON result.")
 
 
-def _call_stages(module: Any, program: str, thresholds: tuple[float, ...] | None) -> Answer:
-    """Call `evaluate`, or the stages of a cascade for as long as the program reaches their thresholds."""
-    if thresholds is None or not hasattr(module, "evaluate_stage1"):
-        return read_returned(module.evaluate(program))
-    answer = read_returned(module.evaluate_stage1(program))
-    for number, threshold in enumerate(thresholds, 2):
-        stage = getattr(module, f"evaluate_stage{number}", None)
-        if answer.error or not stage or not answer.reaches(threshold):
+def _call_stages(module: Any, program: str, task: TaskSpec, original: Outcome | None) -> Answer:
+    """Call `evaluate`, or the stages of a cascade for as long as the program reaches their thresholds.
+
+    Each stage scores in its own way. So a program that leads the original goes on as far as the original did.
+    """
+    thresholds = task.thresholds if hasattr(module, "evaluate_stage1") else None
+    answer = last = read_returned((module.evaluate if thresholds is None else module.evaluate_stage1)(program))
+    for stages in range(1, len(thresholds or ()) + 2):
+        so_far = answer.compute_score(task.features)
+        if answer.error:
+            return answer
+        if original and original.has_own_score and original.stages == stages and METRIC not in last.metrics:
+            return replace(answer, error=f"The evaluator gave no {METRIC}, only {last.metrics}.")
+        stage = getattr(module, f"evaluate_stage{stages + 1}", None)
+        if not (stage and thresholds and stages <= len(thresholds)):
+            break
+        is_ahead = original and stages < original.stages and (so_far or 0) > (original.score or 0)
+        if not (is_ahead or answer.reaches(thresholds[stages - 1])):
             break
         start_stage()
-        answer = answer.followed_by(read_returned(stage(program)))
-    return answer
+        answer = answer.followed_by(last := read_returned(stage(program)))
+    outcome = Outcome(
+        score=None if so_far is None else float(so_far), stages=stages, has_own_score=METRIC in last.metrics
+    )
+    return replace(answer, notes={**answer.notes, OUTCOME_NOTE: json.dumps(asdict(outcome))})
 
 
 def _run_as_main(script: Path, program: Path, *arguments: str) -> None:

@@ -6,6 +6,18 @@ from typing import Literal
 METRIC = "combined_score"
 SCORE_OF_NO_PROGRAM = -1e9
 """An empty program gets this score, so that any program that works is a gain."""
+OUTCOME_NOTE = "evolve.outcome"
+"""The note that carries an `Outcome`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """How a program fared under `evaluate()` or its stages."""
+
+    score: float | None
+    stages: int
+    has_own_score: bool
+    """Whether the last of those stages gave a combined score."""
 
 
 @dataclass(frozen=True, kw_only=True)
