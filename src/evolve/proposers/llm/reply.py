@@ -295,7 +295,7 @@ def _find_divider(lines: Sequence[str], margin: int) -> int | None:
 
 def _find_fences(lines: list[str]) -> tuple[list[FencedCode], list[str]]:
     """Return the fenced code, and the prose before each fence and after the last."""
-    found, prose, above = [], [""], ""
+    found, prose, above = [], [list[str]()], ""
     rest = iter(lines)
     for line in rest:
         if opened := _FENCE.match(line.rstrip()):
@@ -305,12 +305,12 @@ def _find_fences(lines: list[str]) -> tuple[list[FencedCode], list[str]]:
             if text.strip():
                 language = re.split(r"[\s:]", info.strip().lower())[0]
                 found.append(FencedCode(label=f"{above} {info}", language=language, text=text, closed=closed))
-                prose.append("")
+                prose.append([])
             above = ""
         else:
             above = line.strip() or above
-            prose[-1] += line
-    return found, prose
+            prose[-1].append(line)
+    return found, ["".join(each) for each in prose]
 
 
 def _read_fence_body(lines: Iterator[str], fence: str, margin: int) -> tuple[list[str], bool]:
