@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import tempfile
 import textwrap
 import zipfile
@@ -221,6 +222,13 @@ def test_a_written_answer_with_no_score_or_with_an_error_has_failed(tmp_path, wr
     (tmp_path / "correct.json").write_text('{"correct": true}')
     (tmp_path / "metrics.json").write_text(json.dumps(written))
     assert error in read_results_folder(tmp_path).error and error in read_printed(json.dumps(written)).error
+
+
+def test_what_an_evaluators_subprocess_loads_is_compiled_beforehand(user, task, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "pycache_prefix", str(tmp_path / "cache"))
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    load(user)
+    assert any((tmp_path / "cache").rglob("candidate_process.*.pyc"))
 
 
 def test_requirements_that_powershell_wrote_are_read(user, task):

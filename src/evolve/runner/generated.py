@@ -1,10 +1,14 @@
 """Builds a project around an entry script that Evolve writes, for a scorer that is not a decorated function."""
 
+import compileall
 import hashlib
+import os
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
 from evolve.config import EvolveConfig
+from evolve.executor.worker import MAIN
 from evolve.runner.request import RunRequest, list_import_paths
 from evolve.source.capture import capture, modules_of
 from evolve.source.keywords import read_decorations
@@ -19,6 +23,12 @@ def add_file(snapshot: Snapshot, path: str, text: str) -> Snapshot:
     file.unlink(missing_ok=True)
     file.write_bytes(content)
     return replace(snapshot, hashes={**snapshot.hashes, path: hashlib.sha256(content).hexdigest()})
+
+
+def _compile_worker() -> None:
+    """Cache the worker's bytecode, which uv does not do and a sandbox may not. Each process of a scorer loads it."""
+    if not sys.dont_write_bytecode and os.access(folder := os.path.dirname(MAIN), os.W_OK):
+        compileall.compile_dir(folder, quiet=2)
 
 
 def build_generated_project(
@@ -48,6 +58,7 @@ def build_generated_project(
         cwd: The folder that the script runs in.
         import_folders: The folders that Python imports from, before those of `PYTHONPATH`.
     """
+    _compile_worker()
     snapshot, root = add_file(snapshot, GENERATED_SCRIPT, script), snapshot.root
     import_paths = (*(str(root / folder) for folder in import_folders), *list_import_paths(request))
     command = Command(script=GENERATED_SCRIPT, cwd=cwd, import_paths=import_paths)
