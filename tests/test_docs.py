@@ -35,7 +35,7 @@ def test_the_plugs_of_the_manual_work_together(user):
 def test_the_settings_and_prompts_of_the_search_page_work(user, model):
     for settings in snippets("docs/how-to/search.md", "json"):
         assert EvolveConfig(**json.loads(settings)).model_fields_set >= json.loads(settings).keys()
-    user.write(snippets("docs/how-to/search.md")[0], "own_prompts.py")
+    user.write(snippets("docs/how-to/search.md")[-1], "own_prompts.py")
     assert user.run(prompts={"edit": "own_prompts:Careful"}).improved and "pure Python" in model.prompts[0]
 
 

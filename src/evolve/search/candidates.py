@@ -18,7 +18,7 @@ from evolve.search.budget import Budget
 from evolve.search.evaluator import Evaluator
 from evolve.search.population import Population
 from evolve.search.pruning import Pruner
-from evolve.search.solutions import Solutions, make_import_optional, without_solution_import
+from evolve.search.solutions import Solutions, make_import_optional
 from evolve.source.cheat_checks import check_for_cheats
 from evolve.source.fingerprint import fingerprint
 from evolve.source.project import Project
@@ -228,7 +228,7 @@ class Candidates:
         try:
             code = splice(self.project.sources, parent, proposal.code)
             child = replace(child, targets=code.targets, helpers=code.helpers, applied_by=proposal.applied_by)
-            check_for_cheats(self.project.sources, without_solution_import(self.project.sources, child))
+            check_for_cheats(self.project.sources, child)
             child = make_import_optional(self.project.sources, child)
             first = self._known.setdefault(fingerprint(child), id)
         except RejectedError as error:

@@ -145,15 +145,6 @@ def make_import_optional(sources: Sources, program: Program) -> Program:
     return program
 
 
-def without_solution_import(sources: Sources, program: Program) -> Program:
-    """Return the program with a plain name in place of `best_solution`, which is all of Evolve that it may use."""
-    for path in sources.files:
-        program = _replace_imports(
-            sources, program, path, lambda found: f"{found['try'] or ''}{found['indent']}{_name_of(found)} = None"
-        )
-    return program
-
-
 def _name_of(found: re.Match[str]) -> str:
     return found["name"] or "best_solution"
 

@@ -253,7 +253,7 @@ class _CheatFinder:
                 yield _HELD
             elif what := _FULL_NAMES.get(head if head in ("evolve", "__main__") else full):
                 is_own = full in _DESCRIPTORS and any(self._resolve(other) in _OWN_DESCRIPTORS for other in self._nodes)
-                if not is_own and full not in self._file.definitions:
+                if not is_own and full not in self._file.definitions and full != "evolve.best_solution":
                     yield f"{what} (`{full}`)"
         if (text := text_of(node)) in _ATTRIBUTES:
             yield f"{_ATTRIBUTES[text]} (`{text}`)"

@@ -33,7 +33,7 @@ _TAGS_IN_A_ROW = re.compile(r"</suggestion>[ \t]*<edits>", re.I)
 _SEARCH = re.compile(r"\s*<{4,9} ?SEARCH>?\s*$", re.I)
 _DIVIDER = re.compile(r"\s*={5,9}\s*$")
 _REPLACE = re.compile(r"\s*>{4,9} ?REPLACE\s*$", re.I)
-_SHORTEST_IDEA, _LONGEST_IDEA = 80, 1500
+_SHORTEST_IDEA, _LONGEST_IDEA = 80, 3000
 _BLOCK_PLACE = "\r\n"
 """A blank line that stands where an edit block was. A reply's own line ends are normalized."""
 _TOP_SCORE = 10

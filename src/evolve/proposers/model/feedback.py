@@ -135,7 +135,7 @@ class _FeedbackWriter:
         each_note = self._limit(_NOTES) // share // (len(program.notes) or 1)
         lines = [f"{name}: {shorten(text, each_note)}" for name, text in program.notes.items() if each_note > 20]
         if runs and (output := shorten(runs[0].output.strip(), self._limit(_OUTPUT) // share)):
-            lines.append(f"The evaluation printed:\n{format_code_block('', output)}".rstrip())
+            lines.append(f"Its first evaluation printed:\n{format_code_block('', output)}".rstrip())
         return "\n".join(lines)
 
     def _describe_losses(self) -> str:
