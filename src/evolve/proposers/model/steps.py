@@ -109,7 +109,7 @@ class StepChooser:
                 self._best, self._since_gain, self._stalled_steps = score, 0, 0
 
     def _find_broken(self, request: ProposalRequest) -> Program | None:
-        """Return the latest attempt on the parent if it failed or ran out of time, unless it is a repair or has had one."""
+        """Return the latest attempt on the parent if it failed or timed out, unless it is a repair or has had one."""
         children = (each.program for each in reversed(request.history))
         latest = next((each for each in children if each.parents[0] == request.parent.id), None)
         if latest is None or latest.status not in ("failed", "timeout"):
