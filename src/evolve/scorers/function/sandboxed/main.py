@@ -13,7 +13,7 @@ from evolve.scorers.function.sandboxed.compare import BehaviourCheck
 from evolve.scorers.function.sandboxed.inputs.select import select_cases
 from evolve.scorers.function.sandboxed.messages import Baseline, Case, RefusalError, ScoringRequest, Secrets
 from evolve.scorers.function.sandboxed.processes import CodeProcess, WorkFailure
-from evolve.scorers.function.sandboxed.record import find_hot_functions, record_calls
+from evolve.scorers.function.sandboxed.record import record_calls
 from evolve.scorers.function.sandboxed.tracing import format_profile, measure_coverage, trace_cases
 from evolve.serialization import from_plain, to_json
 
