@@ -10,6 +10,7 @@ from evolve.executor.worker.outcome import ScorerAnswer
 from evolve.scorers.function.sandboxed import metrics as evaluators
 from evolve.scorers.function.sandboxed import pytest_runner
 from evolve.scorers.function.sandboxed.compare import BehaviourCheck
+from evolve.scorers.function.sandboxed.hot_spots import find_hot_functions
 from evolve.scorers.function.sandboxed.inputs.select import select_cases
 from evolve.scorers.function.sandboxed.messages import Baseline, Case, RefusalError, ScoringRequest, Secrets
 from evolve.scorers.function.sandboxed.processes import CodeProcess, WorkFailure
