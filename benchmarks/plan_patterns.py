@@ -141,7 +141,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--tasks", choices=TASKS, nargs="+", default=list(TASKS))
     parser.add_argument("--patterns", choices=PATTERNS, nargs="+", default=list(PATTERNS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(101, 113))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(101, 107))
     arguments = parser.parse_args()
     print("| Task | Pattern | Mean | Difference | Interval | Seeds won | Candidates | Evaluations |")
     for task in arguments.tasks:

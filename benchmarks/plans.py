@@ -1,16 +1,14 @@
-"""What plans cost and bring. Name any of: overhead, kills, branches, patterns. All use the built-in proposer.
+"""What plans cost. Name any of: overhead, kills, branches. All use the built-in proposer.
 
 overhead: three stages of 40 candidates that take 0.25 s each, against the same three runs chained by `start_from`.
 kills: SIGKILL up to eight times a plan, at moments drawn evenly from the first 80% of its undisturbed time,
 through every pattern in turn, until there are 100. A stage ran again if it has a candidate after a complete end.
 branches: 100 stages side by side. Memory is the peak PSS of all the processes.
-patterns: each against one plain run, with 600 candidates and one worker, on two formulas that are fitted at once.
 """
 
 import json
 import os
 import random
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -161,28 +159,10 @@ def branches():
     print(f"100 branches: {ending} in {time.monotonic() - began:.0f} s and {peak >> 20} MB")
 
 
-def patterns():
-    """Print the error that each pattern reaches, beside that of one plain run."""
-    enter_new_project(0)
-    for name, build in {"one plain run": None, **PATTERNS}.items():
-        if name != "with_human_guidance":
-            results = [
-                build(begin_plan(seed=seed, workers=1, database="memory"), 600).run()
-                if build
-                else evolve.run(
-                    "main.py", iterations=600, seed=seed, workers=1, database="memory", proposer="builtin", quiet=True
-                )
-                for seed in range(5)
-            ]
-            errors = sorted(result.best.metrics["error"] for result in results)
-            candidates = statistics.median(result.counts.proposed for result in results)
-            print(f"| {name} | {errors[2]:.3f} | {errors[0]:.3f} to {errors[-1]:.3f} | {candidates} |", flush=True)
-
-
 if __name__ == "__main__":
     if sys.argv[1:2] == ["child"]:
         child(*sys.argv[2:])
     else:
         with tempfile.TemporaryDirectory() as HOME:
-            for measure in sys.argv[1:] or ["overhead", "kills", "branches", "patterns"]:
+            for measure in sys.argv[1:] or ["overhead", "kills", "branches"]:
                 globals()[measure]()

@@ -3,8 +3,11 @@ import re
 import sqlite3
 import threading
 import time
+from collections import Counter
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from people import KEY, eventually, script
@@ -13,9 +16,15 @@ from typer.testing import CliRunner
 
 from evolve import Evolution, OptimizationStrategy, ResourceBudget
 from evolve.cli.app import app
+from evolve.database import ProgramDatabase
 from evolve.errors import EvolveError, InvalidConfigError
-from evolve.program import Target
-from evolve.runner.plans.stages import PlanContext
+from evolve.program import Program, Target
+from evolve.proposers.builtin import BuiltinProposer
+from evolve.ranking import Ranking
+from evolve.runner.plans.spending import BudgetShares
+from evolve.runner.plans.stages import PlanContext, Stage
+from evolve.runner.plans.state import PlanState
+from evolve.runner.plans.transfer import StageLeaders
 
 PAGE = (Path(__file__).parents[3] / "docs/how-to/plans.md").read_text(encoding="utf-8")
 TWO = script(
@@ -258,6 +267,77 @@ def test_hyperband_has_the_brackets_of_the_paper():
 
     assert [rung(f"1.{number}") for number in range(1, 6)] == [(81, 1), (27, 2), (9, 6), (3, 18), (1, 54)]
     assert [rung(f"{number}.1") for number in range(2, 6)] == [(34, 3), (15, 9), (8, 27), (5, 81)]
+
+
+def candidates_by_rung(result):
+    rungs = Counter()
+    for stage in result.stages:
+        rungs[stage.name.rpartition(".")[0]] += stage.candidates
+    return list(rungs.values())
+
+
+@pytest.mark.parametrize("cap", [{"max_cost": 0.012}, {"max_total_tokens": 180}])
+def test_every_rung_gets_its_share_of_a_limit_that_cannot_pay_for_every_line(user, model, cap):
+    model.script(lambda number, _: answer(100 + number))
+    rungs = candidates_by_rung(planned(**cap).hyperband_search(3, 9).run())
+    assert len(rungs) == 3 and all(rungs) and sum(rungs) == len(model.requests) == 6
+
+
+def test_every_rung_gets_its_share_of_the_evaluations(user):
+    user.write(TWO)
+    rungs = candidates_by_rung(planned(max_evaluations=40).hyperband_search(30, 90).run())
+    assert len(rungs) == 3 and all(rungs)
+
+
+def test_the_last_rung_of_a_phase_gets_its_share_of_the_phases_budget(user, model):
+    model.script(lambda number, _: answer(100 + number))
+    assert candidates_by_rung(planned().optimize_phase(ResourceBudget(tokens=90), "hyperband").run())[1] >= 1
+
+
+@pytest.mark.parametrize(("at_once", "seconds"), [(32, 30), (1, 10)])
+def test_lines_that_take_turns_divide_their_rungs_time(at_once, seconds):
+    stages = Evolution().hyperband_search(3, 9)._plan().stages(PlanContext(targets=[], budget={}))
+    limit = {"max_time": 110}
+    spending = SimpleNamespace(caps=limit, left=lambda: limit, count_stages_at_once=lambda: at_once)
+    budget = BudgetShares(stages, PlanState(), limit, spending).allot(stages[0], None, {})
+    assert budget == {"iterations": 3, "max_time": pytest.approx(seconds)}
+
+
+def test_each_start_gets_a_line_and_a_later_bracket_takes_up_the_best_lines(user, model):
+    for value in (20, 30):
+        user.write(f"def answer():\n    return {value}", f"start{value}.py")
+    model.script(lambda *_: answer(1000))
+    result = planned(start_from=["start20.py", "start30.py"]).hyperband_search(1, 3).run()
+    with closing(ProgramDatabase(".evolve/evolve.db").storage) as storage:
+        runs = [ProgramDatabase(storage, stage.runs[0]) for stage in result.stages]
+        best = [max(each.metrics["fitness"] for each in run if each.parents and each.metrics) for run in runs]
+    assert best == [-993, -13, -23, -993, -993, -13] and not result.improved
+
+
+def test_a_line_keeps_its_builtin_proposer_and_branches_never_share_one(user, monkeypatch):
+    proposers, propose = {}, BuiltinProposer.propose
+
+    async def record(self, request):
+        proposers[request.id.partition(".")[0]] = self
+        return await propose(self, request)
+
+    monkeypatch.setattr(BuiltinProposer, "propose", record)
+    user.write(TWO)
+    result = planned().add_stage("a", 2).add_stage("b", 2).add_stage("c", 2, after="a").run()
+    first, *branches = (proposers[stage.runs[0]] for stage in result.stages)
+    assert branches.count(first) == 1
+
+
+def test_a_stage_passes_on_its_whole_front_however_low_a_member_ranks():
+    scores = [{"a": number, "b": 0} for number in range(1, 150)] + [{"a": 0, "b": 1}]
+    programs = [
+        Program(id=f"r.{at}", targets={"a.py::f": f"def f():\n    return {at}\n"}, metrics=each)
+        for at, each in enumerate(scores)
+    ]
+    database = SimpleNamespace(ranking=Ranking(metric="a", then=(Ranking(metric="b"),)))
+    leaders = StageLeaders(SimpleNamespace(database=[]))
+    leaders.add("r", Stage(name="s"), SimpleNamespace(leaders=lambda: programs, database=database))
+    assert leaders.leaders("r")[-1].metrics == {"a": 0, "b": 1}
 
 
 def test_a_review_outlives_the_process_and_its_choices_reach_the_next_stage(user, model, monkeypatch):

@@ -1,6 +1,6 @@
 """Builds a plan's own run, which carries out the stages and gives the verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,9 @@ from evolve.database.programs import list_run_ids, stage_run_id
 from evolve.database.summary import load_summary
 from evolve.errors import InvalidConfigError, importing_extra
 from evolve.program import Program
+from evolve.proposers import Proposer
 from evolve.proposers.llm.endpoint import has_model
+from evolve.ranking import Ranking
 from evolve.runner.builders.executor import Confirm
 from evolve.runner.builders.limits import BUILTIN_SECONDS
 from evolve.runner.builders.run import assemble_run, assemble_stage_run, location_of, prepare_run
@@ -88,12 +90,21 @@ def _build_execution(
     """
     project = run.executor.project
 
-    def build(stage: Stage, number: int, budget: Amounts, starts: Sequence[Program], resources: ExitStack) -> Run:
+    def build(
+        stage: Stage,
+        number: int,
+        budget: Amounts,
+        starts: Sequence[Program],
+        take_proposer: Callable[[Ranking], Proposer | None],
+        resources: ExitStack,
+    ) -> StageRun:
         own = config_for(stage, config, request, budget, run.started.seed + number)
         id = stage_run_id(run.database.run, stage.name, number)
         starters = [as_proposal(each, project.sources, f"From {each.id}") for each in starts if each.parents]
         keeps_the_original = not starts or any(not each.parents for each in starts)
-        make_run = partial(StageRun, keeps_the_original=keeps_the_original, focus=stage.focus)
+        make_run = partial(
+            StageRun, keeps_the_original=keeps_the_original, focus=stage.focus, take_proposer=take_proposer
+        )
         setup = prepare_run(replace(request, resume=id), own, project)
         return assemble_stage_run(make_run, setup, resources, run, starters)
 

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,13 @@ from evolve.database.summary import PLAN_STATE
 from evolve.errors import ConfigurationError, InvalidConfigError
 from evolve.events import Answered, Evaluated, Event, Notice, Steered, Unanswered
 from evolve.program import Program
+from evolve.proposers import Proposer
 from evolve.ranking import Ranking
 from evolve.result import Result
 from evolve.runner.control import post
 from evolve.runner.plans import transfer
 from evolve.runner.plans.budget import BUDGETS, Amounts, find_exhausted, least, subtract_used, total
-from evolve.runner.plans.runs import PlanRun
+from evolve.runner.plans.runs import PlanRun, StageRun
 from evolve.runner.plans.spending import PRICED, BudgetShares, PlanSpending
 from evolve.runner.plans.stages import MetricCondition, Stage
 from evolve.runner.plans.state import (
@@ -39,7 +41,7 @@ from evolve.runner.plans.state import (
     catch_up,
     update_spending,
 )
-from evolve.runner.plans.transfer import StageLeaders
+from evolve.runner.plans.transfer import ProposerMemory, StageLeaders
 from evolve.runner.request import RunRequest
 from evolve.runner.standalone import EXECUTOR_SETTINGS, SCORING_SETTINGS
 from evolve.search.run import Run
@@ -59,9 +61,10 @@ _PLAN_WIDE_SETTINGS = {
 }.difference(_RANKING)
 """All stages share one project and one pool of sandboxes, and their scores must be comparable."""
 _BUILTIN_PLATEAU, _MODEL_PLATEAU = 300, 12
-_MOST_STAGES_AT_ONCE = 32
-BuildAttempt = Callable[[Stage, int, Amounts, Sequence[Program], ExitStack], Run]
-"""Builds the run of a stage attempt, given its number, its budget and the programs that it starts from."""
+BuildAttempt = Callable[
+    [Stage, int, Amounts, Sequence[Program], Callable[[Ranking], Proposer | None], ExitStack], StageRun
+]
+"""Builds the run of a stage attempt, given its number, its budget, and the programs and proposer to start from."""
 
 
 class PlanExecution:
@@ -94,11 +97,12 @@ class PlanExecution:
         self._state = from_plain(PlanState, stored) if stored else PlanState()
         catch_up(self._state, run.database.storage)
         self._reviews = Reviews(run, self._state, review_frequency, self._save)
-        self._shares = BudgetShares(stages, self._state, pool, caps)
         self._failures: Counter[str] = Counter()
         self._live: dict[str, LiveAttempt] = {}
         self._spending = PlanSpending(run, self._state, caps, self._live)
+        self._shares = BudgetShares(stages, self._state, pool, self._spending)
         self._leaders = StageLeaders(run)
+        self._proposers = ProposerMemory()
         self._had_ended = run.database.result is not None
         run.keeps_pause_and_stop = self._state.awaits_review
         run.database.subscribe(self._reviews.on_event)
@@ -112,8 +116,8 @@ class PlanExecution:
     async def run_stages(self) -> None:
         """Carry out the stages, and have the plan's run score the best programs of each. It may be cancelled."""
         run = self._run
-        self._starting = [program for program in run.leaders() if program.parents]
-        self._semaphore = asyncio.Semaphore(1 if self._spending.pays_for_scoring() else _MOST_STAGES_AT_ONCE)
+        self._starting = run.leaders()
+        self._semaphore = asyncio.Semaphore(self._spending.count_stages_at_once())
         self._restore_leaders()
         self._shares.revise(self)
         if all(map(self.has_ended, self._named)):
@@ -215,8 +219,21 @@ class PlanExecution:
         budget = self._shares.allot(stage, self, self._spending.request)
         is_skipped = find_exhausted(budget) or (stage.condition and not stage.condition(self))
         entry = StageState(status="skipped" if is_skipped else "running", budget=budget, sources=before)
+        if stage.place is not None and (line := self._select_line(stage, stage.place, before)):
+            entry.sources, entry.continues = [line], "" if is_skipped else line
         self._state.stages[stage.name] = entry
         return entry
+
+    def _select_line(self, stage: Stage, place: int, before: Sequence[str]) -> str:
+        """Return the run that a stage continues. A run that an earlier stage continued is no longer a line's end."""
+        continued = {entry.continues for name in stage.after if (entry := self._state.stages.get(name))}
+        lines = {id: self._list_line(id) for id in before if id not in continued}
+        return transfer.select_line(place, lines, self.ranking)
+
+    def _list_line(self, id: str) -> list[Program]:
+        """Return the best programs of a line. Every run holds the original, which would hide a start that is worse."""
+        keeps_the_original = all(each.keeps_the_original for each in self._state.attempts if each.run == id)
+        return [program for program in self._leaders.leaders(id) if program.parents or keeps_the_original]
 
     def _has_more(self, entry: StageState) -> bool:
         """Return whether the stage needs an attempt: its first, an unfinished one, or the next after a review."""
@@ -254,7 +271,9 @@ class PlanExecution:
             plateau = patience_for(stage, budget=entry.budget, is_builtin=not self._is_paid(stage))
             room = {key: left + attempt.used.get(key, 0) for key, left in self._spending.left().items()}
             budget = {"iterations": 0} if find_exhausted(attempt.budget) else {**least(attempt.budget, room), **plateau}
-            run = self._build(stage, len(entry.attempts) - 1, budget, self._find_starters(stage, entry), resources)
+            starters, take_proposer = self._find_starters(stage, entry), partial(self._proposers.take, entry.sources)
+            run = self._build(stage, len(entry.attempts) - 1, budget, starters, take_proposer, resources)
+            attempt.keeps_the_original = run.keeps_the_original
             run.solutions.plan = self._run.solutions
             run.budget.shared = self._spending.waiting_line
             run.database.streaming = self._database.streaming
@@ -280,10 +299,13 @@ class PlanExecution:
             self._run.budget.fail(error)  # Raising it would cancel the other branches' requests in flight.
             self._spending.is_over()
 
-    def _end_attempt(self, stage: Stage, entry: StageState, attempt: StageAttempt, run: Run) -> None:
+    def _end_attempt(self, stage: Stage, entry: StageState, attempt: StageAttempt, run: StageRun) -> None:
         """Store what an attempt did. One that the plan's end cut short stays unfinished, so that it can be resumed."""
         self._live.pop(attempt.run).update()
         self._leaders.add(attempt.run, stage, run)
+        unfinished = (each for each in self._stages if not self.has_ended(each.name))
+        self._proposers.retain({name for each in unfinished for name in (each.name, *each.after)})
+        self._proposers.add(stage, run)
         result = run.database.result
         left = subtract_used(attempt.budget, attempt.used)
         had_room = not find_exhausted(left) and all(
@@ -300,7 +322,9 @@ class PlanExecution:
         """Return the programs that the stage's next attempt starts from. A reviewer's choice comes first."""
         if chosen := [program for id in self._state.parents if (program := self._database.get(id))]:
             return chosen
-        before = [self._leaders.leaders(id) for id in entry.sources] or [self._starting]
+        is_one_line = stage.place is not None or (stage.is_in_a_rung and len(entry.attempts) > 1)
+        before = [self._list_line(id) if is_one_line else self._leaders.leaders(id) for id in entry.sources]
+        before = before or [self._starting]
         if len(entry.attempts) > 1:
             return transfer.select_best_and_front(before[0], self.ranking, transfer.MOST_STARTERS)
         if sum(bool(self._named[name].focus) for name in stage.after) > 1:

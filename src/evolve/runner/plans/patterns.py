@@ -51,6 +51,9 @@ def unroll_hyperband(base: Stage, least: Amounts, most: Amounts, eta: float, pha
     """Return the stages of Hyperband, which is Algorithm 1 of Li et al. (2018).
 
     A line that goes on gets only the difference between its rung's budget and that of the rung before.
+
+    The paper draws new configurations for each bracket. New lines would lose all that the earlier brackets gained, so
+    here each later bracket takes up the best lines so far, including those that an earlier bracket dropped.
     """
     keys = [key for key in most if key in least]
     if not keys or any(not 0 < least[key] <= most[key] for key in keys):
@@ -60,7 +63,7 @@ def unroll_hyperband(base: Stage, least: Amounts, most: Amounts, eta: float, pha
     stages = list[Stage]()
     for depth in range(deepest, -1, -1):
         lines = math.ceil((deepest + 1) / (depth + 1) * eta**depth)
-        after = base.after
+        after = tuple(stage.name for stage in stages) or base.after
         had = dict.fromkeys(keys, 0.0)
         require_stage_limit(len(stages) + lines, "`hyperband_search`")
         for rung in range(depth + 1):
@@ -73,10 +76,11 @@ def unroll_hyperband(base: Stage, least: Amounts, most: Amounts, eta: float, pha
                 for at in range(max(1, int(lines / eta**rung)))
             ]
             budget = {key: has[key] - had[key] for key in keys}
-            stages += [
-                replace(base, name=name, after=after, pool=name, budget=budget, place=at if rung else None)
-                for at, name in enumerate(names)
-            ]
+            part = replace(base, after=after, budget=budget, share=budget[keys[0]])
+            if stages:
+                stages += [replace(part, name=name, pool=name, place=at) for at, name in enumerate(names)]
+            else:
+                stages += [replace(part, name=name, pool=name, line=at, keep=lines) for at, name in enumerate(names)]
             after, had = tuple(names), has
     return stages
 

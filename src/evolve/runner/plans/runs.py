@@ -1,13 +1,14 @@
 """The two kinds of run in a plan: the plan's own, and those of its stages."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from evolve.errors import BudgetSpentError
-from evolve.proposers import Proposal
+from evolve.proposers import Proposal, Proposer
+from evolve.ranking import Ranking
 from evolve.result import Result
 from evolve.runner.plans.focus import FocusedProposer
 from evolve.search.run import Run
@@ -56,8 +57,16 @@ class StageRun(Run):
 
     focus: str = ""
     """The id of the only target that it may change, if it may not change them all."""
+    take_proposer: Callable[[Ranking], Proposer | None]
+    """Returns a built-in proposer that an earlier stage has left for this ranking, if there is one."""
+    builtin_proposer: Proposer | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
+        if self.started.proposer == "builtin":
+            if earlier := self.take_proposer(self.started.ranking):
+                earlier.wants_samples = False  # Studying them again would make it forget what it has learned.
+                self.proposer = earlier
+            self.builtin_proposer = self.proposer
         if self.focus:
             self.proposer = FocusedProposer(self.proposer, self.focus)
         super().__post_init__()

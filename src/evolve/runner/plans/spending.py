@@ -3,6 +3,7 @@
 What one stage leaves goes to the later ones.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from graphlib import TopologicalSorter
 
@@ -17,6 +18,9 @@ from evolve.search.run import Run
 from evolve.search.spending import WaitingLine
 
 _TIME = "max_time"
+_MOST_STAGES_AT_ONCE = 32
+_LEAST_EVALUATIONS = 8
+"""A stage's first candidate needs so many, since the original and the starting programs are scored before it."""
 PRICED = frozenset({"max_cost", "max_total_tokens"})
 _REASONS: dict[str, StopReason] = {
     "iterations": "iterations",
@@ -30,15 +34,15 @@ _REASONS: dict[str, StopReason] = {
 class BudgetShares:
     """Divides budgets among the stages that draw on them."""
 
-    def __init__(self, stages: Sequence[Stage], state: PlanState, pool: Amounts, caps: Amounts) -> None:
+    def __init__(self, stages: Sequence[Stage], state: PlanState, pool: Amounts, spending: "PlanSpending") -> None:
         """Prepare to divide `pool` among the stages that have no budget of their own.
 
-        Where `pool` is also one of the plan's `caps`, the other stages' budgets are subtracted from it first.
+        Where `pool` is also one of the plan's limits, the other stages' budgets are subtracted from it first.
         """
         self._stages = stages
         self._entries = state.stages
         self._pool = pool
-        self._caps = caps
+        self._spending = spending
         follows = {stage.name: stage.after for stage in stages}
         self._depth: dict[str, int] = {}
         """Stages of one depth run side by side, and so spend the same seconds."""
@@ -47,6 +51,8 @@ class BudgetShares:
 
     def allot(self, stage: Stage, progress: PlanProgress, request: Amounts) -> dict[str, float]:
         """Return a stage's budget. It covers at least one candidate or one `request`, while the pool has that much."""
+        if stage.is_in_a_rung:
+            return self._allot_in_rung(stage, request)
         members = self._list_members(stage.pool)
         weights = {
             each.name: each.share * (each.reweigh(progress) if each.reweigh else 1)
@@ -54,9 +60,7 @@ class BudgetShares:
             if each.name not in self._entries or self._is_beside(each, stage)
         }
         shares = {}
-        for key, whole in (stage.budget if stage.pool else self._pool).items():
-            if not stage.pool and key in self._caps:
-                whole -= self._sum_own_budgets(key, stage)
+        for key, whole in self._measure_pool(stage).items():
             left = whole - self._sum_claims(members, key, stage)
             counted = dict(weights)
             if key != _TIME:
@@ -85,6 +89,48 @@ class BudgetShares:
         for stage in (stage for stage in self._stages if stage.name in unfinished):
             unfinished[stage.name].budget = self.allot(stage, progress, {})
             self._entries[stage.name] = unfinished[stage.name]
+
+    def _measure_pool(self, stage: Stage) -> Amounts:
+        """Return the whole budget that a stage draws on."""
+        if stage.pool:
+            return stage.budget
+        caps = self._spending.caps
+        return {key: n - (self._sum_own_budgets(key, stage) if key in caps else 0) for key, n in self._pool.items()}
+
+    def _allot_in_rung(self, stage: Stage, request: Amounts) -> dict[str, float]:
+        """Return a line's part of its pool, and of each of the plan's limits.
+
+        A budget in generations does not say how much money or time a rung takes, so those are divided as well.
+        """
+        pattern = [each for each in self._stages if each.group == stage.group]
+        rung = [each for each in pattern if each.after == stage.after]
+        members, names = self._list_members(stage.pool), {each.name for each in rung}
+        others = [each for each in members if each.name not in names]
+        pool = {key: whole - self._sum_claims(others, key, stage) for key, whole in self._measure_pool(stage).items()}
+        used = total(each.used for name in names & self._entries.keys() for each in self._entries[name].attempts)
+        used[_TIME] /= min(len(rung), self._spending.count_stages_at_once())
+        limits = {key: left + used[key] for key, left in self._spending.left().items()}
+        return least(self._divide(pool, stage, members, request), self._divide(limits, stage, pattern, request))
+
+    def _divide(self, left: Amounts, stage: Stage, among: Sequence[Stage], request: Amounts) -> dict[str, float]:
+        """Divide what was `left` when a rung began between it and the later stages, and return one line's part.
+
+        If the rung's part cannot give every line a candidate, only its best lines get any.
+        """
+        rung = {each.name: each.share for each in among if (each.group, each.after) == (stage.group, stage.after)}
+        later = sum(each.share for each in among if each.name not in rung and each.name not in self._entries)
+        fraction = sum(rung.values()) / (sum(rung.values()) + later) if later else 1
+        units = {**request, "iterations": 1, "max_evaluations": _LEAST_EVALUATIONS}
+        affordable = (int(amount * fraction / units[key] + 1e-9) for key, amount in left.items() if units.get(key))
+        lines = max(1, min([len(rung), *affordable]))
+        if list(rung).index(stage.name) >= lines:
+            return dict.fromkeys(left, 0)
+        turns = math.ceil(lines / self._spending.count_stages_at_once())
+        parts = {}
+        for key, amount in left.items():
+            part = max(0, min(amount, max(units.get(key, 0), amount * fraction / (turns if key == _TIME else lines))))
+            parts[key] = part if key in (_TIME, "max_cost") else int(part + 1e-9)
+        return parts
 
     def _list_members(self, pool: str) -> list[Stage]:
         """Return the stages that draw on a pool."""
@@ -156,14 +202,14 @@ class PlanSpending:
         self._answers += 1
         self._priced |= _agents_of(run) if answer.kind == "agent" else {answer.model}
 
-    def pays_for_scoring(self) -> bool:
-        """Return whether scoring itself spends limited money or tokens.
+    def count_stages_at_once(self) -> int:
+        """Return how many stages may run side by side.
 
-        Then stages must run one at a time. A candidate that was paid for is always scored, and only a stage that runs
-        alone can reserve enough for that.
+        If scoring itself spends limited money or tokens, it is one. A candidate that was paid for is always scored, and
+        only a stage that runs alone can reserve enough for that.
         """
         has_a_price = "max_cost" in self.caps and self._cap.charges.largest_evaluation.cost
-        return bool(has_a_price or (self._run.started.settings["judge"] and self._cap.is_set))
+        return 1 if has_a_price or (self._run.started.settings["judge"] and self._cap.is_set) else _MOST_STAGES_AT_ONCE
 
     def left(self) -> dict[str, float]:
         """Return what the stages may still use, after a reserve for scoring their best again and for the verdict."""

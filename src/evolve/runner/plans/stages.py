@@ -89,13 +89,18 @@ class Stage:
     keep: float = 3
     """How many of the best programs before it start it, or what share of them if that is under 1."""
     place: int | None = None
-    """If set, it continues only one of the stages before it: the one with this rank."""
+    """If set, it continues only one of the lines of descent before it: the one with this rank."""
     line: int | None = None
     """If set, it starts from only one program: the one with this rank."""
     focus: str = ""
     """The id of the one target that it may change."""
     partners: Mapping[str, str] = field(default_factory=dict)
     """For each target that is evolved apart, the stage that has its latest population."""
+
+    @property
+    def is_in_a_rung(self) -> bool:
+        """Whether it is one line of descent in a rung of successive halving."""
+        return self.place is not None or self.line is not None
 
 
 @dataclass(frozen=True, kw_only=True)

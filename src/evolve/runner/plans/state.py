@@ -30,6 +30,8 @@ class StageAttempt:
     """A resumed plan expects requests as large as these."""
     metrics: dict[str, float] = field(default_factory=dict)
     """The metrics of its best program."""
+    keeps_the_original: bool = True
+    """Whether the original is among the programs that it started from."""
     stop_reason: StopReason | None = None
     """`None` until it has ended for good."""
 
@@ -43,6 +45,8 @@ class StageState:
     attempts: list[StageAttempt] = field(default_factory=list, metadata={"stored_as": "legs"})
     sources: list[str] = field(default_factory=list)
     """The runs that hold its best programs. A stage that was skipped passes on those before it."""
+    continues: str = ""
+    """The run whose line of descent it took up, if it has a `place`."""
 
     @property
     def left(self) -> dict[str, float]:

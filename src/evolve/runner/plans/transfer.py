@@ -2,13 +2,14 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from evolve.database import ProgramDatabase
 from evolve.program import Program
+from evolve.proposers import Proposer
 from evolve.ranking import Ranking
 from evolve.runner.plans.focus import as_proposal, combine_targets
-from evolve.runner.plans.runs import PlanRun
+from evolve.runner.plans.runs import PlanRun, StageRun
 from evolve.runner.plans.stages import Stage
 from evolve.search.pareto import ParetoFront
 from evolve.search.run import Run
@@ -52,16 +53,17 @@ def select_starters(
     """
     if stage.partners:
         return _combine_with_partners(stage, {target: populations(name) for target, name in stage.partners.items()})
-    lines = sorted(
-        filter(None, (rank_programs(each, ranking) for each in before)), key=lambda each: ranking.key(each[0].metrics)
-    )
-    if stage.place is not None and lines:
-        lines = [lines[stage.place % len(lines)]]
-    programs = rank_programs([program for line in lines for program in line], ranking)
+    programs = rank_programs([program for each in before for program in each], ranking)
     count = min(MOST_STARTERS, math.ceil(stage.keep * len(programs) if stage.keep < 1 else stage.keep))
     if stage.line is not None and programs:
         return [programs[stage.line % min(count, len(programs))]]
     return select_best_and_front(programs, ranking, count)
+
+
+def select_line(place: int, lines: Mapping[str, Sequence[Program]], ranking: Ranking) -> str:
+    """Return the run whose best program has this place among the runs' best, or "" if none has a program."""
+    keys = {id: ranking.key(best.metrics) for id, each in lines.items() for best in rank_programs(each, ranking)[:1]}
+    return sorted(keys, key=keys.__getitem__)[place % len(keys)] if keys else ""
 
 
 def _combine_with_partners(stage: Stage, populations: Mapping[str, Sequence[Program]]) -> list[Program]:
@@ -72,6 +74,31 @@ def _combine_with_partners(stage: Stage, populations: Mapping[str, Sequence[Prog
     others = {target: programs[0] for target, programs in populations.items() if programs and target != stage.focus}
     own = populations[stage.focus][: int(stage.keep)]
     return [*(combine_targets(program, others) for program in own), *others.values(), *own[:1]]
+
+
+class ProposerMemory:
+    """Passes the built-in proposer from a stage to one that follows it.
+
+    The proposer needs dozens of trials before it can aim, which a short stage would otherwise spend again. Only one
+    stage gets each proposer, so that the order in which branches run does not change what they find.
+    """
+
+    def __init__(self) -> None:
+        self._left: dict[str, tuple[str, Ranking, Proposer]] = {}
+
+    def add(self, stage: Stage, run: StageRun) -> None:
+        """Keep the proposer of a stage's run that has ended."""
+        if run.builtin_proposer and run.budget.taken:
+            self._left[run.database.run] = stage.name, run.started.ranking, run.builtin_proposer
+
+    def take(self, runs: Sequence[str], ranking: Ranking) -> Proposer | None:
+        """Remove and return the proposer of the first of the runs that had this ranking."""
+        id = next((id for id in runs if id in self._left and self._left[id][1] == ranking), None)
+        return self._left.pop(id)[2] if id else None
+
+    def retain(self, stages: Collection[str]) -> None:
+        """Free the proposers of all other stages."""
+        self._left = {id: each for id, each in self._left.items() if each[0] in stages}
 
 
 class StageLeaders:
@@ -93,7 +120,7 @@ class StageLeaders:
         if stage.focus:
             self.components[stage.focus] = id
         if run:
-            self._leaders[id] = run.leaders()[:_LEADERS]
+            self._leaders[id] = select_best_and_front(run.leaders(), run.database.ranking, _LEADERS)
 
     def leaders(self, id: str) -> list[Program]:
         """Return the best programs of a stage's run, best first."""
