@@ -148,3 +148,9 @@ def test_a_program_that_failed_only_when_run_again_is_shown_with_its_first_score
         user, version(0, 0), history=(Attempt(slow, version(0, 0)),), evaluations=lambda id: runs.get(id, ())
     )
     assert "more than 20 s" in text and "At first it scored fitness = 9, in 19.5 s" in text
+
+
+def test_a_program_that_needs_the_solution_is_not_shown_with_the_originals_score(user):
+    refiner = version(1, 123, solution_metrics={"fitness": 456}, solution_gain=1)
+    text = feedback(user, refiner, evaluations=lambda id: [Evaluation(error="No start.")])
+    assert "fails without the best solution" in text and "123" not in text

@@ -112,6 +112,8 @@ class _FeedbackWriter:
         """Format the metrics, how much the main one varies, and how long the evaluation took."""
         text, metric = format_scores(program, self._ranking, more), self._ranking.metric
         runs = self._list_runs(program)
+        if runs and runs[0].error and program.solution_metrics:  # It is ranked with the original's metrics.
+            return "nothing by itself, since it fails without the best solution"
         scores = [float(run.metrics[metric]) for run in runs if metric in run.metrics]
         if scores[1:] and is_tie(min(scores), max(scores)):
             text += f"; the same in {len(scores)} runs"
@@ -183,7 +185,8 @@ class _FeedbackWriter:
         result = f"{program.status}: {shorten(last_line(program.error or ''), 300)}"
         result += self._describe_first_run(program)
         if program.status == "ok":
-            result = self._describe_scores(program, self._more_metrics) + _compare(program, parent, self._ranking)
+            result = self._describe_scores(program, self._more_metrics)
+            result += _compare(program, parent, self._ranking)
         elif program.status == "duplicate":
             result = "It only repeated code that was already tried."
         if program.solution_metrics:
