@@ -22,12 +22,13 @@ from evolve.program import TUNED, Program, ReplyProgress
 from evolve.ranking import Metrics
 from evolve.result import Counts
 from evolve.runner.monitoring.logs import LOGGER, json_handler, log_event
-from evolve.text import CHARACTERS_IN_A_TOKEN, last_line
+from evolve.search import speedup
+from evolve.text import CHARACTERS_IN_A_TOKEN, format_count, last_line
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 36
 _SECONDS_BETWEEN_LINES = 10
-_SECONDS_OF_SILENCE = 30
+_SECONDS_OF_SILENCE = 15
 _MAX_REPLIES_SHOWN = 4
 _REMAINING_FORMATS = {
     "iterations": "{:,.0f} candidates",
@@ -68,6 +69,7 @@ class _Progress:
         self._json: logging.Handler | None = None
         self._last_line = time.monotonic()
         self._stopped = threading.Event()
+        self._verdict_runs = 0
 
     def follow(self, database: ProgramDatabase) -> None:
         """Start to show the events of this run."""
@@ -109,6 +111,8 @@ class _Progress:
             self._show_candidate(event.program, event.program.status, _first_line(event.program.error or ""), "yellow")
         elif isinstance(event, Evaluated) and event.context == "search":
             self._show_score(event)
+        elif isinstance(event, Evaluated) and event.context in ("verdict", "holdout"):
+            self._verdict_runs += not event.program.endswith(".0")
         elif isinstance(event, Reranked):
             self._gains.append((self._database.tally.finished, event.metrics))
 
@@ -137,14 +141,24 @@ class _Progress:
             )
             self._live.start()
         else:
-            threading.Thread(target=self._report_slow_replies, daemon=True).start()
+            threading.Thread(target=self._break_silence, daemon=True).start()
 
-    def _report_slow_replies(self) -> None:
-        """Print the state of unfinished replies whenever nothing has been printed for a while."""
+    def _break_silence(self) -> None:
+        """Print what the run is waiting for whenever nothing has been printed for a while."""
         while not self._stopped.wait(1):
             if time.monotonic() - self._last_line > _SECONDS_OF_SILENCE and not self._quiet:
-                for line in _describe_replies(self._database.streaming):
+                elapsed = format_duration(time.time() - self._started.time)
+                activity = [] if self._database.tally.is_paused else [f"After {elapsed}: {self._describe_activity()}"]
+                for line in _describe_replies(self._database.streaming) or activity:
                     self._print(to_safe_text(line, "dim"))
+
+    def _describe_activity(self) -> str:
+        """Say which phase the run is in, and how far it has come."""
+        if self._verdict_runs and not self._started.plan:
+            return f"the verdict has made {format_count(self._verdict_runs, 'fresh run')} of the finalists"
+        if not self._gains:
+            return "examining the original"
+        return f"{describe_counts(self._counts)}; {len(self._running):,} being scored"
 
     def _show_score(self, event: Evaluated) -> None:
         """Print the score of the original, of a new best program, or of another candidate."""
@@ -158,6 +172,9 @@ class _Progress:
         score = ", ".join(
             f"{each.metric} {format_number(evaluation.metrics[each.metric])}" for each in ranking.objectives
         )
+        if ranking.metric == speedup.METRIC and not ranking.then and speedup.is_timing(evaluation.metrics):
+            took = speedup.format_seconds(evaluation.metrics["original_seconds"])
+            score = speedup.describe_speedup(evaluation.metrics) if self._gains else took
         if not self._gains:
             self._gains.append((0, evaluation.metrics))
             self._print_row(event.program, "original", score, "bold")
@@ -221,6 +238,8 @@ class _Progress:
             to_safe_text(f"{started.ranking.metric} {best}", "bold") + Text(f" from {first}", "not bold dim"),
         )
         lines = [describe_counts(counts)]
+        if self._verdict_runs and not started.plan:
+            lines.append(self._describe_activity())
         if started.settings.get("models"):
             lines.append(describe_usage(usage))
         return Group("", grid, *(to_safe_text(f"{'':10}{line}", "dim") for line in (*lines, *replies)))

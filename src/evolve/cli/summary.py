@@ -11,6 +11,7 @@ from evolve.database.programs import is_stage_run
 from evolve.program import Usage
 from evolve.ranking import Ranking
 from evolve.result import NOTHING_CHECKED, Counts, Result, metric_of_gain
+from evolve.search import speedup
 from evolve.text import format_count
 
 _STOP_REASONS = {
@@ -36,7 +37,11 @@ def print_summary(output: Console, result: Result, patch: bytes) -> None:
     unchecked = [sentence for sentence in result.checked if sentence.startswith(NOTHING_CHECKED)]
     for sentence in unchecked:
         output.print(to_safe_text(sentence, "bold yellow"))
-    if result.improved:
+    is_timing = result.primary_metric == speedup.METRIC and speedup.is_timing(result.best.metrics)
+    states_gain = is_timing and result.verdict.startswith(speedup.describe_speedup(result.best.metrics))
+    if result.improved and states_gain:
+        output.print(Text("Improved: ", "bold green") + to_safe_text(result.verdict, "not bold default"))
+    elif result.improved:
         before, after = result.baseline.metrics[metric], result.best.metrics[metric]
         share = f" ({(after - before) / abs(before):+.1%})" if before else ""
         old, new = (
@@ -53,12 +58,12 @@ def print_summary(output: Console, result: Result, patch: bytes) -> None:
     _print_solution(output, result)
     if result.awaits_review:
         output.print(Text("A review is due: `evolve continue`, `guide` or `stop`.", "bold yellow"))
-    if result.verdict:
+    if result.verdict and not states_gain:
         output.print(to_safe_text(result.verdict))
     for sentence in result.checked:
         if sentence not in unchecked:
             output.print(to_safe_text(sentence))
-    if result.baseline.metrics:
+    if result.baseline.metrics and not (is_timing and (states_gain or result.best.id == result.baseline.id)):
         output.print()
         output.print(_build_metric_table(result), soft_wrap=False)
     if result.stages:

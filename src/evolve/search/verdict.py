@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ from evolve.events import Context
 from evolve.program import Evaluation, Program
 from evolve.ranking import Metrics, Ranking, is_tie, mean_metrics
 from evolve.result import Gain, Version
-from evolve.search import statistics
+from evolve.search import speedup, statistics
 from evolve.search.comparison import SAME_RUNS, PairedComparison, losses_of
 from evolve.search.evaluator import Evaluator
 from evolve.search.finalists import Finalist, Standings
@@ -21,6 +22,10 @@ MOST_TIMED_RUNS = 90
 MOST_CHOOSING_RUNS = 24
 """How many of the timed runs may go to choosing among the finalists."""
 _SHORTEST_TEST = 2 * min(statistics.LOOKS)
+_CHOOSING_SECONDS = 3
+"""How long choosing may take when the finalists are timed against the original."""
+_TIMING_SECONDS, _TIMING_RUNS = 120, 40
+"""Such a verdict ends after these seconds, or after this many times its slowest run if that is longer."""
 OUT_OF_BUDGET = "Raise the budget and add `--resume` to finish the verdict."
 
 
@@ -76,6 +81,9 @@ class Verifier:
         self._choosing_runs_left = MOST_CHOOSING_RUNS
         self._original_runs: list[Metrics] = []
         self._holdout = HoldoutCheck(self, ranking, target_score)
+        self._is_speedup = False
+        """Whether the score is a ratio of times that were measured in turns, and so is 1 for the original."""
+        self._began = self._slowest_run = 0.0
         self._confirmed: dict[str, Verdict] = {}
         """The verdict that each finalist would get, for those that lack only the last check."""
 
@@ -100,6 +108,9 @@ class Verifier:
         `finalists` are in the search's order, and `noisy` holds the objectives on which it has seen noise.
         """
         self._standings = standings = Standings(self._ranking, finalists, noisy)
+        self._is_speedup = self._ranking.metric == speedup.METRIC and not self._ranking.then
+        self._is_speedup &= all(speedup.is_timing(each.metrics) for each in (self._original, *finalists))
+        self._began = time.monotonic()
         refusals: list[str] = []
         is_paid = True
         while contenders := self._list_contenders(confirmed_only=not is_paid):
@@ -116,9 +127,14 @@ class Verifier:
                     await self.score(program, "inspection")
                     verdict = self._confirmed[program.id]
                     lines = [*refusals, *self._explain_choice(finalist), verdict.reason]
+                    if self._is_speedup:
+                        lines = [verdict.reason, *refusals]
                     return replace(verdict, reason="\n".join(lines))
             except _FinalistError as why:
-                refusals.append(f"{program.id}, at {self._format(program.metrics)} in the search, {why}.")
+                if self._is_speedup:
+                    refusals.append(f"{program.id} was {self._format(program.metrics)}, in the search, but {why}.")
+                else:
+                    refusals.append(f"{program.id}, at {self._format(program.metrics)} in the search, {why}.")
                 standings.finalists.remove(finalist)
                 self._confirmed.pop(program.id, None)
             except BudgetSpentError as why:
@@ -153,6 +169,8 @@ class Verifier:
 
     def _can_choose(self) -> bool:
         """Tell whether one more run can go to choosing, and still leave enough to confirm the choice."""
+        if self._is_speedup and time.monotonic() - self._began > _CHOOSING_SECONDS:
+            return False
         return self._choosing_runs_left > 0 and self._runs_left > _SHORTEST_TEST and self._can_spare(1 + _SHORTEST_TEST)
 
     async def _run_to_choose(self, finalist: Finalist) -> None:
@@ -173,12 +191,22 @@ class Verifier:
     async def _confirm(self, finalist: Finalist, *, has_rivals: bool) -> None:
         """Add the finalist to the confirmed, or raise `_FinalistError`, or do neither if the choice is open again."""
         held = finalist.holdout_runs
-        if self._has_holdout and (flaw := await self._holdout.find_flaw(finalist, self._original, self._objective)):
+        if self._has_holdout and (flaw := await self._find_holdout_flaw(finalist)):
             new, old = mean_metrics(held), mean_metrics(self._holdout.original_runs)
-            raise _FinalistError(f"{flaw}: {self._format(new)} against {self._format(old)}")
+            scores = self._format_runs(held) if self._is_speedup else f"{self._format(new)} against {self._format(old)}"
+            raise _FinalistError(f"{flaw}: {scores}")
         if pairs := await self._measure(finalist, has_rivals=has_rivals):
             verdict = self._build_verdict(finalist.program, pairs.runs, pairs.reference_runs, held)
             self._confirmed[finalist.program.id] = verdict
+
+    async def _find_holdout_flaw(self, finalist: Finalist) -> str | None:
+        """Return why the holdout rules the finalist out, if it does. A clear speedup needs only one run."""
+        if self._is_speedup:
+            if not finalist.holdout_runs:
+                finalist.holdout_runs.append((await self.score(finalist.program, "holdout")).metrics)
+            if speedup.is_clear_gain(finalist.holdout_runs, self._holdout.original_runs):
+                return None
+        return await self._holdout.find_flaw(finalist, self._original, self._objective)
 
     def _build_verdict(
         self, finalist: Program, new: Sequence[Metrics], old: Sequence[Metrics], held: Sequence[Metrics]
@@ -205,6 +233,18 @@ class Verifier:
             reason += (
                 f" On the holdout it scores {self._format(best.holdout)} against {self._format(baseline.holdout)}."
             )
+        if self._is_speedup:  # The result has one figure for the gain, wherever it is shown.
+            timing = speedup.summarize_timings(new)
+            unchanged = {
+                speedup.METRIC: 1.0,
+                "seconds": timing["original_seconds"],
+                "original_seconds": timing["original_seconds"],
+            }
+            best = replace(best, metrics={**best.metrics, **timing})
+            baseline = replace(baseline, metrics={**baseline.metrics, **unchanged})
+            size = timing[speedup.METRIC] - 1
+            low, high = min(low, size), max(high, size)
+            reason = f"{self._format(timing)}. That is the median of {len(new)} fresh runs of {finalist.id}."
         gain = Gain(metric=self._objective.metric, size=size, low=low, high=high, runs=len(new))
         return Verdict(
             reason=reason, baseline=baseline, best=best, winner=finalist, gain=gain, warnings=tuple(warnings)
@@ -236,6 +276,8 @@ class Verifier:
                     if was_steady and has_rivals and self._tests_left and not standings.leads(finalist):
                         return None
                 decision = statistics.decide(self._losses(new), [self._raise_bar(loss) for loss in self._losses(old)])
+                if self._is_speedup and len(new) == SAME_RUNS and speedup.is_clear_gain(new, old, self._min_gain):
+                    decision = "better"
             elif len(new) == SAME_RUNS:
                 decision = "better" if self._reaches_min_gain(objective, new[0], old[0]) else "not shown"
         if decision != "better" or not self._ranking.beats(mean_metrics(new), mean_metrics(old)):
@@ -245,6 +287,8 @@ class Verifier:
                 if self._min_gain
                 else "could be noise"
             )
+            if self._is_speedup:
+                raise _FinalistError(f"in {len(new)} fresh runs it was {self._format_runs(new)}, which {why}")
             raise _FinalistError(f"scored {means} over {len(new)} fresh runs of each, which {why}")
         return pairs
 
@@ -254,7 +298,11 @@ class Verifier:
         if not self._can_pay() or (must_leave_room and not self._can_spare(1)):
             raise BudgetSpentError("`max_cost` leaves no room for another evaluation.")
         is_timing = context == "verdict" and bool(self._standings.noisy)
+        began, limit = time.monotonic(), max(_TIMING_SECONDS, _TIMING_RUNS * self._slowest_run)
+        if self._is_speedup and context != "inspection" and began - self._began > limit:
+            raise _FinalistError(f"was not confirmed within the verdict's time limit of {limit:.0f} s")
         evaluation = await self._evaluator.score(program, context, alone=is_timing)
+        self._slowest_run = max(self._slowest_run, time.monotonic() - began)
         if evaluation.error:
             who = "could not be compared: the original " if program is self._original else ""
             where = {"holdout": "on the holdout", "inspection": "its last check"}.get(context, "when it was run again")
@@ -283,5 +331,10 @@ class Verifier:
         """Tell whether the runs differ on the objective that is being tested."""
         return statistics.varies(self._losses(runs))
 
+    def _format_runs(self, runs: Sequence[Metrics]) -> str:
+        return speedup.describe_speedup(speedup.summarize_timings(runs))
+
     def _format(self, metrics: Metrics) -> str:
+        if self._is_speedup:
+            return self._format_runs([metrics])
         return " and ".join(f"{metrics[each.metric]:.6g}" for each in self._ranking.over(metrics).objectives)

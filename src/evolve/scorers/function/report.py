@@ -4,11 +4,15 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from evolve.program import Evaluation
+from evolve.program import Evaluation, Program
+from evolve.ranking import Ranking
 from evolve.scorers.function.sandboxed.messages import TOLERANCE, Baseline, ScoringRequest, extract_cause
-from evolve.text import format_count
+from evolve.search.speedup import METRIC, STEADY, describe_speedup, format_seconds, is_timing
+from evolve.text import format_count, last_line
 
 _SLOWER = 0.9
+_LARGE_SLOWDOWN = 2
+_MAX_NOISY_SHARE = 0.2
 
 
 def describe_inputs(baseline: Baseline) -> str:
@@ -58,11 +62,7 @@ def find_warnings(request: ScoringRequest, final: Evaluation | None, timings: Se
         why = "" if files else extract_cause(suite.first_failure)
         tests = format_count(len(others), "test")
         yield f"The original fails {tests} here, which did not count: {_list_some(others)}. {why}".strip()
-    if (
-        final
-        and {"speed", "memory"} & set(request.evaluators)
-        and not any(each.is_held_out and each.timed for each in baseline.cases)
-    ):
+    if final and request.is_measured and not any(each.is_held_out and each.timed for each in baseline.cases):
         yield "There were too few calls to hold one out of the timing, so the holdout measured the search's own."
     if baseline.cases and not any(each.origin == "generated" for each in baseline.cases):
         yield "No further input could be generated, so the check is weak. Annotations or more tests would widen it."
@@ -80,9 +80,35 @@ def find_warnings(request: ScoringRequest, final: Evaluation | None, timings: Se
     on_recorded = [each.metrics["speedup_on_recorded"] for each in timings if "speedup_on_recorded" in each.metrics]
     if on_recorded and (speedup := statistics.median(on_recorded)) < _SLOWER:
         yield (
-            f"The gain is on larger, generated inputs. On those of the tests the winner takes {1 / speedup:.2g} times "
+            f"The gain is on inputs larger than the tests'. On their own the winner takes {1 / speedup:.2g} times "
             "as long. To time the calls that matter to you, give a --workload."
         )
+    if final and (slowdown := final.metrics.get("slowdown", 0)) >= _LARGE_SLOWDOWN:
+        yield (
+            f"On generated inputs, which did not decide its speed, the winner takes up to {slowdown:,.1f} times as "
+            f"long, as for {final.notes.get('slowest call', ''):.200}"
+        )
+    if added := [each.metrics["added_import_seconds"] for each in timings if "added_import_seconds" in each.metrics]:
+        yield f"The winner takes {format_seconds(statistics.median(added))} longer to import. Its figure counts that."
+
+
+def warn_of_noise(controls: Sequence[Evaluation]) -> Iterator[str]:
+    """Yield a warning if the original, timed against itself in these evaluations, often scored far from 1."""
+    scores = [each.metrics[METRIC] for each in controls if METRIC in each.metrics]
+    if sum(not STEADY[0] <= each <= STEADY[1] for each in scores) > _MAX_NOISY_SHARE * len(scores):
+        yield (
+            f"This machine is too noisy for exact timings: against itself, the original scored from {min(scores):.2f} "
+            f"to {max(scores):.2f}. A small gain may be missed. Stop other programs, and run it again."
+        )
+
+
+def describe_best(candidates: Sequence[Program], ranking: Ranking) -> str:
+    """Return a sentence on the best candidate's timing or, if none was scored, on why the last one failed."""
+    if scored := [each for each in candidates if each.status == "ok"]:
+        best = min(scored, key=lambda each: ranking.key(each.metrics))
+        return f"The best, {best.id}, was {describe_speedup(best.metrics)}." if is_timing(best.metrics) else ""
+    last = next((each for each in reversed(candidates) if each.error), None)
+    return f"None passed the checks. The last was {last.id}: {last_line(last.error or ''):.300}" if last else ""
 
 
 def _format_coverage(lines: int, missed: int) -> str:

@@ -12,9 +12,10 @@ from evolve.events import Context
 from evolve.program import Evaluation, Job, Program
 from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerReport
 from evolve.scorers.blueprints import METRICS
+from evolve.scorers.function.context import add_prompt_context
 from evolve.scorers.function.draft_inputs import draft_inputs
 from evolve.scorers.function.instrument import instrument
-from evolve.scorers.function.report import describe_checks, describe_inputs, find_warnings
+from evolve.scorers.function.report import describe_best, describe_checks, describe_inputs, find_warnings, warn_of_noise
 from evolve.scorers.function.sandboxed.messages import Baseline, ScoringRequest, Step, Suite
 from evolve.scorers.optimize_spec import OptimizeSpec
 from evolve.serialization import from_plain, to_json
@@ -35,6 +36,7 @@ class FunctionScorer(Scorer):
 
     def __init__(self, spec: OptimizeSpec) -> None:
         self._spec, self._request = spec, spec.scoring_request
+        self._passed_holdout: set[str] = set()
 
     async def prepare(self, run_job: RunJob) -> None:
         """Record and generate the inputs, unless the run has stored them before."""
@@ -45,6 +47,7 @@ class FunctionScorer(Scorer):
         self._request = replace(self._request, baseline=baseline)
         if not stored:
             database.store(database.log.put, BASELINE, baseline)
+        add_prompt_context(self._project, self._request)
         if baseline.cases:
             database.notify(f"Candidates face {describe_inputs(baseline)}.")
         for warning in find_warnings(self._request, None, ()):
@@ -52,17 +55,24 @@ class FunctionScorer(Scorer):
 
     async def score(self, request: ScoreRequest, run_job: RunJob) -> Evaluation:
         """Compare the program with the original in the sandbox, and measure both."""
-        evaluation = await run_job(self._build_job(request.job, request.context))
+        id, context = request.program.id, request.context
+        if context == "inspection":
+            self._database.notify(f"Giving {id} its last check.")
+        evaluation = await run_job(self._build_job(request.job, context, is_known=id in self._passed_holdout))
+        if context == "holdout" and evaluation.status == "ok":
+            self._passed_holdout.add(id)
         return self._add_fitness(evaluation) if evaluation.status == "ok" else evaluation
 
-    def _build_job(self, job: Job, context: Context) -> Job:
+    def _build_job(self, job: Job, context: Context, *, is_known: bool) -> Job:
         """Add the scoring request for this context to a job, and extend its timeout.
 
-        Held-out cases never enter the sandbox of a job whose output could reach a prompt.
+        Held-out cases never enter the sandbox of a job whose output could reach a prompt. A program that
+        `is_known` to match on them is only measured there.
         """
         step, baseline = _STEPS[context], self._request.baseline
         holds_out = step == "holdout" and any(case.is_held_out and case.timed for case in baseline.cases)
         cases = [case if case.is_held_out == holds_out else replace(case, timed=False) for case in baseline.cases]
+        step = "measure" if step == "holdout" and is_known else step
         is_checked = {"search": (False,), "holdout": (True,), "final": (False, True)}.get(step, ())
         cases = [case for case in cases if case.timed or case.is_warmup or case.is_held_out in is_checked]
         suite = baseline.suite if step == "final" else replace(baseline.suite, passing=(), failing=())
@@ -85,9 +95,22 @@ class FunctionScorer(Scorer):
         runs = self._database.evaluations(winner.id) if winner else []
         final = next((each.evaluation for each in reversed(runs) if each.context == "inspection"), None)
         timings = [each.evaluation for each in runs if each.context == "verdict"]
+        controls = [each.evaluation for each in self._database.evaluations(f"{self._database.run}.0")]
         return ScorerReport(
-            checked=describe_checks(self._request, final), warnings=list(find_warnings(self._request, final, timings))
+            checked=describe_checks(self._request, final),
+            verdict=() if winner else self._explain_no_gain(),
+            warnings=[*find_warnings(self._request, final, timings), *warn_of_noise(controls)],
         )
+
+    def _explain_no_gain(self) -> list[str]:
+        """Say what became of the best candidate, unless the verdict has tested it and so says that itself."""
+        database = self._database
+        candidates = [each for each in database.programs() if each.parents]
+        best = describe_best(candidates, database.ranking)
+        is_tested = any(
+            run.context in ("holdout", "verdict") for each in candidates for run in database.evaluations(each.id)
+        )
+        return [best] if best and not is_tested else []
 
     async def _build_baseline(self) -> Baseline:
         """Record, generate and select the inputs. Raises `ExecutionError` if no candidate could be checked."""

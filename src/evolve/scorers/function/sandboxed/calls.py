@@ -221,19 +221,19 @@ def resolve_result(value: Any) -> Any:
         with value as given:
             return given
     if isinstance(value, CoroutineType):
-        return _get_event_loop().run_until_complete(value)
+        return get_event_loop().run_until_complete(value)
     return _iterate_synchronously(value) if isinstance(value, AsyncIterator) else value
 
 
 def _iterate_synchronously(pending: AsyncIterator[Any]) -> Iterator[Any]:
     try:
         while True:
-            yield _get_event_loop().run_until_complete(pending.__anext__())
+            yield get_event_loop().run_until_complete(pending.__anext__())
     except StopAsyncIteration:
         return
 
 
-def _get_event_loop() -> Any:
+def get_event_loop() -> Any:
     """Return this process's event loop. A forked child must not use its parent's."""
     if os.getpid() not in _loops:
         import asyncio

@@ -6,17 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from evolve.coordinator import EvolutionCoordinator
+from evolve.executor.worker.machine import describe_machine
 from evolve.executor.worker.outcome import ScorerAnswer
 from evolve.scorers.function.sandboxed import metrics as evaluators
 from evolve.scorers.function.sandboxed import pytest_runner
 from evolve.scorers.function.sandboxed.compare import BehaviourCheck
 from evolve.scorers.function.sandboxed.hot_spots import find_hot_functions
+from evolve.scorers.function.sandboxed.inputs.roles import choose_timed
 from evolve.scorers.function.sandboxed.inputs.select import select_cases
-from evolve.scorers.function.sandboxed.messages import Baseline, Case, RefusalError, ScoringRequest, Secrets
+from evolve.scorers.function.sandboxed.measure import split_for_profile, time_call
+from evolve.scorers.function.sandboxed.messages import Baseline, RefusalError, ScoringRequest, Secrets
+from evolve.scorers.function.sandboxed.observe import format_call
 from evolve.scorers.function.sandboxed.processes import CodeProcess, WorkFailure
 from evolve.scorers.function.sandboxed.record import record_calls
 from evolve.scorers.function.sandboxed.tracing import format_profile, measure_coverage, trace_cases
 from evolve.serialization import from_plain, to_json
+
+_PROFILE_SECONDS = 0.2
 
 
 def handle_request() -> object:
@@ -42,10 +48,10 @@ def _prepare_baseline(request: ScoringRequest) -> Baseline:
     if request.step == "profile":
         return find_hot_functions(request)
     if request.step == "record":
-        return record_calls(request)
+        return replace(record_calls(request), workload_calls=pytest_runner.count_workload_calls())
     if not request.keeps_behaviour:
         return Baseline(suite=pytest_runner.confirm_suite(request))
-    baseline = select_cases(request, random.Random(random.getrandbits(32)))
+    baseline = replace(select_cases(request, random.Random(random.getrandbits(32))), machine=describe_machine())
     return replace(baseline, suite=pytest_runner.confirm_suite(request)) if baseline.cases else baseline
 
 
@@ -76,13 +82,15 @@ class _CandidateScoring:
         if any(source != request.original_source(path) for path, source in self._sources.items()):
             self._check_behaviour()
         if "speed" in request.evaluators:
-            metrics |= evaluators.measure_speed(self._original, self._candidate, self._timed)
+            metrics |= evaluators.measure_speed(request, self._original, self._candidate, self._sources)
         if "memory" in request.evaluators:
             metrics |= evaluators.measure_memory(self._original, self._candidate, self._timed)
         if "simplicity" in request.evaluators:
             metrics |= evaluators.measure_simplicity(request, self._sources)
         if request.step == "search" and "speed" in request.evaluators:
             metrics |= self._profile_lines()
+        if request.step == "final" and "speed" in request.evaluators:
+            metrics |= self._look_for_slowdown()
         return metrics | (self._measure_coverage() if request.step == "final" else {})
 
     def _check_behaviour(self) -> None:
@@ -103,9 +111,22 @@ class _CandidateScoring:
             pytest_runner.require_all_tests_pass(request)
 
     def _profile_lines(self) -> dict[str, object]:
-        heaviest: list[Case] = sorted(self._timed, key=lambda case: -case.seconds)[:4]
-        found = self._candidate.run_one(trace_cases, (heaviest, 0.05), 10 + 20 * sum(case.seconds for case in heaviest))
+        heaviest, warmups = split_for_profile(self._timed)
+        limit = 10 + len(heaviest) * _PROFILE_SECONDS + 20 * max(case.seconds for case in self._timed)
+        with self._candidate.reuse_process():
+            self._candidate.run_each(time_call, warmups, [limit] * len(warmups))
+            found = self._candidate.run_one(trace_cases, (heaviest, _PROFILE_SECONDS), limit)
         return {} if isinstance(found, WorkFailure) else {"line profile": format_profile(found, self._sources)}
+
+    def _look_for_slowdown(self) -> dict[str, object]:
+        """Time the heaviest generated cases, which do not decide speed, and report the one that loses the most."""
+        others = (c for c in self._request.baseline.cases if c.origin == "generated" and not c.is_held_out)
+        ordered = sorted((case for case in others if not (case.timed or case.raises)), key=lambda case: -case.seconds)
+        cases = list(choose_timed(ordered, keeps_slowest=False))
+        if not (worst := evaluators.find_worst_slowdown(self._original, self._candidate, cases)):
+            return {}
+        call = self._original.run_one(format_call, worst[0], 10)
+        return {"slowdown": worst[1], "slowest call": "" if isinstance(call, WorkFailure) else call}
 
     def _measure_coverage(self) -> dict[str, object]:
         found = self._candidate.run_or_raise(measure_coverage, self._cases, 60 + len(self._cases))

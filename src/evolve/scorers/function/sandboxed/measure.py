@@ -7,17 +7,26 @@ import sys
 import tracemalloc
 import zlib
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from time import perf_counter
 from types import FunctionType, ModuleType
 
-from evolve.scorers.function.sandboxed.calls import MAX_ITERATOR_ITEMS, Call, LoadedCode, resolve_result, unpack_call
-from evolve.scorers.function.sandboxed.messages import Case
+from evolve.scorers.function.sandboxed.calls import (
+    MAX_ITERATOR_ITEMS,
+    Call,
+    LoadedCode,
+    get_event_loop,
+    resolve_result,
+    unpack_call,
+)
+from evolve.scorers.function.sandboxed.clock import Stopwatch
+from evolve.scorers.function.sandboxed.messages import Case, TimingTraits
 
 _MIN_TIMING_SECONDS = 0.0004
+_MAX_PROFILED, _LONGEST_WARM_UP = 3, 0.1
 _THREADS_FOLDER = "/proc/self/task"
 _PARALLELISM_EVENTS = ("_thread.start", "os.fork", "os.posix_spawn", "os.system", "subprocess.")
 _MAX_OBJECTS = 100_000
@@ -30,15 +39,58 @@ def time_call(version: LoadedCode, case: Case, unpacked: Call | None = None) -> 
     Consuming a returned iterator counts. Unpacking the arguments does not.
     """
     (arguments, keywords), function = unpacked or unpack_call(case), version.functions[case.target_index]
-    began = perf_counter()
+    stopwatch = Stopwatch()
     with suppress(Exception):
         value = function(*arguments, **keywords)
-        ended = perf_counter()
+        seconds = stopwatch.read()
         if (given := resolve_result(value)) is value and not isinstance(value, Iterator):
-            return ended - began
+            return seconds
         if isinstance(given, Iterator):
             deque(islice(given, MAX_ITERATOR_ITEMS), 0)
-    return perf_counter() - began
+    return stopwatch.read()
+
+
+def time_concurrent_calls(version: LoadedCode, case: Case, count: int) -> float:
+    """Make `count` calls to an async target at once, and return the seconds per call."""
+    import asyncio
+
+    function, calls = version.functions[case.target_index], [unpack_call(case) for _ in range(count)]
+
+    async def finish(call: Call) -> None:
+        value = function(*call[0], **call[1])
+        if isinstance(value, AsyncIterator):
+            for _ in range(MAX_ITERATOR_ITEMS):
+                await anext(value)
+        else:
+            await value
+
+    async def finish_all() -> None:
+        await asyncio.gather(*map(finish, calls), return_exceptions=True)
+
+    loop, stopwatch = get_event_loop(), Stopwatch()
+    loop.run_until_complete(finish_all())
+    return stopwatch.read() / count
+
+
+def time_import(version: LoadedCode, path: str) -> float:
+    """Run a module's top level again, and return the seconds that it took. What it imports is loaded already."""
+    code = compile(version.read_source(path), path, "exec", dont_inherit=True)
+    namespace = {name: value for name, value in vars(version.modules[path]).items() if name.startswith("__")}
+    stopwatch = Stopwatch()
+    with suppress(Exception):  # It may refuse to register something twice.
+        exec(code, namespace)
+    return stopwatch.read()
+
+
+def split_for_profile(cases: Sequence[Case]) -> tuple[list[Case], list[Case]]:
+    """Return the timed cases to profile, and other cases to run first, so that one-time set-up is left out.
+
+    No case is in both, since a cache would then hide its work. None is held out.
+    """
+    ordered = sorted((case for case in cases if not case.is_held_out), key=lambda case: -case.seconds)
+    timed = [case for case in ordered if case.timed]
+    heaviest = [case for case in timed[:_MAX_PROFILED] if case.seconds >= timed[0].seconds / 4]
+    return heaviest, [case for case in ordered if case not in heaviest and case.seconds < _LONGEST_WARM_UP]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +102,8 @@ class TimingRequest:
     """The core to run on, since two cores of a shared machine can differ in speed by half."""
     repeats: bool
     """Whether a very short call may be repeated."""
+    concurrency: int = 1
+    """How many calls to an async target are made at once."""
 
 
 def measure_seconds(version: LoadedCode, timing: TimingRequest) -> float:
@@ -57,6 +111,8 @@ def measure_seconds(version: LoadedCode, timing: TimingRequest) -> float:
     if timing.core is not None and sys.platform == "linux":
         os.sched_setaffinity(0, [timing.core])
     case = timing.case
+    if timing.concurrency > 1:
+        return time_concurrent_calls(version, case, timing.concurrency)
     deadline, best = perf_counter() + _MIN_TIMING_SECONDS, time_call(version, case)
     while timing.repeats and perf_counter() < deadline:
         best = min(best, time_call(version, case))
@@ -72,17 +128,6 @@ def measure_peak_bytes(version: LoadedCode, case: Case) -> int:
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak
-
-
-@dataclass(frozen=True)
-class TimingTraits:
-    """The properties of a version that decide how it can be timed fairly."""
-
-    initializes: bool
-    """Whether the first call changes any state."""
-    keeps_state: bool
-    """Whether later calls change any state."""
-    is_parallel: bool
 
 
 def detect_timing_traits(version: LoadedCode, cases: Sequence[Case]) -> TimingTraits:

@@ -25,7 +25,9 @@ ABSOLUTE_TOLERANCE = 1e-12
 """The absolute difference that is allowed, as a share of the largest float among the arguments."""
 
 Step = Literal["profile", "record", "gather", "search", "measure", "holdout", "final", "skip"]
-Origin = Literal["recorded", "generated", "drafted", "guessed"]
+Origin = Literal["recorded", "enlarged", "generated", "drafted", "guessed"]
+REALISTIC: tuple[Origin, ...] = ("recorded", "enlarged", "drafted")
+"""The origins of the cases that decide speed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +75,28 @@ class Suite:
     """The files among `failing`, each with its error."""
 
 
+@dataclass(frozen=True)
+class TimingTraits:
+    """The properties of a version that decide how it can be timed fairly."""
+
+    initializes: bool
+    """Whether the first call changes any state."""
+    keeps_state: bool
+    """Whether later calls change any state."""
+    is_parallel: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Callee:
+    """A function of the project that runs during the timed calls."""
+
+    path: str
+    line: int
+    share: float
+    """Its share of the time, with all that it calls."""
+    calls: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Baseline:
     """What is known of the original function: its inputs, its tests and its coverage."""
@@ -94,6 +118,14 @@ class Baseline:
     """The lines that no case runs, each as `path:number`."""
     hot: tuple[FunctionTarget, ...] = ()
     """The functions in which a profile found most of the time."""
+    traits: TimingTraits | None = None
+    workload_calls: int = 0
+    """About how often the workload calls the targets."""
+    callees: tuple[Callee, ...] = ()
+    arguments: tuple[str, ...] = ()
+    """Descriptions of a few timed calls that are not held out."""
+    machine: str = ""
+    """The sandbox's `Machine`, as JSON."""
     warnings: tuple[str, ...] = ()
     why_no_cases: str = field(default="", metadata={"stored_as": "lack"})
 
@@ -124,6 +156,11 @@ class ScoringRequest:
     guesses: bool = False
     """Whether to guess inputs for a target that has none."""
     baseline: Baseline = field(default_factory=Baseline)
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether calls are measured for their time or their memory."""
+        return not {"speed", "memory"}.isdisjoint(self.evaluators)
 
     def original_source(self, path: str) -> bytes:
         """Return the original content of a target's file."""

@@ -8,6 +8,7 @@ import random
 import statistics
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from evolve.executor.worker import libc
 from evolve.scorers.function.sandboxed import outline
@@ -18,51 +19,111 @@ from evolve.scorers.function.sandboxed.measure import (
     measure_peak_bytes,
     measure_seconds,
     time_call,
+    time_import,
 )
-from evolve.scorers.function.sandboxed.messages import Case, ScoringRequest
+from evolve.scorers.function.sandboxed.messages import Case, ScoringRequest, TimingTraits
 from evolve.scorers.function.sandboxed.processes import CodeProcess
 
-_ROUNDS, _TIMING_SECONDS, _MAX_ISOLATED_CASES = 5, 1, 4
+_ROUNDS, _TIMING_SECONDS, _MAX_ISOLATED_CASES = 5, 0.5, 4
 _COLD_SECONDS = 0.002
 """How long first calls in a fresh process may take even when the code has no cache."""
+_LONG_SECONDS = 0.2
+"""A call of this length gains next to nothing from a warm process."""
+_MIN_CONCURRENCY, _MAX_CONCURRENCY, _CONCURRENT_SECONDS = 4, 32, 0.5
+_IMPORT_NOISE, _IMPORT_NOISE_SECONDS = 1.2, 0.0005
+_NOTABLE_SECONDS = 0.0001
 _EPSILON = 1e-9
 _BYTES_OF_ANY_CALL = 2048
 """Added to both measurements, so that saving a few bytes of a tiny total is no gain."""
 _BRANCHES = (ast.If, ast.IfExp, ast.For, ast.AsyncFor, ast.While, ast.ExceptHandler, ast.comprehension, ast.match_case)
 
 
-def measure_speed(original: CodeProcess, candidate: CodeProcess, cases: Sequence[Case]) -> dict[str, float]:
-    """Time both versions, and return the candidate's speedup.
+def measure_speed(
+    request: ScoringRequest, original: CodeProcess, candidate: CodeProcess, sources: Mapping[str, bytes]
+) -> dict[str, float]:
+    """Time both versions on the request's timed cases, and return the speedup and the seconds of each."""
+    cases = [case for case in request.baseline.cases if case.timed or case.is_warmup]
+    old = request.baseline.traits or find_traits(original, cases)
+    is_changed = any(source != request.original_source(path) for path, source in sources.items())
+    new = find_traits(candidate, cases) if is_changed else old
+    core = libc.call("sched_getcpu") if sys.platform == "linux" and not (old.is_parallel or new.is_parallel) else None
+    warmups = [case for case in cases if case.is_warmup]
+    timings = [TimingRequest(case=case, core=core, repeats=True) for case in cases if case.timed]
+    keeps_state = old.keeps_state or new.keeps_state or new.initializes > old.initializes
+    times = None if keeps_state else _time_when_warm(original, candidate, warmups, timings)
+    if is_isolated := times is None:  # Each call gets a fresh process, so that it never finds a filled cache.
+        slowest = sorted(timings, key=lambda each: -each.case.seconds)[:_MAX_ISOLATED_CASES]
+        timings = [replace(each, repeats=False) for each in slowest]
+    times = times or _time_in_turns(original, candidate, timings)
+    if (together := [_make_concurrent(request, each) for each in timings]) != timings:
+        concurrent = _time_in_turns(original, candidate, together)
+        # Calls that run together have equal arguments, so they alone would reward a cache.
+        times = min(times, concurrent, key=_compute_speedup) if is_isolated else concurrent
+    added = _measure_added_import_seconds(request, original, candidate, sources)
+    share = added / max(len(times), request.baseline.workload_calls)
+    times = [(before, after + share) for before, after in times]
+    before, after = map(sum, zip(*times, strict=True))
+    metrics = {"speedup": before / after, "seconds": after, "original_seconds": before}
+    recorded = [pair for each, pair in zip(timings, times, strict=True) if each.case.origin == "recorded"]
+    if 0 < len(recorded) < len(times):
+        metrics["speedup_on_recorded"] = _compute_speedup(recorded)
+    return metrics | ({"added_import_seconds": added} if added else {})
 
-    If either keeps state, each call runs in a fresh process, so that it never finds a filled cache.
-    """
-    old, new = found = [
-        process.run_or_raise(detect_timing_traits, cases, sum(map(time_limit_for, cases)))
-        for process in (original, candidate)
-    ]
-    warmups, cases = [case for case in cases if case.is_warmup], [case for case in cases if case.timed]
-    can_pin = sys.platform == "linux" and not any(each.is_parallel for each in found)
-    core = libc.call("sched_getcpu") if can_pin else None
-    times = None
-    if not (old.keeps_state or new.keeps_state or new.initializes > old.initializes):
-        with original.reuse_process(), candidate.reuse_process():
-            original.run_each(time_call, warmups, [time_limit_for(case) for case in warmups])
-            candidate.run_each(time_call, warmups, [time_limit_for(case) for case in warmups])
-            original.run_each(
-                time_call, cases, [time_limit_for(case) for case in cases]
-            )  # So that both are equally warm.
-            first_seconds = sum(candidate.run_or_raise(time_call, case, time_limit_for(case)) for case in cases)
-            times = _time_in_turns(
-                original, candidate, [TimingRequest(case=case, core=core, repeats=True) for case in cases]
+
+def find_traits(process: CodeProcess, cases: Sequence[Case]) -> TimingTraits:
+    """Find out how a version must be timed on these cases."""
+    return process.run_or_raise(detect_timing_traits, cases, 10 + sum(map(time_limit_for, cases)))
+
+
+def find_worst_slowdown(
+    original: CodeProcess, candidate: CodeProcess, cases: Sequence[Case]
+) -> tuple[Case, float] | None:
+    """Return the case on which the candidate loses the most, and how many times as long it takes there."""
+    timings = [TimingRequest(case=case, core=None, repeats=True) for case in cases]
+    with original.reuse_process(), candidate.reuse_process():
+        times = _time_in_turns(original, candidate, timings)
+    ratios = [(case, new / old) for case, (old, new) in zip(cases, times, strict=True) if new - old > _NOTABLE_SECONDS]
+    return max(ratios, key=lambda pair: pair[1], default=None)
+
+
+def _time_when_warm(
+    original: CodeProcess, candidate: CodeProcess, warmups: Sequence[Case], timings: Sequence[TimingRequest]
+) -> list[tuple[float, float]] | None:
+    """Time both versions in one process each. Return `None` if the candidate turns out to have a cache."""
+    cases = [each.case for each in timings]
+    quick = [case for case in cases if case.seconds < _LONG_SECONDS]
+    with original.reuse_process(), candidate.reuse_process():
+        for process, first in ((original, [*warmups, *quick]), (candidate, warmups)):
+            process.run_each(time_call, first, [time_limit_for(case) for case in first])
+        first_seconds = sum(candidate.run_or_raise(time_call, case, time_limit_for(case)) for case in cases)
+        if len(quick) < len(cases) and first_seconds > _LONG_SECONDS / 2:  # A close race needs both equally warm.
+            original.run_each(time_call, cases, [time_limit_for(case) for case in cases])
+        times = _time_in_turns(original, candidate, timings)
+    return None if _has_outside_cache(first_seconds, times) else times
+
+
+def _make_concurrent(request: ScoringRequest, timing: TimingRequest) -> TimingRequest:
+    """Return the timing with many calls at once if its target is async, since only then does blocking show."""
+    target = request.targets[timing.case.target_index]
+    if not isinstance(outline.find_functions(request.original_source(target.path))[target.name], ast.AsyncFunctionDef):
+        return timing
+    fitting = int(_CONCURRENT_SECONDS / (timing.case.seconds + _EPSILON))
+    return replace(timing, concurrency=max(_MIN_CONCURRENCY, min(_MAX_CONCURRENCY, fitting)))
+
+
+def _measure_added_import_seconds(
+    request: ScoringRequest, original: CodeProcess, candidate: CodeProcess, sources: Mapping[str, bytes]
+) -> float:
+    """Return how much longer the top level of the candidate's modules takes than the original's."""
+    added = 0.0
+    for path, source in sources.items():
+        if outline.dump_top_level(source) != outline.dump_top_level(request.original_source(path)):
+            old, new = (
+                min(process.run_or_raise(time_import, path, request.timeout) for _ in range(2))
+                for process in (original, candidate)
             )
-    if times is None or _has_outside_cache(first_seconds, times):
-        cases = sorted(cases, key=lambda case: -case.seconds)[:_MAX_ISOLATED_CASES]
-        times = _time_in_turns(
-            original, candidate, [TimingRequest(case=case, core=core, repeats=False) for case in cases]
-        )
-    metrics = {"speedup": _compute_speedup(times), "seconds": sum(new for _, new in times)}
-    recorded = [pair for case, pair in zip(cases, times, strict=True) if case.origin == "recorded"]
-    return metrics | ({"speedup_on_recorded": _compute_speedup(recorded)} if 0 < len(recorded) < len(cases) else {})
+            added += new - old if new > _IMPORT_NOISE * old + _IMPORT_NOISE_SECONDS else 0
+    return added
 
 
 def _time_in_turns(
@@ -73,8 +134,9 @@ def _time_in_turns(
     A shared machine's speed drifts by half within a second, so only calls that follow each other are compared.
     """
     pairs: dict[TimingRequest, list[tuple[float, float]]] = {timing: [] for timing in timings}
+    seconds = _EPSILON + sum(each.case.seconds * each.concurrency for each in timings)
     processes = random.sample([original, candidate], 2)
-    for _ in range(max(1, min(_ROUNDS, int(_TIMING_SECONDS / sum(each.case.seconds + _EPSILON for each in timings))))):
+    for _ in range(max(1, min(_ROUNDS, int(_TIMING_SECONDS / seconds)))):
         processes.reverse()
         for timing in timings:
             took = {

@@ -8,7 +8,6 @@ import pickle
 import re
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -31,6 +30,7 @@ from evolve.scorers.function.sandboxed.calls import (
     resolve_result,
     unpack_call,
 )
+from evolve.scorers.function.sandboxed.clock import Stopwatch
 from evolve.scorers.function.sandboxed.messages import Case
 from evolve.scorers.function.sandboxed.packing import RECORDED
 from evolve.scorers.function.sandboxed.values import (
@@ -110,12 +110,12 @@ def observe(version: LoadedCode, case: Case) -> Observation:
     """Run a case, and return what the call did."""
     version.prepare_case(case)
     arguments, keywords = call = unpack_call(case)
-    named, snapshotter, facts = _name_arguments(version, case, call), ValueSnapshotter(), dict[str, Any]()
+    named, snapshotter, facts = name_arguments(version, case, call), ValueSnapshotter(), dict[str, Any]()
     before, remaining = snapshot_variables(version, case.target_index), list[Any]()
     sources = [each for each in named.values() if isinstance(each, Iterator)]
     value = failure = rest = None
     with capture_effects() as effects:
-        began = time.perf_counter()
+        stopwatch = Stopwatch()
         try:
             value = resolve_result(version.functions[case.target_index](*arguments, **keywords))
             if isinstance(value, Iterator):
@@ -124,7 +124,7 @@ def observe(version: LoadedCode, case: Case) -> Observation:
             raise  # The limits of recursion and memory are not part of the behaviour.
         except BaseException as error:
             failure = error
-        seconds = time.perf_counter() - began
+        seconds = stopwatch.read()
     is_raised_by_code = failure is not None and is_deliberate(failure)
     after = {f"afterwards, `{name}`": snapshotter.snapshot(each, f"`{name}`") for name, each in named.items()}
     largest, nans, snapshotter.opaque = snapshotter.largest, snapshotter.nans, set()
@@ -351,7 +351,8 @@ def _is_shared(value: Any) -> bool:
     return is_known
 
 
-def _name_arguments(version: LoadedCode, case: Case, call: Call) -> dict[str, Any]:
+def name_arguments(version: LoadedCode, case: Case, call: Call) -> dict[str, Any]:
+    """Return the arguments of a call by the names of their parameters."""
     arguments, keywords = call
     names = version.parameters[case.target_index]
     return {

@@ -31,6 +31,20 @@ def body_of(node: Function) -> list[ast.stmt]:
     return node.body[1:] if ast.get_docstring(node, clean=False) is not None else node.body
 
 
+@lru_cache(maxsize=32)
+def dump_top_level(source: bytes) -> tuple[str, ...]:
+    """Return the parts of a module that run when it is imported, in a form that can be compared."""
+    pending, found = list[ast.AST](parse(source).body), list[str]()
+    for node in pending:
+        if isinstance(node, Function):
+            pending += filter(None, [*node.decorator_list, *node.args.defaults, *node.args.kw_defaults])
+        elif isinstance(node, ast.ClassDef):
+            pending += [*node.decorator_list, *node.bases, *node.body]
+        elif not isinstance(node, ast.Import | ast.ImportFrom):
+            found.append(ast.dump(node))
+    return tuple(found)
+
+
 def find_names(node: ast.AST) -> set[str]:
     """Return every variable name that appears within a node."""
     return {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}

@@ -25,8 +25,7 @@ from evolve.executor.worker.outcome import evaluation_from_error
 from evolve.executor.worker.text import Redactor
 from evolve.scorers.function.sandboxed import values
 from evolve.scorers.function.sandboxed.calls import LoadedCode, is_project_file, restore_recorded_files
-from evolve.scorers.function.sandboxed.measure import TimingTraits
-from evolve.scorers.function.sandboxed.messages import Case, RefusalError, ScoringRequest
+from evolve.scorers.function.sandboxed.messages import Callee, Case, RefusalError, ScoringRequest, TimingTraits
 from evolve.scorers.function.sandboxed.observe import Observation
 from evolve.scorers.function.sandboxed.tracing import Trace
 from evolve.text import last_line
@@ -60,7 +59,7 @@ class WorkFailure:
     timed_out: bool = False
 
 
-_RECORDS = (Case, TimingTraits, WorkFailure, Observation, Trace)
+_RECORDS = (Callee, Case, TimingTraits, WorkFailure, Observation, Trace)
 """The classes that a result may hold."""
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from evolve.scorers.function.sandboxed.messages import RECORDER, RefusalError, ScoringRequest, Secrets, Suite
 
 _NO_TESTS_EXIT_CODE = 5
+_FOLDER_PREFIX = "suite-"
 _OUTPUT_SHOWN = 1500
 _FAILURES_SHOWN = 3
 _FAILURE_LENGTH = 1200
@@ -38,7 +39,7 @@ class SuiteRunner:
     """Runs the tests or the workload with the call recorder, which leaves its files in `folder`."""
 
     def __init__(self, request: ScoringRequest) -> None:
-        self.folder = Path(tempfile.mkdtemp())
+        self.folder = Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX))
         self.seconds = 0.0
         """How long the latest command took."""
         self.output_tail = ""
@@ -49,6 +50,7 @@ class SuiteRunner:
 
     def run_workload(self) -> None:
         """Run the workload. Raises `RefusalError` if it fails."""
+        (self.folder / "counts").mkdir(exist_ok=True)
         # A workload that sets its own `PYTHONPATH` must still find the profiler.
         command = re.sub(r"\bPYTHONPATH=", rf"\g<0>${RECORDER}:", self._request.workload)
         if code := self._run(["/bin/sh", "-c", command], self._request.cwd):
@@ -107,6 +109,11 @@ class SuiteRunner:
             self.output_tail = output.read().decode(errors="replace").strip()
         self.seconds = time.perf_counter() - began
         return done.returncode
+
+
+def count_workload_calls() -> int:
+    """Return about how many calls to the targets this job's workload has made."""
+    return sum(int(file.read_bytes()) for file in Path(tempfile.gettempdir()).glob(f"{_FOLDER_PREFIX}*/counts/*"))
 
 
 def confirm_suite(request: ScoringRequest) -> Suite:

@@ -15,7 +15,8 @@ import time
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import count
+from itertools import count, pairwise
+from threading import get_ident
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,8 @@ MAX_PACKED_BYTES = 4 << 20
 _SLOTS = 256
 _SAMPLED = frozenset(range(16)) | {int(16 * 1.15**power) for power in range(150)}
 """The calls of a test, or of a workload, that are recorded: the first few, and then ever fewer."""
+_GAPS = [later - earlier for earlier, later in pairwise([-1, *sorted(_SAMPLED)])]
+"""How many calls each recorded one stands for."""
 _FREE_SECONDS, _SHARE_OF_TIME = 0.3, 0.2
 """Recording may take this many seconds, plus this share of the time that has passed."""
 _HERE = os.path.dirname(__file__)
@@ -50,11 +53,13 @@ class CallRecorder:
         self._number, self._module = number, module
         self._signature: inspect.Signature | None = None
         self._has_complained = False
+        self._calls = self._saved_calls = 0
         self.reset()
 
     def reset(self) -> None:
         """Start sampling again, as for a new test."""
         self.should_record = map(_SAMPLED.__contains__, count()).__next__
+        self._gaps = iter(_GAPS)
         self.reached = False
 
     def record_call(self) -> None:
@@ -62,6 +67,7 @@ class CallRecorder:
         began = time.perf_counter()
         is_first = not self.reached
         self.reached = True
+        self._count_calls()
         if CallRecorder.is_busy or CallRecorder.seconds_spent > _FREE_SECONDS + _SHARE_OF_TIME * (began - _began):
             return
         CallRecorder.is_busy = True
@@ -77,6 +83,14 @@ class CallRecorder:
         finally:
             CallRecorder.is_busy = False
             CallRecorder.seconds_spent += time.perf_counter() - began
+
+    def _count_calls(self) -> None:
+        """Save the number of calls each time that it has grown by a tenth. Only a workload has the folder for it."""
+        self._calls += next(self._gaps, 0)
+        if self._calls > 1.1 * self._saved_calls:
+            self._saved_calls = self._calls
+            with suppress(OSError):
+                _write(f"counts/{self._number}-{os.getpid()}", b"%d" % self._calls)
 
     def _save_call(self, frame: FrameType) -> None:
         if self._signature is None:
@@ -132,7 +146,7 @@ def _find_variables(code: CodeType, namespace: Mapping[str, Any]) -> dict[str, A
 
 def _write(name: str, content: bytes) -> None:
     """Write a file beside this module atomically. It avoids `open`, which a test may have mocked."""
-    with io.FileIO(draft := f"{_HERE}/draft-{os.getpid()}", "w") as file:
+    with io.FileIO(draft := f"{_HERE}/draft-{os.getpid()}-{get_ident()}", "w") as file:
         file.write(content)
     os.replace(draft, f"{_HERE}/{name}")
 

@@ -9,14 +9,15 @@ import os
 import random
 import re
 import tempfile
+import time
 import typing
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import cycle, islice, product, repeat, zip_longest
-from typing import TYPE_CHECKING, Any
+from itertools import cycle, islice, product, repeat, takewhile, zip_longest
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from evolve.scorers.function.sandboxed import outline
 from evolve.scorers.function.sandboxed.calls import Call, LoadedCode, files_of, unpack_call, with_files
@@ -27,10 +28,13 @@ if TYPE_CHECKING:
     from evolve.scorers.function.sandboxed.inputs.strategies import Strategy, StrategyBuilder
 
 
+_Item = TypeVar("_Item")
+
 SIZES = (2, 3, 3, 4, 4, 5, 5, 6, 7, 8, 9, 12) * 3 + (1, 17, 20, 25, 33, 70, 130, 130, 300, 300, 300, 1100, 1100, 3000)
 _CHAIN_SIZES = (5, 60, 300, 1100, 1100, 1100)
 LARGEST_SIZE = 200_000
 _MAX_TEMPLATES = 80
+_MIN_DRAWN = 50
 _MAX_DRAFTED = 120
 _MAX_TEMPLATE_BYTES = 20_000
 _GUESSES: tuple[Any, ...] = (
@@ -39,6 +43,8 @@ _GUESSES: tuple[Any, ...] = (
 )
 _MAX_GUESSES = 800
 _VARIED_VARIABLES = 60
+_MAKING_SECONDS = 1.5
+"""The processor time for making one kind of input. Values such as data frames are slow to make, and so are fewer."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,13 +84,25 @@ def generate_cases(version: LoadedCode, spec: GenerationSpec) -> list[Case]:
     thresholds = [size for each in rng.sample(limits, min(len(limits), 3)) for size in (each, each + 1, 2 * each)]
     sizes = [*thresholds * 3, *SIZES * 9][: spec.count]
     grown = []
-    for size, is_chain in [*zip(sizes, repeat(False)), *zip(_CHAIN_SIZES, repeat(True))] if drawn else ():
+    for size, is_chain in _take_in_time(
+        [*zip(_CHAIN_SIZES, repeat(True)), *zip(sizes, repeat(False))] if drawn else ()
+    ):
         template = rng.choice(templates if templates and rng.random() < 0.6 else drawn)
         grown.append(Resizer(size, rng, is_chain=is_chain).resize_call(template))
     for template in rng.choices(templates or drawn, k=len(drawn) // 8) if drawn else ():
         grown += [GraphResizer(rng.randint(3, 8), rng).resize_call(template), respell_word(template, rng)]
     calls = _to_calls(signature, [*_vary_near_zero([*templates, *drawn]), *drawn, *grown])
     return [*_pack_cases(version, spec.target_index, calls, "generated"), *_resize_files(small, sizes[::2], rng)]
+
+
+def _take_in_time(items: Iterable[_Item]) -> Iterator[_Item]:
+    """Yield the items until the caller's work on them has used up its time."""
+    deadline = time.process_time() + _MAKING_SECONDS
+    return takewhile(lambda _: time.process_time() < deadline, items)
+
+
+class _OutOfTimeError(BaseException):
+    """Stops Hypothesis, which would take an ordinary exception for a failure to shrink."""
 
 
 def _resize_files(known: Sequence[Case], sizes: Iterable[int], rng: random.Random) -> list[Case]:
@@ -130,7 +148,7 @@ def fuzz_cases(version: LoadedCode, spec: GenerationSpec) -> list[Case]:
     small = sorted(spec.known, key=lambda case: len(case.packed))[: len(spec.known) * 3 // 4 + 1]
     templates, made = list(_to_templates(signature, rng.sample(small, min(len(small), _MAX_TEMPLATES)))), []
     real = list(_to_templates(signature, [case for case in small if case.origin != "generated"][:_MAX_TEMPLATES]))
-    for number in range(spec.count if templates else 0):
+    for number in _take_in_time(range(spec.count if templates else 0)):
         template = rng.choice(real if real and rng.random() < 0.3 else templates)  # Only these are sure to be valid.
         if template and all(type(each) is int for each in template.values()):  # Counting up misses no small number.
             made.append({name: rng.randrange(40) for name in template} | {rng.choice(list(template)): number})
@@ -393,7 +411,12 @@ def draw_examples(strategy: "Strategy", count: int, seed: int) -> list[Any]:
 
     def keep(example: Any) -> None:
         found.append(example)
+        if time.process_time() > deadline and len(found) >= _MIN_DRAWN:
+            raise _OutOfTimeError
 
-    with suppress(Exception):  # A constructor may refuse what it is given. Earlier values are still useful.
+    deadline = time.process_time() + _MAKING_SECONDS
+    with suppress(
+        Exception, _OutOfTimeError
+    ):  # A constructor may refuse what it is given. Earlier values are still useful.
         hypothesis.seed(seed)(settings(hypothesis.given(strategy)(keep)))()
     return found

@@ -17,6 +17,7 @@ from evolve.scorers.function.sandboxed.calls import (
     unpack_call,
 )
 from evolve.scorers.function.sandboxed.compare import time_limit_for
+from evolve.scorers.function.sandboxed.describe import describe_arguments, find_callees
 from evolve.scorers.function.sandboxed.inputs.generate import (
     GenerationSpec,
     generate_cases,
@@ -25,8 +26,17 @@ from evolve.scorers.function.sandboxed.inputs.generate import (
     run_drafted_generator,
     shorten_case,
 )
+from evolve.scorers.function.sandboxed.inputs.roles import (
+    HELD_ONE_IN,
+    LONGEST_SET_UP,
+    TIMED_SECONDS,
+    assign_roles,
+    enlarge_cases,
+)
 from evolve.scorers.function.sandboxed.inputs.validate import validate_cases
+from evolve.scorers.function.sandboxed.measure import split_for_profile
 from evolve.scorers.function.sandboxed.messages import Baseline, Case, RefusalError, ScoringRequest
+from evolve.scorers.function.sandboxed.metrics import find_traits
 from evolve.scorers.function.sandboxed.observe import Observation, format_call, observe
 from evolve.scorers.function.sandboxed.processes import CodeProcess, WorkFailure
 from evolve.scorers.function.sandboxed.tracing import measure_coverage, trace_cases
@@ -36,12 +46,10 @@ _SETUP_CASES = 6
 _GENERATED = 300
 _MIN_GENERATED = 80
 _ONE_GENERATED_SECONDS = 0.25
-_VALIDATION_SECONDS = 8
+_VALIDATION_SECONDS = 5
 _CHECKING_SECONDS = 1.5
 _MAX_GENERATED_BYTES = 2 << 20
-_HELD_ONE_IN = 3
-_TIMED_SECONDS = 0.02
-_MAX_TIMED = 8
+_ENLARGING_SECONDS = 15
 _MAX_UNREPEATABLE_SHARE = 0.05
 
 _Setup = tuple[Case | None, int]
@@ -70,6 +78,8 @@ def select_cases(request: ScoringRequest, rng: random.Random) -> Baseline:
             known, why = _draft_or_guess(request, original, number)
             why_no_cases = why or why_no_cases
         made = _generate_valid_cases(request, original, number, known, rng)
+        if request.is_measured and not request.workload:
+            made += enlarge_cases(original, [case for case, _ in known], _ENLARGING_SECONDS / len(request.targets))
         if any(not case.raises for case, _ in (*known, *made)):
             seen += [*known, *made]
         elif known or made:
@@ -82,9 +92,9 @@ def select_cases(request: ScoringRequest, rng: random.Random) -> Baseline:
     found = original.run_or_raise(measure_coverage, cases, 60 + len(cases))
     for kind in sorted({kind for _, each in seen for kind in each.opaque}):
         warnings.append(f"A result holds {kind}, which cannot be compared. Only the tests check what it does.")
-    return replace(
+    baseline = replace(
         baseline,
-        cases=tuple(_assign_roles(cases, times_generated=not request.workload)),
+        cases=tuple(assign_roles(cases)),
         unchecked=tuple(
             number
             for number, lines in found.lines.items()
@@ -94,6 +104,27 @@ def select_cases(request: ScoringRequest, rng: random.Random) -> Baseline:
         missed=tuple(found.missed),
         warnings=(*baseline.warnings, *warnings),
         why_no_cases="",
+    )
+    return _examine_timed_calls(replace(request, baseline=baseline), original) if request.is_measured else baseline
+
+
+def _examine_timed_calls(request: ScoringRequest, original: CodeProcess) -> Baseline:
+    """Return the baseline with how the original must be timed, and with what the model is told about its calls."""
+    baseline = request.baseline
+    measured = [case for case in baseline.cases if case.timed or case.is_warmup]
+    heaviest, others = split_for_profile(measured)
+    shown = {(case.target_index, case.origin): case for case in reversed([*heaviest, *others]) if case.timed}
+    texts = original.run_each(describe_arguments, [*shown.values()], [10] * len(shown))
+    callees = original.run_one(find_callees, (heaviest, others), 10 + sum(map(time_limit_for, heaviest)))
+    return replace(
+        baseline,
+        traits=find_traits(original, measured),
+        callees=() if isinstance(callees, WorkFailure) else tuple(callees),
+        arguments=tuple(
+            f"One of the {case.origin} calls to `{request.targets[case.target_index].name}` gets:\n{text}"
+            for case, text in zip(shown.values(), texts, strict=False)
+            if isinstance(text, str) and text
+        ),
     )
 
 
@@ -245,8 +276,8 @@ def generate_heavy_cases(original: CodeProcess, cases: Sequence[Case]) -> list[t
 
     Otherwise either the search or the holdout would time only trivial calls, on which a better algorithm often loses.
     """
-    timeable = (case for case in cases if not case.raises and case.seconds < _TIMED_SECONDS / 2)
-    heaviest = sorted(timeable, key=lambda case: -case.seconds)[:_HELD_ONE_IN]
+    timeable = (case for case in cases if not case.raises and case.seconds < TIMED_SECONDS / 2)
+    heaviest = sorted(timeable, key=lambda case: -case.seconds)[:HELD_ONE_IN]
     if not heaviest or heaviest[0].seconds < 2 * heaviest[-1].seconds:
         return []
     fresh = _exclude_known(original.run_one(shorten_case, heaviest[0], 20), cases)
@@ -284,7 +315,12 @@ def _keep_repeatable(original: CodeProcess, seen: list[tuple[Case, Observation]]
     warnings = []
     if unrepeatable:
         warnings.append(f"{len(unrepeatable)} inputs were left out, since the original's results on them vary.")
-    return [case for case in usable if case not in unrepeatable], warnings
+    warm = {  # The least of the three times leaves out one-time set-up.
+        case: replace(case, seconds=min(case.seconds, one.seconds, other.seconds))
+        for case, one, other in zip(cases, first, second, strict=True)
+        if one and other and case.seconds < LONGEST_SET_UP
+    }
+    return [warm.get(case, case) for case in usable if case not in unrepeatable], warnings
 
 
 def _observe_all(original: CodeProcess, cases: Sequence[Case]) -> list[Observation | None]:
@@ -294,35 +330,3 @@ def _observe_all(original: CodeProcess, cases: Sequence[Case]) -> list[Observati
         done = original.run_each(observe, rest, [time_limit_for(case) for case in rest])
         seen += [None if isinstance(each, WorkFailure) else each for each in done]
     return seen
-
-
-def _assign_roles(cases: list[Case], *, times_generated: bool) -> list[Case]:
-    """Mark the cases that are held out, timed or used for warm-up.
-
-    They are split by cost, so that the search and the holdout each get both quick and slow ones.
-    """
-    assigned: list[Case] = []
-    for is_recorded in (True, False):
-        group = [case for case in cases if (case.origin == "recorded") == is_recorded]
-        group.sort(key=lambda case: (case.raises, -case.seconds))
-        is_timed = is_recorded or times_generated or not assigned
-        for is_held_out in (False, True):
-            part = [case for at, case in enumerate(group) if (at % _HELD_ONE_IN == 1) == is_held_out]
-            timed = _choose_timed([case for case in part if not case.raises], is_recorded) if is_timed else ()
-            assigned += [replace(case, is_held_out=is_held_out, timed=case in timed) for case in part]
-    untimed = sorted(
-        (case for case in assigned if not (case.timed or case.is_held_out or case.raises)),
-        key=lambda case: -case.seconds,
-    )
-    warming = {case.target_index: case for case in untimed}.values()
-    return [replace(case, is_warmup=case in warming) for case in assigned]
-
-
-def _choose_timed(cases: list[Case], is_recorded: bool) -> set[Case]:
-    """Choose the slowest cases that fit into a short time. The slowest recorded call is always chosen."""
-    chosen, left = set(cases[:1]) if is_recorded else set[Case](), _TIMED_SECONDS
-    for case in cases:
-        if case.seconds < left / 2 and len(chosen) < _MAX_TIMED:
-            chosen.add(case)
-            left -= case.seconds
-    return chosen or set(cases[-1:])
