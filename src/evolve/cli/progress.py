@@ -146,7 +146,8 @@ class _Progress:
     def _break_silence(self) -> None:
         """Print what the run is waiting for whenever nothing has been printed for a while."""
         while not self._stopped.wait(1):
-            if time.monotonic() - self._last_line > _SECONDS_OF_SILENCE and not self._quiet:
+            patience = _SECONDS_OF_SILENCE * min(4, 1 + (time.time() - self._started.time) // 60)
+            if time.monotonic() - self._last_line > patience and not self._quiet:
                 elapsed = format_duration(time.time() - self._started.time)
                 activity = [] if self._database.tally.is_paused else [f"After {elapsed}: {self._describe_activity()}"]
                 for line in _describe_replies(self._database.streaming) or activity:
@@ -154,11 +155,11 @@ class _Progress:
 
     def _describe_activity(self) -> str:
         """Say which phase the run is in, and how far it has come."""
-        if self._verdict_runs and not self._started.plan:
+        if self._verdict_runs:
             return f"the verdict has made {format_count(self._verdict_runs, 'fresh run')} of the finalists"
         if not self._gains:
             return "examining the original"
-        return f"{describe_counts(self._counts)}; {len(self._running):,} being scored"
+        return describe_counts(self._counts) + (f"; {len(self._running):,} being scored" if self._running else "")
 
     def _show_score(self, event: Evaluated) -> None:
         """Print the score of the original, of a new best program, or of another candidate."""
@@ -172,7 +173,7 @@ class _Progress:
         score = ", ".join(
             f"{each.metric} {format_number(evaluation.metrics[each.metric])}" for each in ranking.objectives
         )
-        if ranking.metric == speedup.METRIC and not ranking.then and speedup.is_timing(evaluation.metrics):
+        if speedup.ranks_by_speedup(ranking) and speedup.is_timing(evaluation.metrics):
             took = speedup.format_seconds(evaluation.metrics["original_seconds"])
             score = speedup.describe_speedup(evaluation.metrics) if self._gains else took
         if not self._gains:
@@ -238,7 +239,7 @@ class _Progress:
             to_safe_text(f"{started.ranking.metric} {best}", "bold") + Text(f" from {first}", "not bold dim"),
         )
         lines = [describe_counts(counts)]
-        if self._verdict_runs and not started.plan:
+        if self._verdict_runs:
             lines.append(self._describe_activity())
         if started.settings.get("models"):
             lines.append(describe_usage(usage))

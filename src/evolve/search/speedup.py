@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import median
 
-from evolve.ranking import Metrics
+from evolve.ranking import Metrics, Ranking
 
 METRIC = "speedup"
 STEADY = (0.8, 1.25)
@@ -11,6 +11,11 @@ STEADY = (0.8, 1.25)
 _CLEAR = 1.5
 _SAME = 1.02
 _UNITS = ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
+
+
+def ranks_by_speedup(ranking: Ranking) -> bool:
+    """Tell whether the one objective is a higher speedup."""
+    return ranking.metric == METRIC and ranking.direction == "maximize" and not ranking.then
 
 
 def is_timing(metrics: Metrics) -> bool:

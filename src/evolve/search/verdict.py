@@ -108,8 +108,9 @@ class Verifier:
         `finalists` are in the search's order, and `noisy` holds the objectives on which it has seen noise.
         """
         self._standings = standings = Standings(self._ranking, finalists, noisy)
-        self._is_speedup = self._ranking.metric == speedup.METRIC and not self._ranking.then
-        self._is_speedup &= all(speedup.is_timing(each.metrics) for each in (self._original, *finalists))
+        self._is_speedup = speedup.ranks_by_speedup(self._ranking) and all(
+            speedup.is_timing(each.metrics) for each in (self._original, *finalists)
+        )
         self._began = time.monotonic()
         refusals: list[str] = []
         is_paid = True
@@ -276,7 +277,8 @@ class Verifier:
                     if was_steady and has_rivals and self._tests_left and not standings.leads(finalist):
                         return None
                 decision = statistics.decide(self._losses(new), [self._raise_bar(loss) for loss in self._losses(old)])
-                if self._is_speedup and len(new) == SAME_RUNS and speedup.is_clear_gain(new, old, self._min_gain):
+                may_end_early = len(new) == SAME_RUNS and speedup.ranks_by_speedup(self._ranking)
+                if may_end_early and speedup.is_clear_gain(new, old, self._min_gain):
                     decision = "better"
             elif len(new) == SAME_RUNS:
                 decision = "better" if self._reaches_min_gain(objective, new[0], old[0]) else "not shown"

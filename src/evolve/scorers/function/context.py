@@ -86,4 +86,4 @@ def _has_bearing(excerpt: Excerpt, names: set[str], request: ScoringRequest) -> 
 
 
 def _contains(outer: Excerpt, inner: Excerpt) -> bool:
-    return outer.path == inner.path and inner.text.partition("\n")[2] in outer.text
+    return outer.path == inner.path and (inner.text.partition("\n")[2] or inner.text) in outer.text
