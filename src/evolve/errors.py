@@ -37,6 +37,10 @@ class RunOwnedError(InvalidConfigError):
     """A run or a task belongs to another process, at least for now."""
 
 
+class NothingChangedError(InvalidConfigError):
+    """No function differs from the commit that `--changed` names."""
+
+
 class ExecutionError(EvolveError):
     """Code that the run depends on, such as the original or a `setup` command, did not run to its end."""
 

@@ -26,6 +26,18 @@ class OptimizeRequest:
     """The file of a prompt's examples."""
     drafts: bool = False
     """Whether inputs may be drafted or guessed, where none can be recorded or generated."""
+    whole_program: bool = field(default=False, compare=False)
+    """Whether the run works down the list of hot spots. A run stores it as false if it could not."""
+    changed: str = ""
+    """A commit. Only the functions that differ from it are chosen from."""
+    changed_functions: tuple[str, ...] = ()
+    """Those functions, each as `path::name`, if the project's folder has no Git history to tell them."""
+    branch: str = field(default="", compare=False)
+    """The Git branch to commit the gains to."""
+    benchmarks: tuple[str, ...] = field(default=(), compare=False)
+    """The project's benchmarks that stand in for a workload, each as `kind:path`. A run fills this in."""
+    workload_folder: str = field(default="", compare=False)
+    """Where the workload starts, relative to the project. A run fills this in."""
 
 
 Status = Literal["pending", "ok", "failed", "timeout", "rejected", "duplicate", "pruned"]

@@ -18,6 +18,7 @@ StopReason = Literal[
     "target",
     "patience",
     "converged",
+    "hot_spots",
     "stopped",
     "interrupted",
     "error",
@@ -86,6 +87,39 @@ class StageResult(Subscriptable):
 
 
 @dataclass(frozen=True, kw_only=True)
+class HotSpot(Subscriptable):
+    """A function in which the original program spends much of its time."""
+
+    target: str
+    """Its `path::name`."""
+    share: float
+    """Its share of the time, from 0 to 1, without one-time set-up."""
+    outcome: str = ""
+    """What the run did about it. It is empty if the budget did not reach it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkloadTime(Subscriptable):
+    """The median seconds of the workload, in alternating fresh runs without and with the combined patch."""
+
+    before: float
+    after: float
+    runs: int
+    """The number of runs of each."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Branch(Subscriptable):
+    """The Git branch that holds the gains."""
+
+    name: str
+    commits: list[str]
+    """One for each gain, oldest first."""
+    pull_request: str
+    """The path of a Markdown file with the text of a pull request."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     """What a run found. `--json` prints the same fields."""
 
@@ -147,6 +181,12 @@ class Result:
     """The path of the winner's patch file, if one was written."""
     solution: Solution | None = None
     """The best solution that any evaluation made, if the run kept one."""
+    hot_spots: list[HotSpot] = field(default_factory=list)
+    """For a whole program, the functions in which the original spends its time, the slowest first."""
+    workload: WorkloadTime | None = None
+    """For a whole program, the time of its command or its benchmarks."""
+    branch: Branch | None = None
+    """The branch that `--branch` has made."""
     warnings: list[str] = field(default_factory=list)
     """The warnings that the run gave."""
     error: str | None = None

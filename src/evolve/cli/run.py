@@ -28,12 +28,13 @@ from evolve.cli.terminal import (
     to_safe_text,
 )
 from evolve.config_sources import Layer
-from evolve.errors import EvolveError, InvalidConfigError
+from evolve.errors import EvolveError, InvalidConfigError, NothingChangedError
 from evolve.program import AIMS, OptimizeRequest
 from evolve.runner.execute import FinishedRun, evolve_script
 from evolve.runner.request import RunRequest, request_for
 from evolve.runner.state_folder import StateFolder
 from evolve.serialization import to_json
+from evolve.text import format_count
 
 Aim = Enum("Aim", {name: name for name in AIMS})  # type: ignore[misc]
 
@@ -55,7 +56,11 @@ def run_at_terminal(build_request: Callable[[Layer], RunRequest], cwd: Path, fla
     ):
         request = build_request(replace(collect_settings(flags), folder=cwd))
         request = replace(request, resume=flags["run"] or flags["resume"])
-        outcome = evolve_script(_add_plan(request, flags), watch, confirm, notify)
+        try:
+            outcome = evolve_script(_add_plan(request, flags), watch, confirm, notify)
+        except NothingChangedError as why:  # In CI, that is no failure.
+            print(to_json({"run": None, "improved": False, "verdict": str(why)}) if flags["json"] else why, flush=True)
+            return EXIT_NO_GAIN if flags["require_improvement"] else 0
     errors = [outcome.error] if outcome.error else []
     applied: list[str] = []
     try:
@@ -94,6 +99,10 @@ def _print_outcome(outcome: FinishedRun, applied: list[str], *, spaced: bool) ->
         output.print(to_safe_text("\nTo continue this run, add: --resume"))
     if applied:
         output.print(to_safe_text(f"\nApplied to {', '.join(applied)}."))
+    elif result.branch:
+        name, commits = result.branch.name, format_count(len(result.branch.commits), "commit")
+        output.print(to_safe_text(f"\nYour files are unchanged. The branch {name} has {commits}."))
+        output.print(to_safe_text(f"The text of a pull request is in {os.path.relpath(result.branch.pull_request)}"))
     elif result.improved:
         is_here = StateFolder.above(Path.cwd()) == StateFolder(outcome.root)
         move = "" if is_here else f"cd {shlex.quote(os.path.relpath(outcome.root))} && "
@@ -102,7 +111,8 @@ def _print_outcome(outcome: FinishedRun, applied: list[str], *, spaced: bool) ->
             + to_safe_text(f"{move}evolve apply {result.run}", "bold")
         )
     elif result.counts.failed + result.counts.rejected + result.counts.timeout and result.proposer != "builtin":
-        output.print(to_safe_text(f"\nTo see a candidate's prompt, reply and output: evolve show {result.run}.1"))
+        first = next((stage.runs[0] for stage in result.stages if stage.candidates), result.run)
+        output.print(to_safe_text(f"\nTo see a candidate's prompt, reply and output: evolve show {first}.1"))
 
 
 @contextmanager
@@ -127,7 +137,9 @@ def optimize(
     code: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[FILE::FUNCTION]...", help="The functions, or files or folders in which to find the slowest."
+            metavar="[FILE::FUNCTION]...",
+            help="The functions, or files or folders in which to find the slowest.",
+            show_default="the hot spots of the benchmarks, or else of the tests",
         ),
     ] = None,
     aim: Annotated[
@@ -139,7 +151,14 @@ def optimize(
     ] = None,
     workload: Annotated[
         str,
-        typer.Option(metavar="COMMAND", help="Record the calls that this command makes, in place of the tests' calls."),
+        typer.Option(metavar="COMMAND", help="Make this command faster. Its calls take the place of the tests' calls."),
+    ] = "",
+    changed: Annotated[
+        str, typer.Option(metavar="REF", help="Look only at the functions that differ from this commit.")
+    ] = "",
+    branch: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="Commit each gain to this new Git branch, and write a pull request's text."),
     ] = "",
     tests: Annotated[
         list[str] | None,
@@ -162,14 +181,15 @@ def optimize(
     ] = None,
     **flags: Any,
 ) -> None:
-    """Improve functions without a scoring script, and keep their behaviour and tests."""
+    """Improve functions or a whole program without a scoring script, and keep their behaviour and tests."""
 
     def build_request(overrides: Layer) -> RunRequest:
         if aim and blueprint:
             raise InvalidConfigError("--for chooses a blueprint, so it cannot go with --blueprint. Keep one.")
-        if not (code or workload or flags["resume"] or flags["run"]):
-            raise InvalidConfigError("Name what to improve, as in: evolve optimize pkg/text.py::slugify")
-        if not (code or workload) and (aim or blueprint or tests or examples or draft_inputs is not None):
+        if branch and flags["apply"]:
+            raise InvalidConfigError("--branch leaves your files as they are, so it cannot go with --apply. Keep one.")
+        is_repeated = (flags["resume"] or flags["run"]) and not (code or workload)
+        if is_repeated and (aim or blueprint or tests or examples or draft_inputs is not None):
             raise InvalidConfigError("Without FILE::FUNCTION, --resume repeats the run's own choices. Give none.")
         optimize_request = OptimizeRequest(
             blueprint=blueprint or AIMS[aim.value if aim else "speed"],
@@ -178,6 +198,9 @@ def optimize(
             tests=tuple(tests or ()),
             examples=examples,
             drafts=bool(blueprint) if draft_inputs is None else draft_inputs,
+            whole_program=not code or bool(changed) or (bool(workload) and not all("::" in each for each in code)),
+            changed=changed,
+            branch=branch,
         )
         return request_for(optimize_request, overrides, Path.cwd())
 

@@ -23,6 +23,7 @@ _STOP_REASONS = {
     "patience": "its `patience` ran out",
     "time": "its time was up",
     "converged": "the proposer only repeated itself",
+    "hot_spots": "no hot spot was left to try",
     "stopped": "it was told to stop",
     "interrupted": "it was interrupted",
     "error": "of an error",

@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from evolve.database import ProgramDatabase
 from evolve.database.charges import Charge
@@ -17,7 +18,7 @@ from evolve.database.log import Log
 from evolve.database.memory import MemoryStorage
 from evolve.database.programs import ProgramIndex
 from evolve.database.summary import BASELINE, Summary, load_summary, store_summary
-from evolve.errors import ConvergenceError, DatabaseError, EvolutionError, NoImprovementError
+from evolve.errors import ConvergenceError, DatabaseError, EvolutionError, EvolveError, NoImprovementError
 from evolve.result import Result
 from evolve.runner.builders.executor import Confirm
 from evolve.runner.builders.run import assemble_run, prepare_run
@@ -27,6 +28,10 @@ from evolve.runner.resume import find_run_to_resume
 from evolve.search.evaluator import Slots
 from evolve.search.run import Run
 from evolve.text import format_count
+
+if TYPE_CHECKING:
+    from evolve.runner.branch import BranchWriter
+    from evolve.scorers.optimize_spec import OptimizeSpec
 
 _RECURSION_LIMIT = 3000
 
@@ -71,8 +76,9 @@ def evolve_script(
         if sys.getrecursionlimit() > _RECURSION_LIMIT:  # With a higher one, deeply nested code can overflow the stack.
             resources.callback(sys.setrecursionlimit, sys.getrecursionlimit())
             sys.setrecursionlimit(_RECURSION_LIMIT)
-        request = find_run_to_resume(request) if request.resume else request
-        run = build_run(request, resources, confirm, notify=notify)
+        request = _keep_branch(request, find_run_to_resume(request)) if request.resume else request
+        branch = _open_branch(request, notify)
+        run = build_run(request, resources, confirm, notify=notify, branch=branch)
         project = run.executor.project
         watch(run.database)
         try:
@@ -80,12 +86,43 @@ def evolve_script(
         except KeyboardInterrupt:
             _mark_interrupted(run.database)
             raise
+        error = run.budget.error
+        if branch and run.winner:
+            try:
+                result = _commit_gains(branch, run, result)
+            except EvolveError as failure:
+                error = error or failure
         return FinishedRun(
             result=result,
-            error=run.budget.error,
+            error=error,
             root=project.snapshot.root,
             write_winner=_prepare_apply(run, result, request, confirm, notify),
         )
+
+
+def _keep_branch(asked: RunRequest, resumed: RunRequest) -> RunRequest:
+    """Return the request of a resumed run, with the branch that is asked for now, if there is one."""
+    if not (asked.optimize_request and asked.optimize_request.branch and resumed.optimize_request):
+        return resumed
+    return replace(resumed, optimize_request=replace(resumed.optimize_request, branch=asked.optimize_request.branch))
+
+
+def _open_branch(request: RunRequest, notify: Callable[[str], None]) -> "BranchWriter | None":
+    """Return the writer of the branch that the request asks for. Raises `InvalidConfigError` if it cannot be made."""
+    if not (request.optimize_request and request.optimize_request.branch):
+        return None
+    from evolve.runner.branch import BranchWriter
+
+    run = request.resume if isinstance(request.resume, str) else ""
+    return BranchWriter(request.optimize_request.branch, request.script.parent, run, notify)
+
+
+def _commit_gains(branch: "BranchWriter", run: Run, result: Result) -> Result:
+    """Write the branch, and return the result with it. The run's summary gets it too."""
+    result = replace(result, branch=branch.write(run, result))
+    if summary := load_summary(run.database.log):
+        run.database.store(store_summary, run.database.log, replace(summary, result=result))
+    return result
 
 
 def _prepare_apply(
@@ -101,9 +138,10 @@ def _prepare_apply(
             log.storage.put(log.run, name, content)
     summary = Summary(started=started, result=result)
     stored = StoredRun(log, summary, project.snapshot.root, True, partial(ProgramIndex, log.storage))
-    if request.optimize_request:
+    if request.optimize_request and (then := started.optimize_request):
         targets = tuple(f"{project.snapshot.root}/{target.id}" for target in started.targets)
-        request = replace(request, optimize_request=replace(request.optimize_request, targets=targets))
+        asked = replace(request.optimize_request, whole_program=then.whole_program, benchmarks=then.benchmarks)
+        request = replace(request, optimize_request=replace(asked, targets=targets))
 
     def write_winner() -> list[str]:
         from evolve.runner.apply import apply_winner
@@ -121,6 +159,7 @@ def build_run(
     *,
     notify: Callable[[str], None] = lambda text: None,
     slots: Slots | None = None,
+    branch: "BranchWriter | None" = None,
 ) -> Run:
     """Load the project, and build the run or the plan that the request asks for.
 
@@ -129,15 +168,22 @@ def build_run(
     copy = resources.enter_context(scratch_folder()) / "project"
     spec = None
     if request.optimize_request:
-        from evolve.runner.optimize import HotTargetChooser, load_optimize
+        from evolve.runner.hot_spots import TargetChooser
+        from evolve.runner.optimize import load_optimize
 
-        config, project, spec = load_optimize(request, copy, HotTargetChooser(request, confirm, notify))
+        config, project, spec = load_optimize(request, copy, TargetChooser(request, confirm, notify, branch))
+        if branch:
+            branch.require_committed(project)
     else:
         config, project = load(request, copy)
     if request.plan:
         from evolve.runner.plans.build import build_plan
 
         run = build_plan(request, config, project, resources, confirm)
+    elif spec and spec.optimize_request.whole_program:
+        from evolve.runner.whole_program.build import build_whole_program_run
+
+        run = build_whole_program_run(request, config, project, spec, resources, confirm, slots)
     else:
         run = assemble_run(partial(Run, slots=slots), prepare_run(request, config, project, spec), resources, confirm)
     if run.database.started:
@@ -155,9 +201,16 @@ def require_buildable(request: RunRequest) -> None:
         if request.optimize_request:
             from evolve.runner.optimize import load_optimize
 
-            prepare_run(request, *load_optimize(request, folder / "project"))
+            prepare_run(request, *load_optimize(request, folder / "project", lambda _, __, spec: _keep_one(spec)))
         else:
             prepare_run(request, *load(request, folder / "project"))
+
+
+def _keep_one(spec: "OptimizeSpec") -> "OptimizeSpec":
+    """Return the spec of a whole program with only one target, since a profile has yet to choose among them all."""
+    scoring = spec.scoring_request
+    is_whole = spec.optimize_request.whole_program
+    return replace(spec, scoring_request=replace(scoring, targets=scoring.targets[:1])) if is_whole else spec
 
 
 def _mark_interrupted(database: ProgramDatabase) -> None:

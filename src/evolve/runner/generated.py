@@ -16,9 +16,9 @@ from evolve.source.project import GENERATED_SCRIPT, Command, Excerpt, Project
 from evolve.source.snapshot import Snapshot
 
 
-def add_file(snapshot: Snapshot, path: str, text: str) -> Snapshot:
+def add_file(snapshot: Snapshot, path: str, text: str | bytes) -> Snapshot:
     """Write a file into the snapshot's copy, and return the snapshot with it. The user's folder is not changed."""
-    file, content = snapshot.folder / path, text.encode()
+    file, content = snapshot.folder / path, text.encode() if isinstance(text, str) else text
     file.parent.mkdir(parents=True, exist_ok=True)
     file.unlink(missing_ok=True)
     file.write_bytes(content)

@@ -1,22 +1,14 @@
 """Loads the settings and the project of `evolve optimize`, and generates its scoring script."""
 
-import asyncio
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from evolve.config import EvolveConfig, find_setting
 from evolve.config_sources import Layer, find_project_root, read_saved_settings
-from evolve.database.location import open_storage
-from evolve.database.log import Log
-from evolve.database.summary import load_summary
-from evolve.errors import ExecutionError, InvalidConfigError
+from evolve.errors import InvalidConfigError
 from evolve.program import OptimizeRequest
-from evolve.runner.builders.executor import Confirm, build_standalone_executor
-from evolve.runner.builders.run import location_of
 from evolve.runner.generated import add_file
 from evolve.runner.request import RunRequest, project_root, snapshot_for
 from evolve.runner.tasks.policy import is_sandboxed
@@ -24,9 +16,10 @@ from evolve.scorers import blueprints
 from evolve.scorers.blueprints import Blueprint
 from evolve.scorers.function import targets as function_targets
 from evolve.scorers.function.sandboxed.messages import FOLDER, SCRIPT, Baseline, FunctionTarget, ScoringRequest
-from evolve.scorers.function.scorer import fetch_baseline
 from evolve.scorers.optimize_spec import OptimizeSpec
 from evolve.scorers.prompt import text as texts
+from evolve.scorers.workload.benchmarks import RUNNER, format_benchmark_command
+from evolve.scorers.workload.sandboxed import run_benchmarks
 from evolve.source.capture import capture, modules_of
 from evolve.source.keywords import read_decorations
 from evolve.source.project import Command, Project
@@ -46,7 +39,7 @@ _SCRIPT = '''\
 
 {imports}
 from evolve import holdout, main_entrypoint
-from evolve.scorers.function.sandboxed.main import handle_request
+from evolve.scorers.workload.sandboxed.main import handle_request
 
 
 @main_entrypoint
@@ -56,8 +49,8 @@ def main():
 _HOLDOUT = "\n\n@holdout\ndef held_out():\n    return handle_request()\n"
 
 
-Choose = Callable[[EvolveConfig, Project, OptimizeSpec], Sequence[FunctionTarget]]
-"""Chooses among the targets of the spec's scoring request. The project that it is given has no targets yet."""
+Choose = Callable[[EvolveConfig, Project, OptimizeSpec], OptimizeSpec]
+"""Returns the spec with fewer targets in its scoring request. The project that it is given has no targets yet."""
 
 
 def load_optimize(
@@ -89,25 +82,40 @@ def load_optimize(
         if is_prompt
         else function_targets.find_targets(snapshot, optimize_request.targets)
     )
-    scoring_request = _build_scoring_request(request, config, snapshot, optimize_request, blueprint, targets)
+    scoring_request = _build_scoring_request(config, snapshot, optimize_request, blueprint, targets)
     snapshot = _add_script(snapshot, blueprint, scoring_request)
+    if optimize_request.whole_program or optimize_request.benchmarks:
+        snapshot = add_file(snapshot, RUNNER, Path(run_benchmarks.__file__).read_text(encoding="utf-8"))
     command = Command(script=SCRIPT, import_paths=_find_import_paths(request, snapshot, () if is_prompt else targets))
-    spec = OptimizeSpec(optimize_request=optimize_request, blueprint=blueprint, scoring_request=scoring_request)
-    targets = list(choose(config, Project(snapshot=snapshot, command=command), spec)) if choose else targets
-    spec = replace(
-        spec, scoring_request=scoring_request if is_prompt else _with_targets(scoring_request, snapshot, targets)
+    spec = OptimizeSpec(
+        optimize_request=optimize_request, blueprint=blueprint, scoring_request=scoring_request, scope=tuple(targets)
     )
+    if choose:
+        spec = choose(config, Project(snapshot=snapshot, command=command), spec)
+    return config, *capture_targets(config, snapshot, command, spec)
+
+
+def capture_targets(
+    config: EvolveConfig, snapshot: Snapshot, command: Command, spec: OptimizeSpec
+) -> tuple[Project, OptimizeSpec]:
+    """Return the project whose targets are those of the spec's scoring request, and the spec with their source."""
+    root, targets, is_prompt = snapshot.root, spec.scoring_request.targets, spec.blueprint.scores_a_prompt
+    if not is_prompt:
+        spec = replace(spec, scoring_request=_with_sources(spec.scoring_request, snapshot))
     found = read_decorations([modules_of(root, snapshot.folder, [SCRIPT], command).read(SCRIPT)], {})
     listed = [f"{each.path}::{each.name}".removesuffix("::") for each in targets]
     project = capture(snapshot, command, found, found[0], listed=listed, goal=config.goal)
     for each in project.sources.files.values():
         each.keeps_descriptions = True
     shown = tuple(each for each in project.scoring if each.path != SCRIPT and not is_prompt)
-    return config, replace(project, scoring=shown), spec
+    holdout = "" if spec.optimize_request.whole_program else project.holdout  # Each function has its own.
+    return replace(project, scoring=shown, holdout=holdout), spec
 
 
 def _reject_unused_options(optimize_request: OptimizeRequest, blueprint: Blueprint) -> None:
     """Raise `InvalidConfigError` if the request has an option that the blueprint does not use."""
+    if optimize_request.changed and blueprint.scores_a_prompt:
+        raise InvalidConfigError("This blueprint has no use for --changed.")
     if optimize_request.examples and not blueprint.scores_a_prompt:
         raise InvalidConfigError("--examples is for scoring a prompt. Add: --blueprint prompt")
     if (optimize_request.workload and not blueprint.keeps_behaviour) or (
@@ -164,8 +172,10 @@ def _make_paths_relative(request: RunRequest, root: Path, blueprint: Path) -> Op
     assert given
     workload, name = given.workload.strip(), blueprints.REGISTRY.name_of(blueprint)
     is_inside = name == str(blueprint) and blueprint.is_relative_to(root)
+    cwd = request.cwd.resolve() if request.cwd.resolve().is_relative_to(root) else root
     return replace(
         given,
+        workload_folder=given.workload_folder or cwd.relative_to(root).as_posix(),
         blueprint=f"./{blueprint.relative_to(root).as_posix()}" if is_inside else name,
         targets=tuple(map(to_relative, given.targets)),
         tests=tuple(map(to_relative, given.tests)),
@@ -175,7 +185,6 @@ def _make_paths_relative(request: RunRequest, root: Path, blueprint: Path) -> Op
 
 
 def _build_scoring_request(
-    request: RunRequest,
     config: EvolveConfig,
     snapshot: Snapshot,
     optimize_request: OptimizeRequest,
@@ -190,14 +199,14 @@ def _build_scoring_request(
     tests = optimize_request.tests or tuple(
         path for path in own if not has_files and function_targets.holds_tests(snapshot, path)
     )
-    cwd = request.cwd.resolve()
+    benchmarks = optimize_request.benchmarks
     return ScoringRequest(
         step="skip",
         targets=tuple(targets),
         evaluators=tuple(blueprint.evaluators),
         keeps_behaviour=blueprint.keeps_behaviour,
-        workload=optimize_request.workload,
-        cwd=cwd.relative_to(snapshot.root).as_posix() if cwd.is_relative_to(snapshot.root) else ".",
+        workload=format_benchmark_command(benchmarks) if benchmarks else optimize_request.workload,
+        cwd="." if benchmarks else optimize_request.workload_folder,
         tests=tests,
         has_tests=bool(tests) or has_files or is_set_up,
         timeout=config.timeout,
@@ -205,16 +214,14 @@ def _build_scoring_request(
     )
 
 
-def _with_targets(
-    scoring_request: ScoringRequest, snapshot: Snapshot, targets: Sequence[FunctionTarget]
-) -> ScoringRequest:
-    """Return the request with these targets, their original source, and the way to import them."""
+def _with_sources(scoring_request: ScoringRequest, snapshot: Snapshot) -> ScoringRequest:
+    """Return the request with its targets' original source, and the way to import them."""
+    targets = scoring_request.targets
     names = {
         path: function_targets.locate_module(snapshot, path) for path in dict.fromkeys(each.path for each in targets)
     }
     return replace(
         scoring_request,
-        targets=tuple(targets),
         originals={path: snapshot.read(path).decode("latin-1") for path in names},
         baseline=Baseline(
             modules={path: name for path, (name, _) in names.items()},
@@ -247,53 +254,3 @@ def _add_script(snapshot: Snapshot, blueprint: Blueprint, scoring_request: Scori
     if "tests" not in blueprint.evaluators:
         text += _HOLDOUT
     return add_file(snapshot, SCRIPT, text)
-
-
-@dataclass(frozen=True)
-class HotTargetChooser:
-    """Profiles the tests or the workload to choose the targets, when the user named a file, a folder or nothing."""
-
-    request: RunRequest
-    confirm: Confirm
-    notify: Callable[[str], None]
-
-    def __call__(self, config: EvolveConfig, project: Project, spec: OptimizeSpec) -> Sequence[FunctionTarget]:
-        """Return the functions that the user named, and those in which the most time is spent."""
-        scoring_request, given = spec.scoring_request, spec.optimize_request.targets
-        leaves_a_choice = not given or not all("::" in each for each in given)
-        can_profile = {"speed", "memory"} & set(scoring_request.evaluators) and (
-            scoring_request.has_tests or scoring_request.workload
-        )
-        if not leaves_a_choice or not can_profile or len(scoring_request.targets) == 1:
-            return scoring_request.targets
-        if earlier := self._read_resumed_targets(config, project):
-            return earlier
-        self.notify(f"Profiling the {'workload' if scoring_request.workload else 'tests'}, to find the hot functions.")
-        hot = self._profile(config, project, spec).hot
-        if not hot and len({each.path for each in scoring_request.targets}) > 1:
-            raise ExecutionError("The profile holds none of the project's functions. Name one: FILE::FUNCTION.")
-        named = [each for each in scoring_request.targets if f"{each.path}::{each.name.partition('#')[0]}" in given]
-        return (
-            list(dict.fromkeys([*named, *(each for each in hot if each in scoring_request.targets)]))
-            or scoring_request.targets
-        )
-
-    def _read_resumed_targets(self, config: EvolveConfig, project: Project) -> list[FunctionTarget]:
-        """Return the targets of the run that is resumed, if any. They are kept whatever a new profile would show."""
-        if not isinstance(self.request.resume, str):
-            return []
-        with closing(open_storage(location_of(config, project), self.request.plugin_folders(project))) as storage:
-            summary = load_summary(Log(storage, self.request.resume))
-        return [FunctionTarget(path=each.path, name=each.name) for each in summary.started.targets] if summary else []
-
-    def _profile(self, config: EvolveConfig, project: Project, spec: OptimizeSpec) -> Baseline:
-        executor = build_standalone_executor(self.request, config, project, self.confirm, self.notify)
-
-        async def profile() -> Baseline:
-            async with executor:
-                return await fetch_baseline(executor.run, replace(spec.scoring_request, step="profile"))
-
-        if not self.request.operator:  # Ctrl-C must reach it.
-            return asyncio.run(profile())
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, profile()).result()

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from evolve.program import OptimizeRequest
 from evolve.scorers.blueprints import Blueprint
-from evolve.scorers.function.sandboxed.messages import ScoringRequest
+from evolve.scorers.function.sandboxed.messages import FunctionTarget, ScoringRequest
+from evolve.scorers.workload.sandboxed.messages import Profile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,3 +17,7 @@ class OptimizeSpec:
     blueprint: Blueprint
     scoring_request: ScoringRequest
     """The request from which each job's own request is derived."""
+    scope: tuple[FunctionTarget, ...] = ()
+    """All the functions from which the targets were chosen."""
+    profile: Profile | None = None
+    """The profile by which they were chosen, unless the run is resumed."""

@@ -32,6 +32,10 @@ def build_scorer(
         from evolve.scorers.prompt.scorer import PromptScorer
 
         scorer = PromptScorer(spec)
+    elif spec and spec.optimize_request.whole_program:
+        from evolve.scorers.workload.scorer import WorkloadScorer
+
+        scorer = WorkloadScorer(spec)
     elif spec:
         from evolve.scorers.function.scorer import FunctionScorer
 

@@ -15,12 +15,27 @@ from evolve.source.snapshot import Snapshot
 from evolve.source.target_file import find_definition, index_definitions, parse_document, resolve_numbered_name
 
 _NOT_WORTH_EVOLVING = ("conftest.py", "setup.py", "noxfile.py")
+_BENCHMARK = re.compile(r"(^|/)(asv_)?bench(es|marks?)?(/|(_[^/]*)?\.py$)")
 
 
 def is_test_file(path: str) -> bool:
     """Return whether pytest would take the file for a test file by its name."""
     name = PurePosixPath(path).name
     return name.endswith(".py") and (name.startswith("test_") or name.endswith("_test.py"))
+
+
+def is_benchmark_file(path: str) -> bool:
+    """Return whether the file is named as a benchmark, or is in a folder of benchmarks."""
+    return _BENCHMARK.search(path) is not None
+
+
+def label_of(target: FunctionTarget, targets: Sequence[FunctionTarget]) -> str:
+    """Return `path::name` as a user would write it: without a number, unless another of `targets` has that name."""
+    name = target.name.partition("#")[0]
+    is_shared = any(
+        each != target and (each.path, each.name.partition("#")[0]) == (target.path, name) for each in targets
+    )
+    return f"{target.path}::{target.name if is_shared else name}"
 
 
 def holds_tests(snapshot: Snapshot, path: str) -> bool:

@@ -11,7 +11,6 @@ from evolve.executor.worker.outcome import ScorerAnswer
 from evolve.scorers.function.sandboxed import metrics as evaluators
 from evolve.scorers.function.sandboxed import pytest_runner
 from evolve.scorers.function.sandboxed.compare import BehaviourCheck
-from evolve.scorers.function.sandboxed.hot_spots import find_hot_functions
 from evolve.scorers.function.sandboxed.inputs.roles import choose_timed
 from evolve.scorers.function.sandboxed.inputs.select import select_cases
 from evolve.scorers.function.sandboxed.measure import split_for_profile, time_call
@@ -36,7 +35,7 @@ def handle_request() -> object:
 
 
 def _run_step(request: ScoringRequest) -> object:
-    if request.step in ("profile", "record", "gather"):
+    if request.step in ("record", "gather"):
         return ScorerAnswer(to_json(_prepare_baseline(request)))
     if request.step == "skip":
         return {}
@@ -45,8 +44,6 @@ def _run_step(request: ScoringRequest) -> object:
 
 def _prepare_baseline(request: ScoringRequest) -> Baseline:
     """Run one of the steps that examine the original before the search."""
-    if request.step == "profile":
-        return find_hot_functions(request)
     if request.step == "record":
         return replace(record_calls(request), workload_calls=pytest_runner.count_workload_calls())
     if not request.keeps_behaviour:

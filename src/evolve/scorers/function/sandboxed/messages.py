@@ -24,7 +24,7 @@ FLOAT32_TOLERANCE = 1e-5
 ABSOLUTE_TOLERANCE = 1e-12
 """The absolute difference that is allowed, as a share of the largest float among the arguments."""
 
-Step = Literal["profile", "record", "gather", "search", "measure", "holdout", "final", "skip"]
+Step = Literal["record", "gather", "search", "measure", "holdout", "final", "skip"]
 Origin = Literal["recorded", "enlarged", "generated", "drafted", "guessed"]
 REALISTIC: tuple[Origin, ...] = ("recorded", "enlarged", "drafted")
 """The origins of the cases that decide speed."""
@@ -116,8 +116,6 @@ class Baseline:
     lines: int = 0
     missed: tuple[str, ...] = ()
     """The lines that no case runs, each as `path:number`."""
-    hot: tuple[FunctionTarget, ...] = ()
-    """The functions in which a profile found most of the time."""
     traits: TimingTraits | None = None
     workload_calls: int = 0
     """About how often the workload calls the targets."""

@@ -1,0 +1,95 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from scripted import fenced
+from typer.testing import CliRunner
+
+from evolve.cli.app import app
+from evolve.runner.changed import list_changed
+
+SLOW = "def {0}(items):\n    return [item for n, item in enumerate(items) if item not in items[:n]]\n\n\n"
+FAST = "def {0}(items):\n    return list(dict.fromkeys(items))\n\n\n"
+WORDY = "def total(n: int):\n    return sum([i for i in range(n if n < 30 else 30) if i > 0])\n"
+
+
+def git(*words):
+    identity = ["-c", "user.name=Ada", "-c", "user.email=ada@example.com"]
+    return subprocess.run(["git", *identity, *words], check=True, capture_output=True).stdout.decode()
+
+
+def commit_all(folder="."):
+    git("init", "--quiet", folder)
+    git("add", "--all")
+    git("commit", "--quiet", "-m", "Start")
+
+
+def optimize(*words, exits=0):
+    done = CliRunner().invoke(app, ["optimize", *words, "--json", "--workers", "1"])
+    assert done.exit_code == exits, done.output
+    return json.loads(done.stdout.splitlines()[-1]) if done.stdout else done.output
+
+
+def test_a_resumed_run_goes_on_down_the_hot_spots_and_its_branch_has_a_commit_for_each(user, model):
+    user.write(SLOW.format("first") + SLOW.format("second"), "steps.py")
+    commit_all()
+    user.write("import steps\nprint(sum(steps.second(steps.first(list(range(6000))))))\n", "job.py")
+    model.script(fenced(FAST.format("first") + FAST.format("second")))
+    result = optimize("--workload", "python job.py", "--branch", "faster", "--iterations", "1")
+    assert {spot["target"] for spot in result["hot_spots"]} == {"steps.py::first", "steps.py::second"}
+    assert [bool(spot["outcome"]) for spot in result["hot_spots"]] == [True, False]
+    result = optimize("--resume", "--iterations", "2")
+    assert result["improved"] and result["counts"]["proposed"] == 2 and result["workload"]["runs"] >= 3
+    assert [git("show", f"{id}:steps.py").count("fromkeys") for id in result["branch"]["commits"]] == [1, 2]
+    assert git("rev-parse", "faster").strip() == result["branch"]["commits"][-1]
+    assert "steps.py::second" in Path(result["branch"]["pull_request"]).read_text(encoding="utf-8")
+    assert git("status", "--porcelain") == "?? job.py\n"
+
+
+def test_a_branch_leaves_the_index_alone_runs_no_hook_and_converts_line_ends(user, model):
+    user.write(WORDY.replace("\n", "\r\n"), "sums.py")
+    user.write("*.py text eol=crlf\n", ".gitattributes")
+    commit_all("..")
+    user.write("staged", "notes.txt")
+    git("add", "notes.txt")
+    user.write("#!/bin/sh\nexit 1\n", "../.git/hooks/reference-transaction")
+    Path("../.git/hooks/reference-transaction").chmod(0o755)
+    index, head = Path("../.git/index").read_bytes(), git("rev-parse", "HEAD")
+    model.script(fenced("def total(n: int):\n    return sum(range(min(n, 30)))"))
+    optimize("sums.py::total", "--for", "readability", "--iterations", "1", "--branch", "simpler")
+    assert git("show", "simpler:./sums.py") == "def total(n: int):\n    return sum(range(min(n, 30)))\n"
+    assert git("diff-tree", "-r", "--name-only", "HEAD", "simpler").count("\n") == 1
+    assert (Path("../.git/index").read_bytes(), git("rev-parse", "HEAD")) == (index, head)
+    assert user.read("sums.py") == WORDY.replace("\n", "\r\n")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--branch", "taken"], "already a branch taken/too"),
+        (["--branch", "a..b"], "does not allow"),
+        (["--branch", "new"], "sums.py has code to improve, and has uncommitted changes"),
+        (["--branch", "new", "--apply"], "Keep one"),
+        (["--changed", "nowhere"], "no commit here"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_anything_is_spent(user, model, words, cause):
+    user.write(WORDY, "sums.py")
+    commit_all()
+    git("branch", "taken/too")
+    user.write(f"# Edited\n{WORDY}", "sums.py")
+    assert cause in " ".join(optimize("sums.py::total", *words, exits=2).split()) and not model.requests
+
+
+def test_a_change_to_no_function_is_no_failure(user, model):
+    user.write(WORDY, "sums.py")
+    commit_all()
+    user.write(f"# Edited\n{WORDY}", "sums.py")
+    assert "No function differs from HEAD" in optimize("--changed", "HEAD")["verdict"]
+
+
+def test_a_function_has_changed_only_if_its_code_has():
+    old = b"def a(x):\n    return x\ndef b(x):\n    return x\n"
+    new = b"def b(x):\n    'Now described.'\n    return (x)\ndef a(x):\n    return -x\nclass C:\n    def d(self): 1\n"
+    assert list_changed(old, new) == ["a", "C.d"]
