@@ -130,3 +130,17 @@ def test_the_actions_own_step_answers_its_event(hub, user, tmp_path):
     outputs = dict(line.split("=") for line in (tmp_path / "output").read_text().splitlines())
     assert outputs.keys() == action["outputs"].keys() and outputs["state"] == "answered"
     assert "No run is under way" in hub.replies()[0] and not (tmp_path / "ran").exists()
+
+
+def test_only_the_functions_that_differ_from_a_branch_are_optimized(hub, model, machine):
+    other = "def other(n):\n    return n\n"
+    hub.commit({**PROJECT, "other.py": other, "sums.py": "def total(n):\n    return 0\n"}, ref="refs/heads/old")
+    hub.commit({**PROJECT, "other.py": other})
+    model.script(SIMPLE)
+    responder = machine(iterations=1, workers=1)
+    assert (
+        responder.handle(parse_event("issue_comment", hub.write("/evolve optimize --changed trunk"))).state == "no_gain"
+    )
+    asked = hub.write("/evolve optimize --changed old for readability")
+    assert responder.handle(parse_event("issue_comment", asked)).state == "opened"
+    assert "No function differs" in hub.replies()[0] and "def other" not in model.prompts[0]

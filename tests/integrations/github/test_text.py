@@ -37,6 +37,9 @@ awkward = st.lists(st.sampled_from([*PIECES, ":x:", ".", ")", "<!--", "&amp;", "
             "/evolve optimize ./a.py::A.b `my b.py` for Memory.",
             OptimizeCommand(targets=("a.py::A.b", "my b.py"), aim="memory"),
         ),
+        ("/evolve optimize", OptimizeCommand(targets=())),
+        ("/evolve optimize --changed `v1.2` for memory", OptimizeCommand(targets=(), changed="v1.2", aim="memory")),
+        ("/evolve optimize a.py --changed=main", OptimizeCommand(targets=("a.py",), changed="main")),
         ("/evolve optimize a.py for refactor", OptimizeCommand(targets=("a.py",), aim="readability")),
         ("/Evolve Optimize a.py for speed please", OptimizeCommand(targets=("a.py",))),
         ("/evolve optimize a.py, b.py and `c.py`.", OptimizeCommand(targets=("a.py", "b.py", "c.py"))),
@@ -99,7 +102,6 @@ def test_a_command_that_is_only_shown_is_none(body):
 @pytest.mark.parametrize(
     "rest",
     [
-        "",
         "../a.py",
         "/etc/a.py",
         "--upload-pack=a.py",
@@ -108,6 +110,9 @@ def test_a_command_that_is_only_shown_is_none(body):
         ".git/a.py",
         "a.py for ./mine.toml",
         "a.txt",
+        "--changed",
+        "--changed --force",
+        "--changed +main:other",
     ],
 )
 def test_only_python_files_of_the_repository_and_shipped_aims_can_be_named(rest):

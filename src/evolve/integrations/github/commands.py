@@ -46,6 +46,8 @@ _AIM = re.compile(
     re.IGNORECASE,
 )
 _TARGET = re.compile(r"(?:\./)?((?:\w[\w .+-]*/)*\w[\w .+-]*\.py)(?:::(\w+(?:(?:\.|::)\w+)*)(?:\(\))?)?")
+_CHANGED = "--changed"
+_REF = re.compile(r"\w[\w./-]{0,200}", re.ASCII)
 _PUNCTUATION = ".,:;!?"
 _PLACEHOLDER = "\ue000"
 
@@ -55,6 +57,9 @@ class OptimizeCommand:
     """The command `/evolve optimize`, which starts a run."""
 
     targets: tuple[str, ...]
+    """With none, the run works down the hot spots of the project's benchmarks or tests."""
+    changed: str = ""
+    """A branch, tag or commit. Only the functions that differ from it are looked at."""
     aim: str = "speed"
     goal: str = ""
 
@@ -162,11 +167,16 @@ def _parse_optimize(line: str, goal: str, about: str) -> OptimizeCommand | HelpC
         goal = goal[named.end() :].strip()
     aim = named.lastgroup if named and named.lastgroup else "speed"
     words = ["".join(groups).rstrip(_PUNCTUATION) for groups in _WORD.findall(line)]
+    words = [part for word in words for part in (word.split("=", 1) if word.startswith(f"{_CHANGED}=") else [word])]
     words = [word for word in words if word.lower() not in _FILLERS]
-    if not words and about:
+    changed = ""
+    if _CHANGED in words:
+        at = words.index(_CHANGED)
+        if not _REF.fullmatch(changed := "".join(words[at + 1 : at + 2])):
+            return HelpCommand(f"After `{_CHANGED}`, name a branch, a tag or the whole id of a commit, such as `main`.")
+        del words[at : at + 2]
+    elif not words and about:
         words = [about]
-    if not words:
-        return HelpCommand("Name the file to optimize.")
     if len(words) > MAX_TARGETS:
         return HelpCommand(f"Name at most {MAX_TARGETS} targets, and put any other words on the next line.")
     if len(goal) > MAX_GUIDANCE:
@@ -179,7 +189,7 @@ def _parse_optimize(line: str, goal: str, about: str) -> OptimizeCommand | HelpC
                 "and put any other words on the next line."
             )
         targets.append(f"{found[1]}::{found[2].replace('::', '.')}" if found[2] else found[1])
-    return OptimizeCommand(targets=tuple(dict.fromkeys(targets)), aim=aim, goal=goal)
+    return OptimizeCommand(targets=tuple(dict.fromkeys(targets)), changed=changed, aim=aim, goal=goal)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,7 +32,7 @@ _MAX_DIFF, _MAX_ITEMS = 30_000, 12
 _STAGES = {"idle": "is waiting its turn", "initializing": "is measuring the original", "paused": "is paused"}
 _USAGE = f"""\
 ```text
-/evolve optimize FILE[::FUNCTION] ... [for {" | ".join(BLUEPRINTS)}]
+/evolve optimize [FILE[::FUNCTION] ...] [--changed REF] [for {" | ".join(BLUEPRINTS)}]
 /evolve guide WORDS
 /evolve status
 /evolve stop
@@ -190,6 +190,8 @@ def render_unopened(command: OptimizeCommand, start: TaskStart, result: TaskResu
 
 def render_title(command: OptimizeCommand) -> str:
     """Render the pull request's title. It needs no escaping, because a target holds only a path and a name."""
+    if not command.targets:
+        return f"Optimize {_describe_choice(command)} for {command.aim}"
     more = f" and {len(command.targets) - 1} more" if len(command.targets) > 1 else ""
     return f"Optimize {command.targets[0][-150:]}{more} for {command.aim}"
 
@@ -217,9 +219,13 @@ def render_pull_request(
 
 
 def _render_subject(command: OptimizeCommand, start: TaskStart | None = None) -> str:
-    return (
-        f"{', '.join(map(format_code, command.targets))}, for {command.aim}{f', at {start.commit}' if start else ''}."
-    )
+    what = ", ".join(map(format_code, command.targets)) or _describe_choice(command).capitalize()
+    since = f" since {format_code(command.changed)}" if command.changed else ""
+    return f"{what}{since}, for {command.aim}{f', at {start.commit}' if start else ''}."
+
+
+def _describe_choice(command: OptimizeCommand) -> str:
+    return "the changed functions" if command.changed else "the hot spots"
 
 
 def _render_goal(command: OptimizeCommand) -> str:
@@ -263,7 +269,8 @@ def _render_measurements(result: TaskResult) -> list[str]:
         f"| {format_code(name[:60].replace('|', '/'))} | {before[name]:.4g} | {after[name]:.4g} |" for name in names
     ]
     table = "\n".join(["| Metric | Before | After |", "|---|--:|--:|", *rows[:_MAX_ITEMS]])
-    return [f"{_render_gain(result)} {format_prose(result.verdict)}", table]
+    spots = [f"{each.target}, {each.share:.0%} of the time. {each.outcome or 'Not tried'}" for each in result.hot_spots]
+    return [f"{_render_gain(result)} {format_prose(result.verdict)}", table, _render_list("Hot spots", spots)]
 
 
 def _render_evidence(result: TaskResult) -> list[str]:

@@ -14,6 +14,7 @@ from evolve.integrations.github.client import GitHubError, TransientError
 from evolve.integrations.github.commands import Comment, OptimizeCommand
 from evolve.integrations.github.queue import CommandOutcome, TaskStart
 from evolve.integrations.github.thread import BaseBranch, Thread
+from evolve.runner.changed import list_changed
 from evolve.runner.tasks.service import TaskResult
 
 _INHERITED = (
@@ -66,6 +67,33 @@ class Checkout:
         listed = self._run_git("ls-tree", "-z", self.commit, "--", *paths).split("\0")
         entries = (entry.partition("\t") for entry in listed if entry.startswith("100"))
         return {path: facts.split()[2] for facts, _, path in entries}
+
+    def find_python_blobs(self, commit: str = "") -> dict[str, str]:
+        """Return the blob id of each Python file in a fetched commit, which by default is the one checked out."""
+        listed = self._run_git("ls-tree", "-r", "-z", commit or self.commit).split("\0")
+        entries = (entry.partition("\t") for entry in listed if entry.startswith("100") and entry.endswith(".py"))
+        return {path: facts.split()[2] for facts, _, path in entries}
+
+    def list_changed_functions(self, ref: str) -> list[str]:
+        """Fetch another commit of the repository, and return the `path::name` of each function that differs from it."""
+        name = ref.removeprefix("origin/")
+        try:
+            self._run_remote_git(
+                "fetch", "--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules", "--", self._url, name
+            )
+        except GitHubError as error:
+            raise InvalidConfigError(
+                f"{ref} cannot be fetched. Name a branch, a tag or a commit's whole id.\n{error}"
+            ) from None
+        old, changed = self.find_python_blobs("FETCH_HEAD"), list[str]()
+        for path, blob in self.find_python_blobs().items():
+            if blob != old.get(path):
+                before, after = (
+                    os.fsencode(self._run_git("cat-file", "blob", each)) if each else b""
+                    for each in (old.get(path), blob)
+                )
+                changed += [f"{path}::{function}" for function in list_changed(before, after)]
+        return changed
 
     def write_files(self) -> Path:
         """Write the commit's files to a folder, without submodules, and return that folder.
@@ -176,9 +204,10 @@ def _open_pull_request(
         thread, BaseBranch(url=start.url, ref=f"refs/heads/{start.branch}", branch=start.branch)
     ) as checkout:
         if not checkout.has_branch(branch):
-            if checkout.find_blobs(command.paths) != start.blobs:
+            paths = command.paths or [path for path in result.best.files if path in start.blobs]
+            if checkout.find_blobs(paths) != {path: start.blobs[path] for path in paths}:
                 raise GitHubError(f"A target's file has changed on {start.branch} since the run began.")
-            checkout.push(branch, patch, command.paths, messages.render_commit_message(command, start, result))
+            checkout.push(branch, patch, paths, messages.render_commit_message(command, start, result))
     description = messages.render_pull_request(comment, command, start, result, patch, checkout.commit)
     try:
         return thread.open_pull(branch, start.branch, messages.render_title(command), description)

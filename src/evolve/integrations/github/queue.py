@@ -26,7 +26,7 @@ class TaskStart:
     """The branch that a pull request would target. It is empty for a fork's code."""
     commit: str
     blobs: Mapping[str, str]
-    """The blob id of each target's file, by path."""
+    """The blob id of each target's file, by path. If the command names none, it has every Python file."""
 
 
 @dataclass(frozen=True, kw_only=True)

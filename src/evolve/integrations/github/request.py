@@ -6,10 +6,10 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from evolve.database.programs import new_run_id
-from evolve.errors import DatabaseError, EvolveError, InvalidConfigError, RunOwnedError
+from evolve.errors import DatabaseError, EvolveError, InvalidConfigError, NothingChangedError, RunOwnedError
 from evolve.integrations.github import messages
 from evolve.integrations.github.commands import BLUEPRINTS, OptimizeCommand
-from evolve.integrations.github.pull_request import deliver, fetch_checkout
+from evolve.integrations.github.pull_request import Checkout, deliver, fetch_checkout
 from evolve.integrations.github.queue import CommandOutcome, CommandQueue, QueuedCommand, TaskStart
 from evolve.integrations.github.thread import Thread, ThreadReply
 from evolve.program import OptimizeRequest
@@ -88,13 +88,13 @@ class GitHubRequest:
                 "Once you trust the code, push it to a branch here and ask on that."
             )
         with fetch_checkout(self._thread, base) as checkout:
-            blobs = checkout.find_blobs(self._command.paths)
+            blobs = checkout.find_blobs(self._command.paths) if self._command.paths else checkout.find_python_blobs()
             if path := next((path for path in self._command.paths if path not in blobs), None):
                 raise InvalidConfigError(
                     f"There is no file {path} in {base.branch or 'this pull request'}, unless it is behind a link or "
                     "in a submodule. Give its own path from the top of the repository."
                 )
-            optimize_request = OptimizeRequest(blueprint=BLUEPRINTS[self._command.aim], targets=self._command.targets)
+            optimize_request = self._make_optimize_request(checkout)
             if earlier := self._queued.intended:  # An earlier process ended while it was creating the task.
                 self._task_service.tasks.discard(earlier.task)
             start = TaskStart(task=new_run_id(), url=base.url, branch=base.branch, commit=checkout.commit, blobs=blobs)
@@ -105,6 +105,20 @@ class GitHubRequest:
                 folder=checkout.write_files(), optimize_request=optimize_request, settings=settings, id=start.task
             )
         return start
+
+    def _make_optimize_request(self, checkout: Checkout) -> OptimizeRequest:
+        """Return what the task is asked to do. Its folder has no Git history, so the changes are listed here."""
+        command = self._command
+        functions = checkout.list_changed_functions(command.changed) if command.changed else []
+        if command.changed and not functions:
+            raise NothingChangedError(f"No function differs from {command.changed}, so there is nothing to improve.")
+        return OptimizeRequest(
+            blueprint=BLUEPRINTS[command.aim],
+            targets=command.targets or (".",),
+            whole_program=bool(command.changed) or not command.targets,
+            changed=command.changed,
+            changed_functions=tuple(functions),
+        )
 
     def _follow(self, start: TaskStart) -> None:
         """Wait for the task to end, and keep its comment on GitHub up to date."""
@@ -141,6 +155,8 @@ class GitHubRequest:
     def _describe_failure(self, error: EvolveError) -> CommandOutcome:
         if str(error) == CANCELLED:
             return CommandOutcome(state="no_gain", message=messages.render_cancelled(self._command))
+        if isinstance(error, NothingChangedError):
+            return CommandOutcome(state="no_gain", message=messages.format_prose(str(error)))
         detail = self._thread.client.mask(str(error)).replace(f"{self._task_service.state.root}/", "")
         return CommandOutcome(state="failed", message=messages.render_failed(self._command, detail))
 
