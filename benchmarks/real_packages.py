@@ -84,7 +84,7 @@ def download_source(requirement, folder):
     download = ["pip", "download", "--quiet", "--no-deps", "--no-binary", name, "--dest", folder, requirement]
     subprocess.run([sys.executable, "-m", *download], check=True, capture_output=True)
     with tarfile.open(next(Path(folder).glob("*.tar.gz"))) as archive:
-        archive.extractall(Path(folder, "source"))
+        archive.extractall(Path(folder, "source"), filter="data")  # Git refuses a folder of another owner.
     return next(Path(folder, "source").iterdir())
 
 
