@@ -120,6 +120,8 @@ class _Progress:
         """Say what is being evolved, and start the live view if this is a terminal."""
         self._started = started
         targets = ", ".join(target.id for target in started.targets)
+        if started.optimize_request and started.optimize_request.whole_program:
+            targets = "the hot spots"
         proposer = started.settings.get("model") or f"the {started.proposer.replace('builtin', 'built-in')} proposer"
         proposer = f"a team on {proposer}" if started.proposer == "team" else proposer
         self._print(
@@ -159,6 +161,8 @@ class _Progress:
             return f"the verdict has made {format_count(self._verdict_runs, 'fresh run')} of the finalists"
         if not self._gains:
             return "examining the original"
+        if self._started.plan and self._database.so_far:  # The candidates are those of its stages.
+            return describe_counts(self._database.so_far[0].counts)
         return describe_counts(self._counts) + (f"; {len(self._running):,} being scored" if self._running else "")
 
     def _show_score(self, event: Evaluated) -> None:

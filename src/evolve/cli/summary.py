@@ -40,6 +40,7 @@ def print_summary(output: Console, result: Result, patch: bytes) -> None:
         output.print(to_safe_text(sentence, "bold yellow"))
     is_timing = result.primary_metric == speedup.METRIC and speedup.is_timing(result.best.metrics)
     states_gain = is_timing and result.verdict.startswith(speedup.describe_speedup(result.best.metrics))
+    states_gain = states_gain or bool(result.hot_spots and result.improved)
     if result.improved and states_gain:
         output.print(Text("Improved: ", "bold green") + to_safe_text(result.verdict, "not bold default"))
     elif result.improved:
@@ -64,7 +65,10 @@ def print_summary(output: Console, result: Result, patch: bytes) -> None:
     for sentence in result.checked:
         if sentence not in unchecked:
             output.print(to_safe_text(sentence))
-    if result.baseline.metrics and not (is_timing and (states_gain or result.best.id == result.baseline.id)):
+    if result.hot_spots:
+        output.print()
+        output.print(_build_hot_spot_table(result), soft_wrap=False)
+    elif result.baseline.metrics and not (is_timing and (states_gain or result.best.id == result.baseline.id)):
         output.print()
         output.print(_build_metric_table(result), soft_wrap=False)
     if result.stages:
@@ -143,6 +147,17 @@ def _print_solution(output: Console, result: Result) -> None:
     style = "bold green" if ranking.beats(solution.metrics, result.best.metrics) else "dim"
     details = f"{scores}, from one run of {solution.program}. It is in {solution.path}"
     output.print(Text("Best solution: ", style) + to_safe_text(details, "not bold default"))
+
+
+def _build_hot_spot_table(result: Result) -> Table:
+    """Build the table of a whole program's hot spots."""
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    table.add_column("Share", justify="right")
+    for title in ("Hot spot", "Outcome"):
+        table.add_column(title, overflow="fold")
+    for each in result.hot_spots:
+        table.add_row(f"{each.share:.0%}", to_safe_text(each.target), to_safe_text(each.outcome.partition(":")[0]))
+    return table
 
 
 def _build_stage_table(result: Result) -> Table:

@@ -144,3 +144,13 @@ def test_only_the_functions_that_differ_from_a_branch_are_optimized(hub, model, 
     asked = hub.write("/evolve optimize --changed old for readability")
     assert responder.handle(parse_event("issue_comment", asked)).state == "opened"
     assert "No function differs" in hub.replies()[0] and "def other" not in model.prompts[0]
+
+
+def test_a_comment_without_targets_works_down_the_hot_spots_of_the_tests(hub, model, machine):
+    slow = "def unique(items):\n    return [item for n, item in enumerate(items) if item not in items[:n]]\n"
+    test = "from lists import unique\n\ndef test_unique():\n    assert len(unique(list(range(2000)))) == 2000\n"
+    hub.commit({"lists.py": slow, "test_lists.py": test, "pytest.ini": PROJECT["pytest.ini"]})
+    model.script(fenced("def unique(items):\n    return list(dict.fromkeys(items))"))
+    outcome = machine(iterations=1, workers=1).handle(parse_event("issue_comment", hub.write("/evolve optimize")))
+    assert outcome.state == "opened", outcome.message
+    assert "Hot spots" in str(hub.written) and "lists.py::unique" in str(hub.written)

@@ -36,6 +36,8 @@ from evolve.source.splice import splice
 _PLAN = "hot spots"
 _BUILTIN_SECONDS = 120
 """The budget of the built-in proposer for a whole program, if none is set."""
+_ENOUGH_SPEEDUP = 20
+"""A stage ends at this gain, and leaves its budget to the others. A new profile says whether more is worth having."""
 
 
 def build_whole_program_run(
@@ -85,6 +87,7 @@ class _StageBuilder:
         """Build the run with this id for a step. `files` holds the gains so far."""
         values = {
             **budget,
+            "target_score": _ENOUGH_SPEEDUP,
             "seed": zlib.crc32(f"{whole.started.seed} {step.name}".encode()),
             "instructions": f"{self.config.instructions}\n{self._describe(step)}".strip(),
         }

@@ -71,6 +71,7 @@ class WholeProgramRun(Run):
         self._time = from_plain(WorkloadTime, time) if time else None
         catch_up(self._plan, self.database.storage)
         self._live: dict[str, LiveAttempt] = {}
+        self._shows_stage = True
         self._spending = PlanSpending(self, self._plan, self.caps, self._live)
         self._is_timed = bool(self.spec.optimize_request.workload)
         """Whether the program's own time decides. That of tests or benchmarks says little about what users run."""
@@ -147,7 +148,9 @@ class WholeProgramRun(Run):
     def _allot(self, functions: list[ProfiledFunction]) -> dict[str, float]:
         """Return the first function's part of the budget. A model's is a number of proposals."""
         state, left = self.search_state, self._spending.left()
-        proposals = state.allot_proposals(functions, left.get("iterations", math.inf), is_paid=self.is_paid)
+        affordable = [left[key] // price for key, price in self._spending.request.items() if price and key in left]
+        room = min([left.get("iterations", math.inf), *affordable])
+        proposals = state.allot_proposals(functions, room, is_paid=self.is_paid)
         budget = {} if proposals == math.inf else {"iterations": proposals}
         if not self.is_paid:
             share = state.share_of_budget(functions)
@@ -210,7 +213,9 @@ class WholeProgramRun(Run):
             try:
                 await asyncio.shield(running)
             except asyncio.CancelledError:
+                self._shows_stage = False  # The user has been told already.
                 run.interrupt()
+                self._shows_stage = True
                 await running
                 raise
             finally:
@@ -310,7 +315,8 @@ class WholeProgramRun(Run):
             [more] if untried and self.budget.stop_reason not in ("interrupted", "stopped", "error", "target") else []
         )
         if not state.gains:
-            return self._refuse(["No hot spot was made faster.", *lines])
+            tried = [f"{self._label(step.function.target)}: {step.verdict}" for step in state.steps if step.verdict]
+            return self._refuse(["No hot spot was made faster.", *list(dict.fromkeys(tried))[:_SHOWN_AGAIN], *lines])
         if earlier := self._find_earlier_verdict():
             return earlier
         self.budget.cap.verdict_share = None  # What was kept for it may now be spent.
@@ -358,7 +364,8 @@ class WholeProgramRun(Run):
             reason = f"{describe_speedup(after)}. That is the whole workload, by the median of {runs} of each."
         else:
             before, after = {"speedup": 1.0}, {"speedup": state.estimate_speedup()}
-            reason = f"That is for the hot spots of {describe_program(self.spec)} together, by the timing of each."
+            reason = f"{format_factor(after['speedup'])} times faster. That is the hot spots of "
+            reason += f"{describe_program(self.spec)} together, by the timing of each."
             reason += f" One pass of the benchmarks: {describe_time(time)}." if time else ""
         warned: dict[str, dict[str, None]] = {}
         for step in state.gains:
@@ -388,7 +395,7 @@ class WholeProgramRun(Run):
             update_spending(attempt, run.database.tally)
             if self.caps.keys() - {"max_time", "iterations"}:
                 self._spending.is_over()
-        if text := _describe_event(event, every_candidate=self.is_paid):
+        if self._shows_stage and (text := _describe_event(event, every_candidate=self.is_paid)):
             self.database.notify(f"  {text}")
 
     def _forward_steering(self, event: Event) -> None:
