@@ -120,8 +120,10 @@ class _Progress:
         """Say what is being evolved, and start the live view if this is a terminal."""
         self._started = started
         targets = ", ".join(target.id for target in started.targets)
-        if started.optimize_request and started.optimize_request.whole_program:
+        if (asked := started.optimize_request) and asked.whole_program:
             targets = "the hot spots"
+        elif asked and "#" not in "".join(asked.targets):  # An overloaded function has a number that nobody typed.
+            targets = ", ".join(dict.fromkeys(target.id.partition("#")[0] for target in started.targets))
         proposer = started.settings.get("model") or f"the {started.proposer.replace('builtin', 'built-in')} proposer"
         proposer = f"a team on {proposer}" if started.proposer == "team" else proposer
         self._print(

@@ -228,3 +228,9 @@ def test_tests_that_cannot_be_imported_are_not_passed_over(user, model):
 )
 def test_a_mistyped_command_names_its_cause(user, words, cause):
     assert cause in optimize(*words, exits=2)
+
+
+def test_calls_are_recorded_in_a_suite_that_freezes_its_objects(user):
+    user.write("def twice(x):\n    return 2 * x\n", "a.py")
+    user.write("import gc\nfrom a import twice\ngc.freeze()\n\ndef test_it():\n    assert twice(2) == 4\n", "test_a.py")
+    assert optimize("a.py::twice", "--for", "readability", "--iterations", "0")["status"] == "completed"

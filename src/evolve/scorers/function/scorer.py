@@ -184,7 +184,7 @@ class FunctionScorer(Scorer):
 
     def _explain_no_inputs(self, baseline: Baseline) -> str:
         request, suite = self._request, baseline.suite
-        names = ", ".join(each.name for each in request.targets[:5])
+        names = ", ".join(each.name.partition("#")[0] for each in request.targets[:5])
         if baseline.why_no_cases:
             why = baseline.why_no_cases
         elif request.workload:

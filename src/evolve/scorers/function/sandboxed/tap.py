@@ -94,6 +94,7 @@ class CallRecorder:
 
     def _save_call(self, frame: FrameType) -> None:
         if self._signature is None:
+            gc.unfreeze()  # A suite may freeze its objects, which hides them from `get_referrers`.
             function = next(each for each in gc.get_referrers(frame.f_code) if isinstance(each, FunctionType))
             self._signature = inspect.signature(function, follow_wrapped=False)
             name = frame.f_globals["__name__"]
