@@ -79,6 +79,7 @@ def _describe_limits(
     count = sum(each.count for each in calls)
     shared = f", which all {_format_calls(count, all(each.is_exact for each in calls))} share" if count > 1 else ""
     yield f"One evaluation has a time limit of {settings['timeout']:g} seconds{shared}, and fails if it takes longer."
+    yield "Starting up counts too, and times vary, so leave a quarter of that spare."
     cores = machine.cores if machine else settings["cpus"]
     gpu = settings["modal_gpu"] if executor == "modal" else ""
     has = [format_count(cores, "CPU core")] if cores else []
