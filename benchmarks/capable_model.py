@@ -1,6 +1,7 @@
 """What a capable model reaches in eight proposals on a task of SkyDiscover, by three ways of asking it.
 
     python benchmarks/capable_model.py SKYDISCOVER math/signal_processing evolve FOLDER --api-base URL [--model NAME]
+    python benchmarks/capable_model.py SKYDISCOVER math/signal_processing score FOLDER
 
 The first argument is a checkout. Run it in an environment with OpenEvolve and the task's packages.
 
@@ -9,8 +10,9 @@ The first argument is a checkout. Run it in an environment with OpenEvolve and t
 - `openevolve` has the settings that suit so short a run: one island, the best program as every parent, whole rewrites,
   and each proposal scored before the next is asked for.
 
-All get the same copy of the task. It has a shorter time limit, which its description states, and no cascade. The task's
-own evaluator then scores the delivered program three times, with no sandbox. A run that fails or is too slow scores 0.
+All get the same copy of the task. It has a shorter time limit, which its description states, and no cascade. `score` has the
+task's own evaluator score the program that a run delivered, three times and with no sandbox. Do that on a quiet machine,
+since a run that fails or is too slow scores 0.
 """
 
 import argparse
@@ -118,16 +120,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkout", type=Path)
     parser.add_argument("task", choices=TASKS)
-    parser.add_argument("way", choices=ways)
+    parser.add_argument("way", choices=[*ways, "score"])
     parser.add_argument("folder", type=lambda text: Path(text).resolve())
-    parser.add_argument("--api-base", required=True)
+    parser.add_argument("--api-base")
     parser.add_argument("--model", default="relay")
     arguments = parser.parse_args()
     folder = arguments.folder
-    copy_task(arguments.checkout / "benchmarks" / arguments.task, folder)
-    (folder / "delivered.py").write_text(ways[arguments.way](folder, arguments.model, arguments.api_base))
-    scores = [score_once(folder) for _ in range(FRESH_RUNS)]
-    print(json.dumps({"task": arguments.task, "way": arguments.way, "mean": statistics.mean(scores), "runs": scores}))
+    if arguments.way == "score":
+        scores = [score_once(folder) for _ in range(FRESH_RUNS)]
+        print(json.dumps({"task": arguments.task, "mean": statistics.mean(scores), "runs": scores}))
+    else:
+        copy_task(arguments.checkout / "benchmarks" / arguments.task, folder)
+        (folder / "delivered.py").write_text(ways[arguments.way](folder, arguments.model, arguments.api_base))
 
 
 if __name__ == "__main__":
