@@ -10,9 +10,10 @@ The first argument is a checkout. Run it in an environment with OpenEvolve and t
 - `openevolve` has the settings that suit so short a run: one island, the best program as every parent, whole rewrites,
   and each proposal scored before the next is asked for.
 
-All get the same copy of the task. It has a shorter time limit, which its description states, and no cascade. `score` has the
-task's own evaluator score the program that a run delivered, three times and with no sandbox. Do that on a quiet machine,
-since a run that fails or is too slow scores 0.
+All get the same copy of the task. It has a shorter time limit, which its description states, and no cascade.
+
+`score` has the task's own evaluator score the program that a run delivered, three times and with no sandbox. Do that on
+a quiet machine, since a run that fails or is too slow scores 0.
 """
 
 import argparse

@@ -1,11 +1,12 @@
-"""Does a real model improve real code? Six small functions, slow or incomplete, get six proposals each.
+"""Does a real model improve real code? Six small functions, slow or incomplete, get up to six proposals each.
 
     python benchmarks/small_model.py http://127.0.0.1:8080/v1
     python benchmarks/small_model.py http://127.0.0.1:8080/v1 --tool evolve openevolve --serve "llama-server ..."
 
 Both tools get the same function, goal, scorer and feedback, one request at a time, a temperature of 0.7 and at most 300
-tokens a reply. Evolve is an ordinary `python main.py --evolve`. OpenEvolve is set up for a small model and a short
-run: full rewrites, one island, and only the best program as an example. A proxy adds up the server's own token counts.
+tokens a reply. Evolve is an ordinary `python main.py --evolve`, which is resumed for one more proposal until the
+function counts as improved. OpenEvolve is set up for a small model and a short run:
+full rewrites, one island, and only the best program as an example. A proxy adds up the server's own token counts.
 
 A slow function is scored by the seconds that it takes, and fails if it gives another answer than the original's. An
 incomplete one is scored by the share of its cases that it gets right. Once every run has ended, each tool's winner and
@@ -173,15 +174,21 @@ def run_evolve(task, folder, url, options):
         "model": options.model,
         "model-options": json.dumps({"max_tokens": MAX_TOKENS}),
         "temperature": TEMPERATURE,
-        "iterations": PROPOSALS,
         "concurrency": 1,
         "timeout": TIMEOUT,
         "request-timeout": REQUEST_TIMEOUT,
         "executor": "local",
     }
     flags = [f"--{name}={value}" for name, value in settings.items()]
-    result = json.loads(logged([sys.executable, "main.py", "--evolve", "--json", *flags], folder).splitlines()[-1])
-    return without_call(result["best"]["files"]["main.py"]) if result["improved"] else task.code
+    for count in range(1, PROPOSALS + 1):
+        more = [f"--iterations={count}", *(["--resume"] if count > 1 else [])]
+        printed = logged([sys.executable, "main.py", "--evolve", "--json", *flags, *more], folder)
+        result = json.loads(printed.splitlines()[-1])
+        winner = without_call(result["best"]["files"]["main.py"]) if result["improved"] else task.code
+        (folder / "winner.py").write_text(winner)
+        if result["improved"] and judge(folder)[0]:
+            break
+    return winner
 
 
 def run_openevolve(task, folder, url, options):
@@ -261,14 +268,15 @@ def counting(api_base, transcript):
             request = self.rfile.read(int(self.headers["Content-Length"]))
             status, reply = ask(api_base, "POST", self.path.removeprefix("/v1"), request)
             if status == 200:
-                counts = json.loads(reply)["usage"]
+                events = re.findall(rb"(?m)^data: ({.*)", reply) or [reply]
+                counts = next(filter(None, (json.loads(event).get("usage") for event in reversed(events))))
                 usage.update(requests=1, **{name: counts[name] for name in ("prompt_tokens", "completion_tokens")})
                 with transcript.open("a") as file:
-                    print(json.dumps({"request": json.loads(request), "reply": json.loads(reply)}), file=file)
+                    print(json.dumps({"request": json.loads(request), "reply": reply.decode()}), file=file)
             else:
                 usage.update(refused_requests=1)
             self.send_response(status)
-            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Type", "text/event-stream" if reply.startswith(b"data:") else "application/json")
             self.send_header("Content-Length", str(len(reply)))
             self.end_headers()
             self.wfile.write(reply)

@@ -13,7 +13,7 @@ from scripted import answer, fenced
 from evolve.database.strategies import LeaderSamplingStrategy
 from evolve.program import Attempt, Evaluation, Program
 from evolve.proposers import ProposalRequest
-from evolve.proposers.model.conversation import is_named_small
+from evolve.proposers.model.conversation import is_small_model
 from evolve.proposers.model.feedback import format_feedback
 from evolve.proposers.model.steps import Step, describe_direction
 from evolve.ranking import Ranking
@@ -79,8 +79,9 @@ def test_a_long_scoring_function_is_shown_whole(user, model):
 
 def test_a_small_model_gets_a_brief_prompt_and_another_gets_room_to_reason(user, model):
     user.run(model="openai/smollm2-1.7b-instruct")
+    user.run(model_options={"max_tokens": 300})
     user.run()
-    assert ["<reasoning>" in prompt for prompt in model.prompts] == [False, True]
+    assert ["<reasoning>" in prompt for prompt in model.prompts] == [False, False, True]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_a_small_model_gets_a_brief_prompt_and_another_gets_room_to_reason(user,
     [("ollama/qwen3:0.6b", True), ("SmolLM2-360M", True), ("qwen3-30b-a3b", False), ("gpt-4o", False), ("x-1m", False)],
 )
 def test_a_size_is_read_from_a_models_name(name, is_small):
-    assert is_named_small(name) == is_small
+    assert is_small_model(name) == is_small
 
 
 def test_requests_in_flight_together_differ(user, model):

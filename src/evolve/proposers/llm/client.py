@@ -198,6 +198,11 @@ class ModelClient:
         """Estimate a request's usage with the shortest reply that could be of use."""
         return self.estimate(messages, self._shortest_reply)
 
+    @property
+    def output_limit(self) -> int | None:
+        """The most tokens of a reply, if the user has set that."""
+        return self._options.output_limit or None
+
     def find_output_limit(self, messages: Sequence[Message], dollars: float) -> int | None:
         """Return the limit on a reply's tokens that keeps a request within `dollars`, if one is needed and possible."""
         listing, endpoint = self.listing, self.endpoint

@@ -197,6 +197,10 @@ class ModelRouter:
             database.notify("A reply was cut off, because `max_cost` had no room for a longer one.", warning=True)
         return reply
 
+    def get_output_limit(self, name: str) -> int | None:
+        """Return the limit that the user has set on the tokens of a model's replies, if there is one."""
+        return self._clients[name].output_limit
+
     def format_guidance(self) -> str:
         """Return the text that adds the user's guidance to a prompt, with as many of the latest notes as fit."""
         texts = [note.text for note in self.database.guidance[-_MOST_GUIDANCE:]]

@@ -40,6 +40,7 @@ FAILED_BLOCKS_AT_FIRST, FAILED_BLOCKS_IN_A_ROW = 2, 4
 The first number holds until one of the model's blocks has applied, and the second from then on.
 """
 _LONGEST_NOTE = 400
+_TOKENS_TO_REASON = 1000
 
 
 @dataclass
@@ -47,7 +48,7 @@ class ReplyStyle:
     """What a run has found out about how to ask one model."""
 
     is_small: bool = False
-    """Whether its name says that it is small, or its first replies were all unusable."""
+    """Whether its name or its limit says that it is small, or its first replies were all unusable."""
     has_proposed: bool = False
     writes_blocks: bool = True
     tries_left: int = FAILED_BLOCKS_AT_FIRST
@@ -56,8 +57,10 @@ class ReplyStyle:
     """The scale, from 0 to 1, of the longest prompt that the model's server accepts."""
 
 
-def is_named_small(model: str) -> bool:
-    """Tell whether a model's name gives a size of under five billion parameters, as `smollm2:1.7b` does."""
+def is_small_model(model: str, output_limit: int | None = None) -> bool:
+    """Tell whether a model has no room to reason, or is named for under five billion parameters, as `qwen3:1.7b` is."""
+    if output_limit and output_limit < _TOKENS_TO_REASON:
+        return True
     size = re.search(r"(?<![a-z\d.])(\d+(?:\.\d+)?)([bm])(?![a-z\d])", model.lower())
     return size is not None and (float(size[1]) < 5 if size[2] == "b" else float(size[1]) >= 100)
 

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from evolve.program import UNPAID, Program, Usage
 from evolve.proposers.base import Proposal, ProposalRequest, Proposer
 from evolve.proposers.llm.router import ModelRouter
-from evolve.proposers.model.conversation import Conversation, Editor, ReplyStyle, is_named_small
+from evolve.proposers.model.conversation import Conversation, Editor, ReplyStyle, is_small_model
 from evolve.proposers.model.lessons import Lessons
 from evolve.proposers.model.steps import Bandit, Phase, Step, StepChooser, find_phase
 
@@ -66,6 +66,7 @@ class ModelProposer(Proposer):
             return earlier[0].model if must_keep_model else self._model_bandit.choose(wanted, request.rng)
 
         async def ask_model(model: str) -> Proposal:
+            is_small = is_small_model(model, self._models.get_output_limit(model))
             conversation = Conversation(
                 request=request,
                 step=step,
@@ -73,7 +74,7 @@ class ModelProposer(Proposer):
                 lessons=self._lessons.current,
                 models=self._models,
                 model=model,
-                style=self._styles.setdefault(model, ReplyStyle(is_small=is_named_small(model))),
+                style=self._styles.setdefault(model, ReplyStyle(is_small=is_small)),
                 editor=self._editor,
                 aider_asks=self._aider_asks,
                 stored_replies=stored_replies,
