@@ -32,12 +32,13 @@ ONLY_PARSED = {
     r"^(guide|pause|continue|stop)\b": "needs a live run, as in `test_steering.py`",
     r"pkg.bench|^(design|optimize|eval|run|token|db|db delete)$": "is a mention, with no files or arguments of its own",
     r"knapsack.py": "is the tutorial's script, which `test_docs.py` runs with fewer iterations",
-    r"^(run|eval) \S*/": "needs another tool's task, as in `scorers/task_folder`",
+    r"^(run|eval) (\S*/|FOLDER)": "needs another tool's task, as in `scorers/task_folder`",
     r"--command ": "needs a benchmark's files, as in `scorers/command`",
     r"^doctor|short_or_good": "is run in `test_plugins.py`, with the plugins installed",
 }
 """Of other programs' commands, the shell's syntax is checked, and the names that they take from this repository."""
 
+DISTANCE = "EXPECTED = 7\n\n\ndef distance(value):\n    return abs(value - EXPECTED)"
 SEVEN = """\
 from evolve.proposers import Proposal, Proposer
 
@@ -96,7 +97,8 @@ def parse(words, *, may_be_a_mention=False):
 def earlier_run(user, monkeypatch):
     """A project with the files that the pages name, and the id of a run of it that found a gain."""
     script = SCRIPT.replace('{"fitness"', '{"accuracy": answer(), "calls": 1, "fitness"')
-    for path, content in {"main.py": script, "bench.py": script, "seven.py": SEVEN}.items():
+    script = script.replace("def distance(value):\n    return abs(value - 7)", DISTANCE)
+    for path, content in {"main.py": script, "bench.py": script, "seven.py": SEVEN, "grader.py": ""}.items():
         user.write(content, path)
     user.write("def answer():\n    return 3\n", "ideas/heap.py")
     for name, value in {"PROPOSER": "seven:Seven", "ITERATIONS": "1", "WORKERS": "1"}.items():
