@@ -56,7 +56,9 @@ def to_plain_solution(text: str) -> Any:
 
 def describe_solution(text: str) -> str:
     """Return the value's type and shape in one line."""
-    return _describe(json.loads(text), _DEPTH_DESCRIBED)[:_LONGEST_DESCRIPTION]
+    value = json.loads(text)
+    descriptions = (_describe(value, depth) for depth in range(_DEPTH_DESCRIBED, -1, -1))
+    return next((each for each in descriptions if len(each) <= _LONGEST_DESCRIPTION), "a value")
 
 
 class _Encoder:

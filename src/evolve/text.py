@@ -1,11 +1,13 @@
 """Phrases that several kinds of message and prompt share."""
 
 import re
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 CHARACTERS_IN_A_TOKEN = 4
 _GAP = "[...]"
 _TOP_LEVEL_START = re.compile(r"(?<=\n\n)(?=[^\s)\]}])")
+_CLASS_START = re.compile(r"(?:[^\n]*\n){0,10}?(?:\w+ ){0,4}(?:class|impl)\b[^\n]*\n(?:\S[^\n]*\n|\n){0,4}([ \t]+)\S")
 
 
 def format_count(count: int, noun: str) -> str:
@@ -29,9 +31,13 @@ def shorten(text: str, limit: int) -> str:
     """Return a text, or only its start and end if it is longer than `limit`. It is cut between lines, or else words."""
     if len(text) <= limit:
         return text
-    if (half := limit // 2) < 1:
-        return ""
-    return f"{_drop_last_part(text[: half + 1])}\n{_GAP}\n{_drop_last_part(text[-half - 1 :][::-1])[::-1]}"
+    return f"\n{_GAP}\n".join(take_ends(text, limit)) if limit > 1 else ""
+
+
+def take_ends(text: str, limit: int) -> tuple[str, str]:
+    """Return the start and the end of a longer text, in `limit` characters together, as whole lines or else words."""
+    half = limit // 2
+    return _drop_last_part(text[: half + 1]), _drop_last_part(text[-half - 1 :][::-1])[::-1]
 
 
 def _drop_last_part(text: str) -> str:
@@ -45,10 +51,19 @@ def shorten_code(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     kept, room = [""], limit
-    for part in _TOP_LEVEL_START.split(text):
+    for part in _split_into_units(text, limit):
         if len(part) <= room:
             kept.append(part)
             room -= len(part)
         elif kept[-1] != f"{_GAP}\n\n":
             kept.append(f"{_GAP}\n\n")
     return "".join(kept) if room < 0.9 * limit else shorten(text, limit)
+
+
+def _split_into_units(text: str, limit: int) -> Iterator[str]:
+    """Yield the top-level parts of a file. A class that is longer than `limit` is divided into its members."""
+    for part in _TOP_LEVEL_START.split(text):
+        if len(part) > limit and (start := _CLASS_START.match(part)):
+            yield from re.split(rf"(?<=\n\n)(?={start[1]}[^\s)\]}}])", part)
+        else:
+            yield part

@@ -36,6 +36,8 @@ class _Paragraph:
     text: str
     is_needed: bool = False
     """Whether it is shown even if there is no room, unless there is none at all."""
+    program: Program | None = None
+    """The program whose code it shows."""
 
 
 def format_feedback(request: ProposalRequest, step: Step, lessons: Sequence[str], room: int) -> str:
@@ -48,6 +50,8 @@ def format_feedback(request: ProposalRequest, step: Step, lessons: Sequence[str]
         if each.text and (growth <= left or each.is_needed):
             shown[each.place] = each.text
             left -= growth
+        elif each.program:
+            writer.shown.remove(each.program)
     return "\n\n".join(shown[place] for place in sorted(shown))
 
 
@@ -59,7 +63,8 @@ class _FeedbackWriter:
         self._parent, self._ranking = request.parent, request.ranking
         self._failure = step.partner if step.kind == "repair" else None
         self._leader = min((request.parent, *request.others), key=lambda each: self._ranking.key(each.metrics))
-        self._shown = [self._failure or request.parent]
+        self.shown = [self._failure or request.parent]
+        """The programs whose code the prompt has, the code to improve first."""
         known = (request.parent, *request.others, *(each.parent for each in request.history if each.parent))
         self._original = next((each for each in known if not each.parents), None)
         self._more_metrics = min(_MOST_METRICS, room // 800)
@@ -78,10 +83,10 @@ class _FeedbackWriter:
 
     def list_paragraphs(self, lessons: Sequence[str]) -> Iterator[_Paragraph]:
         """Yield the paragraphs, the most useful first."""
-        request, subject = self._request, self._shown[0]
+        request, subject = self._request, self.shown[0]
         if self._leader is not subject and (self._leader.parents or not self._failure):
             yield self._show_program(self._leader, "The best so far", is_needed=True)
-        if self._step.partner and self._step.partner.id not in (each.id for each in self._shown):
+        if self._step.partner and self._step.partner.id not in (each.id for each in self.shown):
             yield self._show_program(self._step.partner, "Another version", is_needed=True)
         yield _Paragraph((_SCORES, 1), self._describe_run(subject))
         yield _Paragraph((_SCORES, 2), self._describe_losses())
@@ -99,7 +104,7 @@ class _FeedbackWriter:
         yield from (self._summarize_attempt(each) for each in newest_first if each not in latest)
         for other in self._list_different_programs():
             yield self._show_program(other, "Another version")
-        shown = {each.id for each in self._shown[1:]}
+        shown = {each.id for each in self.shown[1:]}
         yield from (self._detail_attempt(each, with_change=True) for each in latest if each.program.id not in shown)
 
     def _limit(self, most: int) -> int:
@@ -159,11 +164,11 @@ class _FeedbackWriter:
         return "\n".join([heading, *worst[:_MOST_EXAMPLES]]) if worst else ""
 
     def _show_program(self, program: Program, role: str, *, is_needed: bool = False) -> _Paragraph:
-        self._shown.append(program)
+        self.shown.append(program)
         files = render_editable_code(self._request.project, program)
         code = "".join(format_code_block(path if len(files) > 1 else "", text) for path, text in files.items())
         text = f"{role}, {_name(program)}, scored {self._describe_scores(program, 0)}:\n{code}".rstrip()
-        return _Paragraph((_PROGRAMS, len(self._shown)), text, is_needed)
+        return _Paragraph((_PROGRAMS, len(self.shown)), text, is_needed, program)
 
     def _list_different_programs(self) -> Iterator[Program]:
         """Yield the best programs that are unlike those shown. The original, and all that it beats, teach nothing."""
@@ -174,9 +179,9 @@ class _FeedbackWriter:
             is_poor = (
                 original and not program.example_wins and not self._ranking.beats(program.metrics, original.metrics)
             )
-            if len(self._shown) > _MOST_OTHERS:
+            if len(self.shown) > _MOST_OTHERS:
                 return
-            if not is_poor and all(_measure_overlap(program, each) < _NEAR_COPY for each in self._shown):
+            if not is_poor and all(_measure_overlap(program, each) < _NEAR_COPY for each in self.shown):
                 yield program
 
     def _summarize_attempt(self, attempt: Attempt) -> _Paragraph:
@@ -200,7 +205,7 @@ class _FeedbackWriter:
         """Add to an attempt's summary its error, its notes, its output and, if that is short, its change."""
         program, summary = attempt.program, self._summarize_attempt(attempt)
         parts = [summary.text]
-        if program.id != self._shown[0].id:
+        if program.id != self.shown[0].id:
             is_told = program.status == "duplicate" or (program.error or "").strip() in summary.text
             parts += ["" if is_told else shorten(program.error or "", self._limit(_ERROR))]
             parts += [self._describe_run(program, share=2)]

@@ -70,7 +70,8 @@ class PromptScorer(Scorer):
             if _normalize_answer(pair[1]) != _normalize_answer(pair[0].expected)
         ]
         mistakes = "".join(
-            f"\n- For {_format_input(example)!r:.300} it answered {answer!r:.200}, not {example.expected!r:.200}."
+            f"\n- For {shorten(_format_input(example), 300)!r} it answered {shorten(answer, 200)!r}, "
+            f"not {shorten(example.expected, 200)!r}."
             for example, answer in wrong[:_MISTAKES_SHOWN]
         )
         notes = {"wrong answers": mistakes} if mistakes and context != "holdout" else {}
