@@ -218,6 +218,13 @@ class Job:
     """Names of `@check` functions that must be among those that run."""
     holdout: bool = False
     """Call the `@holdout` function in place of the checks and the entry point."""
+    hidden_names: tuple[str, ...] = ()
+    """The names of held-out or hidden code. A script may use them before its entry point starts.
+
+    So if there are any, the evaluation leaves out what was printed, and what the targets were called with, until then.
+    """
+    is_original: bool = False
+    """If so, a failure before the entry point is reported in full. It ends the run, and reaches only the user."""
     commands: tuple[str, ...] = ()
     """Shell commands to run in place of the script. The job fails if one does."""
     metric: str = ""

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from people import script
+from scripted import fenced
 
 import evolve
+from evolve.executor.worker.text import START_MARK, OutputBuffer, Redactor
 from evolve.executor.worker.value_summary import ValueSummary, format_sample
 from evolve.scorers import script as script_scorer
 
@@ -101,3 +103,44 @@ def test_a_sample_holds_no_part_of_a_secret(monkeypatch):
     monkeypatch.setenv("PASSED", "correct horse battery staple")
     cut = "a sentence that is long enough: correct horse battery staple"
     assert format_sample([cut, "sk-5d41402abc4b2a76", {"secret": "plain"}]) == "[..., ..., {'secret': ...}]"
+
+
+EARLY = """
+from evolve import evolve, holdout, main_entrypoint
+
+UNSEEN = [900_001, 2, 3, 4]
+
+@evolve
+def answer(items):
+    print("got", items)
+    return 0
+
+@holdout
+def exam():
+    return answer(UNSEEN)
+
+@main_entrypoint
+def main():
+    return answer([5, 6, 7, 8])
+
+if __name__ == "__main__":
+    print(UNSEEN, exam())
+    print(main())
+"""
+
+
+def test_no_prompt_has_held_out_data_that_a_script_uses_before_its_entry_point(user, model):
+    user.write(EARLY)
+    model.script(fenced("def answer(items):\n    print(items)\n    assert items[0] < 9, items"))
+    user.run(2, concurrency=1)
+    assert "got [5, 6, 7, 8]" in model.prompts[0] and "such as [5, 6, 7, ...]" in model.prompts[0]
+    assert "AssertionError at: assert items[0] < 9" in model.prompts[1]
+    assert "900001" not in "".join(model.prompts)
+
+
+def test_output_starts_at_a_mark_that_two_reads_share():
+    output = OutputBuffer(Redactor("/view", ()), needs_mark=True)
+    output.add(b"unseen" + START_MARK[:5])
+    assert output.render() == ""
+    output.add(START_MARK[5:] + b"seen")
+    assert output.render() == "seen"

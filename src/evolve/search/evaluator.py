@@ -271,6 +271,8 @@ class Evaluator:
             timeout=timeout,
             checks=project.checks,
             holdout=context == "holdout",
+            hidden_names=() if context == "holdout" else tuple(sorted(project.hidden_names)),
+            is_original=not program.parents,
             metric=self._database.ranking.metric,
             audit=context in ("search", "repeat"),
         )

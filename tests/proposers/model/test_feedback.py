@@ -11,13 +11,16 @@ from people import script
 from scripted import answer, fenced
 
 from evolve.database.strategies import LeaderSamplingStrategy
+from evolve.executor.worker.text import Redactor
 from evolve.program import Attempt, Evaluation, Program
 from evolve.proposers import ProposalRequest
+from evolve.proposers.model.context import format_context
 from evolve.proposers.model.conversation import is_small_model
 from evolve.proposers.model.feedback import format_feedback
 from evolve.proposers.model.steps import Step, describe_direction
 from evolve.ranking import Ranking
 from evolve.search.population import Population
+from evolve.source.project import HotFunction
 from evolve.text import shorten, shorten_code
 
 TARGET = "@evolve()\ndef answer():\n    return 0\n"
@@ -140,6 +143,32 @@ def test_text_is_never_cut_inside_a_word(words, gap, limit):
 def test_code_is_cut_between_definitions():
     small = "def small():\n    a = 1\n\n    return a\n"
     assert shorten_code(f"{LONG}\n\n{small}", 200) == f"[...]\n\n{small}"
+
+
+def test_a_long_class_is_cut_between_its_methods():
+    methods = [f"    def step_{n}(self):\n        a = {n}\n\n        return a\n\n" for n in range(50)]
+    short = shorten_code("".join(["class Steps:\n", *methods]), 200)
+    assert short == "".join(["class Steps:\n", *methods[:3], "[...]\n\n"])
+
+
+def test_a_long_note_is_cut_between_words():
+    assert set(Redactor("/view", ())("a longword " * 99, 90).partition("[")[0].split()) == {"a", "longword"}
+
+
+def test_a_version_that_does_not_fit_leaves_its_place_to_one_that_does(user):
+    large = [version(n, 70 - n, code=LONG.replace("step", f"part{n}")) for n in (2, 3, 4)]
+    text = feedback(user, version(1, 77), 2_000, others=(*large, version(5, 9)))
+    assert re.findall(r"Another version, version (\d)", text) == ["5"]
+
+
+def test_a_profile_names_no_hidden_function(user):
+    user.write(script("def grade(value):\n    return value\n\n" + TARGET, "grade(answer())"))
+    project = user.load(hide="grade")[1]
+    project.profile[:] = [
+        HotFunction(path="main.py", line=line, name=name, share=0.5, calls=1)
+        for line, name in ((4, "grade"), (8, "answer"))
+    ]
+    assert re.findall(r"50% (\w+)", format_context(project, {}, 5_000)) == ["answer"]
 
 
 def test_a_program_that_failed_only_when_run_again_is_shown_with_its_first_score(user):

@@ -28,7 +28,7 @@ from evolve.executor.worker.script import Script
 from evolve.executor.worker.separation.generators import derive_seed
 from evolve.executor.worker.separation.scorer_process import ScorerProcess
 from evolve.executor.worker.separation.start import separate
-from evolve.executor.worker.text import Redactor
+from evolve.executor.worker.text import START_MARK, Redactor
 from evolve.executor.worker.watch import TargetWatch
 from evolve.program import GIVES_NONE, Evaluation, Job
 
@@ -50,6 +50,7 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
 
     scorer: ScorerProcess | None = None
     check_findings: set[str] = set()
+    has_begun = False
 
     def report(evaluation: Evaluation) -> NoReturn:
         """Send the evaluation with all that was observed, and end this process."""
@@ -67,8 +68,17 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
 
     def begin(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         """Run the holdout or the checks, just before the entry point starts."""
+        nonlocal has_begun
         if os.getpid() != pid:
             return
+        has_begun = True
+        if job.hidden_names:
+            _flush_output()
+            with suppress(OSError):
+                os.write(output, START_MARK)
+            solutions.start_stage()
+            if scorer:
+                scorer.forget_calls()
         if job.audit:
             tamper_check.before_the_entry_point()
         if job.holdout:
@@ -94,6 +104,8 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
         if os.getpid() == pid:
             with reporting:
                 watch.stop()
+                if error is not None and not (has_begun or job.is_original):
+                    error = outcome.withhold_error(error, job.hidden_names)
                 convert = solutions.evaluation_with_solution if job.wants_solution else outcome.evaluation_from_value
                 report(convert(value, redact) if error is None else outcome.evaluation_from_error(error, redact))
 
@@ -112,6 +124,7 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
         scorer = separate(job, script.view, report, leave_the_scorer)
         if job.wants_solution:
             solutions.start_noting_calls()
+    output = os.dup(1) if job.hidden_names else 1  # The script may redirect its own.
     coordinator = EvolutionCoordinator()
     coordinator.on_call = begin
     coordinator.on_stage = on_level

@@ -3,13 +3,14 @@
 import base64
 import errno
 import io
+import linecache
 import math
 import numbers
 import os
 import re
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import islice
 from typing import Any
 
@@ -58,6 +59,24 @@ def evaluation_from_error(error: BaseException, redact: Redactor) -> Evaluation:
     _drop_own_frames(summary)
     text = "".join(summary.format()) + _explain_error(error)
     return Evaluation(error=redact(text.strip(), MAX_ERROR_CHARACTERS))
+
+
+def withhold_error(error: BaseException, hidden_names: Collection[str]) -> BaseException:
+    """Return an error without its message and traceback, if it came through code that uses one of the names."""
+    chain: list[BaseException] = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    for frame in (frame for each in chain for frame in traceback.extract_tb(each.__traceback__)):
+        if frame.lineno and not frame.filename.startswith(_INTERNAL_FILES):
+            last = getattr(frame, "end_lineno", None) or frame.lineno  # Python 3.10 has no such field.
+            code = "".join(linecache.getlines(frame.filename)[frame.lineno - 1 : last])
+            if not {frame.name, *re.findall(r"\w+", code)}.isdisjoint(hidden_names):
+                own = getattr(error, "__dict__", {}).get("_evolve_frames", ())  # Those of the candidate's process.
+                return ScriptError(
+                    "The script ran held-out or hidden code before its entry point, so the error's text is left out.\n"
+                    + " at: ".join([type(error).__name__, *(text for *_, text in own[-1:])])
+                )
+    return error
 
 
 class TooLargeError(Exception):

@@ -183,9 +183,11 @@ class WorkerServer:
         os.close(their_output)
         os.close(their_result)
         meter = ResourceMeter(self._start, self._descendants, self._view)
+        needs_mark = isinstance(request, Job) and bool(request.hidden_names) and not request.is_original
         try:
             with self._confinement.supervise() as supervisor:
-                monitor = Monitor(pid, request, meter, OutputBuffer(self._redact), self._descendants)
+                printed = OutputBuffer(self._redact, needs_mark=needs_mark)
+                monitor = Monitor(pid, request, meter, printed, self._descendants)
                 return monitor.wait(self._channel, output, result, supervisor)
         finally:
             os.close(output)

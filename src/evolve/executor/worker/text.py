@@ -4,8 +4,11 @@ import os
 from collections.abc import Iterable
 
 from evolve.masking import Mask
+from evolve.text import take_ends
 
 OUTPUT_CHARACTERS = 8000
+START_MARK = b"\0The entry point starts.\0"
+"""A child writes this among its output, to have all that came before it dropped."""
 
 
 class Redactor:
@@ -25,20 +28,27 @@ class Redactor:
         text = self._mask(text).replace(self._view, "").encode(errors="backslashreplace").decode()
         if limit is None or len(text) <= limit:
             return text
-        return f"{text[: limit // 2]}\n[... {len(text) - limit:,} characters left out ...]\n{text[-(limit // 2) :]}"
+        head, tail = take_ends(text, limit)
+        return f"{head}\n[... {len(text) - len(head) - len(tail):,} characters left out ...]\n{tail}"
 
 
 class OutputBuffer:
     """Keeps the head and the tail of what an evaluation prints."""
 
-    def __init__(self, redact: Redactor) -> None:
+    def __init__(self, redact: Redactor, *, needs_mark: bool = False) -> None:
+        """With `needs_mark`, output that has no `START_MARK` is dropped as a whole."""
         self._redact = redact
+        self._needs_mark = needs_mark
         self._kept = OUTPUT_CHARACTERS // 2 + redact.longest_secret
-        self._head = self._tail = b""
+        self._head = self._tail = self._latest = b""
         self.size = 0
 
     def add(self, chunk: bytes) -> None:
         """Add a chunk of output."""
+        _, mark, after = (joined := self._latest + chunk).rpartition(START_MARK)  # Two chunks may share the mark.
+        self._latest = joined[1 - len(START_MARK) :]
+        if mark:
+            chunk, self._head, self._tail, self.size, self._needs_mark = after, b"", b"", 0, False
         room = self._kept - len(self._head)
         self._head += chunk[:room]
         self._tail = (self._tail + chunk[room:])[-self._kept :]
@@ -46,6 +56,8 @@ class OutputBuffer:
 
     def render(self) -> str:
         """Return the redacted output, with a note where its middle was left out."""
+        if self._needs_mark:
+            return ""
         if self.size <= 2 * self._kept:
             return self._redact((self._head + self._tail).decode(errors="replace"))
         head, tail = (self._redact(part.decode(errors="replace")) for part in (self._head, self._tail))

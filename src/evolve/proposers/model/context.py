@@ -1,16 +1,17 @@
 """Builds the part of a prompt that stays the same for a whole run: the surroundings and the fixed code."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
-from evolve.source.project import Excerpt, Project
+from evolve.source.project import Excerpt, HotFunction, Project
 from evolve.text import format_code_block, format_count, shorten, shorten_code
 
 _SCORING = 60_000
 """The most characters of scoring code. The user asked for `context_files`, so those may take all the room."""
 _ONE_CONSTANT = 2_000
 _LEAST_FOR_A_FILE = 200
-_DEFINITIONS = ("def ", "async def ", "class ", "@")
+_ASSIGNMENT = re.compile(r"(?!(?:def|async|class|for|if|while|with|match|try)\b|@).*=")
 
 
 def format_context(project: Project, context_files: Mapping[str, str], room: int) -> str:
@@ -32,12 +33,21 @@ def _list_remarks(project: Project) -> Iterator[str]:
     if project.shell_command:
         yield f"The code is scored by the command `{project.shell_command}`."
     yield from project.remarks
-    if project.profile:
-        rows = (
-            f"{hot.share:4.0%} {hot.name} ({hot.path}:{hot.line}), {format_count(hot.calls, 'call')}"
-            for hot in project.profile
-        )
+    rows = [
+        f"{hot.share:4.0%} {hot.name} ({hot.path}:{hot.line}), {format_count(hot.calls, 'call')}"
+        for hot in project.profile
+        if not _is_hidden(project, hot)
+    ]
+    if rows:
         yield "\n".join(["Where the original spends its time:", *rows])
+
+
+def _is_hidden(project: Project, hot: HotFunction) -> bool:
+    return hot.path in project.hidden_files or any(_holds(each, hot) for each in project.hidden)
+
+
+def _holds(excerpt: Excerpt, hot: HotFunction) -> bool:
+    return hot.path == excerpt.path and excerpt.line < hot.line <= excerpt.line + excerpt.text.count("\n")
 
 
 def _format_files(files: Sequence[tuple[str, str]], room: int) -> list[str]:
@@ -58,8 +68,7 @@ def _format_excerpts(project: Project, room: int) -> list[str]:
     """
 
     def measure_share(excerpt: Excerpt) -> float:
-        lines = range(excerpt.line + 1, excerpt.line + 1 + excerpt.text.count("\n"))
-        return sum(hot.share for hot in project.profile if hot.path == excerpt.path and hot.line in lines)
+        return sum(hot.share for hot in project.profile if _holds(excerpt, hot))
 
     chosen = []
     for excerpt in sorted(
@@ -68,7 +77,7 @@ def _format_excerpts(project: Project, room: int) -> list[str]:
         text = excerpt.text
         if not excerpt.path.endswith(".py"):
             text = shorten_code(text, room)
-        elif not text.startswith(_DEFINITIONS) and "=" in text.partition("\n")[0] and not text.startswith("for "):
+        elif _ASSIGNMENT.match(text):
             text = shorten(text, _ONE_CONSTANT)
         if 0 < len(text) <= room:
             room -= len(text)

@@ -16,6 +16,8 @@ from evolve.serialization import from_plain, to_json
 RESULT = "return"
 """The name under which a result stands among the arguments."""
 FACT = "summary"
+_FORGET = (FACT, "", "")
+"""The summaries before this fact do not count."""
 _MAX_SITES, _MAX_ARGUMENTS = 12, 12
 _WORK = 30_000
 """Every call is read until this many values have been. After that, only those at which the summary is written are."""
@@ -79,6 +81,12 @@ class CallSummarizer:
                 site.next_written = site.count * _GROWTH if site.count >= _EXACT_CALLS else 0
                 self._write(name, site, is_exact=site.count < _EXACT_CALLS)
 
+    def forget(self) -> None:
+        """Start afresh, and withdraw what any process has noted so far."""
+        self._sites, self._work = {}, 0
+        if self._facts.is_survey:
+            self._facts.note(*_FORGET)
+
     def finish(self) -> None:
         """Note this process's final sums."""
         for name, site in self._sites.items():
@@ -105,7 +113,8 @@ class CallSummarizer:
 def collect_calls(facts: Iterable[Fact]) -> tuple[CallSummary, ...]:
     """Return one summary for each site, from the last that each of the scorer's processes noted."""
     by_site: dict[str, dict[str, CallSummary]] = {}
-    for _, process, text in (fact for fact in facts if fact[0] == FACT):
+    noted = [fact for fact in facts if fact[0] == FACT]
+    for _, process, text in noted[noted.index(_FORGET) + 1 :] if _FORGET in noted else noted:
         summary = from_plain(CallSummary, json.loads(text))
         by_site.setdefault(summary.site, {})[process] = summary
     return tuple(

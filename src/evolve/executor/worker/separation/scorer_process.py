@@ -116,6 +116,10 @@ class ScorerProcess:
         seconds = {"load_seconds": self._load_seconds, "target_seconds": self._target_seconds}
         return replace(evaluation, answer=json.dumps({"facts": facts, **counts, **seconds}))
 
+    def forget_calls(self) -> None:
+        """Leave the calls so far out of what prompts are told."""
+        self._recorder.forget()
+
     def make_stub(self, path: str, name: str, module: str) -> Any:
         """Return a proxy for a top-level name of the candidate's."""
         if path:
