@@ -12,6 +12,7 @@ from scripted import edit, fenced
 
 import evolve
 from evolve.database import ProgramDatabase
+from evolve.search.population import Population
 
 BUILD = '@evolve(goal="Find a long list")\ndef build():\n    return []'
 RETURNED = '{"fitness": len(items := build()), "solution": items}'
@@ -69,6 +70,24 @@ def test_a_resumed_run_goes_on_from_the_solution(user, model):
     model.script(building("[1, 2]"), building(ADDS_ONE))
     Path(user.run().solution.path).unlink()
     assert kept(user.run(2, resume=True)) == [1, 2, 0]
+
+
+def test_start_from_brings_the_solution_even_after_apply_unless_the_scoring_has_changed(user, model):
+    user.write(script(BUILD, RETURNED))
+    model.script(building(ADDS_ONE))
+    first = user.run(apply=True)
+    assert user.run(0, start_from=first.run).solution.program == first.solution.program
+    user.write(user.read().replace("len(", "-len("))
+    changed = user.run(0, start_from=first.run)
+    assert changed.solution.metrics == {"fitness": -1} and first.solution.path in changed.warnings[0]
+
+
+def test_a_program_that_has_run_only_with_the_solution_must_pass_the_checks_without_it(user, model, monkeypatch):
+    monkeypatch.setattr(Population, "could_contend", lambda *_: False)  # As when its rivals fail only later.
+    user.write(script(BUILD, RETURNED))
+    model.script(building("[1] if best_solution() is not None else [1, 2, 3]"))
+    result = user.run(checks=[f'{sys.executable} -c "import main; assert len(main.build()) < 3"'])
+    assert not result.improved and kept(result) == [1] and contexts(user, 1) == ["search", "repeat"]
 
 
 def test_the_second_scoring_stays_within_max_evaluations(user, model):

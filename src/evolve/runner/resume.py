@@ -1,6 +1,6 @@
 """Continues from earlier work: `--resume` and `start_from`."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -11,11 +11,13 @@ from evolve.database import ProgramDatabase, Storage
 from evolve.database.summary import hashes_of, load_sources
 from evolve.errors import EvolveError, InvalidConfigError, NoRunError
 from evolve.events import RunStarted
-from evolve.program import STARTER
+from evolve.program import STARTER, KeptSolution, Program
 from evolve.proposers import Proposal
 from evolve.runner.changes import NOT_READ_BY_SCORERS
 from evolve.runner.history import History
 from evolve.runner.request import RunRequest, request_for
+from evolve.runner.state_folder import StateFolder
+from evolve.search.solutions import SOLUTION_FILE, read_solution
 from evolve.source.capture import modules_of
 from evolve.source.document import Document
 from evolve.source.file_hashes import is_same_content
@@ -59,8 +61,20 @@ def require_same(
     then = database.started
     if then is None:
         return
+    changed = _list_changed_files(database, then, project, plan_files)
+    if difference := next(_find_differences(then, now, changed), None):
+        raise InvalidConfigError(
+            f"Run {database.run} cannot be resumed, because {difference}.\n"
+            f"To go on from its best program, scored afresh, use `start_from`: --start-from {database.run}"
+        )
+
+
+def _list_changed_files(
+    database: ProgramDatabase, then: RunStarted, project: Project, plan_files: Collection[Path]
+) -> list[str]:
+    """Return the files that differ from a run's, and that could change a score."""
     hashes, paths = hashes_of(project), {target.path for target in then.targets}
-    changed = [
+    return [
         path
         for path, stored in database.log.get("hashes").items()
         if not is_generated(path)
@@ -68,11 +82,6 @@ def require_same(
         if path in paths or _may_be_scored(path, project, plan_files)
         if not project.snapshot.hides(path)
     ]
-    if difference := next(_find_differences(then, now, changed), None):
-        raise InvalidConfigError(
-            f"Run {database.run} cannot be resumed, because {difference}.\n"
-            f"To go on from its best program, scored afresh, use `start_from`: --start-from {database.run}"
-        )
 
 
 def _find_differences(then: RunStarted, now: RunStarted, changed: Sequence[str]) -> Iterator[str]:
@@ -126,15 +135,55 @@ def _may_be_scored(path: str, project: Project, plan_files: Collection[Path]) ->
 
 def load_starters(config: EvolveConfig, project: Project, storage: Storage) -> list[Proposal]:
     """Load the programs that `start_from` names, and check that each fits the targets."""
-    found = []
+    found, original = [], project.sources.original("")
     for written in config.start_from:
-        file = config.resolve_path("start_from", written)
-        code = _read_starter_file(file, project) if file.is_file() else _read_starter_run(written, storage)
+        file, program = config.resolve_path("start_from", written), None
+        if file.is_file():
+            code = _read_starter_file(file, project)
+        else:
+            database, started, program = _find_starter(written, storage)
+            code = load_sources(database.log, started).whole(program)
         try:
-            splice(project.sources, project.sources.original(""), code)
+            splice(project.sources, original, code)
         except EvolveError as error:
+            if program and program.targets == original.targets:  # It has been applied, and is now the original.
+                continue
             raise InvalidConfigError(f"`start_from` cannot use {written}. {error}") from error
         found.append(Proposal(code=code, idea=f"From {written}", applied_by=STARTER))
+    return found
+
+
+def load_solutions(
+    config: EvolveConfig,
+    project: Project,
+    storage: Storage,
+    now: RunStarted,
+    warn: Callable[[str], None],
+    plan_files: Collection[Path] = (),
+) -> list[tuple[KeptSolution, str]]:
+    """Load the solutions of the runs that `start_from` names, each with its text.
+
+    A solution cannot be scored again as a program can, so it is taken over only if nothing could change its score.
+    """
+    found = []
+    for written in (each for each in config.start_from if not config.resolve_path("start_from", each).is_file()):
+        database, then, program = _find_starter(written, storage)
+        if (solution := read_solution(database)) is None:
+            continue
+        applied = load_sources(database.log, then).render(program)
+        changed = [
+            path
+            for path in _list_changed_files(database, then, project, plan_files)
+            if path not in applied.keys() & project.snapshot.hashes or project.snapshot.read(path) != applied[path]
+        ]
+        if difference := next(_find_differences(replace(then, plan=now.plan), now, changed), None):
+            file = StateFolder(Path(then.root)).patch_file(database.run).with_name(SOLUTION_FILE)
+            warn(
+                f"The solution of run {database.run} is not taken over, because {difference}, so its score may not "
+                f"hold. To build on it, have your code load a copy of {file}"
+            )
+        else:
+            found.append(solution)
     return found
 
 
@@ -145,8 +194,8 @@ def _read_starter_file(file: Path, project: Project) -> dict[str, str]:
     return {str(alike[0]) if len(alike) == 1 else "": Document(file.name, file.read_bytes()).text()}
 
 
-def _read_starter_run(written: str, storage: Storage) -> dict[str, str]:
-    """Return the files of the named program, or of the named run's winner or best program."""
+def _find_starter(written: str, storage: Storage) -> tuple[ProgramDatabase, RunStarted, Program]:
+    """Return the named program, or the named run's winner or best program, after its run and that run's start."""
     run, dot, number = written.partition(".")
     matches = [known for known in storage.runs() if run and known.startswith(run)]
     if len(matches) != 1:
@@ -159,5 +208,4 @@ def _read_starter_run(written: str, storage: Storage) -> dict[str, str]:
     program = database.get(chosen) if chosen else database.best()
     if program is None or not program.targets or database.started is None:
         raise InvalidConfigError(f"`start_from` names {written}, which has no program to start from.")
-    sources = load_sources(database.log, database.started)
-    return {path: file.document.decode(file.render(program)) for path, file in sources.files.items()}
+    return database, database.started, program

@@ -10,7 +10,7 @@ from functools import partial
 from evolve.database import ProgramDatabase
 from evolve.database.programs import apply_evaluation
 from evolve.errors import RejectedError
-from evolve.events import Evaluated, Proposed, Reranked
+from evolve.events import Context, Evaluated, Proposed, Reranked
 from evolve.program import UNPAID, Evaluation, Program, number_of
 from evolve.proposers import Proposal, Proposer
 from evolve.ranking import Metrics, Ranking, is_tie, mean_metrics
@@ -165,7 +165,10 @@ class Candidates:
             self.repeats.busy.add(program.id)
             try:
                 with self._budget.step():
-                    self._add_repeat(program, await self._evaluator.score(program, "repeat"))
+                    # A program that has run only with the solution has yet to pass the checks without it.
+                    context: Context = "search" if program.id in self.repeats.borrowed else "repeat"
+                    event = await self._evaluator.measure(program, context)
+                    self._add_repeat(program, self._evaluator.record(replace(event, context="repeat")))
             finally:
                 self.repeats.busy.discard(program.id)
             if self.repeats.noisy:

@@ -18,7 +18,7 @@ from evolve.database.summary import store_project
 from evolve.events import Evaluated, Event, Proposed, RunEnded, RunStarted, Steered
 from evolve.executor import Executor
 from evolve.executor.hiding import HidingExecutor
-from evolve.program import PAID, Evaluation, Program
+from evolve.program import PAID, Evaluation, KeptSolution, Program
 from evolve.proposers import Proposal, Proposer
 from evolve.result import Result, RunStatus
 from evolve.scorers.base import Scorer, ScorerReport
@@ -27,7 +27,7 @@ from evolve.search.candidates import Candidates
 from evolve.search.evaluator import Evaluator, Slots, require_working_original
 from evolve.search.loop import Loop
 from evolve.search.population import Population
-from evolve.search.solutions import Solutions
+from evolve.search.solutions import SOLUTION_FILE, Solutions
 from evolve.search.status import StatusWriter
 from evolve.search.tuning import Tuning
 from evolve.search.verdict import OUT_OF_BUDGET, Verdict, Verifier
@@ -66,6 +66,8 @@ class Run:
     patch_file: Path
     commands: Sequence[str] = ()
     starters: Sequence[Proposal] = ()
+    earlier_solutions: Sequence[tuple[KeptSolution, str]] = ()
+    """The solutions of earlier runs with the same scoring, each with its text."""
     models: "ModelRouter | None" = None
     """The scorer may ask these."""
     min_gain: float = 0.0
@@ -90,7 +92,7 @@ class Run:
         self._project = self.executor.project
         self._original = self._project.sources.original(f"{self.database.run}.0")
         self._population = Population(self.strategy, ranking, keeps_the_original=self.keeps_the_original)
-        self.solutions = Solutions(self.database, self.patch_file.with_name("solution.json"))
+        self.solutions = Solutions(self.database, self.patch_file.with_name(SOLUTION_FILE))
         self.evaluator = Evaluator(
             self.scorer,
             HidingExecutor(self.executor) if self._project.hide else self.executor,
@@ -256,7 +258,8 @@ class Run:
         if earlier := self._find_earlier_verdict():
             return earlier
         counts, finalists = self.database.tally.counts, self._population.finalists(self.candidates.original)
-        finalists = [each for each in finalists if each.id not in self.candidates.repeats.excluded]
+        unearned = self.candidates.repeats.excluded | self.candidates.repeats.borrowed
+        finalists = [each for each in finalists if each.id not in unearned]
         if self._effect_is_unproven and counts.ok > 1:
             self.database.notify(
                 "No change moved any metric. Check that the entry point uses the targets.", warning=True
@@ -300,6 +303,8 @@ class Run:
             store_project(self.database.log, self._project)
         self._count_questions()
         self.solutions.restore()
+        for kept, text in self.earlier_solutions:
+            self.solutions.adopt(kept, text)
         self._publish()
         self.database.record(self.started)
         if self.database.get(self._original.id) is None:

@@ -15,6 +15,7 @@ from evolve.serialization import from_plain, to_plain
 from evolve.solution_format import describe_solution, to_plain_solution
 from evolve.source.project import Sources
 
+SOLUTION_FILE = "solution.json"
 _IMPORT = re.compile(
     r"^(?P<try>[ \t]*try:.*\n)?(?P<indent>[ \t]*)(?P<import>from evolve import best_solution(?: as (?P<name>\w+))?)"
     r"[ \t]*(?:#.*)?$",
@@ -43,8 +44,8 @@ class Solutions:
 
     def restore(self) -> None:
         """Take up the solution that an earlier part of the run kept."""
-        if stored := self._database.log.get(SOLUTION):
-            self._kept, self._text = from_plain(KeptSolution, stored["kept"]), stored["text"]
+        if stored := read_solution(self._database):
+            self._kept, self._text = stored
             if not self.plan:
                 self._write_file(to_plain_solution(self._text))
 
@@ -130,6 +131,12 @@ class Solutions:
                 'numbers, strings, lists, dicts or NumPy arrays, or return "solution": None to keep none.',
                 warning=True,
             )
+
+
+def read_solution(database: ProgramDatabase) -> tuple[KeptSolution, str] | None:
+    """Return the solution that a run has stored, with its text."""
+    stored = database.log.get(SOLUTION)
+    return (from_plain(KeptSolution, stored["kept"]), stored["text"]) if stored else None
 
 
 def make_import_optional(sources: Sources, program: Program) -> Program:

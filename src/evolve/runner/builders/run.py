@@ -25,7 +25,7 @@ from evolve.events import RunStarted
 from evolve.executor.base import Executor
 from evolve.masking import Mask
 from evolve.plugins import is_file
-from evolve.program import ASKS_THE_MODEL, PAID, Evaluation, Job
+from evolve.program import ASKS_THE_MODEL, PAID, Evaluation, Job, KeptSolution
 from evolve.proposers import Proposal
 from evolve.proposers.llm.endpoint import find_endpoints
 from evolve.ranking import Ranking
@@ -48,7 +48,7 @@ from evolve.runner.builders.proposer import ProposerSetup, build_proposer, choos
 from evolve.runner.builders.scorer import build_scorer
 from evolve.runner.monitoring.alerts import Alerts, Thresholds
 from evolve.runner.request import RunRequest
-from evolve.runner.resume import load_starters, require_same
+from evolve.runner.resume import load_solutions, load_starters, require_same
 from evolve.runner.state_folder import Latest, StateFolder
 from evolve.scorers import Scorer
 from evolve.search.budget import Budget
@@ -222,6 +222,7 @@ def _assemble(make_run: Callable[..., _Run], setup: RunSetup, environment: _Envi
         patch_file=StateFolder(project.snapshot.root).patch_file(run_id),
         commands=config.checks,
         starters=_find_starters(setup, environment, database),
+        earlier_solutions=_find_earlier_solutions(setup, environment, database, started),
         notices=setup.notices,
     )
     _attach_monitoring(config, run, location_of(config, project), resources)
@@ -292,6 +293,22 @@ def _find_starters(setup: RunSetup, environment: _Environment, database: Program
     if environment.part_of:
         return environment.starters
     return load_starters(setup.config, setup.project, database.storage)
+
+
+def _find_earlier_solutions(
+    setup: RunSetup, environment: _Environment, database: ProgramDatabase, started: RunStarted
+) -> Sequence[tuple[KeptSolution, str]]:
+    """Return the solutions that `start_from` brings. A resumed run has them already, and a stage has its plan's."""
+    if database.tally.counts.proposed or environment.part_of:
+        return []
+    return load_solutions(
+        setup.config,
+        setup.project,
+        database.storage,
+        started,
+        lambda text: setup.notices.append((text, True)),
+        setup.request.plan.files if setup.request.plan else (),
+    )
 
 
 def _build_strategy(config: EvolveConfig, proposer: str, folders: Sequence[Path]) -> SamplingStrategy:
