@@ -12,6 +12,7 @@ from evolve.errors import InvalidConfigError
 from evolve.source.capture import modules_of
 from evolve.source.dependencies import Dependents, is_import
 from evolve.source.document import Document, Span, is_python
+from evolve.source.effects import describe_statement
 from evolve.source.names import bound_by, bound_names, imported_names
 from evolve.source.project import Project
 from evolve.source.syntax import indentation, parse
@@ -95,6 +96,16 @@ class HoldoutFilter:
         words = set(_WORD.findall(document.decode(document.apply_edits(cuts.items()))))
         edits = ((span, text or _keep_used_imports(document.text(span), words)) for span, text in cuts.items())
         return Document(path, document.apply_edits(edits))
+
+    def list_altered_statements(self) -> list[str]:
+        """Return a few words for each statement of the targets' files that is shown with a part cut out."""
+        return [
+            describe_statement(node)
+            for path, file in self.project.sources.files.items()
+            if path in self.altered
+            for node in parse(self.without_holdout(path).text()).body
+            if ast.dump(node) not in file.statement_dumps
+        ]
 
     def lines(self, path: str) -> Iterator[tuple[int, str]]:
         """Yield the lines of one of `paths` that may be shown, numbered from 1. A binary file has none."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import sys
 import textwrap
@@ -24,6 +25,7 @@ from evolve.proposers.agent.command import find_installed_paths
 from evolve.proposers.agent.presets import PRESETS
 from evolve.proposers.agent.proposer import AgentAnswer
 from evolve.proposers.agent.sandbox import ProjectCopy
+from evolve.proposers.model.left_out import describe_left_out_of_files
 from evolve.ranking import Ranking
 from evolve.runner.builders.proposer import build_briefing
 from evolve.runner.tasks.policy import Operator
@@ -313,3 +315,14 @@ def test_an_installation_is_granted_without_the_folders_around_it(tmp_path):
         program.touch()
         (link := tmp_path / str(number)).symlink_to(program)
         assert set(filter(Path.is_dir, find_installed_paths(link))) == {tmp_path / bundle}
+
+
+def test_the_idea_names_the_agents_own_changes_that_were_left_out(user):
+    held = "@evolve\ndef answer():\n    return 1\n\n@holdout\ndef exam():\n    return answer()"
+    user.write(script(held, "answer()") + "\nif __name__ == '__main__':\n    print(exam())\n    main()\n")
+    project = user.load()[1]
+    shown = HoldoutFilter(project)
+    code = {"main.py": shown.document("main.py").text().replace("return 1", "return 7") + "def spare(): pass\n"}
+    note = describe_left_out_of_files(shown, project.sources.original(""), code, ["other.py"])
+    stored = AgentAnswer(message="Seven.", code=code, left_out=note).to_reply()
+    assert re.findall("`(.*?)`", AgentAnswer.from_reply(stored).to_proposal().idea) == ["def spare", "other.py"]

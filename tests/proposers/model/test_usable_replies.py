@@ -267,6 +267,15 @@ def test_an_underline_is_no_divider(user, apply, old):
     assert user.read("a.md") == "Title\n=======\nNew.\n"
 
 
+def test_the_idea_names_other_fences_and_files_that_were_left_out(user, apply):
+    user.write("size: 1\n", "settings.yaml")
+    others = "```python\ndef distance(value):\n    return 0\n```\nsettings.yaml\n```yaml\nsize: 2\n```\n"
+    idea = apply(edit("    return 1", "    return 7") + "\n" + edit("A = 1", "A = 2", "other.py") + "\n" + others)
+    assert idea.endswith(
+        "`def distance`\n\nLeft out of the reply, as edits to other files: `other.py`; `settings.yaml`"
+    )
+
+
 def test_the_idea_names_what_was_left_out(apply):
     code = "def answer():\n    return 7\ndef spare():\n    pass\nif __name__ == '__main__':\n    answer()"
     assert apply(f"Seven.\n{fenced(code)}").endswith("`def spare`; `if __name__ == '__main__':`")

@@ -394,3 +394,11 @@ def test_the_manuals_commands_work(user, model):
     )
     assert "with a team on scripted" in said and user.read() == SCRIPT
     assert "Choose another name" in types("template", "new", "mine", exits=2).output
+
+
+def test_teams_in_flight_get_different_directions_and_learn_what_was_left_out(user, model):
+    together = threading.Barrier(2, timeout=60)
+    model.script(lambda n, _: fenced(f"def answer():\n    return {together.wait() + 2}\n\ndef spare():\n    pass"))
+    user.run(2, team=alone(user, tools=[]), concurrency=2)
+    assert sorted("take this direction" in prompt for prompt in model.prompts) == [False, True]
+    assert all(each.idea.endswith("`def spare`") for each in user.candidates())

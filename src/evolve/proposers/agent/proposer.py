@@ -5,7 +5,7 @@ The agent reads the code, and how it is scored, in its own copy of the project.
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from evolve.database.programs import Exchange, ProgramDatabase
 from evolve.errors import AgentError, InvalidConfigError, RejectedError
@@ -18,8 +18,9 @@ from evolve.proposers.base import Proposal, ProposalRequest, Proposer
 from evolve.proposers.llm.reply import Reply, parse_reply
 from evolve.proposers.llm.router import Spender
 from evolve.proposers.model.feedback import format_feedback
+from evolve.proposers.model.left_out import describe_left_out_of_files
 from evolve.proposers.model.prompt import PromptBuilder
-from evolve.proposers.model.steps import Step
+from evolve.proposers.model.steps import Directions, Step
 from evolve.source.document import Document
 from evolve.source.outside_changes import require_unused_changes
 from evolve.source.splice import splice
@@ -56,6 +57,7 @@ class AgentProposer(Proposer):
         self._sandbox, self._agent, self._database, self._limiter = sandbox, sandbox.agent, database, limiter
         self._briefing, self._max_cost, self._mask = briefing, max_cost, mask
         self._failures = 0
+        self._directions = Directions()
 
     async def __aenter__(self) -> "AgentProposer":
         await self._sandbox.open()
@@ -69,14 +71,15 @@ class AgentProposer(Proposer):
         if stored := self._database.exchanges(request.id):
             return AgentAnswer.from_reply(stored[0].reply).to_proposal()
         asked = self._database.tally.seconds()
-        async with self._limiter.proposing():
-            reply = await self._limiter.spend(lambda: self._run_agent(request, asked))
+        with self._directions.take() as direction:
+            async with self._limiter.proposing():
+                reply = await self._limiter.spend(lambda: self._run_agent(request, direction, asked))
         return AgentAnswer.from_reply(reply.text).to_proposal()
 
-    async def _run_agent(self, request: ProposalRequest, asked: float) -> Reply:
+    async def _run_agent(self, request: ProposalRequest, direction: str, asked: float) -> Reply:
         """Run the agent once, and record the request and its outcome."""
         database = self._database
-        prompt = self._mask(build_prompt(request, self._briefing()))
+        prompt = self._mask(build_prompt(request, self._briefing(), direction))
         waited = round(database.tally.seconds() - asked, 6)
         dollars = None if self._max_cost is None else max(0.0, self._limiter.dollars_left())
         with database.requesting(Requested(model=self._agent.name, kind="agent", program=request.id)) as (number, _):
@@ -100,6 +103,10 @@ class AgentProposer(Proposer):
         )
         if answer.code and (refusal := _find_lost_edit(request, answer.code, work.changed_elsewhere)):
             answer = AgentAnswer(message=said, refusal=self._clean_text(refusal, _LONGEST_ERROR))
+        elif answer.code:
+            shown = self._sandbox.holdout_filter
+            left_out = describe_left_out_of_files(shown, request.parent, answer.code, work.changed_elsewhere)
+            answer = replace(answer, left_out=self._mask(self._sandbox.mask(left_out)))
         reply = answer.to_reply()
         if failure and not report.usage:  # One answer of unknown cost would make the run's whole cost unknown.
             self._database.record(Unanswered(request=number, timed_out=work.ending.timed_out))
@@ -150,6 +157,8 @@ class AgentAnswer:
     code: Mapping[str, str] = field(default_factory=dict)
     refusal: str | None = None
     """Why there is no code."""
+    left_out: str = ""
+    """A note on the agent's changes that are not kept."""
 
     @classmethod
     def from_changes(cls, said: str, changed: Mapping[str, bytes | None], credentials: Mask) -> "AgentAnswer":
@@ -169,7 +178,8 @@ class AgentAnswer:
 
     def to_reply(self) -> str:
         """Return the text to store: the agent's message, then one line of JSON for a resumed run."""
-        return f"{self.message}\n\n{json.dumps({'code': self.code, 'refusal': self.refusal})}"
+        fields = {"code": self.code, "refusal": self.refusal, "left_out": self.left_out}
+        return f"{self.message}\n\n{json.dumps(fields)}"
 
     def to_proposal(self) -> Proposal:
         """Return the proposal. Raises `RejectedError` if the agent failed or changed nothing."""
@@ -182,7 +192,7 @@ class AgentAnswer:
             idea = parse_reply(self.message).idea
         except RejectedError:
             idea = ""
-        return Proposal(code=self.code, idea=idea, applied_by="agent")
+        return Proposal(code=self.code, idea=(idea + self.left_out).strip(), applied_by="agent")
 
 
 def _find_lost_edit(
@@ -210,7 +220,7 @@ def _decode_file(path: str, content: bytes | None, credentials: Mask) -> str:
     return Document(path, content).text()
 
 
-def build_prompt(request: ProposalRequest, briefing: PromptBuilder) -> str:
+def build_prompt(request: ProposalRequest, briefing: PromptBuilder, direction: str = "") -> str:
     """Build the agent's prompt.
 
     It starts with plain words, since an agent may take a leading `-`, `/` or `!` for a flag or a command.
@@ -225,6 +235,7 @@ def build_prompt(request: ProposalRequest, briefing: PromptBuilder) -> str:
         f"To see how they are used and scored, read {to_read}.",
         *project.remarks,
         format_feedback(request, Step("edit"), (), min(briefing.longest, _FEEDBACK_CHARACTERS)),
+        direction,
         guidance and f"Follow this guidance from the code's owner, the last most of all:\n- {guidance}",
         _RULES,
     ]

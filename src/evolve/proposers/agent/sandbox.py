@@ -53,7 +53,7 @@ class AgentSandbox:
     """Runs an agent in the local sandbox, each time on a fresh copy of the project."""
 
     def __init__(self, agent: AgentCommand, holdout_filter: HoldoutFilter, notify: Callable[[str], None]) -> None:
-        self.agent, self._holdout_filter, self._notify = agent, holdout_filter, notify
+        self.agent, self.holdout_filter, self._notify = agent, holdout_filter, notify
         self._env = build_worker_environment(
             SandboxSettings(network=True, env={**agent.preset.env, **agent.variables}), 0, 1
         )
@@ -72,7 +72,7 @@ class AgentSandbox:
         self._read_paths = (*map(str, granted), *get_certificate_paths(self._env))
         self._scratch = Scratch()
         try:
-            self._copy = await asyncio.to_thread(ProjectCopy, self._holdout_filter, self._scratch.path / "project")
+            self._copy = await asyncio.to_thread(ProjectCopy, self.holdout_filter, self._scratch.path / "project")
         except BaseException:
             await self.close()
             raise
@@ -89,7 +89,7 @@ class AgentSandbox:
         """
         folder = tempfile.mkdtemp(dir=self._scratch.path)
         start = Start(
-            root=str(self._holdout_filter.project.snapshot.root),
+            root=str(self.holdout_filter.project.snapshot.root),
             folder=folder,
             project=str(self._copy.folder),
             linked=self._copy.linked,

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -26,10 +25,12 @@ from evolve.proposers.llm.reply import (
 from evolve.proposers.llm.router import ModelRouter, Purpose
 from evolve.proposers.model.editable import list_search_views, render_editable_code
 from evolve.proposers.model.edits import add_fenced_code, extract_code, require_no_edit_elsewhere, resolve_blocks
+from evolve.proposers.model.left_out import describe_left_out_of_reply
 from evolve.proposers.model.prompt import PromptBuilder
 from evolve.proposers.model.steps import Step
 from evolve.source.project import Project
-from evolve.source.splice import list_left_out, splice
+from evolve.source.splice import splice
+from evolve.text import shorten
 
 if TYPE_CHECKING:
     from evolve.proposers.llm.signatures import Form
@@ -39,7 +40,6 @@ FAILED_BLOCKS_AT_FIRST, FAILED_BLOCKS_IN_A_ROW = 2, 4
 
 The first number holds until one of the model's blocks has applied, and the second from then on.
 """
-_LONGEST_NOTE = 400
 _TOKENS_TO_REASON = 1000
 
 
@@ -251,16 +251,14 @@ class Conversation:
                     break
             else:
                 self.style.tries_left = FAILED_BLOCKS_IN_A_ROW
-                require_no_edit_elsewhere(project, base, code, parsed)
-                return self._make_proposal(base, code, idea, "aider")
+                return self._make_proposal(base, code, parsed, idea, "aider")
         code = {} if parsed.unfinished_block else extract_code(project.sources, self._shown_program, parsed)
         if self._form != "whole":
             self._count_reply_without_edits(is_usable=bool(code) and not parsed.blocks)
         if not code:
             no_code = f"The reply holds neither edit blocks nor a new version of {names}."
             raise _NoEditsError(failures[0] if failures else no_code)
-        require_no_edit_elsewhere(project, self._shown_program, code, parsed)
-        return self._make_proposal(self._shown_program, code, idea, "splice")
+        return self._make_proposal(self._shown_program, code, parsed, idea, "splice")
 
     def _count_reply_without_edits(self, *, is_usable: bool) -> None:
         """Stop asking for edit blocks if they keep failing, or if a small model ignores the request for them."""
@@ -282,15 +280,15 @@ class Conversation:
             {program.id: program for program in (self._shown_program, self.request.parent, *failed[-1:])}.values()
         )
 
-    def _make_proposal(self, base: Program, code: dict[str, str], idea: str, applied_by: str) -> Proposal:
-        """Build the proposal for `code`, which is a change to `base`."""
+    def _make_proposal(
+        self, base: Program, code: dict[str, str], parsed: ParsedReply, idea: str, applied_by: str
+    ) -> Proposal:
+        """Build the proposal for a reply's `code`, which is a change to `base`."""
+        project, sources = self.request.project, self.request.project.sources
+        require_no_edit_elsewhere(project, base, code, parsed)
         self.style.has_proposed = True
         partner = self.step.partner if self.step.kind == "crossover" else None
-        sources, idea = self.request.project.sources, shorten_at_a_word(idea)
-        with suppress(RejectedError):  # The loop rejects the proposal, and stores it with the reason.
-            if left_out := list_left_out(sources, base, code):
-                listed = shorten_at_a_word("; ".join(f"`{each}`" for each in left_out), _LONGEST_NOTE)
-                idea = f"{idea}\n\nLeft out of the reply, as unused or as an example of use: {listed}".strip()
+        idea = (shorten_at_a_word(idea) + describe_left_out_of_reply(project, base, code, parsed)).strip()
         if base is not self.request.parent:  # The loop splices into the parent, so it needs all that `base` changed.
             partner = base
             code = sources.whole(splice(sources, base, code))
@@ -302,9 +300,8 @@ class Conversation:
         project = self.request.project
         change = (parsed.bare if parsed.idea in parsed.bare else f"{parsed.idea}\n\n{parsed.bare}").strip()
         problem = f"\n\nThat could not be applied as it stands. {failure}" if failure and parsed.blocks else ""
-        instruction = (
-            f"The goal: {self.briefing.describe_goal(project)}\n\nMake this change:\n{change[:20_000]}{problem}"
-        )
+        change = shorten(change, self.briefing.longest // 4)
+        instruction = f"The goal: {self.briefing.describe_goal(project)}\n\nMake this change:\n{change}{problem}"
         messages = await self.editor.build_prompt(instruction, render_editable_code(project, self._shown_program))
         if messages is None:
             raise failure or RejectedError("Aider is not there to ask for the edit.")

@@ -16,11 +16,12 @@ from evolve.source.blocks import restore_definitions
 from evolve.source.decorators import BLOCK_START
 from evolve.source.definition import remove_marks
 from evolve.source.document import Document, is_python
-from evolve.source.names import Function, bound_names, find_definitions, free_names
+from evolve.source.effects import describe_statement
+from evolve.source.names import Definition, Function, bound_names, find_definitions, free_names
 from evolve.source.outside_changes import list_defined_names, require_unused_changes
 from evolve.source.project import Project, Sources
 from evolve.source.splice import describe_syntax_error, splice
-from evolve.source.syntax import indentation, parse, reindent, require_manageable_size, split_lines
+from evolve.source.syntax import indentation, parse, reindent, require_manageable_size, source_of, split_lines
 from evolve.source.target_file import TargetFile
 
 _LOOKS_LIKE_A_PATH = re.compile(r"[\w ./\\:~-]{0,200}\w\.[A-Za-z]\w{0,7}")
@@ -50,7 +51,44 @@ def resolve_blocks(sources: Sources, parent: Program, blocks: Sequence[EditBlock
 
     Blocks that name a file without targets are dropped. Raises `RejectedError` if no block is left.
     """
-    resolved = []
+    if not (resolved := _sort_blocks(sources, parent, blocks)[0]):
+        paths = ", ".join(sources.files)
+        raise RejectedError(f"The reply edits only files that may not change. The targets are in {paths}.")
+    return resolved
+
+
+def list_files_edited_elsewhere(project: Project, parent: Program, parsed: ParsedReply) -> set[str]:
+    """Return the files without targets for which a reply has an edit block, or a fence with new text."""
+    sources, found = project.sources, _sort_blocks(project.sources, parent, parsed.blocks)[1]
+    for fence in parsed.fenced:
+        path = fence.label.lstrip("#*` ").partition(" ")[0].rstrip("*`:")
+        if path in project.snapshot.hashes and path not in sources.files and not _find_path(path, sources.files):
+            old = _remove_whitespace(project.snapshot.read(path).decode(errors="replace"))
+            holds_target = any(each.name and _get_unqualified_name(each) in fence.text for each in sources.targets)
+            if not holds_target and _remove_whitespace(fence.text) not in old:
+                found.add(path)
+    return found
+
+
+def list_unused_definitions(project: Project, code: Mapping[str, str], parsed: ParsedReply) -> list[str]:
+    """Name the functions and classes in a reply's fences that `code` lacks, unless they only quote the project."""
+    taken = {*re.findall(r"\b(?:def|class) (\w+)", "\n".join(code.values()))}
+    taken |= {_get_unqualified_name(target) for target in project.targets}
+    texts = [*(file.document.text() for file in project.sources.files.values()), *(e.text for e in project.scoring)]
+    known = _remove_whitespace("".join(texts))
+    return [
+        describe_statement(node)
+        for fence in parsed.fenced
+        if fence.language in _PYTHON and _parses(fence.text) and not _is_sketch(fence.text)
+        for node in parse(fence.text).body
+        if isinstance(node, Definition) and node.name not in taken
+        if _remove_whitespace(source_of(node, split_lines(fence.text))) not in known
+    ]
+
+
+def _sort_blocks(sources: Sources, parent: Program, blocks: Sequence[EditBlock]) -> tuple[list[EditBlock], set[str]]:
+    """Return the blocks that are for the targets' files, and the files that the other blocks name."""
+    resolved, elsewhere = [], set()
     code = _remove_whitespace(parent.code)
     for block in blocks:
         path = _find_path(block.label, sources.files)
@@ -60,10 +98,9 @@ def resolve_blocks(sources: Sources, parent: Program, blocks: Sequence[EditBlock
         if not is_elsewhere or is_known:  # A wrong path is ignored if the lines are a target's or an earlier block's.
             resolved.append(EditBlock(label=path or "", search=search, replace=new))
             code += _remove_whitespace(new)
-    if not resolved:
-        paths = ", ".join(sources.files)
-        raise RejectedError(f"The reply edits only files that may not change. The targets are in {paths}.")
-    return resolved
+        else:
+            elsewhere.add(block.label.strip("#*`: "))
+    return resolved, elsewhere
 
 
 def _move_divider(search: str, new: str, code: str) -> tuple[str, str]:

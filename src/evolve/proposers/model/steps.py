@@ -72,7 +72,7 @@ class StepChooser:
         self._best: float | None = None
         self._since_gain = self._stalled_steps = 0
         self._repaired: deque[str] = deque(maxlen=1000)
-        self._lanes: set[int] = set()
+        self._directions = Directions()
 
     def choose(self, request: ProposalRequest, kinds: Collection[str]) -> Step:
         """Choose one of these `kinds`: a repair if an attempt has just broken, an edit while edits gain, or another."""
@@ -94,11 +94,8 @@ class StepChooser:
         if step.kind == "repair":
             yield step
             return
-        self._lanes.add(lane := next(number for number in count() if number not in self._lanes))
-        try:
-            yield replace(step, direction=describe_direction(lane))
-        finally:
-            self._lanes.remove(lane)
+        with self._directions.take() as direction:
+            yield replace(step, direction=direction)
 
     def record(self, program: Program, *, best: bool) -> None:
         """Count a finished proposal, and whether it was a new best."""
@@ -115,6 +112,22 @@ class StepChooser:
         if latest is None or latest.status not in ("failed", "timeout"):
             return None
         return latest if len(latest.parents) == 1 and latest.id not in self._repaired else None
+
+
+class Directions:
+    """Gives the proposals that are in flight together different directions."""
+
+    def __init__(self) -> None:
+        self._lanes: set[int] = set()
+
+    @contextmanager
+    def take(self) -> Iterator[str]:
+        """Yield a direction that no other proposal has while the block runs. The first is empty."""
+        self._lanes.add(lane := next(number for number in count() if number not in self._lanes))
+        try:
+            yield describe_direction(lane)
+        finally:
+            self._lanes.remove(lane)
 
 
 def describe_direction(lane: int) -> str:

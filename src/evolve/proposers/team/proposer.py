@@ -9,7 +9,7 @@ from evolve.errors import BudgetSpentError, RejectedError
 from evolve.program import UNPAID, Program
 from evolve.proposers.base import Proposal, ProposalRequest, Proposer
 from evolve.proposers.model import Lessons, ModelRouter
-from evolve.proposers.model.steps import Phase
+from evolve.proposers.model.steps import Directions, Phase
 from evolve.proposers.team.roles import RoleRunner, Turn, TurnRequest
 from evolve.proposers.team.templates import DONE, Pattern, Role, Template
 from evolve.proposers.team.tools import ToolServer
@@ -32,6 +32,7 @@ class TeamProposer(Proposer):
     ) -> None:
         self._template, self._models, self._phase, self._lessons = template, models, phase, lessons
         self._holdout_filter, self._servers, self._mask = holdout_filter, servers, mask
+        self._directions = Directions()
         if all(role.model for role in template.roles):  # Do not wait to learn the price of an unused model.
             models.limiter.untried_models.intersection_update(role.model for role in template.roles)
 
@@ -48,10 +49,15 @@ class TeamProposer(Proposer):
 
     async def propose(self, request: ProposalRequest) -> Proposal:
         """Run the template's pattern, and propose the team's draft. Raises `RejectedError` if there is none."""
+        with self._directions.take() as direction:
+            return await self._propose(request, direction)
+
+    async def _propose(self, request: ProposalRequest, direction: str) -> Proposal:
         template, phase = self._template, self._phase()
         runner = RoleRunner(
             request=request,
             phase=phase,
+            direction=direction,
             models=self._models,
             lessons=self._lessons,
             holdout_filter=self._holdout_filter,

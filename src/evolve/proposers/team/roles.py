@@ -16,6 +16,7 @@ from evolve.proposers.model import Lessons, ModelRouter
 from evolve.proposers.model.editable import format_editable_code
 from evolve.proposers.model.edits import extract_code, require_no_edit_elsewhere
 from evolve.proposers.model.feedback import describe_draft
+from evolve.proposers.model.left_out import describe_left_out_of_reply
 from evolve.proposers.model.steps import Phase, Step
 from evolve.proposers.team.templates import DONE, TOOLS, Role
 from evolve.proposers.team.tools import LONGEST_RESULT, BuiltinTools, ToolServer
@@ -70,6 +71,8 @@ class RoleRunner:
 
     request: ProposalRequest
     phase: Phase
+    direction: str
+    """What sets this proposal apart from the others in flight."""
     models: ModelRouter
     lessons: Lessons
     holdout_filter: HoldoutFilter
@@ -123,10 +126,13 @@ class RoleRunner:
         """Build the first prompt of a turn."""
         from evolve.proposers.llm.signatures import format_role_messages
 
+        inputs = self.phase.briefing.build_inputs(self.request, Step("edit"), (), scale)
+        if call.role.gives != "score":  # It follows the parts that a provider caches.
+            inputs["feedback"] = f"{inputs['feedback']}\n\n{self.direction}".rstrip()
         return format_role_messages(
             f"You are the {call.role.name} in a team that improves code toward a goal.\n{call.role.instructions}",
             describe_answer_form(call.role, call.choices, call.may_end),
-            **self.phase.briefing.build_inputs(self.request, Step("edit"), (), scale),
+            **inputs,
             team="\n\n".join(self._format_history(call.history, max(_SHORTEST_TURN, int(_LONGEST_TURN * scale)))),
             problem=call.problem,
         )
@@ -164,10 +170,7 @@ class RoleRunner:
         return shorten(self.holdout_filter.over(self.mask(result)), room)
 
     async def _try_draft(self, base: Program, code: str) -> str:
-        """Score a draft for the `try_draft` tool, and describe the result.
-
-        The script's output is left out, because it may contain the holdout's score.
-        """
+        """Score a draft for the `try_draft` tool, and describe the result."""
         request = self.request
         if not code.strip() and base is request.parent:
             return "The team has no draft yet. Give the code to try."
@@ -228,8 +231,13 @@ def build_draft(reply: Reply, request: ProposalRequest, base: Program) -> Progra
         raise RejectedError(f"The answer holds no whole new version of {names}.{cause}")
     require_no_edit_elsewhere(request.project, base, code, parsed)
     spliced = splice(sources, base, code)
+    left_out = describe_left_out_of_reply(request.project, base, code, parsed)
     draft = Program(
-        id=request.id, parents=(request.parent.id,), targets=spliced.targets, helpers=spliced.helpers, idea=parsed.idea
+        id=request.id,
+        parents=(request.parent.id,),
+        targets=spliced.targets,
+        helpers=spliced.helpers,
+        idea=(parsed.idea + left_out).strip(),
     )
     check_for_cheats(sources, draft)
     return draft
