@@ -1,11 +1,16 @@
 """`hide` keeps parts of the scoring code from a model, and a marked block comes with the code around it."""
 
+import asyncio
+from types import SimpleNamespace
+
 import pytest
 from commands import types
 from people import script
 from scripted import answer
 
 from evolve.errors import InvalidConfigError
+from evolve.executor.hiding import HidingExecutor
+from evolve.program import Evaluation, Job
 from evolve.proposers.agent.sandbox import ProjectCopy
 from evolve.source.holdout_filter import HoldoutFilter
 
@@ -96,3 +101,22 @@ def test_a_marked_block_comes_with_its_function_and_the_helpers_that_it_calls(us
     shown = show(user.load(targets="lib.py")[1])
     assert "value + 11" in shown and "start + 5" not in shown
     assert ("def solve(start)" in shown) == code.startswith("def")
+
+
+def test_a_candidate_that_prints_the_script_brings_nothing_held_out_into_a_prompt(user, model):
+    shared = "import tracemalloc\ntracemalloc.start()\nK = 99_999\n\n@evolve\ndef answer():\n    return 1\n"
+    user.write(script(f"{shared}\n@holdout\ndef exam():\n    return answer() - K", "answer()"))
+    model.script(answer("print(open('main.py').read()) or 2"))
+    user.run(2, concurrency=1)
+    assert "opens the scorer's file" in model.prompts[1] and "99_999" not in model.prompts[1]
+
+
+def test_output_quotes_no_line_of_the_holdout_but_its_own_failure_does(user):
+    line = "return answer() - 7_654_321"
+    user.write(script(f"@evolve\ndef answer():\n    return 1\n\n@holdout\ndef exam():\n    {line}", "answer()"))
+
+    async def time_out(job):
+        return Evaluation(output=line, timed_out=True)
+
+    executor = HidingExecutor(SimpleNamespace(project=user.load()[1], settings=None, run=time_out))
+    assert [asyncio.run(executor.run(Job(holdout=each))).output for each in (False, True)] == ["[hidden]", line]

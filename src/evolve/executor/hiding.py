@@ -1,4 +1,4 @@
-"""Takes the code that `hide` names out of evaluations, before they are stored and can reach a prompt."""
+"""Takes the holdout's code, and what `hide` names, out of evaluations before they are stored and can reach a prompt."""
 
 from dataclasses import replace
 
@@ -18,6 +18,8 @@ class HidingExecutor(Executor):
     async def run(self, job: Job) -> Evaluation:
         """Score one job. Its error, output and notes quote no hidden line."""
         evaluation = await self._executor.run(job)
+        if not self.project.hide and (job.holdout or (job.is_original and evaluation.error)):
+            return evaluation  # Only the user reads these, who needs the whole traceback.
         return replace(
             evaluation,
             error=evaluation.error and self._filter(evaluation.error),

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from evolve.database import ProgramDatabase
@@ -61,6 +61,11 @@ class ScorerReport:
     verdict: Sequence[str] = ()
     """Sentences on the winner, which are added to `Result.verdict`."""
     warnings: Sequence[str] = ()
+
+
+def fail_as_cheat(evaluation: Evaluation, error: str) -> Evaluation:
+    """Return the evaluation as a failure. Its output and notes are dropped, since they may hold what it pried into."""
+    return replace(evaluation, pruned=False, error=error, output="", notes={})
 
 
 class Scorer(ABC):

@@ -8,7 +8,7 @@ import math
 from dataclasses import replace
 
 from evolve.program import PAID, Evaluation, Job, Program
-from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerReport
+from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerReport, fail_as_cheat
 from evolve.scorers.isolated import NO_WORKER, Guard, Isolation, have_same_metrics, read_job_record
 from evolve.scorers.remarks import store_machine, write_remarks
 from evolve.serialization import from_plain
@@ -188,7 +188,7 @@ class ScriptScorer(Scorer):
             and self._guards[request.job.holdout].obstacle != NO_WORKER
             and (error := await self._inspect(request, run_job))
         ):
-            return replace(evaluation, error=error)
+            return fail_as_cheat(evaluation, error)
         self._note_score(evaluation, request.job)
         return evaluation
 

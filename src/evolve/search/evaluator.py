@@ -20,7 +20,7 @@ from evolve.errors import SandboxError
 from evolve.events import Context, Evaluated
 from evolve.executor import Executor
 from evolve.program import GIVES_NONE, Cutoff, Evaluation, Job, Program, number_of
-from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerSetup
+from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerSetup, fail_as_cheat
 from evolve.search.solutions import Solutions
 from evolve.source.cheat_checks import describe_cheat
 from evolve.source.project import Project
@@ -294,9 +294,8 @@ class Evaluator:
         elif job.files and (found := sorted(findings - self.tolerated)):
             if found[0].startswith(GIVES_NONE):
                 error = f"The check {found[0].removeprefix(GIVES_NONE)}() failed: it returned None."
-            else:
-                error = describe_cheat(found[0])
-            return replace(evaluation, pruned=False, error=error)
+                return replace(evaluation, pruned=False, error=error)
+            return fail_as_cheat(evaluation, describe_cheat(found[0]))
         return evaluation
 
     async def _run_in_slot(

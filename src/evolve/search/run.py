@@ -95,7 +95,7 @@ class Run:
         self.solutions = Solutions(self.database, self.patch_file.with_name(SOLUTION_FILE))
         self.evaluator = Evaluator(
             self.scorer,
-            HidingExecutor(self.executor) if self._project.hide else self.executor,
+            HidingExecutor(self.executor) if self._project.hide or self._project.hidden else self.executor,
             self.database,
             seed=seed,
             timeout=self.timeout,
