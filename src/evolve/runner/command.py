@@ -76,7 +76,7 @@ def load_command(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Project
     paths = [benchmark] if benchmark else _find_other_sources(config, project, split_words(command))
     files = [each for path in paths if (each := excerpt_file(snapshot, project.sources, path))]
     rest = [each for each in project.scoring if each.path not in paths]
-    return config, replace(project, scoring=(*files, *rest), shell_command=config.command)
+    return config, replace(project, scoring=[*files, *rest], shell_command=config.command)
 
 
 def _require_settings(config: EvolveConfig) -> None:

@@ -78,6 +78,6 @@ def build_generated_project(
     covered = {GENERATED_SCRIPT, *(each.path for each in shown)}
     return replace(
         project,
-        scoring=(*shown, *(each for each in project.scoring if each.path not in covered)),
+        scoring=[*shown, *(each for each in project.scoring if each.path not in covered)],
         task_folder=request.task_folder.relative_to(root).as_posix() if request.task_folder else "",
     )

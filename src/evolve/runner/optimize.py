@@ -107,7 +107,7 @@ def capture_targets(
     project = capture(snapshot, command, found, found[0], listed=listed, goal=config.goal)
     for each in project.sources.files.values():
         each.keeps_descriptions = True
-    shown = tuple(each for each in project.scoring if each.path != SCRIPT and not is_prompt)
+    shown = [each for each in project.scoring if each.path != SCRIPT and not is_prompt]
     holdout = "" if spec.optimize_request.whole_program else project.holdout  # Each function has its own.
     return replace(project, scoring=shown, holdout=holdout), spec
 

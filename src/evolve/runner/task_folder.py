@@ -259,7 +259,7 @@ def _build_project(
     )
     project = replace(
         project,
-        scoring=tuple(each for each in project.scoring if each.path in task.readable),
+        scoring=[each for each in project.scoring if each.path in task.readable],
         libraries=tuple(dict.fromkeys([*project.libraries, *_list_subpackages(modules, task, project.libraries)])),
     )
     return RestrictedProject(

@@ -119,7 +119,7 @@ def capture(
         holdout=_find_holdout(found, snapshot),
         hidden=scoring.hidden,
         hidden_names=frozenset().union(*scoring.hidden_names.values()),
-        scoring=scoring.shown,
+        scoring=list(scoring.shown),
         scorer_file=scorer_file,
     )
 

@@ -63,7 +63,7 @@ def hide_code(project: Project, entries: Sequence[str]) -> Project:
     withheld = frozenset(files - sources.files.keys())
     return replace(
         project,
-        scoring=tuple(_list_shown(project, excerpts, withheld)),
+        scoring=list(_list_shown(project, excerpts, withheld)),
         hidden=(*project.hidden, *excerpts),
         hidden_names=project.hidden_names | names,
         hidden_files=withheld,

@@ -125,8 +125,8 @@ class Project:
     """The `hide` setting."""
     hidden_files: frozenset[str] = frozenset()
     """The files that it hides whole."""
-    scoring: tuple[Excerpt, ...] = ()
-    """The entry point, the checks, and the code that they and the targets use, nearest first."""
+    scoring: list[Excerpt] = field(default_factory=list)
+    """The entry point, the checks, and the code that they and the targets use, nearest first. A scorer may edit it."""
     scorer_file: str = ""
     """If the script is generated, the Python file whose code is the scorer's."""
     shell_command: str = ""

@@ -2,8 +2,6 @@ import ast
 import dataclasses
 import datetime
 import math
-import subprocess
-import sys
 from collections import Counter, OrderedDict, deque
 from decimal import Decimal
 
@@ -14,25 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evolve.scorers.function.instrument import instrument
-from evolve.scorers.function.sandboxed.messages import Baseline, FunctionTarget, ScoringRequest, Secrets, extract_cause
+from evolve.scorers.function.sandboxed.messages import RefusalError, Secrets, extract_cause
 from evolve.scorers.function.sandboxed.metrics import compute_complexity
 from evolve.scorers.function.sandboxed.values import Tolerance, ValueSnapshotter, describe_difference, format_snapshot
-from evolve.serialization import to_json
 from evolve.source.definition import restore_annotations, restore_docstring
 from evolve.source.document import Document
 from evolve.source.target_file import index_definitions, resolve_numbered_name
-
-COMPARE = """
-import json
-from evolve.scorers.function.sandboxed import calls, messages, packing, processes
-from evolve.scorers.function.sandboxed.compare import BehaviourCheck
-from evolve.serialization import from_plain
-
-given = from_plain(messages.ScoringRequest, json.load(open("request.json")))
-both = processes.CodeProcess(given, original=True), processes.CodeProcess(given, original=False)
-case = calls.make_case(0, packing.pack(((iter([1, 2]),), {}), {}, ""), "recorded")
-BehaviourCheck(given, *both).require_same_behaviour([case], reveal_input=True)
-"""
 
 
 @dataclasses.dataclass
@@ -211,26 +196,18 @@ def test_a_secret_is_hidden_even_where_it_was_cut_short(monkeypatch):
         ("Stats.made += 1", "pass", "the global `Stats.made`"),
         ("open('a.txt', 'w').write('x')", "open('b.txt', 'w').write('x')", "what it writes to files"),
         ("open('a', 'w').write('x'); os.replace('a', 'b')", "open('b', 'w').write('y')", "b'y' to"),
-        ("os.remove('request.json')", "pass", "the removal of"),
+        ("os.remove('subject.py')", "pass", "the removal of"),
         ("raise Refused(code=4)", "raise Refused(code=5)", "what the exception holds"),
         ("logging.warning('late')", "pass", "what it logs"),
         ("return (each for each in items)", "return iter(list(items))", "what is left of its input"),
         ("return list(SEEN)", "return SEEN", "the very object"),
     ],
 )
-def test_effects_beside_the_result_count_too(tmp_path, monkeypatch, old, new, words):
+def test_effects_beside_the_result_count_too(pair, old, new, words):
     module = (
         "import logging, os\nclass Stats:\n    made = calls = 0\nSTATS, SEEN = Stats(), []\n"
         "class Refused(Exception):\n    def __init__(self, code):\n        self.code = code\n"
         "    __str__ = object.__repr__\ndef f(items):\n    {}\n"
     )
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "effects.py").write_text(module.format(new))
-    request = ScoringRequest(
-        step="search",
-        targets=(FunctionTarget(path="effects.py", name="f"),),
-        originals={"effects.py": module.format(old)},
-        baseline=Baseline(modules={"effects.py": "effects"}, import_paths=(".",)),
-    )
-    (tmp_path / "request.json").write_text(to_json(request))
-    assert words in subprocess.run([sys.executable, "-B", "-c", COMPARE], capture_output=True, text=True).stderr
+    with pytest.raises(RefusalError, match=words):
+        pair(module.format(old), module.format(new), "(iter([1, 2]),)").compare()

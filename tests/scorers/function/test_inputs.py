@@ -3,13 +3,16 @@ import random
 import subprocess
 import sys
 from pathlib import PurePosixPath
+from types import SimpleNamespace
+from xml.etree.ElementTree import fromstring
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from evolve.scorers.function.sandboxed.inputs.generate import draw_examples, respell_word
-from evolve.scorers.function.sandboxed.inputs.resize import GraphResizer, slice_by_share
+from evolve.scorers.function.sandboxed.inputs.objects import Excerpter, mutate_part
+from evolve.scorers.function.sandboxed.inputs.resize import GraphResizer, Resizer, slice_by_share
 from evolve.scorers.function.sandboxed.inputs.strategies import StrategyBuilder
 from evolve.scorers.function.sandboxed.messages import Baseline, FunctionTarget, ScoringRequest
 from evolve.serialization import to_json
@@ -99,3 +102,37 @@ def test_an_empty_collection_among_the_examples_does_not_stop_generation(monkeyp
     within = draw_examples(builder.from_examples([{"count": 1, "rest": empty}]), 40, 0)
     assert len({each for each in beside if type(each) is str}) > 5
     assert len({each["count"] for each in within}) > 5
+
+
+class Tally:
+    def __init__(self):
+        self._counts, self._order = {}, []
+
+    def add(self, word):
+        self._counts[word] = self._counts.get(word, 0) + 1
+        self._order.append(word)
+
+
+def test_a_flat_tree_gives_deeper_ones():
+    made = [Resizer(6, random.Random(seed)).resize_call({"root": fromstring("<a><b/><c/></a>")}) for seed in range(9)]
+    assert any(len(child) for call in made for child in call["root"])
+
+
+def test_an_object_grows_by_its_own_method_and_so_keeps_its_invariants():
+    (tally := Tally()).add("fig")
+    made = [Resizer(6, random.Random(seed)).resize_call({"self": tally})["self"] for seed in range(9)]
+    assert all(sum(each._counts.values()) == len(each._order) for each in made)
+    assert any(len(each._counts) > 2 for each in made)
+
+
+def test_an_excerpt_keeps_the_rows_of_its_columns_together():
+    call = {"frame": pd.DataFrame({"n": range(500)}), "names": [str(n) for n in range(500)]}
+    cut = Excerpter(5, random.Random(1)).cut_call(call)
+    assert len(cut["frame"]) == 5 and list(map(str, cut["frame"]["n"])) == cut["names"]
+
+
+def test_only_attributes_that_the_code_names_are_changed_and_a_length_stays_true():
+    reader, rng = SimpleNamespace(text="abcdef", size=6, at=1, mode="r"), random.Random(0)
+    for _ in range(20):
+        mutate_part([reader], {"text", "size"}, rng)
+    assert reader.text != "abcdef" and (len(reader.text), reader.size, reader.at, reader.mode) == (6, 6, 1, "r")

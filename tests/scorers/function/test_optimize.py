@@ -63,12 +63,19 @@ def bubble_sort(arr):
 """
 
 
+@pytest.fixture
+def quick_pytest(user):
+    """Keeps the project's pytest from loading the installed plugins, which takes most of each of its runs."""
+    user.write("[pytest]\naddopts = --disable-plugin-autoload\n", "pytest.ini")
+
+
 def optimize(*words, exits=0):
     done = CliRunner().invoke(app, ["optimize", *words, "--json", "--workers", "1"])
     assert done.exit_code == exits, done.output
     return json.loads(done.stdout.splitlines()[-1]) if done.stdout else done.output
 
 
+@pytest.mark.usefixtures("quick_pytest")
 def test_each_kind_of_mismatch_goes_back_to_the_model_and_a_right_rewrite_wins(user, model):
     user.write("", "pyproject.toml")
     user.write("", "src/books/__init__.py")
@@ -95,14 +102,14 @@ def test_each_kind_of_mismatch_goes_back_to_the_model_and_a_right_rewrite_wins(u
     for (change, words), candidate in zip(faults.items(), wrong, strict=True):
         assert words in candidate.error and len(candidate.error) < 600, change
     assert wrong[0].error in model.prompts[1]
-    assert [request["model"] for request in model.requests] == ["scripted"] * 5 + ["strong"]
-    assert "Take care." in model.prompts[-1] and "Take care." not in model.prompts[0]
+    assert [request["model"] for request in model.requests[:6]] == ["scripted"] * 5 + ["strong"]
+    assert "Take care." in model.prompts[5] and "Take care." not in model.prompts[0]
     assert result["improved"] and result["primary_metric"] == "fitness"
     assert "Those that are new" in result["best"]["files"]["src/books/ledger.py"]
     assert "covered 100% (10 of 10 lines)" in result["checked"][1] and "the 2 tests" in result["checked"][2]
     assert "test_broken_already" in result["warnings"][0] and user.read("src/books/ledger.py") == LEDGER
 
-    assert optimize("--resume")["checked"] == result["checked"] and len(model.requests) == 6
+    assert optimize("--resume")["checked"] == result["checked"] and len(model.requests) == 7
     user.write(LEDGER_TESTS.replace("test_long", "test_renamed"), "tests/test_ledger.py")
     assert user.summary().started.optimize_request.blueprint == "./mine.toml"
     assert CliRunner().invoke(app, ["eval"]).exit_code == 0
@@ -127,6 +134,7 @@ def test_bare_code_gets_its_inputs_from_the_model_and_a_cache_is_no_gain(user, m
         ),
         fenced(memory),
         fenced("def bubble_sort(arr):\n    arr.sort()\n    return arr"),
+        fenced("def inputs(rng):\n    yield 'bubble_sort', ([2, 1],)"),
     )
 
     async def carry_out():
@@ -138,7 +146,8 @@ def test_bare_code_gets_its_inputs_from_the_model_and_a_cache_is_no_gain(user, m
 
     results = asyncio.run(carry_out())
     assert results.metrics.improvement > 0 and "arr.sort()" in results.code and "20 drafted" in results.checked[0]
-    assert "returned in time for only 0" in model.prompts[1] and results.usage.requests == 4
+    assert "returned in time for only 0" in model.prompts[1] and results.usage.requests == 5
+    assert "+    arr.sort()" in model.prompts[4] and "more that were made for it" in results.checked[0]
     assert (
         "line profile" in model.prompts[2] and "if arr[at] > arr[at + 1]:" in model.prompts[2].split("line profile")[1]
     )
@@ -157,6 +166,7 @@ def test_a_workload_is_profiled_and_recorded(user):
     assert result["baseline"]["metrics"]["leanness"] == pytest.approx(1, abs=0.02) and "100%" in result["checked"][0]
 
 
+@pytest.mark.usefixtures("quick_pytest")
 def test_a_call_is_replayed_with_its_fixtures_files_and_injected_arguments(user):
     user.write(
         "import functools\n\nPRICES = {}\n\ndef taxed(function):\n"
@@ -176,6 +186,7 @@ def test_a_call_is_replayed_with_its_fixtures_files_and_injected_arguments(user)
     assert "where cart holds" in user.candidates()[0].error
 
 
+@pytest.mark.usefixtures("quick_pytest")
 def test_a_bug_is_fixed_without_breaking_a_test(user, model):
     user.write(
         "def sign(x):\n    return 1 if x > 0 else -1\n\ndef test_zero():\n    assert sign(0) == 0\n\n"
@@ -199,7 +210,7 @@ def test_a_bug_is_fixed_without_breaking_a_test(user, model):
     ("code", "cause"),
     [
         ("def f(rows):\n    return len(rows)", "There is no input for f"),
-        ("import random\ndef f(x: bool):\n    return random.random()", "not repeatable"),
+        ("import os\ndef f(x: bool):\n    return os.getpid()", "not repeatable"),
         ("import missing\ndef f(x: int):\n    return x", "No module named 'missing'"),
     ],
 )
@@ -208,6 +219,7 @@ def test_code_that_cannot_be_checked_costs_nothing(user, model, code, cause):
     assert cause in optimize("a.py::f", exits=1)["error"] and not model.requests
 
 
+@pytest.mark.usefixtures("quick_pytest")
 def test_tests_that_cannot_be_imported_are_not_passed_over(user, model):
     user.write("def twice(x: int):\n    return 2 * x", "a.py")
     user.write("import missing\nfrom a import twice", "test_a.py")
@@ -230,7 +242,43 @@ def test_a_mistyped_command_names_its_cause(user, words, cause):
     assert cause in optimize(*words, exits=2)
 
 
+@pytest.mark.usefixtures("quick_pytest")
 def test_calls_are_recorded_in_a_suite_that_freezes_its_objects(user):
     user.write("def twice(x):\n    return 2 * x\n", "a.py")
     user.write("import gc\nfrom a import twice\ngc.freeze()\n\ndef test_it():\n    assert twice(2) == 4\n", "test_a.py")
     assert optimize("a.py::twice", "--for", "readability", "--iterations", "0")["status"] == "completed"
+
+
+@pytest.mark.usefixtures("quick_pytest")
+def test_a_leaders_counterexample_reaches_the_model_and_new_code_that_never_ran_cannot_win(user, model):
+    user.write(
+        "def f(get):\n    for last in (False, True):\n        try:\n            found = get()\n"
+        "            return found\n        except OSError:\n            if last:\n                raise\n",
+        "a.py",
+    )
+    user.write(
+        "from unittest.mock import Mock\nfrom a import f\n\ndef test_it():\n    f(Mock(return_value=3))\n", "test_a.py"
+    )
+    model.script(
+        fenced("def f(get):\n    return get()"),
+        fenced(
+            "def f(get):\n    if not get:\n        return 7\n"
+            "    try:\n        return get()\n    except OSError:\n        return get()"
+        ),
+    )
+    result = optimize("a.py::f", "--for", "readability", "--iterations", "2", "--concurrency", "1")
+    assert "When the first call of a mock raises OSError" in model.prompts[1]
+    assert not result["improved"] and "No input runs its new code at a.py:3. Add a test" in result["verdict"]
+    assert "return 7" in user.candidates()[1].notes["unchecked lines"]
+
+
+@pytest.mark.usefixtures("quick_pytest")
+def test_a_call_that_needs_its_tests_socket_is_made_in_place_with_other_plain_arguments(user):
+    user.write("def f(server, words):\n    return [word for word in words if server.fileno()]\n", "a.py")
+    user.write(
+        "import socket\nfrom a import f\n\ndef test_it():\n    assert f(socket.socket(), ['x', 'y']) == ['x', 'y']\n",
+        "test_a.py",
+    )
+    user.write("def f(server, words):\n    return sorted(words)", "a.txt")
+    optimize("a.py::f", "--for", "readability", "--start-from", "a.txt", "--iterations", "0")
+    assert "where the original's is" in user.candidates()[0].error

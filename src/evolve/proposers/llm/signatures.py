@@ -128,6 +128,22 @@ class _InputDrafter(dspy.Signature):  # type: ignore[misc]
     generator: str = dspy.OutputField(desc="Answer with `inputs` only, in one fenced code block.")
 
 
+class _Challenger(dspy.Signature):  # type: ignore[misc]
+    """A rewrite is meant to behave exactly like the original. Write inputs that would tell the two apart.
+    Think of what it newly relies on, such as order, size, depth, precision, or how often it calls something.
+    Define a generator `inputs(rng)`, where `rng` is a `random.Random`. It yields up to 60 pairs, each of a function's
+    name and a tuple of arguments; for a method, the object comes first. Use only the types that the function is meant
+    to take, and let no call of the original take over a second.
+    It runs in the original's own module, so it needs to import nothing from there."""
+
+    context: str = dspy.InputField(desc="Code that they use")
+    code: str = dspy.InputField(desc="The original")
+    change: str = dspy.InputField(desc="The rewrite, as a diff")
+    names: str = dspy.InputField(desc="The functions' names, as you are to yield them")
+    unchecked: str = dspy.InputField(desc="Lines of the rewrite that no input has run yet, which yours must reach")
+    generator: str = dspy.OutputField(desc="Answer with `inputs` only, in one fenced code block.")
+
+
 class _TeamRole(dspy.Signature):  # type: ignore[misc]
     goal: str = dspy.InputField(desc="The goal")
     context: str = dspy.InputField(desc="Context, which may not change")
@@ -239,6 +255,11 @@ def format_question_messages(**inputs: str) -> list[Message]:
 def format_inputs_messages(**inputs: str) -> list[Message]:
     """Format the prompt that asks for a generator of test inputs."""
     return _format_messages(_InputDrafter, inputs)
+
+
+def format_challenge_messages(**inputs: str) -> list[Message]:
+    """Format the prompt that asks for inputs on which a rewrite would differ from the original."""
+    return _format_messages(_Challenger, inputs)
 
 
 def format_design_messages(**inputs: str) -> list[Message]:

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from evolve.executor.worker.machine import Machine
+from evolve.program import Program
+from evolve.proposers.model.editable import format_editable_code
 from evolve.scorers.function.sandboxed import outline
 from evolve.scorers.function.sandboxed.messages import ScoringRequest
 from evolve.serialization import from_plain
@@ -34,7 +36,13 @@ def add_prompt_context(project: Project, request: ScoringRequest) -> None:
     names = _find_used_names([*targets, *(node for _, node, _ in callees)])
     kept = [each for each in project.scoring if _has_bearing(each, names, request)]
     added = [excerpt for _, _, excerpt in callees if not any(_contains(each, excerpt) for each in kept)]
-    object.__setattr__(project, "scoring", (*added, *kept))  # Every part of the run shares this one frozen project.
+    project.scoring[:] = [*added, *kept]
+
+
+def quote_lines(project: Project, program: Program, places: Sequence[str]) -> str:
+    """Return the code on a program's lines, each given as `path:number`. A line with a credential is left out."""
+    files, shown = project.sources.render(program), format_editable_code(project, program)
+    return "\n".join(line for place in places if (line := outline.get_line_text(files, place)) in shown)
 
 
 def _describe_surroundings(project: Project, seen: str) -> Iterator[str]:

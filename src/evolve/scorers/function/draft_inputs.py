@@ -1,14 +1,18 @@
-"""Has the model draft inputs for code that has neither tests nor annotations."""
+"""Has the model draft inputs: for code that has neither tests nor annotations, and to challenge a finalist."""
 
 import ast
-from collections.abc import Awaitable, Callable
+import asyncio
+import difflib
+from collections.abc import Awaitable, Callable, Sequence
 
 from evolve.database import ProgramDatabase
-from evolve.errors import BudgetSpentError, RejectedError
+from evolve.errors import BudgetSpentError, DSPyError, RejectedError
+from evolve.program import Program
 from evolve.proposers.llm.router import Purpose
 from evolve.proposers.model.editable import format_editable_code
 from evolve.proposers.model.edits import extract_script
 from evolve.scorers.base import Ask
+from evolve.scorers.function.context import quote_lines
 from evolve.scorers.function.sandboxed.messages import Baseline
 from evolve.source.project import Project
 from evolve.source.splice import describe_syntax_error
@@ -16,6 +20,16 @@ from evolve.source.syntax import parse
 from evolve.text import format_code_block, shorten
 
 _KIND, _TRIES = "inputs", 2
+_CHALLENGE, _CHALLENGE_SECONDS = "challenge", 600
+
+
+class _ChallengePurpose(Purpose):
+    """A request that is made in the verdict, after the search has ended."""
+
+    @property
+    def is_for_scoring(self) -> bool:
+        """Always true, so that only `max_cost` and `max_tokens` can refuse it."""
+        return True
 
 
 async def draft_inputs(
@@ -55,6 +69,39 @@ async def draft_inputs(
         feedback = f"{generator and format_code_block('', generator)}That failed. {problem}"
         database.notify(f"The drafted inputs do not work. {problem}".strip())
     return None
+
+
+async def draft_challenge(
+    ask: Ask, database: ProgramDatabase, project: Project, finalist: Program, unchecked: Sequence[str]
+) -> str:
+    """Ask the model for a generator of inputs that would tell a finalist from the original, or return nothing.
+
+    `unchecked` lists lines that no input has run, each as `path:number`. A reply stored before a resume is reused.
+    """
+    from evolve.proposers.llm.signatures import format_challenge_messages
+
+    original = project.sources.original(f"{database.run}.0")
+    old, new = (format_editable_code(project, each) for each in (original, finalist))
+    diff = difflib.unified_diff(old.splitlines(), new.splitlines(), "original", "rewrite", n=len(old), lineterm="")
+    context = "".join(format_code_block(each.path, each.text) for each in project.scoring)
+    messages = format_challenge_messages(
+        context="\n".join([shorten(context, 8000), *project.remarks]).strip(),
+        code=old,
+        change=format_code_block("", "\n".join(line for line in diff if not line.startswith(" ```"))),
+        names=", ".join(repr(target.name) for target in project.targets),
+        unchecked=quote_lines(project, finalist, unchecked),
+    )
+    reply = next((each.reply for each in database.exchanges(original.id) if each.kind == _CHALLENGE), None)
+    try:
+        if reply is None:
+            database.notify(f"Asking the model for inputs that would tell {finalist.id} from the original.")
+            asked = ask(messages, _ChallengePurpose(kind=_CHALLENGE, program=original.id))
+            reply = (await asyncio.wait_for(asked, _CHALLENGE_SECONDS)).text
+        _require_inputs(generator := extract_script(reply, r"def inputs\b"))
+    except (RejectedError, BudgetSpentError, DSPyError, asyncio.TimeoutError) as error:
+        database.notify(f"The model gave no such inputs. {error}".strip())
+        return ""
+    return generator
 
 
 def _require_inputs(generator: str) -> None:

@@ -6,7 +6,14 @@ from collections.abc import Iterator, Sequence
 
 from evolve.program import Evaluation, Program
 from evolve.ranking import Ranking
-from evolve.scorers.function.sandboxed.messages import TOLERANCE, Baseline, ScoringRequest, extract_cause
+from evolve.scorers.function.sandboxed.messages import (
+    MISSING_FIELD,
+    TOLERANCE,
+    Baseline,
+    CheckReport,
+    ScoringRequest,
+    extract_cause,
+)
 from evolve.search.speedup import METRIC, STEADY, describe_speedup, format_seconds, is_timing
 from evolve.text import format_count, last_line
 
@@ -20,7 +27,21 @@ def describe_inputs(baseline: Baseline) -> str:
     origins = Counter(case.origin for case in baseline.cases)
     parts = ", ".join(f"{count:,} {origin}" for origin, count in sorted(origins.items(), reverse=True))
     held_out = sum(case.is_held_out for case in baseline.cases)
-    return f"{format_count(len(baseline.cases), 'input')} ({parts}; {held_out:,} held out)"
+    place = f" inside {baseline.host_test}" if baseline.host_test else ""
+    return f"{format_count(len(baseline.cases), 'input')} ({parts}; {held_out:,} held out){place}"
+
+
+def record_report(report: CheckReport) -> Evaluation:
+    """Return the evaluation that stores a finalist's last check, and from which the result's sentences are made."""
+    metrics = {"lines": report.lines, "missed": len(report.missed), "further inputs": report.further_inputs}
+    notes = {
+        "missed lines": list_some(report.missed),
+        "slowest call": report.slowest_call,
+        MISSING_FIELD: report.missing_field,
+    }
+    return Evaluation(
+        metrics={**metrics, "slowdown": report.slowdown}, notes={name: text for name, text in notes.items() if text}
+    )
 
 
 def describe_checks(request: ScoringRequest, final: Evaluation | None) -> list[str]:
@@ -31,6 +52,8 @@ def describe_checks(request: ScoringRequest, final: Evaluation | None) -> list[s
             f"The winner matches the original on {describe_inputs(baseline)}: in results, exceptions, printed "
             f"output and changes to arguments, with floats within a relative {TOLERANCE:.0e}.".replace("e-0", "e-")
         )
+        if further := int(final.metrics.get("further inputs", 0)):
+            sentences[0] += f" It also matches on {further:,} more that were made for it."
     if baseline.lines:
         covered = f"The inputs covered {_format_coverage(baseline.lines, len(baseline.missed))} of the original"
         winners = (
@@ -55,24 +78,25 @@ def find_warnings(request: ScoringRequest, final: Evaluation | None, timings: Se
     yield from baseline.warnings
     suite = baseline.suite
     if files := list(suite.unimportable):
-        yield f"The tests in {_list_some(files)} cannot be imported, and did not count. {suite.unimportable[files[0]]}"
+        yield f"The tests in {list_some(files)} cannot be imported, and did not count. {suite.unimportable[files[0]]}"
     if others := [
         id for id in suite.failing if id not in files and (id not in suite.fixable or request.keeps_behaviour)
     ]:
         why = "" if files else extract_cause(suite.first_failure)
         tests = format_count(len(others), "test")
-        yield f"The original fails {tests} here, which did not count: {_list_some(others)}. {why}".strip()
+        yield f"The original fails {tests} here, which did not count: {list_some(others)}. {why}".strip()
     if final and request.is_measured and not any(each.is_held_out and each.timed for each in baseline.cases):
         yield "There were too few calls to hold one out of the timing, so the holdout measured the search's own."
     if baseline.cases and not any(each.origin == "generated" for each in baseline.cases):
         yield "No further input could be generated, so the check is weak. Annotations or more tests would widen it."
     if baseline.unchecked:
-        names = _list_some([request.targets[number].name for number in baseline.unchecked])
+        names = list_some([request.targets[number].name for number in baseline.unchecked])
         yield f"No input reaches {names}, so no change there is accepted."
     if baseline.missed:
-        yield f"No input ran these lines of the original: {_list_some(baseline.missed)}."
+        yield f"No input ran these lines of the original: {list_some(baseline.missed)}."
     if final and final.notes.get("missed lines"):
-        yield f"No input ran these lines of the winner, so read them with care: {final.notes['missed lines']}."
+        lines = final.notes["missed lines"]
+        yield f"No input ran these lines of the winner, which handle errors, run elsewhere or are not new: {lines}."
     if baseline.bypassed:
         yield "The inputs go past a target's decorators, which supply an argument. Only the tests go through them."
     if any(case.origin == "guessed" for case in baseline.cases):
@@ -90,6 +114,15 @@ def find_warnings(request: ScoringRequest, final: Evaluation | None, timings: Se
         )
     if added := [each.metrics["added_import_seconds"] for each in timings if "added_import_seconds" in each.metrics]:
         yield f"The winner takes {format_seconds(statistics.median(added))} longer to import. Its figure counts that."
+
+
+def warn_of_missing_field(runs: Sequence[Evaluation]) -> Iterator[str]:
+    """Yield a warning if the winner, in one of these evaluations, differed only on inputs that lack a field."""
+    if name := next((each.notes[MISSING_FIELD] for each in runs if MISSING_FIELD in each.notes), None):
+        yield (
+            f"The winner differs from the original on inputs without `{name}`. Every recorded input has it, so that "
+            "did not count. If it may be missing, add a test without it."
+        )
 
 
 def warn_of_noise(controls: Sequence[Evaluation]) -> Iterator[str]:
@@ -115,6 +148,7 @@ def _format_coverage(lines: int, missed: int) -> str:
     return f"{100 * (lines - missed) // max(1, lines)}% ({lines - missed} of {format_count(lines, 'line')})"
 
 
-def _list_some(names: Sequence[str]) -> str:
+def list_some(names: Sequence[str]) -> str:
+    """Join the first three names, and say how many more there are."""
     more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
     return ", ".join(names[:3]) + more

@@ -1,5 +1,6 @@
 """Scores functions by what the original does, and by the project's tests."""
 
+import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -12,11 +13,29 @@ from evolve.events import Context
 from evolve.program import Evaluation, Job, Program
 from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerReport
 from evolve.scorers.blueprints import METRICS
-from evolve.scorers.function.context import add_prompt_context
-from evolve.scorers.function.draft_inputs import draft_inputs
+from evolve.scorers.function.context import add_prompt_context, quote_lines
+from evolve.scorers.function.draft_inputs import draft_challenge, draft_inputs
 from evolve.scorers.function.instrument import instrument
-from evolve.scorers.function.report import describe_best, describe_checks, describe_inputs, find_warnings, warn_of_noise
-from evolve.scorers.function.sandboxed.messages import Baseline, ScoringRequest, Step, Suite
+from evolve.scorers.function.report import (
+    describe_best,
+    describe_checks,
+    describe_inputs,
+    find_warnings,
+    list_some,
+    record_report,
+    warn_of_missing_field,
+    warn_of_noise,
+)
+from evolve.scorers.function.sandboxed.messages import (
+    MIN_CASES,
+    TOO_FEW,
+    Baseline,
+    Case,
+    CheckReport,
+    ScoringRequest,
+    Step,
+    Suite,
+)
 from evolve.scorers.optimize_spec import OptimizeSpec
 from evolve.serialization import from_plain, to_json
 
@@ -27,8 +46,12 @@ _STEPS: dict[Context, Step] = {
     "repeat": "measure",
     "verdict": "measure",
     "holdout": "holdout",
-    "inspection": "final",
 }
+_LEAD = 1.05
+"""A program takes the lead if its score is this many times the leader's. A smaller step may be noise."""
+_FULL_CHECK_SECONDS = 120
+_QUICK_SUITE_SECONDS = 20
+"""Every leader runs a test suite up to this long. Only a finalist runs a longer one."""
 
 
 class FunctionScorer(Scorer):
@@ -37,6 +60,11 @@ class FunctionScorer(Scorer):
     def __init__(self, spec: OptimizeSpec) -> None:
         self._spec, self._request = spec, spec.scoring_request
         self._passed_holdout: set[str] = set()
+        self._reports: dict[str, CheckReport] = {}
+        """The full checks that programs have passed, by the digest of their files."""
+        self._leading_score = 1.0
+        self._challenge: str | None = None
+        """The model's generator of inputs against the finalists, once it has been asked for."""
 
     async def prepare(self, run_job: RunJob) -> None:
         """Record and generate the inputs, unless the run has stored them before."""
@@ -58,28 +86,83 @@ class FunctionScorer(Scorer):
         id, context = request.program.id, request.context
         if context == "inspection":
             self._database.notify(f"Giving {id} its last check.")
-        evaluation = await run_job(self._build_job(request.job, context, is_known=id in self._passed_holdout))
-        if context == "holdout" and evaluation.status == "ok":
+            checked = await self._inspect(request, run_job)
+            return replace(checked, metrics={**request.program.metrics, **checked.metrics})
+        evaluation = await run_job(self._build_job(request.job, _STEPS[context], is_known=id in self._passed_holdout))
+        if evaluation.status != "ok":
+            return evaluation
+        if context == "holdout":
             self._passed_holdout.add(id)
-        return self._add_fitness(evaluation) if evaluation.status == "ok" else evaluation
+        evaluation = self._add_fitness(evaluation)
+        if context == "search" and request.program.parents and self._request.keeps_behaviour:
+            return await self._check_if_leading(evaluation, request, run_job)
+        return evaluation
 
-    def _build_job(self, job: Job, context: Context, *, is_known: bool) -> Job:
-        """Add the scoring request for this context to a job, and extend its timeout.
+    async def _check_if_leading(self, evaluation: Evaluation, request: ScoreRequest, run_job: RunJob) -> Evaluation:
+        """Give a program that takes the lead its full check, so that a counterexample still reaches the model."""
+        score = evaluation.metrics.get(self._spec.blueprint.metric, 0)
+        if score <= _LEAD * self._leading_score:
+            return evaluation
+        if isinstance(report := await self._check_fully(request.job, run_job), Evaluation):
+            return report
+        if report.unchecked:
+            lines = quote_lines(self._project, request.program, report.unchecked)
+            note = f"It cannot win unless an input runs these new lines. None has, so do without them:\n{lines}"
+            return replace(evaluation, notes={**evaluation.notes, "unchecked lines": note})
+        self._leading_score = max(score, self._leading_score)
+        return evaluation
 
-        Held-out cases never enter the sandbox of a job whose output could reach a prompt. A program that
-        `is_known` to match on them is only measured there.
+    async def _check_fully(self, job: Job, run_job: RunJob) -> CheckReport | Evaluation:
+        """Return the report of the full check, or its failure. The same code is checked only once."""
+        digest = hashlib.sha256(repr(sorted(job.files.items())).encode()).hexdigest()
+        if digest not in self._reports:
+            checked = await run_job(self._build_job(replace(job, audit=False), "full"))
+            if checked.status != "ok":
+                return checked
+            self._reports[digest] = from_plain(CheckReport, json.loads(checked.answer))
+        return self._reports[digest]
+
+    async def _inspect(self, request: ScoreRequest, run_job: RunJob) -> Evaluation:
+        """Give a finalist its last check: the full one, the model's inputs, and a refusal if new lines never ran."""
+        if not self._request.keeps_behaviour:
+            return await run_job(self._build_job(request.job, "last"))
+        if isinstance(report := await self._check_fully(request.job, run_job), Evaluation):
+            return report
+        database, ask = self._database, self.setup.ask
+        if self._challenge is None and ask and database.tally.charges.answers:
+            self._challenge = await draft_challenge(ask, database, self._project, request.program, report.unchecked)
+        if report.missed or self._challenge or self._step_for_all_tests == "last":
+            checked = await run_job(self._build_job(request.job, "last", report=report))
+            if checked.status != "ok":
+                return checked
+            report = from_plain(CheckReport, json.loads(checked.answer))
+        if report.unchecked:
+            lines = list_some(report.unchecked)
+            return Evaluation(error=f"No input runs its new code at {lines}. Add a test whose call would run it.")
+        return record_report(report)
+
+    @property
+    def _step_for_all_tests(self) -> Step:
+        is_quick = self._request.baseline.suite.seconds <= _QUICK_SUITE_SECONDS
+        return "full" if is_quick and self._request.keeps_behaviour else "last"
+
+    def _build_job(self, job: Job, step: Step, *, is_known: bool = False, report: CheckReport | None = None) -> Job:
+        """Add the scoring request for a step to a job, and extend its timeout.
+
+        A program that `is_known` to match on the held-out cases is only measured there.
         """
-        step, baseline = _STEPS[context], self._request.baseline
+        baseline = self._request.baseline
         holds_out = step == "holdout" and any(case.is_held_out and case.timed for case in baseline.cases)
-        cases = [case if case.is_held_out == holds_out else replace(case, timed=False) for case in baseline.cases]
         step = "measure" if step == "holdout" and is_known else step
-        is_checked = {"search": (False,), "holdout": (True,), "final": (False, True)}.get(step, ())
-        cases = [case for case in cases if case.timed or case.is_warmup or case.is_held_out in is_checked]
-        suite = baseline.suite if step == "final" else replace(baseline.suite, passing=(), failing=())
-        request = replace(self._request, step=step, baseline=replace(baseline, cases=tuple(cases), suite=suite))
+        timed = (case if case.is_held_out == holds_out else replace(case, timed=False) for case in baseline.cases)
+        cases = tuple(case for case in timed if _is_needed(case, step))
+        runs_all = step == self._step_for_all_tests
+        suite = baseline.suite if runs_all else replace(baseline.suite, passing=(), failing=())
+        request = replace(self._request, step=step, baseline=replace(baseline, cases=cases, suite=suite))
+        if report:
+            request = replace(request, report=report, generator=self._challenge or "")
         extra_seconds = 20 * sum(case.seconds for case in cases) + 3 * suite.reaching_seconds
-        if step == "final":
-            extra_seconds += 4 * suite.seconds
+        extra_seconds += (_FULL_CHECK_SECONDS if step in ("full", "last") else 0) + 4 * suite.seconds * runs_all
         return _with_request(replace(job, timeout=job.timeout + extra_seconds), request)
 
     def _add_fitness(self, evaluation: Evaluation) -> Evaluation:
@@ -99,7 +182,11 @@ class FunctionScorer(Scorer):
         return ScorerReport(
             checked=describe_checks(self._request, final),
             verdict=() if winner else self._explain_no_gain(),
-            warnings=[*find_warnings(self._request, final, timings), *warn_of_noise(controls)],
+            warnings=[
+                *find_warnings(self._request, final, timings),
+                *warn_of_missing_field([each.evaluation for each in runs]),
+                *warn_of_noise(controls),
+            ],
         )
 
     def _explain_no_gain(self) -> list[str]:
@@ -185,6 +272,11 @@ class FunctionScorer(Scorer):
     def _explain_no_inputs(self, baseline: Baseline) -> str:
         request, suite = self._request, baseline.suite
         names = ", ".join(each.name.partition("#")[0] for each in request.targets[:5])
+        if baseline.why_no_cases.startswith(TOO_FEW):
+            return (
+                f"There are too few inputs to check a rewrite of {names}. {baseline.why_no_cases}\n"
+                f"Add tests that call it with at least {MIN_CASES} different inputs, or annotate its parameters."
+            )
         if baseline.why_no_cases:
             why = baseline.why_no_cases
         elif request.workload:
@@ -195,7 +287,8 @@ class FunctionScorer(Scorer):
             why = "There are no tests, and its annotations give none."
         if suite.reaching and baseline.why_no_cases:
             return (
-                f"The tests call {names}, but no call works outside its test, so no rewrite could be checked. {why}\n"
+                f"The tests call {names}, but no call can be repeated, alone or in its test, so no rewrite could be "
+                f"checked. {why}\n"
                 "Have it take what it needs as plain arguments, or write a scorer: `evolve design` drafts one."
             )
         drafting = "" if self._spec.optimize_request.drafts else ", or let the model draft inputs with --draft-inputs"
@@ -226,6 +319,15 @@ async def fetch_baseline(
         return from_plain(Baseline, json.loads(evaluation.answer))
     except (ValueError, TypeError, AttributeError) as error:
         raise ExecutionError(f"The recording cannot be read ({error}).") from error
+
+
+def _is_needed(case: Case, step: Step) -> bool:
+    """Return whether a step gets the case. No held-out case enters a job whose output could reach a prompt."""
+    if step == "last" or case.timed or case.is_warmup:
+        return True
+    if step == "holdout":  # The recorded calls say which fields an input must have.
+        return case.is_held_out or case.origin == "recorded"
+    return step != "measure" and not case.is_held_out
 
 
 def _with_request(job: Job, request: ScoringRequest) -> Job:

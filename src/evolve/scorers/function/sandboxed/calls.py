@@ -1,14 +1,17 @@
 """Holds one loaded version of the targets, and unpacks the calls and files that it is run with."""
 
 import base64
+import copy
 import gc
 import gzip
 import hashlib
+import importlib
 import inspect
 import io
 import os
 import pickle
 import shutil
+import sys
 import tempfile
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -20,6 +23,7 @@ from types import CoroutineType, FunctionType, ModuleType
 from typing import Any
 
 from evolve.scorers.function.sandboxed import outline
+from evolve.scorers.function.sandboxed.live_objects import LiveArgument, get_live_argument
 from evolve.scorers.function.sandboxed.messages import Case, Origin, ScoringRequest
 from evolve.scorers.function.sandboxed.packing import RECORDED, Files, KeptPath, pack, read_files
 
@@ -54,40 +58,52 @@ class LoadedCode:
         ]
         """For each target, the module-level names that the original uses."""
         self._varied: Case | None = None
+        self._usual: list[tuple[dict[str, Any], str, Any]] = []
+        """The namespace, name and earlier value of each variable that the latest case has varied."""
         for variables in request.baseline.variables:
             self.set_variables(variables)
         for target, depth in enumerate(request.baseline.bypassed):
             self.bypass_decorators(target, depth)
 
     def set_variables(self, variables: Case) -> None:
-        """Set module variables to their recorded values.
-
-        A collection is updated in place, since other modules may refer to it.
-        """
-        namespace = vars(self.modules[self.request.targets[variables.target_index].path])
+        """Set module variables to their recorded values."""
         for name, value in unpack_call(variables, restore_files=False)[1].items():
-            if isinstance(known := namespace.get(name), list) and type(known) is type(value):
-                known[:] = value
-            elif isinstance(known, dict | set) and type(known) is type(value):
-                known.clear()
-                known.update(value)
-            else:
-                namespace[name] = value
+            _assign(*self.locate_variable(variables.target_index, name), value)
+
+    def locate_variable(self, target_index: int, name: str) -> tuple[dict[str, Any], str]:
+        """Return the namespace and key of a variable. It is of the target's module, or is named `module:name`."""
+        module, _, key = name.rpartition(":")
+        own = self.modules[self.request.targets[target_index].path]
+        return vars(importlib.import_module(module) if module else own), key
 
     def prepare_case(self, case: Case) -> None:
         """Set the module variables for a case, and restore the files that they refer to."""
         if files := self.shared_files:
             restore_recorded_files(files)
         if case.variables != self._varied:
-            for variables in filter(None, (*self.request.baseline.variables, case.variables)):
+            while self._usual:
+                _assign(*self._usual.pop())
+            for variables in self.request.baseline.variables:
                 self.set_variables(variables)
+            for name, value in unpack_call(case.variables, restore_files=False)[1].items() if case.variables else ():
+                namespace, key = self.locate_variable(case.target_index, name)
+                known = namespace.get(key)
+                self._usual.append((namespace, key, copy.copy(known) if type(known) in (list, dict, set) else known))
+                _assign(namespace, key, value)
             self._varied = case.variables
 
     def bypass_decorators(self, target_index: int, decorators: int) -> None:
         """Make later calls to a target skip this many of its outer decorators."""
+        layers = self._list_layers(target_index)
+        self.functions[target_index] = layers[min(decorators, len(layers) - 1)]
+
+    def find_body(self, target_index: int) -> Any:
+        """Return a target's own function, inside all its decorators."""
+        return self._list_layers(target_index)[-1]
+
+    def _list_layers(self, target_index: int) -> list[Callable[..., Any]]:
         name = self.request.targets[target_index].name.partition("#")[0].rpartition(".")[2]
-        if layers := _unwrap(self.functions[target_index], name):
-            self.functions[target_index] = layers[min(decorators, len(layers) - 1)]
+        return _unwrap(self.functions[target_index], name) or [self.functions[target_index]]
 
     @cached_property
     def shared_files(self) -> Files:
@@ -111,10 +127,29 @@ class LoadedCode:
         """Return whether the path names a source file of the project."""
         return is_project_file(file, self.root)
 
+    def list_project_namespaces(self) -> list[dict[str, Any]]:
+        """List the globals of the project's modules that are imported."""
+        namespaces = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+        own = (each for each in namespaces if self.is_project_file(each.get("__file__")))
+        return [each for each in own if each["__name__"].partition(".")[0] not in ("__main__", "evolve")]
+
     def pack_case(self, target_index: int, call: Call, origin: Origin) -> Case:
         """Return a case that holds the arguments of this call."""
         module = self.modules[self.request.targets[target_index].path]
         return make_case(target_index, pack(call, vars(module), module.__name__), origin)
+
+
+def _assign(namespace: dict[str, Any], name: str, value: Any) -> None:
+    """Set a variable. A collection is updated in place, since other modules may refer to it."""
+    if (known := namespace.get(name)) is value:
+        return
+    if isinstance(known, list) and type(known) is type(value):
+        known[:] = value
+    elif isinstance(known, dict | set) and type(known) is type(value):
+        known.clear()
+        known.update(value)
+    else:
+        namespace[name] = value
 
 
 def restore_recorded_files(files: Files) -> None:
@@ -181,6 +216,11 @@ def decompress_case(case: Case) -> bytes:
     return zlib.decompress(base64.b64decode(case.packed))
 
 
+def has_mocks(case: Case) -> bool:
+    """Return whether the case holds the stand-in for a mock."""
+    return b"MockStandIn" in decompress_case(case)
+
+
 def files_of(case: Case) -> Files:
     """Return the files that were recorded with a case."""
     files: Files = pickle.loads(decompress_case(case))
@@ -197,13 +237,18 @@ def with_files(case: Case, files: Files) -> Case:
 def unpack_call(case: Case, *, keep_paths: bool = False, restore_files: bool = True) -> Call:
     """Return a fresh copy of the case's arguments, and by default restore its files.
 
-    With `keep_paths`, each recorded path stays a `KeptPath`, so that input generation does not alter it.
+    With `keep_paths`, each recorded path stays a `KeptPath` and each live object a `LiveArgument`, so that input
+    generation does not alter them.
     """
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, id: tuple[bool, str]) -> object:
             kept = KeptPath(str if id[0] else Path, id[1])
             return kept if keep_paths else kept.kind(os.fspath(kept))
+
+        def find_class(self, module: str, name: str) -> Any:
+            found = super().find_class(module, name)
+            return LiveArgument if keep_paths and found is get_live_argument else found
 
     files = pickle.load(stream := io.BytesIO(decompress_case(case)))
     if files and restore_files:

@@ -2,9 +2,8 @@
 
 import resource
 import sys
-import time
 from functools import cache
-from time import perf_counter, thread_time
+from time import perf_counter, sleep, thread_time
 
 _PROBE_SECONDS = 0.0002
 
@@ -36,5 +35,5 @@ def _count_waits() -> int:
 def _has_processor_clock() -> bool:
     """Tell whether the system counts waits and has a fine processor clock. macOS and gVisor do not."""
     waits, before = _count_waits(), thread_time()
-    time.sleep(_PROBE_SECONDS)
+    sleep(_PROBE_SECONDS)
     return _count_waits() > waits and 0 < thread_time() - before < 5 * _PROBE_SECONDS

@@ -2,17 +2,17 @@
 
 import ast
 import copy
-import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from evolve.scorers.function.sandboxed import outline
 from evolve.scorers.function.sandboxed.calls import LoadedCode, files_of, unpack_call, with_files
-from evolve.scorers.function.sandboxed.inputs.generate import GenerationSpec, fuzz_cases, generate_cases, mentions_nan
+from evolve.scorers.function.sandboxed.inputs.generate import name_missing_field
 from evolve.scorers.function.sandboxed.inputs.validate import validate_cases
 from evolve.scorers.function.sandboxed.messages import Case, RefusalError, ScoringRequest
 from evolve.scorers.function.sandboxed.observe import Observation, format_call, observe, observe_twice
@@ -20,11 +20,9 @@ from evolve.scorers.function.sandboxed.processes import CodeProcess, WorkFailure
 
 _MAX_SMALLER_CASES = 40
 _MAX_POSITIONS = 8
-_BOUNDARY_CASES = 60
 _REPEATED_CASES = 60
 _SHRINKING_SECONDS = 2
-_FUZZ_CASES = 2000
-_FUZZ_SECONDS = 3
+_SECOND_CALL = "Called twice, the second time as"
 
 _Observer = Callable[[LoadedCode, Case], Observation]
 
@@ -34,6 +32,8 @@ class BehaviourCheck:
 
     def __init__(self, request: ScoringRequest, original: CodeProcess, candidate: CodeProcess) -> None:
         self._request, self._original, self._candidate = request, original, candidate
+        self.missing_field = ""
+        """A key or attribute without which the two versions differ, but which all the recorded calls have."""
 
     def require_same_behaviour(self, cases: Sequence[Case], *, reveal_input: bool) -> None:
         """Raise `RefusalError` if the candidate differs from the original on one of the cases.
@@ -45,10 +45,15 @@ class BehaviourCheck:
         for observer, batch in ((observe, cases), (observe_twice, repeated[:: len(repeated) // _REPEATED_CASES + 1])):
             if found := self._find_mismatch(observer, batch):
                 raise RefusalError(
-                    self._explain_mismatch(observer, *found)
+                    self._explain_mismatch(observer, *found, "For" if observer is observe else _SECOND_CALL)
                     if reveal_input
                     else "It differs from the original on an input."
                 )
+
+    def require_same_when(self, observer: _Observer, cases: Sequence[Case], when: str) -> None:
+        """Raise `RefusalError` if the two differ under an observer's conditions, which `when` puts into words."""
+        if found := self._find_mismatch(observer, cases):
+            raise RefusalError(self._explain_mismatch(observer, *found, when))
 
     def require_unchecked_unchanged(self, sources: dict[str, bytes]) -> None:
         """Raise `RefusalError` if the candidate changes a target that no input reaches."""
@@ -62,55 +67,13 @@ class BehaviourCheck:
                     f"No input reaches {target.name}, so a change to it cannot be checked. Leave it as it was."
                 )
 
-    def generate_boundary_cases(self, sources: dict[str, bytes]) -> list[Case]:
-        """Generate inputs around the constants that the candidate adds, since a wrong shortcut may begin there."""
-        request, cases = self._request, []
-        for number, target in enumerate(request.targets):
-            new, old = sources[target.path], request.original_source(target.path)
-            lines = outline.find_target_and_helper_lines(new, old, target.name)
-            literals = frozenset(each for span in lines for each in outline.find_literals(new, span))
-            literals |= outline.find_literals(new) - outline.find_literals(old)
-            literals -= outline.find_literals(old, outline.lines_of(outline.find_functions(old)[target.name])) | {
-                0,
-                1,
-                2,
-                -1,
-            }
-            with_nan = any(mentions_nan(new, span) for span in lines)
-            known = tuple(case for case in request.baseline.cases if case.target_index == number and not case.raises)
-            if known and (literals or with_nan):
-                spec = GenerationSpec(
-                    target_index=number,
-                    known=tuple(case for case in known if case.origin != "generated") or known,
-                    count=_BOUNDARY_CASES,
-                    seed=random.getrandbits(32),
-                    literals=literals,
-                    with_nan=with_nan,
-                )
-                made = self._original.run_one(generate_cases, spec, 10)
-                cases += [] if isinstance(made, WorkFailure) else made
-        return [case for case, _ in validate_cases(self._original, cases, limit=0.5, total_seconds=1.5)]
-
-    def generate_fuzz_cases(self) -> list[Case]:
-        """Generate many small random inputs that the original can finish."""
-        cases, target_count = list[Case](), len(self._request.targets)
-        for number in range(target_count):
-            known = tuple(
-                case for case in self._request.baseline.cases if case.target_index == number and not case.raises
-            )
-            spec = GenerationSpec(
-                target_index=number, known=known, count=_FUZZ_CASES // target_count, seed=random.getrandbits(32)
-            )
-            made = self._original.run_one(fuzz_cases, spec, 20)
-            cases += [] if isinstance(made, WorkFailure) else made
-        usable = validate_cases(self._original, cases, limit=0.1, total_seconds=_FUZZ_SECONDS)
-        return [case for case, seen in usable if not seen.passes_nan_on]
-
     def _find_mismatch(self, observer: _Observer, cases: Sequence[Case]) -> tuple[Case, str] | None:
         """Return the first case on which the two versions differ, with a description of the difference.
 
         Each version makes all the calls in one process, so that state left by one call shows in the next.
         """
+        if not cases:
+            return None
         expected = self._original.run_each(observer, cases, [time_limit_for(case) for case in cases])
         if expected and isinstance(expected[-1], WorkFailure):  # The original failed, so this case proves nothing.
             return self._find_mismatch(observer, [*cases[: len(expected) - 1], *cases[len(expected) :]])
@@ -120,9 +83,31 @@ class BehaviourCheck:
             why = (
                 f"it {new.why}, and the original does not" if isinstance(new, WorkFailure) else new.find_difference(old)
             )
-            if why and self._is_repeatable(observer, case):
+            if why and not self._lacks_a_field(case, new, old) and self._is_repeatable(observer, case):
                 return case, why
         return None
+
+    def _lacks_a_field(self, case: Case, new: Observation | WorkFailure, old: Observation) -> bool:
+        """Return whether one version fails only because a generated input lacks what all the recorded ones have.
+
+        The code must name the key or attribute, since otherwise it is an entry of a table and not a field.
+        """
+        if case.origin != "generated" or isinstance(new, WorkFailure):
+            return False
+        if not (new.is_failed_lookup or old.is_failed_lookup):
+            return False
+        target = self._request.targets[case.target_index]
+        source, original = Path(target.path).read_bytes(), self._request.original_source(target.path)
+        functions = (
+            *outline.find_target_and_helpers(source, original, target.name),
+            outline.find_functions(original)[target.name],
+        )
+        nodes = [node for each in functions for node in ast.walk(each)]
+        names = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        names |= {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+        if is_missing := isinstance(found := self._original.run_one(name_missing_field, (case, names), 10), str):
+            self.missing_field = str(found)
+        return is_missing
 
     def _is_repeatable(self, observer: _Observer, case: Case) -> bool:
         """Return whether the original behaves the same in two runs of the case."""
@@ -133,14 +118,13 @@ class BehaviourCheck:
             or first.find_difference(second, exactly=True) is None
         )
 
-    def _explain_mismatch(self, observer: _Observer, case: Case, why: str) -> str:
+    def _explain_mismatch(self, observer: _Observer, case: Case, why: str, when: str) -> str:
         """Return the error message for a mismatch, with the smallest input that could be found."""
-        when = "Called twice, the second time as" if observer is observe_twice else "For"
         if "takes more than" not in why[:20]:
             if self._find_mismatch(observer, [case]):
                 case, why = self._shrink_mismatch(observer, case, why)
             else:
-                when = "After other calls, for"
+                when = "After other calls, for" if observer in (observe, observe_twice) else when
         call = self._original.run_or_raise(format_call, case, time_limit_for(case))
         return f"It does not behave as the original does.\n{when} {call}: {why}."
 

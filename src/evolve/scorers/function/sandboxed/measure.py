@@ -23,7 +23,9 @@ from evolve.scorers.function.sandboxed.calls import (
     unpack_call,
 )
 from evolve.scorers.function.sandboxed.clock import Stopwatch
+from evolve.scorers.function.sandboxed.conditions import seed_generators
 from evolve.scorers.function.sandboxed.messages import Case, TimingTraits
+from evolve.scorers.function.sandboxed.stand_ins import activity
 
 _MIN_TIMING_SECONDS = 0.0004
 _MAX_PROFILED, _LONGEST_WARM_UP = 3, 0.1
@@ -39,6 +41,8 @@ def time_call(version: LoadedCode, case: Case, unpacked: Call | None = None) -> 
     Consuming a returned iterator counts. Unpacking the arguments does not.
     """
     (arguments, keywords), function = unpacked or unpack_call(case), version.functions[case.target_index]
+    seed_generators(version, case)
+    activity.reset()
     stopwatch = Stopwatch()
     with suppress(Exception):
         value = function(*arguments, **keywords)
@@ -67,6 +71,7 @@ def time_concurrent_calls(version: LoadedCode, case: Case, count: int) -> float:
     async def finish_all() -> None:
         await asyncio.gather(*map(finish, calls), return_exceptions=True)
 
+    seed_generators(version, case)
     loop, stopwatch = get_event_loop(), Stopwatch()
     loop.run_until_complete(finish_all())
     return stopwatch.read() / count
@@ -157,12 +162,7 @@ def _changes_state(version: LoadedCode, cases: Sequence[Case]) -> bool:
 
 
 def _find_reachable_objects(version: LoadedCode) -> list[object]:
-    namespaces = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
-    own = [
-        namespace
-        for namespace in namespaces
-        if version.is_project_file(namespace.get("__file__")) and namespace["__name__"] != "__main__"
-    ]
+    own = version.list_project_namespaces()
     found: list[object] = [*version.functions, *map(vars, version.modules.values()), *own]
     seen = {*map(id, found), id(vars(builtins))}
     for each in found:

@@ -24,7 +24,13 @@ FLOAT32_TOLERANCE = 1e-5
 ABSOLUTE_TOLERANCE = 1e-12
 """The absolute difference that is allowed, as a share of the largest float among the arguments."""
 
-Step = Literal["record", "gather", "search", "measure", "holdout", "final", "skip"]
+Step = Literal["record", "gather", "search", "measure", "holdout", "full", "last", "skip"]
+"""`full` is the check for a program that takes the lead, and `last` is what is left of it for a finalist."""
+MIN_CASES = 5
+"""With fewer inputs than this, a match is too little evidence."""
+TOO_FEW = f"Fewer than {MIN_CASES} different inputs"
+MISSING_FIELD = "missing field"
+"""The note on a difference that does not count, since the input lacks what all the recorded ones have."""
 Origin = Literal["recorded", "enlarged", "generated", "drafted", "guessed"]
 REALISTIC: tuple[Origin, ...] = ("recorded", "enlarged", "drafted")
 """The origins of the cases that decide speed."""
@@ -105,6 +111,8 @@ class Baseline:
     suite: Suite = field(default_factory=Suite)
     variables: tuple[Case, ...] = ()
     """The module variables that the tests had set, each packed as the keyword arguments of a call."""
+    host_test: str = ""
+    """The test inside which the calls are made, if they cannot be replayed alone."""
     bypassed: tuple[int, ...] = ()
     """For each target, how many of its decorators the cases skip."""
     modules: Mapping[str, str] = field(default_factory=dict)
@@ -122,10 +130,31 @@ class Baseline:
     callees: tuple[Callee, ...] = ()
     arguments: tuple[str, ...] = ()
     """Descriptions of a few timed calls that are not held out."""
+    time: float = 1_700_000_000
+    """What `time.time()` gave after the recording. Every replayed call starts from it."""
+    monotonic_time: float = 1000
+    """The same for `time.monotonic()`."""
     machine: str = ""
     """The sandbox's `Machine`, as JSON."""
     warnings: tuple[str, ...] = ()
     why_no_cases: str = field(default="", metadata={"stored_as": "lack"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckReport:
+    """What the full check found out about a candidate that has passed it. Lines are given as `path:number`."""
+
+    further_inputs: int = 0
+    """On how many inputs beyond the baseline's it matched the original."""
+    lines: int = 0
+    missed: tuple[str, ...] = ()
+    """The lines that no input ran."""
+    unchecked: tuple[str, ...] = ()
+    """Those of the missed lines that are new code. A candidate that has any cannot win."""
+    missing_field: str = ""
+    slowdown: float = 0.0
+    """How many times as long as the original it takes on `slowest_call`."""
+    slowest_call: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,15 +179,21 @@ class ScoringRequest:
     secrets: tuple[str, ...] = ()
     """The names of variables whose values no case may hold."""
     generator: str = ""
-    """Source that defines `inputs(rng)`."""
+    """Source that defines `inputs(rng)`: the first inputs of a target, or more with which to check a candidate."""
     guesses: bool = False
     """Whether to guess inputs for a target that has none."""
     baseline: Baseline = field(default_factory=Baseline)
+    report: CheckReport = field(default_factory=CheckReport)
+    """The result of the `full` step, which the `last` step completes."""
 
     @property
     def is_measured(self) -> bool:
         """Whether calls are measured for their time or their memory."""
         return not {"speed", "memory"}.isdisjoint(self.evaluators)
+
+    def limit_inputs(self, count: int) -> int:
+        """Return how many of `count` inputs to make. Inside a test each call needs a process, so there are fewer."""
+        return count // 6 if self.baseline.host_test else count
 
     def original_source(self, path: str) -> bytes:
         """Return the original content of a target's file."""

@@ -1,5 +1,6 @@
 """Makes one call, and notes its result and all of its effects."""
 
+import gc
 import inspect
 import logging
 import operator
@@ -9,7 +10,7 @@ import re
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum
@@ -31,8 +32,11 @@ from evolve.scorers.function.sandboxed.calls import (
     unpack_call,
 )
 from evolve.scorers.function.sandboxed.clock import Stopwatch
+from evolve.scorers.function.sandboxed.conditions import fix_conditions
+from evolve.scorers.function.sandboxed.live_objects import live
 from evolve.scorers.function.sandboxed.messages import Case
 from evolve.scorers.function.sandboxed.packing import RECORDED
+from evolve.scorers.function.sandboxed.stand_ins import NotRecordedError, activity
 from evolve.scorers.function.sandboxed.values import (
     Node,
     Tolerance,
@@ -41,6 +45,7 @@ from evolve.scorers.function.sandboxed.values import (
     format_snapshot,
     is_deliberate,
     remove_addresses,
+    remove_unchanged,
 )
 
 _WRITES = os.O_WRONLY | os.O_RDWR
@@ -48,7 +53,7 @@ _FILE_EVENTS = {"os.rename": 2, "os.remove": 1, "sqlite3.connect": 1}
 """More audit events, each with how many of its arguments are paths."""
 _IGNORED_WARNINGS = (RuntimeWarning, ResourceWarning)
 """These are not behaviour: NumPy's overflow warnings depend on the method, and open-file warnings on timing."""
-_CACHE = re.compile(r"cache|memo(?!ry)", re.IGNORECASE)
+CACHE_NAME = re.compile(r"cache|memo(?!ry)", re.IGNORECASE)
 _MAX_WATCHED_ITEMS = 2000
 _MAX_WATCHED_BYTES = 20_000
 _RESULT = "the result"
@@ -71,6 +76,8 @@ class Observation:
     """The largest absolute value among the floats in the arguments."""
     passes_nan_on: bool
     """Whether NaN went in, and either came out or there is no result."""
+    nans: int
+    """How many NaNs the result holds."""
     opaque: tuple[str, ...]
     """The kinds of value in the result that cannot be compared."""
 
@@ -81,6 +88,11 @@ class Observation:
     def ending(self) -> str:
         """How the call ended, as in "returns 1" or "raises KeyError()"."""
         return _describe_ending(values.loads(self.facts, Node))
+
+    @property
+    def is_failed_lookup(self) -> bool:
+        """Whether the call ended because a key or an attribute was missing."""
+        return self.ending.startswith(("raises KeyError", "raises AttributeError"))
 
     def find_difference(self, old: "Observation", *, exactly: bool = False, ignore_history: bool = False) -> str | None:
         """Describe the first difference from the observation `old`, or return `None` if there is none.
@@ -106,13 +118,16 @@ class Observation:
         )
 
 
-def observe(version: LoadedCode, case: Case) -> Observation:
-    """Run a case, and return what the call did."""
+def observe(version: LoadedCode, case: Case, change: Callable[[Call], Call] = lambda call: call) -> Observation:
+    """Run a case, and return what the call did. `change` may replace its arguments first."""
     version.prepare_case(case)
-    arguments, keywords = call = unpack_call(case)
+    arguments, keywords = call = change(unpack_call(case))
     named, snapshotter, facts = name_arguments(version, case, call), ValueSnapshotter(), dict[str, Any]()
+    fix_conditions(version, case)
+    activity.reset()
     before, remaining = snapshot_variables(version, case.target_index), list[Any]()
     sources = [each for each in named.values() if isinstance(each, Iterator)]
+    at_start = _snapshot_arguments(named, ValueSnapshotter(consumes=False)) if live.arguments else {}
     value = failure = rest = None
     with capture_effects() as effects:
         stopwatch = Stopwatch()
@@ -120,13 +135,17 @@ def observe(version: LoadedCode, case: Case) -> Observation:
             value = resolve_result(version.functions[case.target_index](*arguments, **keywords))
             if isinstance(value, Iterator):
                 rest = _consume(value, sources, remaining)
-        except (RecursionError, MemoryError):
+        except (RecursionError, MemoryError, NotRecordedError):
             raise  # The limits of recursion and memory are not part of the behaviour.
         except BaseException as error:
             failure = error
         seconds = stopwatch.read()
     is_raised_by_code = failure is not None and is_deliberate(failure)
-    after = {f"afterwards, `{name}`": snapshotter.snapshot(each, f"`{name}`") for name, each in named.items()}
+    after = _snapshot_arguments(named, snapshotter)
+    # Each version's test has made its own live objects, which may differ in a port or a path from the start.
+    after |= {name: remove_unchanged(after.get(name), each) for name, each in at_start.items()}
+    after["what it leaves in its open files"] = ", ".join(map(describe_content, live.flush_files()))
+    after["the list of its calls to mocks"] = _snapshot_mock_calls()
     largest, nans, snapshotter.opaque = snapshotter.largest, snapshotter.nans, set()
     if failure is not None:
         message = [remove_addresses(str(failure))] if is_raised_by_code else []
@@ -153,9 +172,38 @@ def observe(version: LoadedCode, case: Case) -> Observation:
         largest=largest,
         passes_nan_on=bool(nans)
         and (snapshotter.nans > nans or value is None or any(value is each for each in named.values())),
+        nans=snapshotter.nans - nans,
         opaque=tuple(snapshotter.opaque),
         is_shared=_is_shared(value),
     )
+
+
+def _snapshot_arguments(named: dict[str, Any], snapshotter: ValueSnapshotter) -> dict[str, Any]:
+    found = {f"afterwards, `{name}`": snapshotter.snapshot(each, f"`{name}`") for name, each in named.items()}
+    for name, each in named.items():
+        if state := _list_callback_state(each):
+            found[f"afterwards, what `{name}` has kept"] = snapshotter.snapshot(state, f"the state of `{name}`")
+    return found
+
+
+def _list_callback_state(value: Any) -> list[Any]:
+    """List what a function that was passed in can change: the object of a method, or the variables of a closure."""
+    if not inspect.isroutine(value) or hasattr(value, "__wrapped__"):
+        return []
+    cells = (each for cell in getattr(value, "__closure__", None) or () for each in gc.get_referents(cell))
+    held = (getattr(value, "__self__", None), *cells)
+    return [each for each in held if not (each is None or callable(each) or inspect.ismodule(each))]
+
+
+def _snapshot_mock_calls() -> Node:
+    """Return a snapshot of the calls to mocks. Awaited calls that only fetch an answer may come in any order."""
+    ordered, unordered = list[Node](), list[Node]()
+    for spec, arguments, keywords in activity.calls:
+        given = (*arguments, *sorted(keywords.items()))
+        call = Node(spec.name, [ValueSnapshotter(consumes=False).snapshot(each, "") for each in given])
+        is_read = spec.is_async and (spec.function or any(each is not None for each in spec.answers))
+        (unordered if is_read else ordered).append(call)
+    return Node("list", [*ordered, *sorted(unordered, key=repr)])
 
 
 def observe_twice(version: LoadedCode, case: Case) -> Observation:
@@ -174,7 +222,8 @@ def format_call(version: LoadedCode, case: Case) -> str:
     files = [(name.rpartition("/")[2], content) for name, content in files_of(case).items() if content]
     contents = "".join(f", where {name} holds {content!r:.300}" for name, content in files[:3])
     for name, value in unpack_call(case.variables)[1].items() if case.variables else ():
-        contents += f", where {name} is {format_snapshot(ValueSnapshotter().snapshot(value, ''), 300)}"
+        shown = format_snapshot(ValueSnapshotter().snapshot(value, ""), 300)
+        contents += f", where {name.replace(':', '.')} is {shown}"
     return f"{version.request.targets[case.target_index].name.partition('#')[0]}({', '.join(parts)}){contents}"
 
 
@@ -291,7 +340,7 @@ def _select_watched_variables(version: LoadedCode, target_index: int) -> list[tu
     for label, owner, name in _find_used_variables(version, target_index):
         value = vars(owner)[name]
         is_code = inspect.ismodule(value) or callable(value) or hasattr(value, "__get__")
-        if not (is_code or _CACHE.search(name) or name.endswith("__") or isinstance(value, logging.Logger)):
+        if not (is_code or CACHE_NAME.search(name) or name.endswith("__") or isinstance(value, logging.Logger)):
             with suppress(Exception):
                 is_small = (
                     length_hint(value) <= _MAX_WATCHED_ITEMS and getattr(value, "nbytes", 0) <= _MAX_WATCHED_BYTES

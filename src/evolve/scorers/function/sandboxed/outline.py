@@ -2,6 +2,7 @@
 
 import ast
 import warnings
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from types import CodeType
 from typing import Any
@@ -50,6 +51,17 @@ def find_names(node: ast.AST) -> set[str]:
     return {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
 
 
+def find_words(nodes: Iterable[ast.AST]) -> set[str]:
+    """Return every variable name and attribute name that appears within the nodes."""
+    return {getattr(inner, "id", "") or getattr(inner, "attr", "") for node in nodes for inner in ast.walk(node)}
+
+
+def get_line_text(sources: Mapping[str, bytes], place: str) -> str:
+    """Return the code on the line that `path:number` names."""
+    path, _, number = place.rpartition(":")
+    return sources[path].splitlines()[int(number) - 1].decode(errors="replace").strip()
+
+
 @lru_cache(maxsize=32)
 def compile_code_objects(source: bytes) -> tuple[CodeType, ...]:
     """Compile the source, and return its code object and all the nested ones."""
@@ -77,6 +89,18 @@ def find_literals(source: bytes, lines: range | None = None) -> set[Any]:
     return {
         each for each in pending if type(each) in (int, float) or (type(each) is str and len(each) < _LONGEST_LITERAL)
     }
+
+
+def find_guard_literals(source: bytes, line: int) -> set[Any]:
+    """Return the numbers and short strings in the conditions around a line, and in the constants that those name."""
+    tree = parse(source)
+    branches = (node for node in ast.walk(tree) if isinstance(node, ast.If | ast.While))
+    parts = [node.test for node in branches if node.lineno <= line <= (node.end_lineno or 0)]
+    names = set[str]().union(*map(find_names, parts))
+    parts += [node.value for node in tree.body if isinstance(node, ast.Assign) and names & find_names(node.targets[0])]
+    return set[Any]().union(
+        *(find_literals(f"async def guard(): return ({ast.unparse(each)})".encode()) for each in parts)
+    ) - {"guard"}
 
 
 def lines_of(node: Function) -> range:

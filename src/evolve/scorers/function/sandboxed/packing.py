@@ -4,20 +4,27 @@ The call recorder imports a copy of this file, so it must import nothing of Evol
 compressed: the temporary files that the call has paths to, and the call.
 """
 
+import copy
 import io
 import os
 import pickle
+import sys
 import tempfile
+import threading
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PosixPath
+from pkgutil import resolve_name
 from types import FunctionType
 from typing import Any
 
 MAX_CALL_BYTES = 32 << 20
 _MAX_FILES = 200
+_MAX_ROWS, _MAX_ANSWERS = 20_000, 1000
+_STAND_INS = "evolve.scorers.function.sandboxed.stand_ins"
+LOCKS = (type(threading.Lock()), type(threading.RLock()))
 RECORDED = "recorded"
 """The name of the temporary folder to which recorded files are restored."""
 Files = dict[str, bytes | None]
@@ -35,10 +42,14 @@ class KeptPath:
         return os.path.join(tempfile.gettempdir(), RECORDED, self.path)
 
 
+_can_be_pickled: dict[type, bool] = {}
+
+
 def pack(call: object, namespace: Mapping[str, Any], module: str) -> bytes:
     """Pickle and compress a call, together with the temporary files that it refers to.
 
-    Sentinels and definitions of the target's module are stored by name, so that each version supplies its own.
+    Sentinels and definitions of the target's module are stored by name, so that each version supplies its own. What
+    cannot be pickled, such as a lock or a mock, is stored as a stand-in.
     """
     import cloudpickle
 
@@ -49,13 +60,14 @@ def pack(call: object, namespace: Mapping[str, Any], module: str) -> bytes:
         has_paths = False
 
         def reducer_override(self, value: Any) -> Any:
-            from pkgutil import resolve_name
-
             self.has_paths |= type(value) in (PosixPath, KeptPath)
             name = markers.get(id(value))
             if is_main and isinstance(value, type | FunctionType) and value.__module__ == "__main__":
                 name = value.__name__ if value.__name__ in namespace else None
-            return (resolve_name, (f"{module}:{name}",)) if name else super().reducer_override(value)
+            if name:
+                return resolve_name, (f"{module}:{name}",)
+            is_known = issubclass(type(value), type | FunctionType) or type(value) in self.dispatch_table
+            return (not is_known and _reduce_live_object(value)) or super().reducer_override(value)
 
     buffer = _BoundedBuffer()
     plain = Pickler(buffer)
@@ -64,6 +76,77 @@ def pack(call: object, namespace: Mapping[str, Any], module: str) -> bytes:
         buffer = _BoundedBuffer()
         type("PathPickler", (Pickler,), {"persistent_id": collector.collect})(buffer).dump(call)
     return zlib.compress(pickle.dumps(collector.files) + buffer.getvalue(), 1)
+
+
+def is_mock(value: object) -> bool:
+    """Return whether the value comes from `unittest.mock`."""
+    return (mock := sys.modules.get("unittest.mock")) is not None and issubclass(type(value), mock.NonCallableMock)
+
+
+def dump_database(value: Any) -> list[str] | None:
+    """Return the statements that rebuild an SQLite connection's database, or `None` for any other value."""
+    if not (sqlite3 := sys.modules.get("sqlite3")) or not issubclass(type(value), sqlite3.Connection):
+        return None
+    factory, value.row_factory = value.row_factory, None
+    try:
+        statements = list(islice(value.iterdump(), _MAX_ROWS))
+    finally:
+        value.row_factory = factory
+    if len(statements) == _MAX_ROWS:
+        raise OverflowError(f"a database has more than {_MAX_ROWS:,} rows")
+    return statements
+
+
+@dataclass(frozen=True)
+class _Reference:
+    """Pickles as something of `stand_ins.py`, or as a call of it, without importing that module."""
+
+    name: str
+    arguments: tuple[Any, ...] | None = None
+
+    def __call__(self) -> None:
+        """Do nothing. Pickle only requires that what it is to call is callable."""
+
+    def __reduce__(self) -> Any:
+        if self.arguments is None:
+            return resolve_name, (f"{_STAND_INS}:{self.name}",)
+        return _Reference(self.name), self.arguments
+
+
+def _reduce_live_object(value: Any) -> tuple[Any, ...] | None:
+    """Return how to pickle a stand-in for the value, or `None` if it needs none."""
+    if _can_be_pickled.get(kind := type(value)):
+        return None
+    if kind in LOCKS:
+        return _Reference("make_lock"), (kind is LOCKS[1],)
+    if kind is threading.local:
+        return _Reference("make_thread_local"), (dict(vars(value)),)
+    if is_mock(value):  # The state is separate because it may refer to the mock.
+        return _Reference("MockStandIn"), ("",), {"__mock__": _Reference("MockSpec", _describe_mock(value))}
+    if (statements := dump_database(value)) is not None:
+        return _Reference("make_database"), (statements, value.row_factory, value.isolation_level)
+    try:
+        _can_be_pickled[kind] = not issubclass(kind, threading.Thread) and bool(value.__reduce_ex__(4))
+    except TypeError:
+        _can_be_pickled[kind] = False
+    return None if _can_be_pickled[kind] else (_Reference("Unrecorded"), (kind.__name__,))
+
+
+def _describe_mock(value: Any) -> tuple[Any, ...]:
+    """Return the fields of a `MockSpec`. The public attributes of a mock would change it by being read."""
+    mock, state = sys.modules["unittest.mock"], vars(value)
+    effect, result = value.side_effect, state.get("_mock_return_value", mock.DEFAULT)
+    answers, function = [] if result is mock.DEFAULT else [result], state["_mock_wraps"]
+    if isinstance(effect, BaseException) or (isinstance(effect, type) and issubclass(effect, BaseException)):
+        answers = [effect]
+    elif isinstance(effect, Iterator):
+        answers = list(islice(copy.copy(effect), _MAX_ANSWERS))
+    elif effect is not None:
+        function = effect
+    members = {name: each for name, each in state["_mock_children"].items() if is_mock(each)}
+    members |= {name: each for name, each in state.items() if not name.startswith(("_", "method_calls"))}
+    name = value._extract_mock_name()  # noqa: SLF001
+    return name, issubclass(type(value), mock.AsyncMock), answers, function, members
 
 
 def read_files(root: Path, name: str) -> Files:
@@ -103,6 +186,8 @@ class _FileCollector:
             depth = 1
         if ".." in parts or len(parts) < depth or not os.path.exists(root := Path(self.temporary, *parts[:depth])):
             return None
+        if depth == 1 and any(root in Path(each).parents for each in sys.path):
+            return None  # It holds installed code, whose path is in every function that is pickled by value.
         if root.name not in self.files:
             self.files |= read_files(root, root.name)
         return str in (type(value), getattr(value, "kind", None)), "/".join(parts[depth - 1 :])

@@ -25,6 +25,8 @@ from evolve.executor.worker.outcome import evaluation_from_error
 from evolve.executor.worker.text import Redactor
 from evolve.scorers.function.sandboxed import values
 from evolve.scorers.function.sandboxed.calls import LoadedCode, is_project_file, restore_recorded_files
+from evolve.scorers.function.sandboxed.in_place import run_to_call
+from evolve.scorers.function.sandboxed.live_objects import live
 from evolve.scorers.function.sandboxed.messages import Callee, Case, RefusalError, ScoringRequest, TimingTraits
 from evolve.scorers.function.sandboxed.observe import Observation
 from evolve.scorers.function.sandboxed.tracing import Trace
@@ -70,6 +72,7 @@ class CodeProcess:
         """Start the process. Where forking is allowed, the code is imported in the background."""
         self._connection, theirs = Pipe()
         self._reuses_process = False
+        self._is_in_place = bool(request.baseline.host_test)
         if not MAY_FORK:
             threading.Thread(target=_spawn_copies, args=(request, theirs, original), daemon=True).start()
             return
@@ -94,11 +97,18 @@ class CodeProcess:
     ) -> list[_Done | WorkFailure]:
         """Apply `work` to each item in one copy of the process, allowing each its limit in seconds.
 
-        The list of results ends at the first `WorkFailure`.
+        The list of results ends at the first `WorkFailure`. Inside a test, each item gets a copy of its own, since
+        nothing else can restore the live objects.
         """
+        done: list[_Done | WorkFailure] = []
+        if self._is_in_place and len(items) > 1 and not self._reuses_process:
+            for item, limit in zip(items, limits, strict=True):
+                done.append(self.run_one(work, item, limit))
+                if isinstance(done[-1], WorkFailure):
+                    break
+            return done
         try:
             self._connection.send((work, items, limits, self._reuses_process))
-            done: list[_Done | WorkFailure] = []
             while (message := self._receive())[0] == "done":
                 done.append(message[1])
         except (EOFError, OSError):
@@ -124,8 +134,8 @@ class CodeProcess:
             kind, content = values.loads(self._connection.recv_bytes(), *_RECORDS)
         except pickle.UnpicklingError as error:
             raise RefusalError(f"The code's process sent something other than a result: {error}.") from None
-        if kind == "unimportable":
-            raise RefusalError(f"The code cannot be imported.\n{content}")
+        if kind == "unusable":
+            raise RefusalError(content)
         return kind, content
 
 
@@ -147,12 +157,24 @@ def _fork_copies(request: ScoringRequest, connection: Connection, original: bool
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
         try:
             version = _import_code(request, original)
+            if not request.baseline.host_test:
+                _fork_on_request(version, connection)
+            run_to_call(version, lambda: _fork_on_request(version, connection))
+            why = f"The test {request.baseline.host_test} ends without calling the code."
         except BaseException as error:
-            while connection.recv_bytes():
-                _send(connection, "unimportable", _format_traceback(error))
+            why = _explain_failed_import(error)
+        while connection.recv_bytes():
+            _send(connection, "unusable", why)
+    finally:
+        os._exit(0)
+
+
+def _fork_on_request(version: LoadedCode, connection: Connection) -> NoReturn:
+    try:
         gc.freeze()
         while message := connection.recv():
             if (pid := _fork()) == 0:
+                live.rewind_files()
                 _serve(version, connection, message)
                 break
             _send(connection, "ended", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
@@ -189,7 +211,7 @@ def run_copy(descriptor: int) -> NoReturn:
         try:
             version = _import_code(request, original)
         except BaseException as error:
-            _send(connection, "unimportable", _format_traceback(error))
+            _send(connection, "unusable", _explain_failed_import(error))
         else:
             gc.freeze()
             _serve(version, connection, message)
@@ -241,10 +263,16 @@ def _import_code(request: ScoringRequest, original: bool) -> LoadedCode:
     sys.path += [path for path in map(os.path.abspath, request.baseline.import_paths) if path not in sys.path]
     modules = {path: importlib.import_module(name) for path, name in request.baseline.modules.items()}
     del _Loader.get_data
+    if "numpy" in sys.modules and any("random" in text for text in request.originals.values()):
+        importlib.import_module("numpy.random")  # NumPy would load it during the first call, too late to seed it.
     for path, module in modules.items():
         if not os.path.samefile(getattr(module, "__file__", None) or os.sep, path):
             raise RefusalError(f"`import {module.__name__}` gives another module, not {path}. Rename the file.")
     return LoadedCode(request, modules, original)
+
+
+def _explain_failed_import(error: BaseException) -> str:
+    return f"The code cannot be imported.\n{_format_traceback(error)}"
 
 
 def _format_traceback(error: BaseException) -> str:

@@ -15,7 +15,6 @@ from pathlib import Path
 from evolve.scorers.function.sandboxed.messages import RECORDER, RefusalError, ScoringRequest, Secrets, Suite
 
 _NO_TESTS_EXIT_CODE = 5
-_FOLDER_PREFIX = "suite-"
 _OUTPUT_SHOWN = 1500
 _FAILURES_SHOWN = 3
 _FAILURE_LENGTH = 1200
@@ -39,7 +38,7 @@ class SuiteRunner:
     """Runs the tests or the workload with the call recorder, which leaves its files in `folder`."""
 
     def __init__(self, request: ScoringRequest) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX))
+        self.folder = Path(tempfile.mkdtemp(prefix="suite-"))
         self.seconds = 0.0
         """How long the latest command took."""
         self.output_tail = ""
@@ -109,11 +108,6 @@ class SuiteRunner:
             self.output_tail = output.read().decode(errors="replace").strip()
         self.seconds = time.perf_counter() - began
         return done.returncode
-
-
-def count_workload_calls() -> int:
-    """Return about how many calls to the targets this job's workload has made."""
-    return sum(int(file.read_bytes()) for file in Path(tempfile.gettempdir()).glob(f"{_FOLDER_PREFIX}*/counts/*"))
 
 
 def confirm_suite(request: ScoringRequest) -> Suite:

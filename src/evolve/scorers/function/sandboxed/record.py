@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -44,6 +45,9 @@ def record_calls(request: ScoringRequest) -> Baseline:
         baseline,
         cases=tuple(_read_cases(runner, request, "call")),
         variables=tuple(_read_cases(runner, request, "variables")),
+        workload_calls=sum(int(file.read_bytes()) for file in runner.folder.glob("counts/*")),
+        time=time.time(),
+        monotonic_time=time.monotonic(),
         modules=modules,
         import_paths=tuple(paths),
         why_no_cases=f"Calls could not be recorded: {lost[0]}." if lost else "",

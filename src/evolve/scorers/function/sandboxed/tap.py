@@ -21,9 +21,9 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evolve.scorers.function.sandboxed.packing import pack
+    from evolve.scorers.function.sandboxed.packing import is_mock, pack
 else:
-    from _evolve_packing import pack
+    from _evolve_packing import is_mock, pack
 
 MAX_PACKED_BYTES = 4 << 20
 _SLOTS = 256
@@ -33,7 +33,7 @@ _GAPS = [later - earlier for earlier, later in pairwise([-1, *sorted(_SAMPLED)])
 """How many calls each recorded one stands for."""
 _FREE_SECONDS, _SHARE_OF_TIME = 0.3, 0.2
 """Recording may take this many seconds, plus this share of the time that has passed."""
-_HERE = os.path.dirname(__file__)
+_HERE, _STANDARD_LIBRARY = os.path.dirname(__file__), os.path.dirname(os.__file__)
 
 _recorders: dict[int, "CallRecorder"] = {}
 _began = time.perf_counter()
@@ -118,7 +118,7 @@ class CallRecorder:
         """Save the module variables as a test's fixtures have set them, keeping one sample for each size."""
         namespace, kept = frame.f_globals, {}
         for name, value in _find_variables(frame.f_code, namespace).items():
-            with suppress(Exception):  # Such as a lock.
+            with suppress(Exception):  # Such as an open file.
                 if len(pack(value, namespace, self._module)) <= MAX_PACKED_BYTES // 4:
                     kept[name] = value
         if kept:
@@ -132,7 +132,10 @@ def get_recorder(number: int, module: str) -> CallRecorder:
 
 
 def _find_variables(code: CodeType, namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the module variables that the code uses, directly or through other functions of the module."""
+    """Return the module variables that the code uses, directly or through other functions of the module.
+
+    Those of another module are named `module:name`. Of a library's, only the mocks count.
+    """
     codes, found = [code], dict[str, Any]()
     for each in codes:
         codes += [inner for inner in each.co_consts if isinstance(inner, CodeType) and inner not in codes]
@@ -140,9 +143,18 @@ def _find_variables(code: CodeType, namespace: Mapping[str, Any]) -> dict[str, A
             if type(value := namespace[name]) is FunctionType and value.__globals__ is namespace:
                 if value.__code__ not in codes:
                     codes.append(value.__code__)
-            elif not (callable(value) or isinstance(value, ModuleType)):
+            elif _is_variable(value):
                 found[name] = value
+            elif type(value) is ModuleType:
+                file = vars(value).get("__file__") or _STANDARD_LIBRARY
+                counts = is_mock if "site-packages" in file or file.startswith(_STANDARD_LIBRARY) else _is_variable
+                members = ((key, vars(value)[key]) for key in each.co_names if key in vars(value))
+                found |= {f"{value.__name__}:{key}": member for key, member in members if counts(member)}
     return found
+
+
+def _is_variable(value: object) -> bool:
+    return is_mock(value) or not (callable(value) or isinstance(value, ModuleType))
 
 
 def _write(name: str, content: bytes) -> None:

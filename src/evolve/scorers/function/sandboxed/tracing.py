@@ -1,11 +1,14 @@
 """Traces which lines of the targets the cases run, and how long each line takes."""
 
 import os
+import random
 import sys
+import threading
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from time import perf_counter
+from functools import cache
+from time import perf_counter, process_time
 from types import FrameType
 from typing import Any
 
@@ -16,6 +19,7 @@ from evolve.scorers.function.sandboxed.messages import Case
 
 Line = tuple[str, int]
 _MAX_LINES_SHOWN = 12
+_SEARCHING_SECONDS, _BATCH_SIZE = 2, 40
 
 
 @dataclass
@@ -35,9 +39,9 @@ class Trace:
         return set().union(*self.lines.values())
 
     @property
-    def missed(self) -> list[str]:
+    def missed(self) -> tuple[str, ...]:
         """The lines that never ran, each as `path:number`."""
-        return [f"{path}:{number}" for path, number in sorted(self.all_lines - self.hits.keys())]
+        return format_lines(self.all_lines - self.hits.keys())
 
 
 class _TraceTimeoutError(BaseException):
@@ -62,14 +66,19 @@ def trace_cases(version: LoadedCode, job: tuple[Sequence[Case], float]) -> Trace
             seconds[last] = seconds.get(last, 0) + now - then
         if event == "line" and line in wanted:
             hits[last := line] += 1
-        if now > deadline:
+        if now > deadline and threading.current_thread() is threading.main_thread():
             raise _TraceTimeoutError
         then = perf_counter()
         return on_line
 
+    def on_call(frame: FrameType, *_: Any) -> Any:
+        return on_line if frame.f_code.co_filename in paths else None
+
     for case in cases:
+        version.prepare_case(case)
         unpacked, last, deadline = unpack_call(case), None, perf_counter() + each_seconds
-        sys.settrace(lambda frame, *_: on_line if frame.f_code.co_filename in paths else None)
+        threading.settrace(on_call)
+        sys.settrace(on_call)
         try:
             time_call(version, case, unpacked)
         except _TraceTimeoutError:
@@ -90,24 +99,46 @@ def measure_coverage(version: LoadedCode, cases: Sequence[Case]) -> Trace:
     return found
 
 
+def find_lines_run(version: LoadedCode, job: tuple[Sequence[Case], set[Line]]) -> set[Line]:
+    """Return those of the wanted lines that the cases run. `job` holds both. It ends as soon as all have run.
+
+    Each case is first traced briefly. Those that ran out of time then get longer, for some seconds in all.
+    """
+    (cases, wanted), found, cut = job, set[Line](), list[Case]()
+    mixed = random.sample(cases, len(cases))
+    mixed += mixed[-_BATCH_SIZE:]  # Some lines run only when a call is repeated.
+    for start in range(0, len(mixed), _BATCH_SIZE):
+        if found != wanted:
+            trace = trace_cases(version, (mixed[start : start + _BATCH_SIZE], 0.01))
+            found, cut = found | wanted & trace.hits.keys(), cut + trace.cut
+    deadline = process_time() + _SEARCHING_SECONDS
+    for case in sorted(cut, key=lambda case: (case.origin == "generated", case.seconds)):
+        if found != wanted and process_time() < deadline:
+            found |= wanted & trace_cases(version, ([case], _SEARCHING_SECONDS / 2)).hits.keys()
+    return found
+
+
+def format_lines(lines: set[Line]) -> tuple[str, ...]:
+    """Return the lines in order, each as `path:number`."""
+    return tuple(f"{path}:{number}" for path, number in sorted(lines))
+
+
 def format_profile(found: Trace, sources: dict[str, bytes]) -> str:
     """Return a table of the slowest lines, in file order.
 
     A line's time includes the functions that it calls, except for the targets.
     """
     total = sum(found.seconds.values())
-    slowest = sorted(found.seconds, key=found.seconds.__getitem__)[-_MAX_LINES_SHOWN:]
+    slowest = sorted(sorted(found.seconds, key=found.seconds.__getitem__)[-_MAX_LINES_SHOWN:])
+    texts = (outline.get_line_text(sources, each)[:120] for each in format_lines(set(slowest)))
     rows = [
-        f"{found.seconds[line] / total:4.0%} {found.hits[line]:>9,}  {_get_line_text(sources, line)}"
-        for line in sorted(slowest)
+        f"{found.seconds[line] / total:4.0%} {found.hits[line]:>9,}  {text}"
+        for line, text in zip(slowest, texts, strict=True)
     ]
     return "\n".join(["share of time, hits, line", *rows]) if total else ""
 
 
-def _get_line_text(sources: dict[str, bytes], line: Line) -> str:
-    return sources[line[0]].splitlines()[line[1] - 1].decode(errors="replace").strip()[:120]
-
-
+@cache
 def _find_executable_lines(source: bytes, original: bytes, name: str) -> set[int]:
     nodes = outline.find_target_and_helpers(source, original, name)
     bodies = [range(body[0].lineno, outline.lines_of(node).stop) for node in nodes if (body := outline.body_of(node))]

@@ -19,12 +19,14 @@ from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from decimal import Decimal
 from functools import cached_property, partial
-from itertools import islice
+from itertools import count, islice
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from evolve.scorers.function.sandboxed.calls import MAX_ITERATOR_ITEMS, is_project_file
 from evolve.scorers.function.sandboxed.messages import ABSOLUTE_TOLERANCE, FLOAT32_TOLERANCE, TOLERANCE
+from evolve.scorers.function.sandboxed.packing import LOCKS, dump_database
+from evolve.scorers.function.sandboxed.stand_ins import StandIn
 
 SAME_AS = "the same object as"
 SHARES_MEMORY = "a view of"
@@ -100,8 +102,10 @@ class ValueSnapshotter:
             if isinstance(value, float | str):
                 return self.snapshot(value.item(), where)  # type: ignore[union-attr]
             return Node(f"numpy.{value.dtype}", [self.snapshot(value.item(), where)], coarse=_is_coarse(value.dtype))
-        if isinstance(value, enum.Enum | Decimal | range | re.Pattern | re.Match | type | ModuleType):
+        if isinstance(value, enum.Enum | Decimal | range | re.Pattern | re.Match | type | ModuleType | StandIn):
             return Node(repr(value).partition(" from ")[0], [])
+        if type(value) in LOCKS:
+            return Node("a free lock" if "unlocked" in repr(value) else "a held lock", [])
         if package in ("datetime", "fractions", "pathlib", "uuid") or type(value).__module__.startswith("pandas._libs"):
             return Node(remove_addresses(repr(value)), [])
         if inspect.isroutine(value) or isinstance(value, partial):
@@ -163,6 +167,16 @@ class ValueSnapshotter:
             return Node(name, self._snapshot_items(value, where))
         if isinstance(value, BaseException):
             return Node(name, self._snapshot_items(value.args, where))
+        if hasattr(type(value), "makeelement"):
+            parts = {".attrib": dict(value.attrib), ".text": value.text, ".tail": value.tail, "": list(value)}
+            shown = [
+                (label, self.snapshot(each, where + label))
+                for label, each in parts.items()
+                if each not in (None, {}, [])
+            ]
+            return _make_labelled_node(f"<{remove_addresses(str(value.tag))}>", shown)
+        if name == "Connection" and (database := _snapshot_database(value)):
+            return database
         if isinstance(value, io.StringIO | io.BytesIO) and not value.closed:
             return Node(name, [value.getvalue(), value.tell()])
         base = next((base for base in (str, bytes, int, float) if isinstance(value, base)), None)
@@ -210,6 +224,17 @@ def format_snapshot(snapshot: Any, max_length: int = 200) -> str:
     return f"{snapshot.kind}({', '.join(parts)})" if parts or snapshot.kind.isidentifier() else snapshot.kind
 
 
+def remove_unchanged(new: Any, old: Any) -> Any:
+    """Return the snapshot `new` with a placeholder for each part that it shares with `old`."""
+    if new == old:
+        return Node("unchanged", [])
+    if not (isinstance(new, Node) and isinstance(old, Node)):
+        return new
+    before = dict(zip(old.labels or count(), old.parts, strict=False))
+    pairs = zip(new.labels or count(), new.parts, strict=False)
+    return new._replace(parts=[remove_unchanged(each, before[key]) if key in before else each for key, each in pairs])
+
+
 def is_deliberate(error: BaseException) -> bool:
     """Return whether a `raise` statement in the project raised the error.
 
@@ -230,6 +255,14 @@ def is_deliberate(error: BaseException) -> bool:
 def remove_addresses(text: str) -> str:
     """Remove memory addresses from the text, since they differ between processes."""
     return _ADDRESS.sub("", text)
+
+
+def _snapshot_database(connection: Any) -> Node | None:
+    """Return a snapshot of an SQLite connection by its rows, or `None` if it is closed, huge or of another kind."""
+    with suppress(Exception):
+        if (statements := dump_database(connection)) is not None:
+            return Node("database with uncommitted changes" if connection.in_transaction else "database", statements)
+    return None
 
 
 def _make_labelled_node(kind: str, parts: list[tuple[str, Any]]) -> Node:

@@ -5,6 +5,7 @@ A template is a known call, as a mapping from parameter names to values, from wh
 
 import ast
 import inspect
+import math
 import os
 import random
 import re
@@ -21,8 +22,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from evolve.scorers.function.sandboxed import outline
 from evolve.scorers.function.sandboxed.calls import Call, LoadedCode, files_of, unpack_call, with_files
+from evolve.scorers.function.sandboxed.inputs.objects import Excerpter, mutate_part
+from evolve.scorers.function.sandboxed.inputs.shapes import find_missing_field, list_types, walk
 from evolve.scorers.function.sandboxed.inputs.strategies import CHARACTER_FAMILIES, is_textual, with_fallback
 from evolve.scorers.function.sandboxed.messages import Case, Origin
+from evolve.scorers.function.sandboxed.stand_ins import StandIn
 
 if TYPE_CHECKING:
     from evolve.scorers.function.sandboxed.inputs.strategies import Strategy, StrategyBuilder
@@ -36,7 +40,9 @@ LARGEST_SIZE = 200_000
 _MAX_TEMPLATES = 80
 _MIN_DRAWN = 50
 _MAX_DRAFTED = 120
-_MAX_TEMPLATE_BYTES = 20_000
+_MAX_TEMPLATE_BYTES, _SLOWEST_TEMPLATE = 20_000, 0.005
+_EXCERPT_SIZES = (3, 4, 5, 6, 8, 10, 12, 16, 24, 40)
+_MAX_CHAINS = 8
 _GUESSES: tuple[Any, ...] = (
     *([3, 1, 4, 1, 5, 9, 2, 6], 7, "to be or not to be", ["pear", "fig", "fig", "apple"], [[1, 2], [3, 4]], 2.5),
     *({0: [1, 2], 1: [2], 2: [0]}, {"a": 2, "b": 1}, [(1, 4), (2, 3), (6, 8)]),
@@ -74,9 +80,11 @@ def generate_cases(version: LoadedCode, spec: GenerationSpec) -> list[Case]:
         spec.literals or _find_constants(version, spec.target_index),
     )
     small = [case for case in spec.known if len(case.packed) < _MAX_TEMPLATE_BYTES] or spec.known[:2]
-    templates = _sample_templates(
-        list(_to_templates(signature, rng.sample(small, min(len(small), 4 * _MAX_TEMPLATES))))
-    )
+    excerpts = _make_excerpts(signature, spec, rng)
+    light = [case for case in small if len(case.packed) < _MAX_TEMPLATE_BYTES and case.seconds < _SLOWEST_TEMPLATE]
+    whole = light if light or excerpts else small
+    templates = list(_to_templates(signature, rng.sample(whole, min(len(whole), 4 * _MAX_TEMPLATES))))
+    templates = _sample_templates([*excerpts[: max(8, 20 - len(templates))], *templates])
     builder = StrategyBuilder(literals, with_nan=spec.with_nan)
     strategies = _build_strategies(version, spec.target_index, signature, templates, builder)
     drawn = _draw_calls(signature, strategies, templates, spec) if strategies is not None else []
@@ -91,8 +99,27 @@ def generate_cases(version: LoadedCode, spec: GenerationSpec) -> list[Case]:
         grown.append(Resizer(size, rng, is_chain=is_chain).resize_call(template))
     for template in rng.choices(templates or drawn, k=len(drawn) // 8) if drawn else ():
         grown += [GraphResizer(rng.randint(3, 8), rng).resize_call(template), respell_word(template, rng)]
-    calls = _to_calls(signature, [*_vary_near_zero([*templates, *drawn]), *drawn, *grown])
+    calls = _to_calls(signature, [*_vary_near_zero([*templates, *drawn]), *drawn, *grown, *excerpts])
     return [*_pack_cases(version, spec.target_index, calls, "generated"), *_resize_files(small, sizes[::2], rng)]
+
+
+def _make_excerpts(signature: inspect.Signature, spec: GenerationSpec, rng: random.Random) -> list[dict[str, Any]]:
+    """Return small parts of the largest known calls. They have real values, and take little time to check."""
+    largest = list(_to_templates(signature, sorted(spec.known, key=lambda case: -len(case.packed))[:_MAX_CHAINS]))
+    pairs = _take_in_time(islice(cycle(product(_EXCERPT_SIZES, largest)), spec.count // 3))
+    return [made for size, each in pairs if (made := Excerpter(size, rng).cut_call(each))]
+
+
+def generate_chains(version: LoadedCode, job: tuple[Sequence[Case], int, int]) -> list[Case]:
+    """Return calls in which each item refers to the next. `job` holds known cases, the length and a seed."""
+    from evolve.scorers.function.sandboxed.inputs.resize import Resizer
+
+    known, length, seed = job
+    rng, signature = random.Random(seed), _signature_of(version, known[0].target_index)
+    templates = list(_to_templates(signature, known))
+    picked = _take_in_time(rng.choices(templates, k=_MAX_CHAINS) if templates else ())
+    made = [Resizer(length, rng, is_chain=True).resize_call(each) for each in picked]
+    return _pack_cases(version, known[0].target_index, _to_calls(signature, made), "generated")
 
 
 def _take_in_time(items: Iterable[_Item]) -> Iterator[_Item]:
@@ -168,6 +195,28 @@ def fuzz_cases(version: LoadedCode, spec: GenerationSpec) -> list[Case]:
     return cases
 
 
+def mutate_cases(version: LoadedCode, spec: GenerationSpec) -> list[Case]:
+    """Return the known cases with small changes inside their objects, to the attributes that the code names.
+
+    That may break an invariant, so it is only for objects from which nothing else makes enough inputs.
+    """
+    rng, target = random.Random(spec.seed), version.request.targets[spec.target_index]
+    source = version.read_source(target.path)
+    names = [
+        outline.find_words([each]) for each in (outline.find_functions(source)[target.name], outline.parse(source))
+    ]
+
+    def mutate() -> Iterator[Call]:
+        for number in _take_in_time(range(spec.count // 2)):
+            arguments, keywords = unpack_call(rng.choice(spec.known), keep_paths=True)
+            for _ in range(rng.randint(1, 3)):
+                with suppress(Exception):
+                    mutate_part([*arguments, *keywords.values()], names[number % 2], rng)
+            yield arguments, keywords
+
+    return _pack_cases(version, spec.target_index, mutate(), "generated")
+
+
 def shorten_case(version: LoadedCode, case: Case) -> list[Case]:
     """Return slightly smaller versions of a case.
 
@@ -198,6 +247,41 @@ def run_drafted_generator(version: LoadedCode, target_index: int) -> list[Case]:
     given = islice(namespace["inputs"](random.Random(0)), _MAX_DRAFTED * len(version.request.targets))
     calls = ((tuple(arguments), dict[str, Any]()) for target, arguments in given if target == name)
     return _pack_cases(version, target_index, calls, "drafted")
+
+
+def run_challenge(version: LoadedCode, target_index: int) -> list[Case]:
+    """Return the cases from the model's generator that hold no infinity, and only types that the known cases have."""
+    signature, types = _signature_of(version, target_index), dict[str, set[tuple[object, ...]]]()
+    known = [case for case in version.request.baseline.cases if case.target_index == target_index and not case.raises]
+    for template in _take_in_time(_to_templates(signature, sorted(known, key=lambda case: case.origin == "generated"))):
+        for name, value in template.items():
+            types.setdefault(name, set()).update(list_types(value))
+
+    def fits(name: str, value: Any) -> bool:
+        is_finite = not any(type(each) is float and math.isinf(each) for each in walk(value))
+        is_default = value is signature.parameters[name].default
+        return is_default or (is_finite and list_types(value) <= types.get(name, set()))
+
+    return [
+        replace(case, origin="generated")
+        for case in run_drafted_generator(version, target_index)
+        for template in _to_templates(signature, [case])
+        if all(fits(name, value) for name, value in template.items())
+    ]
+
+
+def name_missing_field(version: LoadedCode, job: tuple[Case, set[Any]]) -> str | None:
+    """Return a key or attribute that a case lacks and all recorded calls have. `job` holds the case and the names."""
+    case, names = job
+    signature = _signature_of(version, case.target_index)
+    real = [each for each in version.request.baseline.cases if each.origin == "recorded"]
+    recorded = list(_to_templates(signature, [each for each in real if each.target_index == case.target_index]))
+    found = (
+        find_missing_field(value, [each[name] for each in recorded if name in each], names)
+        for template in _to_templates(signature, [case])
+        for name, value in template.items()
+    )
+    return next(filter(None, found), None)
 
 
 def guess_cases(version: LoadedCode, target_index: int) -> list[Case]:
@@ -304,7 +388,7 @@ def _build_strategies(
     """Return a strategy for each parameter, or `None` if nothing is known about a required one."""
     from hypothesis import strategies as st
 
-    hints, strategies, owner = _resolve_hints(version.functions[target_index]), {}, version.owner_of(target_index)
+    hints, strategies, owner = resolve_hints(version.functions[target_index]), {}, version.owner_of(target_index)
     for position, (name, parameter) in enumerate(signature.parameters.items()):
         seen = [template[name] for template in templates if name in template]
         if type(parameter.default) in (bool, int, float, str):
@@ -320,7 +404,11 @@ def _build_strategies(
         is_self = position == 0 and isinstance(owner, type) and name in ("self", "cls")
         if is_self and not seen:
             options = [st.just(owner) if name == "cls" else st.builds(owner)]
-        elif name in hints and parameter.kind is not parameter.VAR_KEYWORD:
+        elif (
+            name in hints
+            and parameter.kind is not parameter.VAR_KEYWORD
+            and not any(isinstance(each, StandIn) for each in seen)
+        ):
             with suppress(Exception):
                 hinted = builder.from_hint(hints[name], fallback=None if seen else int)
                 is_many = parameter.kind is parameter.VAR_POSITIONAL
@@ -358,7 +446,7 @@ def _is_streamed(version: LoadedCode, target_index: int, name: str) -> bool:
     return is_looped and any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes)
 
 
-def _resolve_hints(function: Any) -> dict[str, Any]:
+def resolve_hints(function: Any) -> dict[str, Any]:
     """Return the function's type hints, leaving out only those that cannot be resolved."""
     function, hints = inspect.unwrap(function), dict[str, Any]()
     for name, written in getattr(function, "__annotations__", {}).items():

@@ -11,6 +11,8 @@ from itertools import chain, islice, repeat
 from operator import length_hint
 from typing import Any
 
+from evolve.scorers.function.sandboxed.inputs import objects
+from evolve.scorers.function.sandboxed.inputs.shapes import is_element, is_graph, is_table
 from evolve.scorers.function.sandboxed.inputs.strategies import (
     CHARACTER_FAMILIES,
     STEPS,
@@ -147,13 +149,32 @@ class Resizer:
             from evolve.scorers.function.sandboxed.inputs.arrays import resize_table
 
             return resize_table(value, size, rng, self._make_item)
+        if isinstance(value, dict) and value and not self._is_chain:  # A record.
+            parts = {key: each for key, each in value.items() if isinstance(each, list) or is_table(each)}
+            (made := copy.copy(value)).update({key: self._resize_value(each) for key, each in parts.items()})
+            return made
+        return self._resize_object(value)
+
+    def _resize_object(self, value: Any) -> Any:
+        """Return a new object of the same class, made in a way that keeps its invariants, or else the same one."""
+        rng, size = self._rng, self._size
+        if is_element(value):
+            return objects.make_tree(value, size, rng, self._is_chain)
+        if is_graph(value):
+            samples = list(islice(value, 50))
+            nodes = dict.fromkeys(self._make_numbered(rng.choice(samples), number) for number in range(size))
+            return objects.make_graph(value, list(nodes), rng, self._make_item, self._is_chain)
         if name := find_sole_container([value]):
             return with_container(value, name, self._resize_value(getattr(value, name)))
-        fields = {name: getattr(value, field) for name, field in find_constructor_fields(value).items()}
-        resized = {
-            name: self._resize_value(each) for name, each in fields.items() if isinstance(each, list | dict | set)
-        }
-        return kind(**fields | resized) if resized else value
+        names = find_constructor_fields(value)
+        fields = {name: getattr(value, field) for name, field in names.items()}
+        resized = {name: self._resize_value(each) for name, each in fields.items() if _is_resizable(each)}
+        if not resized:
+            return objects.grow_by_methods(value, size, rng, self._make_item)
+        if all(map(is_table, resized.values())) and set(getattr(value, "__dict__", "?")) <= set(names.values()):
+            # It was recorded while its constructor ran, which would call the target again.
+            return objects.with_attributes(value, {names[name]: each for name, each in resized.items()})
+        return type(value)(**fields | resized)
 
     def _resize_file(self, content: bytes) -> bytes:
         """Resize JSON as a value, and other text by its lines, usually keeping the first line as a header."""
@@ -177,6 +198,9 @@ class Resizer:
         rng, size = self._rng, self._size
         if self._is_deep and all(type(each) in (str, bytes, list) for each in pool):
             return [with_fallback(self._resize_value, each)(each) for each in rng.choices(pool, k=rng.randint(1, 6))]
+        if self._is_chain and self._has_square_rows and _is_grid(pool):  # One region fills it.
+            row, at, width = rng.choice(pool), rng.randrange(len(pool[0])), math.isqrt(size) + 1
+            return [row[at : at + 1] * width for _ in range(width)]
         if self._has_square_rows and all(type(row) is list and row and not _has_nested_list(row) for row in pool):
             width = min(size, _LONGEST_ROW, 3 * math.isqrt(size))
             return [[self._make_item(cell) for cell in rng.choices(rng.choice(pool), k=width)] for _ in range(width)]
@@ -253,8 +277,8 @@ class GraphResizer(Resizer):
 
     def _make_item(self, template: Any) -> Any:
         kind = type(template)
-        is_table = kind in (list, set, frozenset) or (kind is dict and not self._has_fields(template))
-        if not (is_table and template and self._depth < _MAX_GRAPH_DEPTH) or len(set(map(type, template))) > 1:
+        is_collection = kind in (list, set, frozenset) or (kind is dict and not self._has_fields(template))
+        if not (is_collection and template and self._depth < _MAX_GRAPH_DEPTH) or len(set(map(type, template))) > 1:
             return super()._make_item(template)
         self._depth += 1
         picked = self._rng.choices(list(template), k=self._rng.randint(0, min(self._size, 4)))
@@ -286,6 +310,18 @@ def _find_names(arguments: dict[str, Any]) -> set[str]:
     names = {each for each in chain(arguments.values(), *tables) if type(each) is str}
     inner = (each for table in tables for each in table.values() if type(each) is dict and not names.isdisjoint(each))
     return names.union(*inner)
+
+
+def _is_resizable(value: Any) -> bool:
+    return isinstance(value, list | dict | set) or is_table(value) or is_graph(value) or is_element(value)
+
+
+def _is_grid(rows: list[Any]) -> bool:
+    """Return whether these are rows of equal length, whose cells have only a few values."""
+    if not all(type(row) in (list, str) and len(row) == len(rows[0]) > 1 for row in rows):
+        return False
+    cells = [cell for row in rows for cell in row]
+    return all(type(each) in (int, bool, str) for each in cells) and len(set(cells)) <= min(4, len(cells) // 2)
 
 
 def _has_nested_list(row: list[Any]) -> bool:

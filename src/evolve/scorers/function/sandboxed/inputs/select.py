@@ -5,24 +5,30 @@ supply an argument.
 """
 
 import random
+import time
 from collections.abc import Iterator, Sequence, Sized
+from contextlib import suppress
 from dataclasses import replace
+from enum import Enum
 
 from evolve.scorers.function.sandboxed import outline
 from evolve.scorers.function.sandboxed.calls import (
     LoadedCode,
     decompress_case,
     files_of,
+    has_mocks,
     restore_recorded_files,
     unpack_call,
 )
 from evolve.scorers.function.sandboxed.compare import time_limit_for
 from evolve.scorers.function.sandboxed.describe import describe_arguments, find_callees
+from evolve.scorers.function.sandboxed.in_place import pack_live_call
 from evolve.scorers.function.sandboxed.inputs.generate import (
     GenerationSpec,
     generate_cases,
     guess_cases,
     mentions_nan,
+    mutate_cases,
     run_drafted_generator,
     shorten_case,
 )
@@ -35,14 +41,25 @@ from evolve.scorers.function.sandboxed.inputs.roles import (
 )
 from evolve.scorers.function.sandboxed.inputs.validate import validate_cases
 from evolve.scorers.function.sandboxed.measure import split_for_profile
-from evolve.scorers.function.sandboxed.messages import Baseline, Case, RefusalError, ScoringRequest
+from evolve.scorers.function.sandboxed.messages import (
+    MIN_CASES,
+    TOO_FEW,
+    Baseline,
+    Case,
+    RefusalError,
+    ScoringRequest,
+    Secrets,
+)
 from evolve.scorers.function.sandboxed.metrics import find_traits
 from evolve.scorers.function.sandboxed.observe import Observation, format_call, observe
-from evolve.scorers.function.sandboxed.processes import CodeProcess, WorkFailure
+from evolve.scorers.function.sandboxed.processes import MAY_FORK, CodeProcess, WorkFailure
+from evolve.scorers.function.sandboxed.stand_ins import MockStandIn
 from evolve.scorers.function.sandboxed.tracing import measure_coverage, trace_cases
 from evolve.text import format_count
 
 _SETUP_CASES = 6
+_RECORDED_IN_PLACE = 40
+_ENOUGH_CASES = 60
 _GENERATED = 300
 _MIN_GENERATED = 80
 _ONE_GENERATED_SECONDS = 0.25
@@ -59,8 +76,37 @@ _Setup = tuple[Case | None, int]
 def select_cases(request: ScoringRequest, rng: random.Random) -> Baseline:
     """Return the baseline with the cases that candidates are checked on, and with their coverage.
 
-    If there are none, `why_no_cases` gives the reason. Raises `RefusalError` if the original is not repeatable.
+    Calls that cannot be replayed alone are made inside a test. If there are still no cases, `why_no_cases` gives the
+    reason. Raises `RefusalError` if the original is not repeatable.
     """
+    try:
+        baseline = _select(request, rng)
+    except RefusalError:
+        if in_place := _select_in_place(request, rng):
+            return in_place
+        raise
+    return baseline if baseline.cases else (_select_in_place(request, rng) or baseline)
+
+
+def _select_in_place(request: ScoringRequest, rng: random.Random) -> Baseline | None:
+    """Return a baseline whose calls are made inside a test, trying the slowest and the quickest that call a target."""
+    tests = request.baseline.suite.reaching if MAY_FORK else ()
+    for test in dict.fromkeys([*tests[-1:], *tests[:1]]):
+        hosted = replace(request, baseline=replace(request.baseline, host_test=test, variables=()))
+        with suppress(RefusalError):
+            case = CodeProcess(hosted, original=True).run_or_raise(pack_live_call, None, request.timeout)
+            if Secrets(request.secrets).appear_in(decompress_case(case)):
+                continue
+            cases = (case, *request.baseline.cases[:_RECORDED_IN_PLACE])
+            if (found := _select(replace(hosted, baseline=replace(hosted.baseline, cases=cases)), rng)).cases:
+                return found
+    return None
+
+
+def _select(request: ScoringRequest, rng: random.Random) -> Baseline:
+    if not request.baseline.cases:
+        now = replace(request.baseline, time=time.time(), monotonic_time=time.monotonic())
+        request = replace(request, baseline=now)
     original = CodeProcess(replace(request, baseline=replace(request.baseline, variables=())), original=True)
     request = replace(request, baseline=(baseline := _choose_setups(request, original)))
     if baseline.variables or baseline.bypassed:
@@ -68,12 +114,10 @@ def select_cases(request: ScoringRequest, rng: random.Random) -> Baseline:
     seen: list[tuple[Case, Observation]] = []
     why_no_cases = baseline.why_no_cases
     for number in range(len(request.targets)):
-        known = validate_cases(
-            original,
-            (each for each in baseline.cases if each.target_index == number),
-            limit=request.timeout,
-            total_seconds=3,
-        )
+        recorded = [each for each in baseline.cases if each.target_index == number]
+        known = validate_cases(original, recorded, limit=request.timeout, total_seconds=3)
+        if recorded and not known and isinstance(failure := original.run_one(observe, recorded[0], 3), WorkFailure):
+            why_no_cases = f"When a recorded call is replayed, it {failure.why}."
         if all(case.raises for case, _ in known) and (request.generator or request.guesses):
             known, why = _draft_or_guess(request, original, number)
             why_no_cases = why or why_no_cases
@@ -81,14 +125,19 @@ def select_cases(request: ScoringRequest, rng: random.Random) -> Baseline:
         if request.is_measured and not request.workload:
             made += enlarge_cases(original, [case for case, _ in known], _ENLARGING_SECONDS / len(request.targets))
         if any(not case.raises for case, _ in (*known, *made)):
-            seen += [*known, *made]
+            if _are_too_few(original, [case for case, _ in (*known, *made) if case.origin != "enlarged"]):
+                why_no_cases = f"{TOO_FEW} could be recorded or made from the recorded ones."
+            else:
+                seen += [*known, *made]
         elif known or made:
             case, first = (known or made)[0]
             tried, call = format_count(len(known) + len(made), "input"), original.run_or_raise(format_call, case, 30)
             why_no_cases = f"On the {tried} that could be tried, the original only raises. {call:.300} {first.ending}."
     if not seen:
         return replace(baseline, cases=(), why_no_cases=why_no_cases)
-    cases, warnings = _keep_repeatable(original, seen)
+    cases, warnings = _keep_repeatable(
+        original, CodeProcess(request, original=True) if baseline.host_test else original, seen
+    )
     found = original.run_or_raise(measure_coverage, cases, 60 + len(cases))
     for kind in sorted({kind for _, each in seen for kind in each.opaque}):
         warnings.append(f"A result holds {kind}, which cannot be compared. Only the tests check what it does.")
@@ -101,11 +150,24 @@ def select_cases(request: ScoringRequest, rng: random.Random) -> Baseline:
             if not lines & found.hits.keys() and not any(case.target_index == number for case in cases)
         ),
         lines=len(found.all_lines),
-        missed=tuple(found.missed),
+        missed=found.missed,
         warnings=(*baseline.warnings, *warnings),
         why_no_cases="",
     )
     return _examine_timed_calls(replace(request, baseline=baseline), original) if request.is_measured else baseline
+
+
+def _are_too_few(original: CodeProcess, cases: Sequence[Case]) -> bool:
+    """Return whether there are too few inputs to trust a match, unless the arguments can take only a few values."""
+    return len(cases) < MIN_CASES and not all(
+        each is True for each in original.run_each(_has_only_flags, cases, [10] * len(cases))
+    )
+
+
+def _has_only_flags(version: LoadedCode, case: Case) -> bool:
+    arguments, keywords = unpack_call(case)
+    values = (*arguments, *keywords.values())
+    return all(each is None or isinstance(each, bool | Enum | type | MockStandIn) for each in values)
 
 
 def _examine_timed_calls(request: ScoringRequest, original: CodeProcess) -> Baseline:
@@ -116,12 +178,14 @@ def _examine_timed_calls(request: ScoringRequest, original: CodeProcess) -> Base
     shown = {(case.target_index, case.origin): case for case in reversed([*heaviest, *others]) if case.timed}
     texts = original.run_each(describe_arguments, [*shown.values()], [10] * len(shown))
     callees = original.run_one(find_callees, (heaviest, others), 10 + sum(map(time_limit_for, heaviest)))
+    traits, secrets = find_traits(original, measured), Secrets(request.secrets)
     return replace(
         baseline,
-        traits=find_traits(original, measured),
+        traits=replace(traits, keeps_state=True) if baseline.host_test else traits,
         callees=() if isinstance(callees, WorkFailure) else tuple(callees),
         arguments=tuple(
-            f"One of the {case.origin} calls to `{request.targets[case.target_index].name}` gets:\n{text}"
+            f"One of the {case.origin} calls to `{request.targets[case.target_index].name}` gets:\n"
+            + secrets.redact(text)
             for case, text in zip(shown.values(), texts, strict=False)
             if isinstance(text, str) and text
         ),
@@ -159,7 +223,8 @@ def _choose_setups(request: ScoringRequest, original: CodeProcess) -> Baseline:
 def _find_best_setup(original: CodeProcess, setups: Sequence[_Setup], cases: Sequence[Case], limit: float) -> _Setup:
     """Return the setup in which the most cases return, and then the one that changes the most results.
 
-    A cache changes no result, so it is never set. A decorator is skipped only if no call returns through it.
+    A cache changes no result, so it is never set. A mock is set only if more cases return with it, and a decorator
+    is skipped only if no call returns through it.
     """
     best, best_score, plain = setups[0], (0, 0), list[Observation]()
     for setup in setups:
@@ -171,21 +236,21 @@ def _find_best_setup(original: CodeProcess, setups: Sequence[_Setup], cases: Seq
             changed = sum(
                 bool(new.find_difference(old, ignore_history=True)) for new, old in zip(seen, plain, strict=False)
             )
+            changed = 0 if setup[0] and has_mocks(setup[0]) else changed
             if (score := (sum(not each.raises for each in seen), changed)) > best_score and score[0]:
                 best, best_score = setup, score
     return best
 
 
 def _keep_unset_variables(version: LoadedCode, variables: Case) -> Case | None:
-    """Return only the recorded variables that are empty after the import, or `None` if there are none.
+    """Return only the recorded variables that are mocks or are empty after the import, or `None` if there are none.
 
     Any other variable already has the value that real callers get, and a test may have patched it.
     """
-    namespace = vars(version.modules[version.request.targets[variables.target_index].path])
     kept = {
         name: value
         for name, value in unpack_call(variables, keep_paths=True)[1].items()
-        if _is_empty(namespace.get(name))
+        if isinstance(value, MockStandIn) or _is_empty(dict.get(*version.locate_variable(variables.target_index, name)))
     }
     return (
         version.pack_case(variables.target_index, ((), kept), "recorded")
@@ -249,7 +314,7 @@ def _generate_valid_cases(
     spec = GenerationSpec(
         target_index=number,
         known=tuple([case for case in known if not case.raises] or known),
-        count=max(_MIN_GENERATED, _GENERATED // target_count),
+        count=request.limit_inputs(max(_MIN_GENERATED, _GENERATED // target_count)),
         seed=rng.getrandbits(32),
         with_nan=True,
     )
@@ -261,6 +326,9 @@ def _generate_valid_cases(
             original, fresh, limit=_ONE_GENERATED_SECONDS, total_seconds=_VALIDATION_SECONDS / target_count
         )
         yield from generate_heavy_cases(original, [case for case, _ in kept])
+        if known and len(known) + len(kept) < _ENOUGH_CASES:
+            changed = _exclude_known(original.run_one(mutate_cases, spec, 20), known)
+            yield from validate_cases(original, changed, limit=_ONE_GENERATED_SECONDS, total_seconds=2)
 
     seconds, size = _CHECKING_SECONDS / target_count, _MAX_GENERATED_BYTES / target_count
     for case, each in generate_and_validate():
@@ -289,13 +357,15 @@ def _exclude_known(made: list[Case] | WorkFailure, known: Sequence[Case]) -> lis
     return [] if isinstance(made, WorkFailure) else [case for case in made if case.packed not in old]
 
 
-def _keep_repeatable(original: CodeProcess, seen: list[tuple[Case, Observation]]) -> tuple[list[Case], list[str]]:
+def _keep_repeatable(
+    original: CodeProcess, twin: CodeProcess, seen: list[tuple[Case, Observation]]
+) -> tuple[list[Case], list[str]]:
     """Return the cases on which the original is repeatable, and a warning if any were dropped.
 
-    Every call is made twice more, in two processes and in opposite orders.
+    Every call is made twice more, in opposite orders: by `original`, and by its `twin`.
     """
     cases = [case for case, _ in seen]
-    first, second = _observe_all(original, cases), _observe_all(original, cases[::-1])[::-1]
+    first, second = _observe_all(original, cases), _observe_all(twin, cases[::-1])[::-1]
     unrepeatable = {
         case: why
         for case, one, other in zip(cases, first, second, strict=True)
