@@ -71,6 +71,7 @@ def generate_cases(version: LoadedCode, spec: GenerationSpec) -> list[Case]:
     """Generate small calls with Hypothesis, and add edge cases and larger versions of them."""
     os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = tempfile.mkdtemp()
     warnings.simplefilter("ignore")
+    _skip_constant_search()
     from evolve.scorers.function.sandboxed.inputs.resize import GraphResizer, Resizer
     from evolve.scorers.function.sandboxed.inputs.strategies import StrategyBuilder
 
@@ -101,6 +102,14 @@ def generate_cases(version: LoadedCode, spec: GenerationSpec) -> list[Case]:
         grown += [GraphResizer(rng.randint(3, 8), rng).resize_call(template), respell_word(template, rng)]
     calls = _to_calls(signature, [*_vary_near_zero([*templates, *drawn]), *drawn, *grown, *excerpts])
     return [*_pack_cases(version, spec.target_index, calls, "generated"), *_resize_files(small, sizes[::2], rng)]
+
+
+def _skip_constant_search() -> None:
+    """Keep Hypothesis from parsing every module of the project for constants, which takes seconds."""
+    from hypothesis.internal.conjecture import providers
+
+    if hasattr(providers, "is_local_module_file"):  # It has no setting for this, and older versions do not search.
+        vars(providers)["is_local_module_file"] = lambda path: False
 
 
 def _make_excerpts(signature: inspect.Signature, spec: GenerationSpec, rng: random.Random) -> list[dict[str, Any]]:

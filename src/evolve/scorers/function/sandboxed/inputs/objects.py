@@ -155,9 +155,10 @@ def mutate_part(values: list[Any], names: Collection[str], rng: random.Random) -
     """Change one number, text or list in place, in or under an attribute of the values that has one of the names."""
     places = [
         (holder, name, each)
-        for holder in walk(values)
+        for holder in islice(walk(values), _MAX_SAMPLES)
         for name, each in attributes_of(holder).items()
-        if (name in names or name.lstrip("_") in names) and not _is_a_length(each, holder)
+        if (name in names or name.lstrip("_") in names) and type(each) in (bool, int, float, *_SIZED)
+        if not _is_a_length(each, holder)
     ]
     holder, name, value = rng.choice(places)
     object.__setattr__(holder, name, _mutate(value, rng, may_resize=not _has_its_length(value, holder)))

@@ -63,7 +63,7 @@ _ENOUGH_CASES = 60
 _GENERATED = 300
 _MIN_GENERATED = 80
 _ONE_GENERATED_SECONDS = 0.25
-_VALIDATION_SECONDS = 5
+_VALIDATION_SECONDS = 3
 _CHECKING_SECONDS = 1.5
 _MAX_GENERATED_BYTES = 2 << 20
 _ENLARGING_SECONDS = 15
@@ -323,7 +323,11 @@ def _generate_valid_cases(
 
     def generate_and_validate() -> Iterator[tuple[Case, Observation]]:
         yield from validate_cases(
-            original, fresh, limit=_ONE_GENERATED_SECONDS, total_seconds=_VALIDATION_SECONDS / target_count
+            original,
+            fresh,
+            limit=_ONE_GENERATED_SECONDS,
+            total_seconds=_VALIDATION_SECONDS / target_count,
+            at_least=_ENOUGH_CASES - len(known),
         )
         yield from generate_heavy_cases(original, [case for case, _ in kept])
         if known and len(known) + len(kept) < _ENOUGH_CASES:
@@ -333,7 +337,10 @@ def _generate_valid_cases(
     seconds, size = _CHECKING_SECONDS / target_count, _MAX_GENERATED_BYTES / target_count
     for case, each in generate_and_validate():
         is_fair = not each.passes_nan_on or expects_nan or b"pandas" in decompress_case(case)
-        if is_fair and case.seconds < seconds / 4 and len(case.packed) < size / 4:
+        is_needed = (
+            len(known) + len(kept) < _ENOUGH_CASES and seconds > -_CHECKING_SECONDS and size > -_MAX_GENERATED_BYTES
+        )
+        if is_fair and (is_needed or (case.seconds < seconds / 4 and len(case.packed) < size / 4)):
             seconds, size = seconds - case.seconds, size - len(case.packed)
             kept.append((case, each))
     return kept
