@@ -20,6 +20,7 @@ def offer(case, rewrite, *flags):
         project.mkdir()
         (project / "subject.py").write_text(case["module"])
         (project / "test_subject.py").write_text(case["tests"])
+        (project / "pytest.ini").write_text("[pytest]\naddopts = --disable-plugin-autoload\n")  # They are slow to load.
         Path(name, "rewrite.py").write_text(rewrite)
         words = ["optimize", f"subject.py::{case['target']}", "--start-from", "../rewrite.py", "--iterations", "0"]
         done, exported = (

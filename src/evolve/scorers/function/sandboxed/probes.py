@@ -175,7 +175,7 @@ def observe_refilled(version: LoadedCode, case: Case) -> Observation:
 def _has_only_attributes(value: Any) -> bool:
     """Return whether the value is a mutable object whose whole state is in its `__dict__`."""
     is_frozen = getattr(getattr(value, "__dataclass_params__", None), "frozen", False)
-    is_plain = type(value).__new__ is object.__new__ and hasattr(value, "__dict__")
+    is_plain = hasattr(value, "__dict__") and not any("__new__" in vars(each) for each in type(value).__mro__[:-1])
     return is_plain and not is_frozen and attributes_of(value).keys() == vars(value).keys()
 
 
