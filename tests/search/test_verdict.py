@@ -159,3 +159,15 @@ def test_ties_with_the_cut_off_are_pruned_while_too_many_get_through():
     for _ in range(35):
         stages.learn("", Evaluation(pruned=True, stages=(5,)))
     assert stages.cutoffs(leaders, 41) == (Cutoff(lowest=5),)
+
+
+def test_an_original_that_has_worked_may_run_over_the_limit():
+    class Busy(Noisy):
+        async def run(self, job):
+            if self.jobs and not job.files and job.timeout <= 10:
+                return Evaluation(error="It took too long.", timed_out=True)
+            return await super().run(job)
+
+    executor = Busy("none", {1: 1})
+    assert simulate(executor, 0, iterations=1, timeout=10).improved
+    assert {job.timeout for job in executor.jobs if job.files} == {10}

@@ -118,6 +118,8 @@ def _mention_hidden_secrets(evaluation: Evaluation, snapshot: Snapshot) -> list[
 
 _ATTEMPTS = 3
 _LOST_JOBS_IN_A_ROW = 3
+_ORIGINALS_ALLOWANCE = 3
+"""Once the original has worked, it may take so many times the limit. Without its score, no gain can be shown."""
 _KEEP_SOLUTIONS = ("search", "repeat", "verdict")
 
 
@@ -219,7 +221,7 @@ class Evaluator:
         Raises:
             SandboxError: If the executor keeps failing.
         """
-        totals, job = _JobTotals(), self._build_job(program, context, timeout or self._timeout)
+        totals, job = _JobTotals(), self._build_job(program, context, timeout or self._find_timeout(program, context))
         solutions = self._solutions if context in _KEEP_SOLUTIONS else None
         if solutions:
             job = replace(job, wants_solution=True, solution=solutions.text if borrows else "")
@@ -259,6 +261,14 @@ class Evaluator:
             waited=round(totals.waited, 6),
             took=round(totals.took, 6),
         )
+
+    def _find_timeout(self, program: Program, context: Context) -> float:
+        if program.parents or context not in ("repeat", "verdict", "holdout"):
+            return self._timeout
+        has_worked = context != "holdout" or any(
+            each.context == context and not each.evaluation.error for each in self._database.evaluations(program.id)
+        )
+        return self._timeout * _ORIGINALS_ALLOWANCE if has_worked else self._timeout
 
     def _build_job(self, program: Program, context: Context, timeout: float) -> Job:
         """Build the job that runs the project's script on a program."""
