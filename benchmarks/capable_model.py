@@ -83,8 +83,8 @@ def run_first_replies(folder: Path, model: str, api_base: str) -> str:
     run_evolve(folder, model, api_base, PROPOSALS)
     best = ProgramDatabase(folder / ".evolve" / "evolve.db").best()
     patch = subprocess.check_output([sys.executable, "-m", "evolve", "diff", best.id], cwd=folder)
-    subprocess.run(["patch", "-p1", "-o", "best.py"], input=patch, cwd=folder, check=True)
-    return (folder / "best.py").read_text()
+    subprocess.run(["patch", "-p1"], input=patch, cwd=folder, check=True)
+    return (folder / "initial_program.py").read_text()
 
 
 def run_openevolve(folder: Path, model: str, api_base: str) -> str:
