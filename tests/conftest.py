@@ -1,3 +1,5 @@
+import asyncio
+import gc
 import os
 import signal
 
@@ -11,6 +13,11 @@ settings.load_profile("seeded")
 
 # A shell's background job starts with Ctrl-C ignored, and would hand that on to every process that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """Spare each later collection of garbage the modules that the tests have imported."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +37,11 @@ def user(tmp_path, monkeypatch):
 
 @pytest.fixture
 def model(monkeypatch):
-    """A scripted model, which the environment points at."""
+    """A scripted model, which the environment points at.
+
+    In this process Aider starts only when a reply needs it, since starting it ahead is a third of a small run's work.
+    """
+    monkeypatch.setattr("evolve.proposers.llm.aider.client.Aider.start", lambda aider: asyncio.sleep(0))
     with serving() as server:
         monkeypatch.setenv("EVOLVE_EXECUTOR", "local")
         monkeypatch.setenv("EVOLVE_MODEL", "scripted")
