@@ -17,7 +17,7 @@ from evolve.database.charges import Charge
 from evolve.database.log import Log
 from evolve.database.memory import MemoryStorage
 from evolve.database.programs import ProgramIndex
-from evolve.database.summary import BASELINE, Summary, load_summary, store_project, store_summary
+from evolve.database.summary import BASELINE, Summary, load_summary, store_summary
 from evolve.errors import ConvergenceError, DatabaseError, EvolutionError, EvolveError, NoImprovementError
 from evolve.result import Result
 from evolve.runner.builders.executor import Confirm
@@ -133,9 +133,9 @@ def _prepare_apply(
     if winner is None:
         return None
     log = Log(MemoryStorage(), run.database.run)
-    store_project(log, project)
-    if baseline := run.database.store(run.database.log.get, BASELINE):
-        log.put(BASELINE, baseline)
+    for name in ("hashes", BASELINE, *(f"file/{path}" for path in project.sources.files)):
+        if (content := run.database.store(run.database.storage.get, log.run, name)) is not None:
+            log.storage.put(log.run, name, content)
     summary = Summary(started=started, result=result)
     stored = StoredRun(log, summary, project.snapshot.root, True, partial(ProgramIndex, log.storage))
     if request.optimize_request and (then := started.optimize_request):
