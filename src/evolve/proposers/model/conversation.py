@@ -41,6 +41,8 @@ FAILED_BLOCKS_AT_FIRST, FAILED_BLOCKS_IN_A_ROW = 2, 4
 The first number holds until one of the model's blocks has applied, and the second from then on.
 """
 _TOKENS_TO_REASON = 1000
+_SHORT_CODE = 800
+"""A small model seldom gets an edit block right, so it writes code of up to so many characters afresh."""
 
 
 @dataclass
@@ -317,7 +319,8 @@ class Conversation:
             raise RejectedError(str(error)) from error
 
     def _wants_blocks(self) -> bool:
-        return self.style.writes_blocks and self.editor.works
+        rewrites = self.style.is_small and len(self._shown_program.code) <= _SHORT_CODE and not self.aider_asks
+        return self.style.writes_blocks and self.editor.works and not rewrites
 
     def _switch_to_whole_code(self, notice: str) -> None:
         """Ask this model for whole functions from now on, and show `notice` once."""
