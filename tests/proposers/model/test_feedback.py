@@ -85,6 +85,7 @@ def test_a_small_model_gets_a_brief_prompt_and_another_gets_room_to_reason(user,
     user.run(model_options={"max_tokens": 300})
     user.run()
     assert ["<reasoning>" in prompt for prompt in model.prompts] == [False, False, True]
+    assert ["SEARCH" in prompt for prompt in model.prompts] == [False, False, True]
 
 
 @pytest.mark.parametrize(
