@@ -8,10 +8,13 @@ from commands import types
 from people import script
 from scripted import answer
 
+from evolve.config_sources import Layer
 from evolve.errors import InvalidConfigError
 from evolve.executor.hiding import HidingExecutor
-from evolve.program import Evaluation, Job
+from evolve.program import Evaluation, Job, OptimizeRequest
 from evolve.proposers.agent.sandbox import ProjectCopy
+from evolve.runner.optimize import load_optimize
+from evolve.runner.request import request_for
 from evolve.source.holdout_filter import HoldoutFilter
 
 GRADED = """
@@ -120,3 +123,18 @@ def test_output_quotes_no_line_of_the_holdout_but_its_own_failure_does(user):
 
     executor = HidingExecutor(SimpleNamespace(project=user.load()[1], settings=None, run=time_out))
     assert [asyncio.run(executor.run(Job(holdout=each))).output for each in (False, True)] == ["[hidden]", line]
+
+
+def test_optimize_hides_names_and_files_and_chooses_no_hidden_function(user, tmp_path):
+    user.write("def weigh(x):\n    return x + 99_999\n", "rules.py")
+    user.write(
+        "import rules\nK = 7_654_321\ndef total(x):\n    return rules.weigh(x) + K\ndef grade(x): ...\n", "lib.py"
+    )
+    user.write("EXPECTED = 1_234_567\n", "main.py")
+    flags = Layer("the flags", user.folder, {"hide": ["rules.py", "K", "grade", "EXPECTED"]})
+    request = request_for(OptimizeRequest(blueprint="refactor", targets=(".",)), flags, user.folder)
+    project = load_optimize(request, tmp_path / "copy")[1]
+    files = HoldoutFilter(project)
+    text = show(project) + "".join(files.document(path).text() for path in files.paths)
+    assert [each.id for each in project.targets] == ["lib.py::total"]
+    assert "def total" in text and not [secret for secret in SECRETS if secret in text]

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from evolve.config import EvolveConfig, find_setting
 from evolve.config_sources import Layer, find_project_root, read_saved_settings
 from evolve.errors import InvalidConfigError
 from evolve.program import OptimizeRequest
 from evolve.runner.generated import add_file
-from evolve.runner.request import RunRequest, project_root, snapshot_for
+from evolve.runner.request import RunRequest, list_hidden, project_root, snapshot_for
 from evolve.runner.tasks.policy import is_sandboxed
 from evolve.scorers import blueprints
 from evolve.scorers.blueprints import Blueprint
@@ -21,6 +21,7 @@ from evolve.scorers.prompt import text as texts
 from evolve.scorers.workload.benchmarks import RUNNER, format_benchmark_command
 from evolve.scorers.workload.sandboxed import run_benchmarks
 from evolve.source.capture import capture, modules_of
+from evolve.source.hide import hide_code
 from evolve.source.keywords import read_decorations
 from evolve.source.project import Command, Project
 from evolve.source.snapshot import Snapshot
@@ -80,7 +81,7 @@ def load_optimize(
     targets = (
         [texts.find_prompt_target(snapshot, optimize_request.targets)]
         if is_prompt
-        else function_targets.find_targets(snapshot, optimize_request.targets)
+        else _find_shown_targets(config, snapshot, optimize_request.targets)
     )
     scoring_request = _build_scoring_request(config, snapshot, optimize_request, blueprint, targets)
     snapshot = _add_script(snapshot, blueprint, scoring_request)
@@ -109,7 +110,22 @@ def capture_targets(
         each.keeps_descriptions = True
     shown = [each for each in project.scoring if each.path != SCRIPT and not is_prompt]
     holdout = "" if spec.optimize_request.whole_program else project.holdout  # Each function has its own.
-    return replace(project, scoring=shown, holdout=holdout), spec
+    return hide_code(replace(project, scoring=shown, holdout=holdout), list_hidden(config, snapshot)), spec
+
+
+def _find_shown_targets(config: EvolveConfig, snapshot: Snapshot, asked: Sequence[str]) -> list[FunctionTarget]:
+    """Return the functions to choose from. Those that `hide` covers count only where the user has named functions."""
+    entries, named = list_hidden(config, snapshot), {each.partition("::")[0] for each in asked if "::" in each}
+
+    def is_hidden(target: FunctionTarget) -> bool:
+        owner = f"{target.path}::{target.name.replace('#', '.').partition('.')[0]}"
+        return any(entry == owner or PurePosixPath(target.path).is_relative_to(entry) for entry in entries)
+
+    found = function_targets.find_targets(snapshot, asked)
+    shown = [each for each in found if each.path in named or not is_hidden(each)]
+    if found and not shown:
+        raise InvalidConfigError("`hide` covers all that there is to improve. Take the code to change out of `hide`.")
+    return shown
 
 
 def _reject_unused_options(optimize_request: OptimizeRequest, blueprint: Blueprint) -> None:

@@ -3,6 +3,7 @@
 The two are loaded together, because decorators in the project carry settings, and settings say what the project is.
 """
 
+import ast
 import os
 import shutil
 import tempfile
@@ -23,10 +24,12 @@ from evolve.program import OptimizeRequest
 from evolve.runner.builders.masks import own_keys
 from evolve.runner.tasks.policy import Operator
 from evolve.source.capture import capture, find_entry_point, modules_of, require_visible
+from evolve.source.document import is_python
 from evolve.source.hide import hide_code
 from evolve.source.imports import Modules
 from evolve.source.keywords import Decoration, read_decorations
-from evolve.source.project import Command, Project
+from evolve.source.names import bound_names, is_main_guard
+from evolve.source.project import Command, Project, is_generated
 from evolve.source.snapshot import Snapshot, take_snapshot
 
 if TYPE_CHECKING:
@@ -121,6 +124,27 @@ def load(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Project]:
     """Merge the settings, and load the project from a snapshot that is written to the folder `copy`."""
     config, project = _load_whole(request, copy)
     return config, hide_code(project, [_resolve_hidden(config, entry, project.snapshot.root) for entry in config.hide])
+
+
+def list_hidden(config: EvolveConfig, snapshot: Snapshot) -> list[str]:
+    """Return the entries of `hide` for a project with no scoring script. A bare name counts in every file."""
+    entries = []
+    for entry in (_resolve_hidden(config, each, snapshot.root) for each in config.hide):
+        paths = [path for path in snapshot.hashes if entry.isidentifier() and _defines(snapshot, path, entry)]
+        entries += [f"{path}::{entry}" for path in paths]
+        if not paths or (snapshot.root / entry).is_dir():
+            entries.append(entry)
+    return entries
+
+
+def _defines(snapshot: Snapshot, path: str, name: str) -> bool:
+    if not is_python(path) or is_generated(path) or name.encode() not in (content := snapshot.read(path)):
+        return False
+    try:
+        body = ast.parse(content).body
+    except (SyntaxError, ValueError):
+        return False
+    return name in bound_names(n for n in body if not (is_main_guard(n) or isinstance(n, ast.Import | ast.ImportFrom)))
 
 
 def _resolve_hidden(config: EvolveConfig, entry: str, root: Path) -> str:

@@ -13,7 +13,7 @@ from evolve.proposers.model.editable import format_editable_code
 from evolve.proposers.model.feedback import format_feedback
 from evolve.proposers.model.steps import Step
 from evolve.ranking import Ranking
-from evolve.source.project import Project
+from evolve.source.project import Project, is_generated
 from evolve.text import format_count, shorten
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ def _state_the_rule(project: Project) -> Iterator[str]:
     """Yield the sentences that say what a candidate may use, if the user's own script scores it."""
     boundary = project.sources.boundary
     shows_script = any(each.path == project.command.script for each in project.scoring)
-    is_users_script = project.scorer_file or project.hide or shows_script
+    is_users_script = project.scorer_file or shows_script or (project.hide and not is_generated(project.command.script))
     if not (boundary and is_users_script and boundary.has_python_targets):
         return
     yield (

@@ -71,8 +71,6 @@ def choose_proposer(
     Raises:
         ConfigurationError: If one of those is missing or invalid.
     """
-    if spec and config.hide:
-        notify("`hide` has no effect, since `evolve optimize` has no scoring code of yours.")
     examples = _count_prompt_examples(config, project, spec)
     needs_model = config.proposer in ASKS_THE_MODEL or bool(examples or config.judge)
     endpoints = find_endpoints(config, required=needs_model) if needs_model or config.proposer == "auto" else []
