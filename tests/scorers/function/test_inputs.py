@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 
 from evolve.scorers.function.sandboxed.inputs.generate import draw_examples, respell_word
-from evolve.scorers.function.sandboxed.inputs.objects import Excerpter, mutate_part
+from evolve.scorers.function.sandboxed.inputs.objects import Excerpter, change_one_value, mutate_part
 from evolve.scorers.function.sandboxed.inputs.resize import GraphResizer, Resizer, slice_by_share
+from evolve.scorers.function.sandboxed.inputs.shapes import find_missing_field
 from evolve.scorers.function.sandboxed.inputs.strategies import StrategyBuilder
 from evolve.scorers.function.sandboxed.messages import Baseline, FunctionTarget, ScoringRequest
 from evolve.serialization import to_json
@@ -136,3 +137,17 @@ def test_only_attributes_that_the_code_names_are_changed_and_a_length_stays_true
     for _ in range(20):
         mutate_part([reader], {"text", "size"}, rng)
     assert reader.text != "abcdef" and (len(reader.text), reader.size, reader.at, reader.mode) == (6, 6, 1, "r")
+
+
+def test_a_real_call_is_changed_in_one_place_at_any_depth():
+    call = {"rows": [{"size": 1, "parts": (2, 3)}], "limit": 4}
+    made = [change_one_value(call, random.Random(seed)) for seed in range(40)]
+    values = [(each["rows"][0]["size"], *each["rows"][0]["parts"], each["limit"]) for each in made]
+    changed = {tuple(at for at, value in enumerate(each, 1) if value != at) for each in values}
+    assert changed - {()} == {(1,), (2,), (3,), (4,)}
+
+
+def test_a_column_that_every_recorded_frame_has_is_a_field():
+    recorded = [pd.DataFrame({"day": [1], "note": ["a"]}), pd.DataFrame({"day": [2]})]
+    assert find_missing_field(pd.DataFrame(), recorded, {"day", "note"}) == "day"
+    assert find_missing_field(recorded[1], recorded, {"day", "note"}) is None

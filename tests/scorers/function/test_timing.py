@@ -11,7 +11,7 @@ from evolve.cli.app import app
 from evolve.program import Evaluation
 from evolve.scorers.function.report import warn_of_noise
 from evolve.scorers.function.sandboxed.clock import Stopwatch
-from evolve.scorers.function.sandboxed.inputs.enlarge import enlarge_call
+from evolve.scorers.function.sandboxed.inputs.enlarge import STYLES, enlarge_call
 from evolve.scorers.function.sandboxed.inputs.roles import assign_roles
 from evolve.scorers.function.sandboxed.messages import Case
 from evolve.search.speedup import describe_speedup, is_clear_gain
@@ -40,6 +40,10 @@ def test_an_enlarged_list_keeps_its_order_and_its_share_of_repeats():
 def test_an_enlarged_graph_leads_to_its_own_nodes():
     [graph] = enlarge({"rome": ["nice"], "nice": ["rome", "nice"]})
     assert len(graph) == 20 and all(town in graph for towns in graph.values() for town in towns)
+
+
+def test_a_count_of_steps_grows_where_larger_collections_add_no_work():
+    assert enlarge({"rome": ["rome"]}, 3, style=STYLES[-1]) == ({"rome": ["rome"]}, 30)
 
 
 def test_enlarged_records_keep_their_fields_and_the_words_that_the_code_knows():

@@ -36,9 +36,11 @@ class Style:
     """Whether the copies get new numbers and names. Some values, such as a date in a string, do not allow it."""
     grows_all: bool
     """Whether every collection grows, or only the longest."""
+    grows_number: bool = False
+    """Whether the largest number grows in place of the collections, as a depth or a count of steps may have to."""
 
 
-STYLES = (Style(True, True), Style(True, False), Style(False, True), Style(False, False))
+STYLES = (Style(True, True), Style(True, False), Style(False, True), Style(False, False), Style(False, False, True))
 """The most faithful comes first."""
 
 
@@ -78,7 +80,7 @@ class _Enlarger:
         longest = max(map(len, grown), default=0)
         grown = [each for each in grown if style.grows_all or len(each) == longest]
         counts = sorted(each for each in values if type(each) is int and each > 1)
-        self._grown = {id(each) for each in grown or counts[-1:]}
+        self._grown = {id(each) for each in (counts[-1:] if style.grows_number or not grown else grown)}
         leaves = list(_list_leaves(grown))
         numbers = [each for each in leaves if type(each) in (int, float) and abs(each) < 1e300]
         days = [each.toordinal() for each in leaves if isinstance(each, date)]

@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from evolve.scorers.function.sandboxed import outline
 from evolve.scorers.function.sandboxed.calls import Call, LoadedCode, files_of, unpack_call, with_files
-from evolve.scorers.function.sandboxed.inputs.objects import Excerpter, mutate_part
+from evolve.scorers.function.sandboxed.inputs.objects import Excerpter, change_one_value, mutate_part
 from evolve.scorers.function.sandboxed.inputs.shapes import find_missing_field, list_types, walk
 from evolve.scorers.function.sandboxed.inputs.strategies import CHARACTER_FAMILIES, is_textual, with_fallback
 from evolve.scorers.function.sandboxed.messages import Case, Origin
@@ -184,10 +184,16 @@ def fuzz_cases(version: LoadedCode, spec: GenerationSpec) -> list[Case]:
     small = sorted(spec.known, key=lambda case: len(case.packed))[: len(spec.known) * 3 // 4 + 1]
     templates, made = list(_to_templates(signature, rng.sample(small, min(len(small), _MAX_TEMPLATES)))), []
     real = list(_to_templates(signature, [case for case in small if case.origin != "generated"][:_MAX_TEMPLATES]))
+    light = (c for c in spec.known if len(c.packed) < _MAX_TEMPLATE_BYTES and c.seconds < _SLOWEST_TEMPLATE)
+    recorded = list(
+        _to_templates(signature, [c for c in light if c.origin in ("recorded", "drafted")][:_MAX_TEMPLATES])
+    )
     for number in _take_in_time(range(spec.count if templates else 0)):
         template = rng.choice(real if real and rng.random() < 0.3 else templates)  # Only these are sure to be valid.
         if template and all(type(each) is int for each in template.values()):  # Counting up misses no small number.
             made.append({name: rng.randrange(40) for name in template} | {rng.choice(list(template)): number})
+        elif rng.random() < 0.25:
+            made.append(change_one_value(rng.choice(recorded) if recorded and rng.random() < 0.7 else template, rng))
         elif rng.random() < 0.2 and (other := respell_word(template, rng)) is not template:
             made.append(other)
         else:

@@ -151,6 +151,35 @@ def grow_by_methods(value: Any, size: int, rng: random.Random, vary: Callable[[A
     return value
 
 
+def change_one_value(arguments: dict[str, Any], rng: random.Random) -> dict[str, Any]:
+    """Return the arguments with one number or text, at any depth, replaced by one like another of theirs.
+
+    The result is nearly a real call, such as a search tree with one key out of place. Objects are made anew by their
+    constructors.
+    """
+    pool = [each for each in walk(arguments) if type(each) in (int, float, str)]
+
+    def change(value: Any) -> Any:
+        if (kind := type(value)) in (int, float, str):
+            other = rng.choice([each for each in pool if type(each) is kind] or [value])
+            return _mutate(other, rng) if other == value or rng.random() < 0.3 else other
+        if kind in (list, tuple):
+            return kind(change_part(dict(enumerate(value))).values())
+        if kind is dict:
+            return change_part(value)
+        fields = find_constructor_fields(value) if attributes_of(value) else {}
+        if fields and attributes_of(value).keys() <= set(fields.values()):
+            return kind(**change_part({name: getattr(value, field) for name, field in fields.items()}))
+        return _mutate(value, rng) if kind is bool else value
+
+    def change_part(parts: dict[Any, Any]) -> dict[Any, Any]:
+        keys = [key for key, each in parts.items() if each is not None]
+        return parts | {(key := rng.choice(keys)): change(parts[key])} if keys else parts
+
+    changed: dict[str, Any] = with_fallback(change_part, arguments)(arguments)
+    return changed
+
+
 def mutate_part(values: list[Any], names: Collection[str], rng: random.Random) -> None:
     """Change one number, text or list in place, in or under an attribute of the values that has one of the names."""
     places = [

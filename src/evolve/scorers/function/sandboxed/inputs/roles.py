@@ -51,7 +51,7 @@ def _grow_until_heavy(
             break
         grown.append(seen)
         seconds = seen[0].seconds
-        factor *= 4 if seconds < _HEAVY_SECONDS / 16 else 2
+        factor *= 4 if seconds < _HEAVY_SECONDS / 16 and not style.grows_number else 2
     return grown if seconds > 2 * case.seconds else []
 
 

@@ -67,15 +67,15 @@ def list_types(value: Any) -> set[tuple[object, ...]]:
 
 
 def find_missing_field(value: Any, recorded: Sequence[Any], names: Collection[str], depth: int = 0) -> str | None:
-    """Return one of `names` that all the recorded values have as a key or attribute, and that the value lacks.
+    """Return one of `names` that all the recorded values have as a key, column or attribute, and that the value lacks.
 
     Its parts are compared with the parts in the same place of the recorded values.
     """
-    others = [dict(list_children(each)) for each in recorded[:_MAX_CHILDREN] if type(each) is type(value)]
+    others = [_map_fields(each) for each in recorded[:_MAX_CHILDREN] if type(each) is type(value)]
     if not others or depth > _MAX_DEPTH:
         return None
     shared = {key for key in others[0] if key in names and all(key in each for each in others)}
-    if missing := shared - set(value if isinstance(value, dict) else attributes_of(value)):
+    if missing := shared - set(value if isinstance(value, dict) else _map_fields(value)):
         return str(min(missing))
     anywhere = [child for each in others for child in each.values()]
     for key, child in list_children(value):
@@ -83,3 +83,7 @@ def find_missing_field(value: Any, recorded: Sequence[Any], names: Collection[st
         if found := find_missing_field(child, peers, names, depth + 1):
             return found
     return None
+
+
+def _map_fields(value: Any) -> dict[Any, Any]:
+    return dict.fromkeys(value.columns) if is_table(value) and hasattr(value, "columns") else dict(list_children(value))
