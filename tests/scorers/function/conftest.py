@@ -45,7 +45,7 @@ class Pair:
         self.check.require_same_behaviour(self.cases, reveal_input=True)
 
     def probe(self):
-        RelianceCheck(self.request, *self.processes, self.check).require_same_behaviour(self.sources)
+        return RelianceCheck(self.request, *self.processes, self.check).require_same_behaviour(self.sources)
 
     def challenge(self, calls, report=None):
         self.start(replace(self.request, generator=yielding(calls), report=report or CheckReport()))

@@ -97,9 +97,7 @@ def test_what_a_rewrite_newly_relies_on_is_put_to_the_test(pair, words):
     ids=["a constant", "a running sum of integers", "a set of hashable items"],
 )
 def test_a_rewrite_may_rely_on_what_the_project_never_varies(pair, old, new, calls):
-    both = pair(old, new, calls)
-    both.probe()
-    assert both.cases
+    assert pair(old, new, calls).probe() == []
 
 
 def test_both_sides_get_the_same_random_numbers_and_the_same_time(pair):
