@@ -42,6 +42,12 @@ def test_an_enlarged_graph_leads_to_its_own_nodes():
     assert len(graph) == 20 and all(town in graph for towns in graph.values() for town in towns)
 
 
+def test_the_copies_of_a_graph_are_joined():
+    [edges], [graph] = enlarge([(0, 1), (1, 2)]), enlarge({0: [1], 1: []})
+    assert edges == [(node, node + 1) for node in range(29)]
+    assert graph[0] == [1, 2] and graph[16] == [17, 18]
+
+
 def test_a_count_of_steps_grows_where_larger_collections_add_no_work():
     assert enlarge({"rome": ["rome"]}, 3, style=STYLES[-1]) == ({"rome": ["rome"]}, 30)
 

@@ -1,7 +1,8 @@
 """Makes a real call larger and keeps its shape, so that it can be timed in place of a test's tiny one.
 
 A collection is extended with copies of itself that have new numbers and names. So what was in order stays in order,
-the share of repeats stays the same, and a graph's edges still lead to its nodes.
+the share of repeats stays the same, and a graph's edges still lead to its nodes. One edge joins each copy of a graph
+to the next, since a search would otherwise stay in the first.
 """
 
 import copy
@@ -104,6 +105,9 @@ class _Enlarger:
     def extend(self, items: list[Any]) -> list[Any]:
         """Return the items with their copies, sorted if the items were, and otherwise shuffled."""
         made = [self._copy(each, number) for number in range(self._factor) for each in items]
+        if self._renames and _are_edges(items):
+            for last, first in zip(made[len(items) - 1 :: len(items)], made[len(items) :: len(items)], strict=False):
+                made.append((last[1], first[0], *last[2:]))
         with suppress(TypeError, ValueError):
             if all(one <= other for one, other in pairwise(items)):
                 return sorted(made)
@@ -125,6 +129,11 @@ class _Enlarger:
             for number in range(1, factor):
                 for key, each in value.items():
                     made[self._copy(key, number)] = self._copy(each, number)
+            if self._renames and _is_adjacency(value):
+                first, last = next(iter(value)), next(key for key in reversed(value) if value[key])
+                for number in range(1, factor):
+                    key = self._copy(last, number - 1)
+                    made[key] = [*made[key], self._copy(first, number)]
             return made
         if kind not in _SEQUENCES:
             return self._grow_table(value)
@@ -179,6 +188,22 @@ def _continue_column(column: Any, factor: int) -> Any:
         return numpy.tile(column, factor)
     span = column[-1] - column[0] + (column[1:] - column[:-1]).max()
     return numpy.concatenate([column + number * span for number in range(factor)])
+
+
+def _are_edges(items: list[Any]) -> bool:
+    """Tell whether the items are pairs, perhaps with a weight, of which one begins where another ends."""
+    if not all(type(each) is tuple and len(each) in (2, 3) and type(each[0]) is type(each[1]) for each in items):
+        return False
+    return all(type(each[0]) in (int, str) for each in items) and bool(
+        {each[0] for each in items} & {each[1] for each in items}
+    )
+
+
+def _is_adjacency(table: dict[Any, Any]) -> bool:
+    """Tell whether the values are lists that name the table's own keys."""
+    if not all(type(each) is list and all(type(node) in (int, str) for node in each) for each in table.values()):
+        return False
+    return any(node in table for each in table.values() for node in each)
 
 
 def _is_collection(value: Any) -> bool:
