@@ -3,21 +3,24 @@
     python benchmarks/hot_functions.py FOLDER [-k WORD ...]
 
 The packages were chosen before any result, for test suites that take only seconds. Each comes from its source
-distribution. Evolve profiles each suite, and 60 functions are drawn from all the hot spots with a fixed seed. The
-folder keeps the packages and the draw. Each function then gets a run with one proposal, in which a scripted model
-replies with no code. The wait is the time until that request arrives, less the time of plain pytest on the suite.
+distribution, and their tests need pytest-cov, freezegun, PyYAML and wcwidth. Evolve profiles each suite, and 60
+functions are drawn from all the hot spots with a fixed seed. The folder keeps the packages and the draw. Each function
+then gets a run with one proposal, in which a scripted model replies with no code. The wait is the time until that
+request arrives, less the time of plain pytest on the suite.
 """
 
 import argparse
 import json
 import os
 import random
+import re
 import shutil
 import statistics
 import subprocess
 import sys
 import time
 from contextlib import closing
+from itertools import dropwhile, takewhile
 from pathlib import Path
 
 from real_packages import download_source
@@ -29,8 +32,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from scripted import serving
 
 PACKAGES = (
-    "boltons==25.0.0",
     "cachetools==5.5.2",
+    "humanize==4.12.1",
     "inflection==0.5.1",
     "isodate==0.7.2",
     "jmespath==1.0.1",
@@ -43,26 +46,28 @@ PACKAGES = (
     "toolz==1.2.0",
 )
 FUNCTIONS, ENOUGH_INPUTS = 60, 50
+HOT_SPOT = re.compile(r" *\d+%  (\S+)")
 
 
-def run_module(project, *words):
-    """Run a module in the project, whose package comes before any installed one."""
+def start_module(project, *words):
+    """Start a module in the project, whose package comes before any installed one."""
     env = {**os.environ, "PYTHONPATH": os.pathsep.join([str(project / "src"), str(project)])}
-    return subprocess.run([sys.executable, "-m", *words], cwd=project, env=env, capture_output=True, text=True)
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, "-m", *words], cwd=project, env=env, text=True, **pipes)
 
 
 def list_hot_spots(requirement, folder):
-    """Download a package, and return its hot spots, each with the time of the suite."""
+    """Download a package, and return the hot spots that Evolve prints, each with the time of the suite."""
     project = download_source(requirement, folder / requirement)
     began = time.monotonic()
-    run_module(project, "pytest", "-q", "-p", "no:cacheprovider", "--continue-on-collection-errors")
+    start_module(project, "pytest", "-q", "-p", "no:cacheprovider", "--continue-on-collection-errors").communicate()
     seconds = time.monotonic() - began
-    done = run_module(project, "evolve", "optimize", ".", "--iterations", "0", "--proposer", "builtin", "--json")
-    hot_spots = json.loads(done.stdout)["hot_spots"] if done.stdout else []
-    print(
-        f"{requirement}: {len(hot_spots)} hot spots in {seconds:.1f} s of tests", done.stderr[-300:] * (not hot_spots)
-    )
-    return [{"project": str(project), "target": each["target"], "suite": seconds} for each in hot_spots]
+    with start_module(project, "evolve", "optimize", "--iterations", "0", "--proposer", "builtin") as process:
+        lines = takewhile(HOT_SPOT.match, dropwhile(lambda line: not HOT_SPOT.match(line), process.stderr))
+        targets = [HOT_SPOT.match(line)[1] for line in lines]
+        process.kill()
+    print(f"{requirement}: {len(targets)} hot spots, and {seconds:.1f} s of tests", flush=True)
+    return [{"project": str(project), "target": target, "suite": seconds} for target in targets]
 
 
 def measure(function, model):
@@ -72,9 +77,9 @@ def measure(function, model):
     model.script(lambda *_: (arrivals.append(time.monotonic()), "I have no idea.")[1])
     began = time.monotonic()
     flags = ["--api-base", model.url, "--model", "scripted", "--iterations", "1"]
-    done = run_module(project, "evolve", "optimize", function["target"], *flags)
+    _, printed = start_module(project, "evolve", "optimize", function["target"], *flags).communicate()
     if not arrivals:
-        print(f"MISS {project.name} {function['target']}: {done.stderr[-400:]}", flush=True)
+        print(f"MISS {project.name} {function['target']}: {printed[-400:]}", flush=True)
         return None, 0
     database = ProgramDatabase(project / ".evolve" / "evolve.db")
     with closing(database.storage):
