@@ -8,8 +8,8 @@ from evolve.events import RunStarted
 from evolve.program import Program
 from evolve.result import Result
 from evolve.runner.whole_program.run import WholeProgramRun
+from evolve.scorers.speedup import format_seconds
 from evolve.search.run import Run
-from evolve.search.speedup import format_seconds
 from evolve.text import format_count
 
 _WIDTH = 72

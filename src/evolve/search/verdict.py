@@ -11,7 +11,8 @@ from evolve.events import Context
 from evolve.program import Evaluation, Program
 from evolve.ranking import Metrics, Ranking, is_tie, mean_metrics
 from evolve.result import Gain, Version
-from evolve.search import speedup, statistics
+from evolve.scorers import speedup
+from evolve.search import statistics
 from evolve.search.comparison import SAME_RUNS, PairedComparison, losses_of
 from evolve.search.evaluator import Evaluator
 from evolve.search.finalists import Finalist, Standings

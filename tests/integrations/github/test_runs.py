@@ -82,9 +82,9 @@ def test_the_service_opens_one_pull_request_though_it_is_killed_and_the_event_co
     [pull] = hub.opened
     assert "`simplicity` went from" in pull["body"] and "What was checked" in pull["body"]
     assert "sum(range(" in hub.git("show", f"{pull['head']}:sums.py").decode()
-    assert len(model.requests) == 3  # The first reply, which was paid for, is not asked for again.
+    assert len(model.requests) == 4  # The first reply is not asked for again. The last request is the verdict's.
     assert "Make it simpler" in model.prompts[0] and "Add no import.\nKeep it short." in model.prompts[0]
-    assert "```text\nAdd no import.\nKeep it short." in hub.written[0] and "Think of Gauss" in model.prompts[-1]
+    assert "```text\nAdd no import.\nKeep it short." in hub.written[0] and "Think of Gauss" in model.prompts[2]
     kept = [*user.folder.rglob("*"), user.folder.parent / "serve.log"]
     everything = f"{hub.written}{model.prompts}".encode() + b"".join(f.read_bytes() for f in kept if f.is_file())
     assert not [secret for secret in (TOKEN, SECRET, KEY) if secret.encode() in everything]

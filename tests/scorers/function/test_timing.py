@@ -14,7 +14,7 @@ from evolve.scorers.function.sandboxed.clock import Stopwatch
 from evolve.scorers.function.sandboxed.inputs.enlarge import STYLES, enlarge_call
 from evolve.scorers.function.sandboxed.inputs.roles import assign_roles
 from evolve.scorers.function.sandboxed.messages import Case
-from evolve.search.speedup import describe_speedup, is_clear_gain
+from evolve.scorers.speedup import describe_speedup, is_clear_gain
 
 
 def enlarge(*arguments, **options):

@@ -33,11 +33,11 @@ from evolve.runner.whole_program.verdict import WorkloadComparison, describe_tim
 from evolve.scorers.function.sandboxed.messages import FunctionTarget
 from evolve.scorers.function.targets import label_of
 from evolve.scorers.optimize_spec import OptimizeSpec
+from evolve.scorers.speedup import describe_speedup, is_timing
 from evolve.scorers.workload.sandboxed.messages import Profile, ProfiledFunction
 from evolve.scorers.workload.scorer import TIMEOUTS_FOR_A_PROGRAM, WorkloadScorer, fetch_profile
 from evolve.search.comparison import FailedRunError
 from evolve.search.run import Run
-from evolve.search.speedup import describe_speedup, is_timing
 from evolve.search.verdict import Verdict
 from evolve.serialization import from_plain
 from evolve.text import format_count, last_line

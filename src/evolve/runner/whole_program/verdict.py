@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from evolve.program import Program
 from evolve.result import Gain, WorkloadTime
+from evolve.scorers.speedup import format_seconds
 from evolve.search.comparison import PairedComparison, ScoresPrograms
-from evolve.search.speedup import format_seconds
 from evolve.search.statistics import decide, estimate_gain
 from evolve.text import format_count
 

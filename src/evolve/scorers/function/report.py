@@ -14,7 +14,7 @@ from evolve.scorers.function.sandboxed.messages import (
     ScoringRequest,
     extract_cause,
 )
-from evolve.search.speedup import METRIC, STEADY, describe_speedup, format_seconds, is_timing
+from evolve.scorers.speedup import METRIC, STEADY, describe_speedup, format_seconds, is_timing
 from evolve.text import format_count, last_line
 
 _SLOWER = 0.9
