@@ -25,6 +25,8 @@ def instrument(document: Document, targets: Mapping[int, str], module: str) -> b
         edits.append((Span(top, top), setup))
         first = outline.body_of(node)[0]
         report = f"{RECORDER}{number}.should_record() and {RECORDER}{number}.record_call()"
+        if names := [each.arg for each in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs)]:
+            report += f" and [{', '.join(f'{name} := {RECORDER}{number}.substitute({name})' for name in names)}]"
         line = lines[first.lineno - 1].encode()
         before, rest = line[: first.col_offset].decode(), line[first.col_offset :].decode()
         if before.strip():

@@ -17,15 +17,18 @@ import zlib
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from pkgutil import resolve_name
 from types import CoroutineType, FunctionType, ModuleType
 from typing import Any
 
 from evolve.scorers.function.sandboxed import outline
+from evolve.scorers.function.sandboxed.constants import pin_constant
 from evolve.scorers.function.sandboxed.live_objects import LiveArgument, get_live_argument
 from evolve.scorers.function.sandboxed.messages import Case, Origin, ScoringRequest
 from evolve.scorers.function.sandboxed.packing import RECORDED, Files, KeptPath, pack, read_files
+from evolve.scorers.function.sandboxed.stand_ins import open_stream
 
 _MODIFICATION_TIME = 1_700_000_000
 _SHOWN_BYTES = 80
@@ -237,9 +240,14 @@ def with_files(case: Case, files: Files) -> Case:
 def unpack_call(case: Case, *, keep_paths: bool = False, restore_files: bool = True) -> Call:
     """Return a fresh copy of the case's arguments, and by default restore its files.
 
-    With `keep_paths`, each recorded path stays a `KeptPath` and each live object a `LiveArgument`, so that input
-    generation does not alter them.
+    With `keep_paths`, each recorded path stays a `KeptPath`, each live object a `LiveArgument` and each constant
+    pinned, so that input generation does not alter them.
     """
+    streams: dict[int, list[Any]] = {}
+
+    def resolve(name: str) -> Any:
+        found = pin_constant(name) if keep_paths else resolve_name(name)
+        return partial(open_stream, streams) if found is open_stream else found
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, id: tuple[bool, str]) -> object:
@@ -248,12 +256,19 @@ def unpack_call(case: Case, *, keep_paths: bool = False, restore_files: bool = T
 
         def find_class(self, module: str, name: str) -> Any:
             found = super().find_class(module, name)
+            if found is resolve_name:
+                return resolve
             return LiveArgument if keep_paths and found is get_live_argument else found
 
-    files = pickle.load(stream := io.BytesIO(decompress_case(case)))
-    if files and restore_files:
-        restore_recorded_files(files)
-    call: Call = Unpickler(stream).load()
+    def load() -> Any:
+        if (files := pickle.load(stream)) and restore_files:
+            restore_recorded_files(files)
+        return Unpickler(stream).load()
+
+    stream = io.BytesIO(decompress_case(case))
+    call: Call = load()
+    for number, items in enumerate(load() if streams else ()):
+        streams[number] += items
     return call
 
 

@@ -1,13 +1,15 @@
 """Turns a call into bytes.
 
 The call recorder imports a copy of this file, so it must import nothing of Evolve. The bytes are two pickles,
-compressed: the temporary files that the call has paths to, and the call.
+compressed: the temporary files that the call has paths to, and the call. If the call was given generators, two more
+follow in the same way, for the items that it took from them.
 """
 
 import copy
 import io
 import os
 import pickle
+import re
 import sys
 import tempfile
 import threading
@@ -18,7 +20,12 @@ from itertools import islice
 from pathlib import Path, PosixPath
 from pkgutil import resolve_name
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING or __package__:
+    from evolve.scorers.function.sandboxed.constants import name_constant
+else:
+    from _evolve_constants import name_constant
 
 MAX_CALL_BYTES = 32 << 20
 _MAX_FILES = 200
@@ -48,7 +55,7 @@ _can_be_pickled: dict[type, bool] = {}
 def pack(call: object, namespace: Mapping[str, Any], module: str) -> bytes:
     """Pickle and compress a call, together with the temporary files that it refers to.
 
-    Sentinels and definitions of the target's module are stored by name, so that each version supplies its own. What
+    Constants, and definitions of the target's module, are stored by name, so that each version supplies its own. What
     cannot be pickled, such as a lock or a mock, is stored as a stand-in.
     """
     import cloudpickle
@@ -66,6 +73,8 @@ def pack(call: object, namespace: Mapping[str, Any], module: str) -> bytes:
                 name = value.__name__ if value.__name__ in namespace else None
             if name:
                 return resolve_name, (f"{module}:{name}",)
+            if name := name_constant(value, module):
+                return resolve_name, (name,)
             is_known = issubclass(type(value), type | FunctionType) or type(value) in self.dispatch_table
             return (not is_known and _reduce_live_object(value)) or super().reducer_override(value)
 
@@ -76,6 +85,16 @@ def pack(call: object, namespace: Mapping[str, Any], module: str) -> bytes:
         buffer = _BoundedBuffer()
         type("PathPickler", (Pickler,), {"persistent_id": collector.collect})(buffer).dump(call)
     return zlib.compress(pickle.dumps(collector.files) + buffer.getvalue(), 1)
+
+
+def mark_stream(number: int) -> object:
+    """Return what takes the place of a generator in a call whose items `join_streams` adds later."""
+    return _Reference("open_stream", (number,))
+
+
+def join_streams(call: bytes, streams: bytes) -> bytes:
+    """Join a packed call and the packed lists of the items of its generators."""
+    return zlib.compress(zlib.decompress(call) + zlib.decompress(streams), 1)
 
 
 def is_mock(value: object) -> bool:
@@ -115,8 +134,12 @@ class _Reference:
 
 def _reduce_live_object(value: Any) -> tuple[Any, ...] | None:
     """Return how to pickle a stand-in for the value, or `None` if it needs none."""
+    if _is_blank(value):
+        return object.__new__, (type(value),)
     if _can_be_pickled.get(kind := type(value)):
         return None
+    if kind is re.Match:
+        return _reduce_match(value)
     if kind in LOCKS:
         return _Reference("make_lock"), (kind is LOCKS[1],)
     if kind is threading.local:
@@ -130,6 +153,24 @@ def _reduce_live_object(value: Any) -> tuple[Any, ...] | None:
     except TypeError:
         _can_be_pickled[kind] = False
     return None if _can_be_pickled[kind] else (_Reference("Unrecorded"), (kind.__name__,))
+
+
+def _is_blank(value: Any) -> bool:
+    """Return whether the constructor has yet to fill this object, so that its own way to be pickled would fail."""
+    kind: Any = type(value)
+    is_plain = kind.__new__ is object.__new__ and kind.__dictoffset__ and not hasattr(kind, "__slots__")
+    return bool(
+        is_plain and not vars(value) and (kind.__reduce__ is not object.__reduce__ or hasattr(kind, "__setstate__"))
+    )
+
+
+def _reduce_match(match: re.Match[Any]) -> tuple[Any, ...]:
+    """Return the call of its pattern that gives the match again."""
+    for start in (match.pos, match.start()):
+        for find in (match.re.match, match.re.fullmatch, match.re.search):
+            if (again := find(match.string, start, match.endpos)) and again.regs == match.regs:
+                return find, (match.string, start, match.endpos)
+    return _Reference("Unrecorded"), ("Match",)
 
 
 def _describe_mock(value: Any) -> tuple[Any, ...]:

@@ -44,7 +44,7 @@ class SuiteRunner:
         self.output_tail = ""
         """The end of its output."""
         self._request, self._secrets = request, Secrets(request.secrets)
-        for name in ("tap.py", "packing.py"):
+        for name in ("tap.py", "packing.py", "constants.py"):
             shutil.copyfile(Path(__file__).with_name(name), self.folder / f"_evolve_{name}")
 
     def run_workload(self) -> None:

@@ -5,6 +5,7 @@ Stored calls refer to this module and to its public names, so those must stay.
 
 import threading
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -125,6 +126,11 @@ class Unrecorded(StandIn):
         raise NotRecordedError(f"it uses a {self.__kind__}, which cannot be recorded")
 
     __next__ = __aiter__ = __await__ = __enter__ = __exit__ = __getitem__ = __call__
+
+
+def open_stream(streams: dict[int, list[Any]], number: int) -> Iterator[Any]:
+    """Return an iterator in place of a generator. The unpickler supplies `streams`, and fills its lists afterwards."""
+    return iter(streams.setdefault(number, []))
 
 
 def make_lock(is_reentrant: bool) -> object:

@@ -1,7 +1,7 @@
 """Records a sample of the calls to the targets, and is the pytest plugin that reports on each test.
 
 A copy of this file is imported by the tests and the workload, so it must import nothing of Evolve. It writes straight
-to a bounded set of files beside it, so it holds nothing in memory and a crash loses nothing.
+to a bounded set of files beside it, so a crash loses nothing but the calls that are still reading a generator.
 """
 
 import gc
@@ -12,21 +12,23 @@ import os
 import signal
 import sys
 import time
+import weakref
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import count, pairwise
 from threading import get_ident
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evolve.scorers.function.sandboxed.packing import is_mock, pack
+    from evolve.scorers.function.sandboxed.packing import is_mock, join_streams, mark_stream, pack
 else:
-    from _evolve_packing import is_mock, pack
+    from _evolve_packing import is_mock, join_streams, mark_stream, pack
 
 MAX_PACKED_BYTES = 4 << 20
 _SLOTS = 256
+_MAX_STREAM_ITEMS, _MAX_STREAM_DEPTH = 5000, 4
 _SAMPLED = frozenset(range(16)) | {int(16 * 1.15**power) for power in range(150)}
 """The calls of a test, or of a workload, that are recorded: the first few, and then ever fewer."""
 _GAPS = [later - earlier for earlier, later in pairwise([-1, *sorted(_SAMPLED)])]
@@ -43,7 +45,8 @@ class CallRecorder:
     """Records the calls to one target.
 
     An instrumented function begins with `recorder.should_record() and recorder.record_call()`. The first of these runs
-    no Python code, since it adds to the time of every call.
+    no Python code, since it adds to the time of every call. If the result is true, it passes each of its arguments
+    through `substitute`.
     """
 
     seconds_spent = 0.0
@@ -54,6 +57,7 @@ class CallRecorder:
         self._signature: inspect.Signature | None = None
         self._has_complained = False
         self._calls = self._saved_calls = 0
+        self._substitutes: dict[int, _Stream] = {}
         self.reset()
 
     def reset(self) -> None:
@@ -62,26 +66,38 @@ class CallRecorder:
         self._gaps = iter(_GAPS)
         self.reached = False
 
-    def record_call(self) -> None:
-        """Record the arguments of the calling function, unless recording has used up its time. It never raises."""
+    def record_call(self) -> bool:
+        """Record the arguments of the calling function, unless recording has used up its time. It never raises.
+
+        Return whether one of the arguments has a substitute.
+        """
         began = time.perf_counter()
         is_first = not self.reached
         self.reached = True
         self._count_calls()
         if CallRecorder.is_busy or CallRecorder.seconds_spent > _FREE_SECONDS + _SHARE_OF_TIME * (began - _began):
-            return
-        CallRecorder.is_busy = True
+            return False
+        self._attempt(self._save_call, sys._getframe(1))
+        if is_first:
+            self._attempt(self._save_variables, sys._getframe(1))
+        return bool(self._substitutes)
+
+    def substitute(self, argument: object) -> object:
+        """Return the argument or, for a generator, an iterator that notes the items which the call takes from it."""
+        return self._substitutes.pop(id(argument), argument)
+
+    def _attempt(self, save: Callable[..., None], *arguments: object) -> None:
+        """Call `save`, and count its time. The first error is written to a file."""
+        began, was_busy, CallRecorder.is_busy = time.perf_counter(), CallRecorder.is_busy, True
         try:
-            self._save_call(sys._getframe(1))
-            if is_first:
-                self._save_variables(sys._getframe(1))
+            save(*arguments)
         except Exception as error:
             if not self._has_complained:
                 self._has_complained = True
                 with suppress(OSError):
                     _write(f"lost-{self._number}", str(error).encode(errors="replace"))
         finally:
-            CallRecorder.is_busy = False
+            CallRecorder.is_busy = was_busy
             CallRecorder.seconds_spent += time.perf_counter() - began
 
     def _count_calls(self) -> None:
@@ -103,10 +119,26 @@ class CallRecorder:
             self._module = name
             _write(f"module-{self._number}", json.dumps([name, [os.path.abspath(path) for path in sys.path]]).encode())
         values, bound = frame.f_locals, self._signature.bind_partial()
+        generators: list[Any] = []
         for name, parameter in self._signature.parameters.items():
-            if values[name] is not parameter.default:
-                bound.arguments[name] = values[name]
+            if (value := values[name]) is not parameter.default:
+                if _reads_a_generator(value):
+                    generators.append(value)
+                    value = mark_stream(len(generators) - 1)
+                bound.arguments[name] = value
         packed = pack((bound.args, bound.kwargs), frame.f_globals, self._module)
+        if not generators:
+            self._write_call(packed)
+            return
+        lifetime = _Lifetime()
+        taken = [list[Any]() for _ in generators]
+        weakref.finalize(lifetime, self._attempt, self._save_streams, packed, taken, frame.f_globals)
+        self._substitutes |= {id(each): _Stream(each, taken[at], lifetime) for at, each in enumerate(generators)}
+
+    def _save_streams(self, call: bytes, taken: list[list[Any]], namespace: Mapping[str, Any]) -> None:
+        self._write_call(join_streams(call, pack(taken, namespace, self._module)))
+
+    def _write_call(self, packed: bytes) -> None:
         if len(packed) > MAX_PACKED_BYTES:
             raise OverflowError(f"the arguments are larger than {MAX_PACKED_BYTES >> 20} MiB when compressed")
         # Large calls have a few slots for each size, where small ones cannot evict them.
@@ -124,6 +156,43 @@ class CallRecorder:
         if kept:
             packed = pack(((), kept), namespace, self._module)
             _write(f"variables-{self._number}-{len(packed).bit_length()}", packed)
+
+
+class _Lifetime:
+    """Is shared by the streams of one call. The call is saved when the last of them has been dropped."""
+
+
+class _Stream:
+    """Takes the place of a generator, and notes its items. It never reads ahead, since that could have effects."""
+
+    def __init__(self, source: Any, taken: list[Any], lifetime: _Lifetime) -> None:
+        self._source, self._taken, self._lifetime = source, taken, lifetime
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._source)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_source"), name)
+
+    def __iter__(self) -> "_Stream":
+        return self
+
+    def __next__(self) -> Any:
+        item = next(self._source)
+        if len(self._taken) < _MAX_STREAM_ITEMS:
+            self._taken.append(item)
+        return item
+
+
+def _reads_a_generator(value: object, depth: int = _MAX_STREAM_DEPTH) -> bool:
+    """Return whether the value is a generator, or one of Python's own iterators around one, such as a `map`."""
+    if (kind := type(value)) in (GeneratorType, _Stream):
+        return True
+    if not depth or kind.__module__ not in ("builtins", "itertools") or not hasattr(kind, "__next__"):
+        return False
+    held = (part for each in gc.get_referents(value) for part in (each[:8] if type(each) is tuple else [each]))
+    return any(_reads_a_generator(each, depth - 1) for each in held)
 
 
 def get_recorder(number: int, module: str) -> CallRecorder:

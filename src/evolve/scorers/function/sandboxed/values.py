@@ -24,6 +24,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from evolve.scorers.function.sandboxed.calls import MAX_ITERATOR_ITEMS, is_project_file
+from evolve.scorers.function.sandboxed.constants import name_constant
 from evolve.scorers.function.sandboxed.messages import ABSOLUTE_TOLERANCE, FLOAT32_TOLERANCE, TOLERANCE
 from evolve.scorers.function.sandboxed.packing import LOCKS, dump_database
 from evolve.scorers.function.sandboxed.stand_ins import StandIn
@@ -76,9 +77,13 @@ class ValueSnapshotter:
             return flat
         if id(value) in self._seen:
             return Node(SAME_AS, [self._seen[id(value)][0]])
-        if not _is_immutable(value):
-            self._seen[id(value)] = (where, value)  # Held, so that no later object gets its id.
-        return self._snapshot_array(value, where) or self._snapshot_object(value, where)
+        if name_constant(value) and kind in map(type, getattr(value, "__dict__", {}).values()):
+            return Node(remove_addresses(repr(value)), [])  # Its links to other constants may be made on first use.
+        self._seen[id(value)] = (where, value)  # Held, so that no later object gets its id.
+        node = self._snapshot_array(value, where) or self._snapshot_object(value, where)
+        if _is_immutable(value):  # Its identity matters only where it holds itself.
+            del self._seen[id(value)]
+        return node
 
     def snapshot_iterator(self, iterator: Iterator[Any], where: str) -> Node:
         """Return a snapshot of an iterator's items, and of the error that ends it, if any.
@@ -287,7 +292,7 @@ def _list_attributes(value: Any) -> list[tuple[str, Any]]:
 
 
 def _is_immutable(value: Any) -> bool:
-    is_frozen = dataclasses.is_dataclass(value) and getattr(value, "__dataclass_params__").frozen  # noqa: B009
+    is_frozen = dataclasses.is_dataclass(type(value)) and getattr(value, "__dataclass_params__").frozen  # noqa: B009
     return is_frozen or isinstance(value, tuple | frozenset | str | bytes | int | float)
 
 

@@ -20,6 +20,7 @@ from typing import Any
 
 from evolve.scorers.function.sandboxed import outline
 from evolve.scorers.function.sandboxed.calls import Call, LoadedCode, files_of, unpack_call, with_files
+from evolve.scorers.function.sandboxed.constants import is_pinned
 from evolve.scorers.function.sandboxed.messages import Case
 from evolve.scorers.function.sandboxed.stand_ins import StandIn
 
@@ -218,7 +219,8 @@ def _is_collection(value: Any) -> bool:
 
 def _get_fields(value: Any) -> dict[Any, Any]:
     """Return the attributes of an object, or the items of a dict that is a record."""
-    if _is_collection(value) or isinstance(value, type | Enum | StandIn | type(sys) | type(_get_fields)):
+    is_fixed = is_pinned(value) or isinstance(value, type | Enum | StandIn | type(sys) | type(_get_fields))
+    if is_fixed or _is_collection(value):
         return {}
     return value if isinstance(value, dict) else getattr(value, "__dict__", {})
 

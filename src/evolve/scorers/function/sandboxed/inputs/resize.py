@@ -11,6 +11,7 @@ from itertools import chain, islice, repeat
 from operator import length_hint
 from typing import Any
 
+from evolve.scorers.function.sandboxed.constants import is_pinned
 from evolve.scorers.function.sandboxed.inputs import objects
 from evolve.scorers.function.sandboxed.inputs.shapes import is_element, is_graph, is_table
 from evolve.scorers.function.sandboxed.inputs.strategies import (
@@ -119,6 +120,8 @@ class Resizer:
     def _resize_value(self, value: Any) -> Any:
         """Return a string, a collection or an object with collections at the new size. Other values are unchanged."""
         rng, size, kind = self._rng, self._size, type(value)
+        if is_pinned(value):
+            return value
         if kind in (str, bytes) and len(value) > 1:
             words = value.split() if self._is_fresh else []
             if kind is str and len(words) > 1 and (size >= 40 or rng.random() < 0.5):
@@ -219,6 +222,8 @@ class Resizer:
     def _make_item(self, template: Any) -> Any:
         """Make a new value with the type and shape of `template`."""
         kind, rng = type(template), self._rng
+        if is_pinned(template):
+            return template
         if kind in self._lookalikes:
             return rng.choice(self._lookalikes[kind])
         if kind in (int, str):

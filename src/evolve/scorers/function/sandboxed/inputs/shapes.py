@@ -4,8 +4,10 @@ from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from enum import Enum
 from itertools import islice
-from types import ModuleType
+from types import MemberDescriptorType, ModuleType
 from typing import Any
+
+from evolve.scorers.function.sandboxed.constants import is_pinned
 
 _MAX_PARTS, _MAX_CHILDREN, _MAX_DEPTH = 2000, 200, 6
 
@@ -26,17 +28,18 @@ def is_table(value: Any) -> bool:
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
-    """Return the attributes of an object that holds data. Code, enums and tables have none."""
-    if callable(value) or isinstance(value, Enum | ModuleType) or is_table(value):
+    """Return the attributes of an object that holds data. Code, enums, constants and tables have none."""
+    if callable(value) or isinstance(value, Enum | ModuleType) or is_table(value) or is_pinned(value):
         return {}
-    slots = (name for base in type(value).__mro__ for name in vars(base).get("__slots__", ()))
+    members = (pair for base in type(value).__mro__ if "__slots__" in vars(base) for pair in vars(base).items())
+    slots = (name for name, each in members if type(each) is MemberDescriptorType)
     found = {name: getattr(value, name) for name in slots if hasattr(value, name)} | getattr(value, "__dict__", {})
     return {name: each for name, each in found.items() if not name.endswith("__")}
 
 
 def list_children(value: Any) -> list[tuple[Any, Any]]:
     """List the first items or attributes of a value, each with its key, position or name."""
-    if type(value) in (int, float, str, bytes, bool):
+    if type(value) in (int, float, str, bytes, bool) or is_pinned(value):
         return []
     if isinstance(value, dict):
         return list(islice(value.items(), _MAX_CHILDREN))

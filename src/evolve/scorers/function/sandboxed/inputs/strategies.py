@@ -6,6 +6,7 @@ import copy
 import inspect
 import math
 import operator
+import re
 import sys
 import types
 import typing
@@ -20,6 +21,8 @@ from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
 from hypothesis import strategies as st
+
+from evolve.scorers.function.sandboxed.constants import is_pinned
 
 Strategy = st.SearchStrategy[Any]
 
@@ -141,6 +144,8 @@ class StrategyBuilder:
         def items() -> Strategy:
             return inner(item for each in group for item in islice(each, 50))
 
+        if all(map(is_pinned, group)):
+            return None
         if kind is bool:
             return st.booleans()
         if kind is int:
@@ -151,6 +156,9 @@ class StrategyBuilder:
             return st.builds(add_steps, st.sampled_from(group), st.integers(-20, 20) | st.integers(-400, 400))
         if kind is str:
             return self._build_for_strings(group)
+        if kind is re.Match:
+            odd = st.sampled_from("".join(CHARACTER_FAMILIES) + "0123456789" * 3)
+            return st.builds(_match_again, st.sampled_from(group), st.integers(0, 40), st.integers(0, 1), odd)
         if is_textual(group[0]):
             return self._build_for_strings(list(map(str, group))).map(with_fallback(kind, group[0]))
         if isinstance(group[0], Enum):
@@ -297,6 +305,13 @@ def _copy_if_possible(value: Any) -> Any:
 def _splice(text: str, at: int, cut: int, new: str) -> str:
     at %= len(text) + 1
     return text[:at] + new + text[at + cut :]
+
+
+def _match_again(match: re.Match[Any], at: int, cut: int, new: str) -> re.Match[Any]:
+    """Return the pattern's match in a slightly different text, or the old match if there is none."""
+    if type(text := match.string) is not str:
+        return match
+    return match.re.match(text[: match.start()] + _splice(text[match.start() :], at, cut, new), match.start()) or match
 
 
 def _to_lists(iterators: list[Any]) -> list[list[Any]] | None:
