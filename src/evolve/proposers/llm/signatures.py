@@ -133,7 +133,8 @@ class _Challenger(dspy.Signature):  # type: ignore[misc]
     Think of what it newly relies on, such as order, size, depth, precision, or how often it calls something.
     Define a generator `inputs(rng)`, where `rng` is a `random.Random`. It yields up to 60 pairs, each of a function's
     name and a tuple of arguments; for a method, the object comes first. Use only the types that the function is meant
-    to take, and let no call of the original take over a second.
+    to take, and let no call of the original take over a second. Give only what a real caller could: build objects
+    through their public interface, and leave their private state and the module's own names alone.
     It runs in the original's own module, so it needs to import nothing from there."""
 
     context: str = dspy.InputField(desc="Code that they use")
