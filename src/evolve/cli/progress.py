@@ -22,7 +22,7 @@ from evolve.program import TUNED, Program, ReplyProgress
 from evolve.ranking import Metrics
 from evolve.result import Counts
 from evolve.runner.monitoring.logs import LOGGER, json_handler, log_event
-from evolve.search import speedup
+from evolve.scorers import speedup
 from evolve.text import CHARACTERS_IN_A_TOKEN, format_count, last_line
 
 _BARS = "▁▂▃▄▅▆▇█"

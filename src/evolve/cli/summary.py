@@ -11,7 +11,7 @@ from evolve.database.programs import is_stage_run
 from evolve.program import Usage
 from evolve.ranking import Ranking
 from evolve.result import NOTHING_CHECKED, Counts, Result, metric_of_gain
-from evolve.search import speedup
+from evolve.scorers import speedup
 from evolve.text import format_count
 
 _STOP_REASONS = {
