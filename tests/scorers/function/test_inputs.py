@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from evolve.scorers.function.sandboxed.inputs.generate import draw_examples, respell_word
-from evolve.scorers.function.sandboxed.inputs.objects import Excerpter, change_one_value, mutate_part
+from evolve.scorers.function.sandboxed.inputs.objects import Excerpter, change_one_value, mutate_part, rebuild_changed
 from evolve.scorers.function.sandboxed.inputs.resize import GraphResizer, Resizer, slice_by_share
 from evolve.scorers.function.sandboxed.inputs.shapes import find_missing_field
 from evolve.scorers.function.sandboxed.inputs.strategies import StrategyBuilder
@@ -151,3 +151,17 @@ def test_a_column_that_every_recorded_frame_has_is_a_field():
     recorded = [pd.DataFrame({"day": [1], "note": ["a"]}), pd.DataFrame({"day": [2]})]
     assert find_missing_field(pd.DataFrame(), recorded, {"day", "note"}) == "day"
     assert find_missing_field(recorded[1], recorded, {"day", "note"}) is None
+
+
+class Ticker:
+    def __init__(self, start):
+        self.now = start
+
+    def __call__(self):
+        return self.now
+
+
+def test_a_callable_object_is_varied_and_a_function_is_not():
+    ticker, rng = Ticker(5), random.Random(0)
+    assert len({rebuild_changed(ticker, rng)() for _ in range(20)}) > 3 and ticker() == 5
+    assert rebuild_changed(fromstring, rng) is fromstring

@@ -282,3 +282,15 @@ def test_a_call_that_needs_its_tests_socket_is_made_in_place_with_other_plain_ar
     user.write("def f(server, words):\n    return sorted(words)", "a.txt")
     optimize("a.py::f", "--for", "readability", "--start-from", "a.txt", "--iterations", "0")
     assert "where the original's is" in user.candidates()[0].error
+
+
+def test_a_test_that_needs_an_earlier_one_refuses_no_candidate(user, model, quick_pytest):
+    user.write("def flip(flag):\n    if flag:\n        return False\n    return True\n", "flags.py")
+    user.write(
+        "from flags import flip\n\nran = []\n\ndef test_first():\n    ran.append(1)\n\n"
+        "def test_second():\n    assert flip(False) and ran\n",
+        "test_flags.py",
+    )
+    model.script(fenced("def flip(flag):\n    if flag:\n        return False\n    else:\n        return True\n"))
+    optimize("flags.py::flip", "--for", "readability", "--iterations", "1")
+    assert user.candidates()[0].status == "ok"

@@ -9,9 +9,9 @@ import pytest
 
 from evolve.scorers.function.instrument import instrument
 from evolve.scorers.function.sandboxed.calls import make_case, unpack_call
-from evolve.scorers.function.sandboxed.messages import ScoringRequest
+from evolve.scorers.function.sandboxed.messages import FunctionTarget, ScoringRequest
 from evolve.scorers.function.sandboxed.packing import pack
-from evolve.scorers.function.sandboxed.pytest_runner import SuiteRunner
+from evolve.scorers.function.sandboxed.record import record_calls
 from evolve.scorers.function.sandboxed.values import ValueSnapshotter
 from evolve.source.document import Document
 
@@ -84,11 +84,23 @@ def test_an_object_can_be_recorded_before_its_constructor_has_run():
     assert type(replay(Wrapper())[0]) is Wrapper
 
 
-def test_a_generator_is_recorded_as_far_as_the_call_reads_it(tmp_path, monkeypatch):
+@pytest.fixture
+def record(tmp_path, monkeypatch):
+    def record(source, name):
+        (tmp_path / "job.py").write_bytes(instrument(Document("job.py", source.encode()), {0: name}, "job"))
+        target = FunctionTarget(path="job.py", name=name)
+        return record_calls(ScoringRequest(step="record", targets=(target,), workload=f"{sys.executable} job.py")).cases
+
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    (tmp_path / "job.py").write_bytes(instrument(Document("job.py", STREAMS.encode()), {0: "first_two"}, "job"))
-    runner = SuiteRunner(ScoringRequest(step="record", workload=f"{sys.executable} job.py"))
-    runner.run_workload()
-    cases = [make_case(0, file.read_bytes(), "recorded") for file in runner.folder.glob("call-*")]
-    assert {tuple(unpack_call(case)[0][0]) for case in cases} == {(0, 1), ("3", "4")}
+    return record
+
+
+def test_a_generator_is_recorded_as_far_as_the_call_reads_it(record):
+    assert {tuple(unpack_call(case)[0][0]) for case in record(STREAMS, "first_two")} == {(0, 1), ("3", "4")}
+
+
+def test_a_recorded_call_stands_for_those_that_were_skipped(record):
+    cases = record("def f(is_late):\n    pass\n\nfor at in range(4000):\n    f(at >= 1000)\n", "f")
+    weights = {unpack_call(case)[0][0]: case.weight for case in cases}
+    assert weights == pytest.approx({False: 1000, True: 3000}, rel=0.1)

@@ -1,6 +1,7 @@
 """What decides speed, and how the result is put."""
 
 import time
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -125,3 +126,14 @@ def test_work_that_moves_to_the_import_is_no_gain_and_the_prompt_shows_what_matt
     prompt = model.prompts[0]
     assert "`count`: int: 300000" in prompt and "return sum(range(count))" in prompt and "runs on Python 3" in prompt
     assert "hunter2" not in prompt and "def logged" not in prompt
+
+
+def test_cheap_calls_are_timed_in_the_proportions_of_the_workload():
+    quick = [replace(case("recorded", 1e-6 + 1e-9 * n), weight=100) for n in range(90)]
+    slow = [replace(case("recorded", 1e-4 + 1e-9 * n), weight=1) for n in range(30)]
+    timed = [each for each in assign_roles([*quick, *slow]) if each.timed and not each.is_held_out]
+    shares = [each.weight * each.seconds for each in timed]
+    assert len(timed) == 24 and sum(each.weight for each in timed) == pytest.approx(24)
+    assert sum(share for each, share in zip(timed, shares, strict=True) if each.seconds > 1e-5) == pytest.approx(
+        sum(shares) / 4
+    )

@@ -1,10 +1,12 @@
 """Scores functions by what the original does, and by the project's tests."""
 
+import asyncio
 import hashlib
 import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from evolve import errors
 from evolve.database.summary import BASELINE
@@ -27,6 +29,7 @@ from evolve.scorers.function.report import (
     warn_of_noise,
 )
 from evolve.scorers.function.sandboxed.messages import (
+    FAILED_TEST,
     MIN_CASES,
     TOO_FEW,
     Baseline,
@@ -63,6 +66,7 @@ class FunctionScorer(Scorer):
         self._reports: dict[str, CheckReport] = {}
         """The full checks that programs have passed, by the digest of their files."""
         self._leading_score = 1.0
+        self._confirming = asyncio.Lock()
         self._challenge: str | None = None
         """The model's generator of inputs against the finalists, once it has been asked for."""
 
@@ -88,7 +92,10 @@ class FunctionScorer(Scorer):
             self._database.notify(f"Giving {id} its last check.")
             checked = await self._inspect(request, run_job)
             return replace(checked, metrics={**request.program.metrics, **checked.metrics})
-        evaluation = await run_job(self._build_job(request.job, _STEPS[context], is_known=id in self._passed_holdout))
+        build_job = partial(self._build_job, request.job, _STEPS[context], is_known=id in self._passed_holdout)
+        tests, evaluation = self._request.baseline.suite.reaching, await run_job(build_job())
+        if FAILED_TEST in (evaluation.error or "") and await self._confirm_tests() != tests:
+            evaluation = await run_job(build_job())
         if evaluation.status != "ok":
             return evaluation
         if context == "holdout":
@@ -97,6 +104,20 @@ class FunctionScorer(Scorer):
         if context == "search" and request.program.parents and self._request.keeps_behaviour:
             return await self._check_if_leading(evaluation, request, run_job)
         return evaluation
+
+    async def _confirm_tests(self) -> tuple[str, ...]:
+        """Return the tests that call a target, without those that the original fails apart from the other tests.
+
+        That is tried once, when a candidate first fails one of them.
+        """
+        async with self._confirming:
+            request, baseline = self._request, self._request.baseline
+            if not baseline.suite.reaching_seconds:
+                asked = replace(request, step="confirm", baseline=Baseline(suite=baseline.suite))
+                originals = {path: request.original_source(path) for path in request.originals}
+                suite = (await self._fetch_baseline(asked, originals)).suite
+                self._request = replace(request, baseline=replace(baseline, suite=suite))
+        return self._request.baseline.suite.reaching
 
     async def _check_if_leading(self, evaluation: Evaluation, request: ScoreRequest, run_job: RunJob) -> Evaluation:
         """Give a program that takes the lead its full check, so that a counterexample still reaches the model."""
@@ -161,7 +182,7 @@ class FunctionScorer(Scorer):
         request = replace(self._request, step=step, baseline=replace(baseline, cases=cases, suite=suite))
         if report:
             request = replace(request, report=report, generator=self._challenge or "")
-        extra_seconds = 20 * sum(case.seconds for case in cases) + 3 * suite.reaching_seconds
+        extra_seconds = 20 * sum(case.seconds for case in cases) + 3 * (suite.reaching_seconds or suite.seconds)
         extra_seconds += (_FULL_CHECK_SECONDS if step in ("full", "last") else 0) + 4 * suite.seconds * runs_all
         return _with_request(replace(job, timeout=job.timeout + extra_seconds), request)
 

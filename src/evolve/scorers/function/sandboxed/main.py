@@ -35,7 +35,7 @@ def handle_request() -> object:
 
 
 def _run_step(request: ScoringRequest) -> object:
-    if request.step in ("record", "gather"):
+    if request.step in ("record", "gather", "confirm"):
         return ScorerAnswer(to_json(_prepare_baseline(request)))
     if request.step == "skip":
         return {}
@@ -43,13 +43,15 @@ def _run_step(request: ScoringRequest) -> object:
 
 
 def _prepare_baseline(request: ScoringRequest) -> Baseline:
-    """Run one of the steps that examine the original before the search."""
+    """Run one of the steps that examine the original."""
     if request.step == "record":
         return record_calls(request)
-    if not request.keeps_behaviour:
+    if request.step == "confirm" or not request.keeps_behaviour:
         return Baseline(suite=pytest_runner.confirm_suite(request))
     baseline = replace(select_cases(request, random.Random(random.getrandbits(32))), machine=describe_machine())
-    return replace(baseline, suite=pytest_runner.confirm_suite(request)) if baseline.cases else baseline
+    if baseline.cases and baseline.suite.fixable:  # The recorder may be why they failed.
+        return replace(baseline, suite=pytest_runner.confirm_suite(request))
+    return baseline
 
 
 def _score_bug_fix(request: ScoringRequest) -> dict[str, object]:

@@ -95,6 +95,8 @@ def split_for_profile(cases: Sequence[Case]) -> tuple[list[Case], list[Case]]:
     ordered = sorted((case for case in cases if not case.is_held_out), key=lambda case: -case.seconds)
     timed = [case for case in ordered if case.timed]
     heaviest = [case for case in timed[:_MAX_PROFILED] if case.seconds >= timed[0].seconds / 4]
+    if len(timed) > _MAX_PROFILED and all(case.weight for case in timed):  # They are a sample of a workload.
+        heaviest = [case for at, case in enumerate(timed) if at % 3 != 1]
     return heaviest, [case for case in ordered if case not in heaviest and case.seconds < _LONGEST_WARM_UP]
 
 

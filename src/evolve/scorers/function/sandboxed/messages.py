@@ -24,11 +24,13 @@ FLOAT32_TOLERANCE = 1e-5
 ABSOLUTE_TOLERANCE = 1e-12
 """The absolute difference that is allowed, as a share of the largest float among the arguments."""
 
-Step = Literal["record", "gather", "search", "measure", "holdout", "full", "last", "skip"]
-"""`full` is the check for a program that takes the lead, and `last` is what is left of it for a finalist."""
+Step = Literal["record", "gather", "confirm", "search", "measure", "holdout", "full", "last", "skip"]
+"""`full` is the check for a program that takes the lead, and `last` is what is left of it for a finalist. `confirm`
+runs the tests that call a target on the original, apart from the others."""
 MIN_CASES = 5
 """With fewer inputs than this, a match is too little evidence."""
 TOO_FEW = f"Fewer than {MIN_CASES} different inputs"
+FAILED_TEST = "It fails the test"
 MISSING_FIELD = "missing field"
 """The note on a difference that does not count, since the input lacks what all the recorded ones have."""
 Origin = Literal["recorded", "enlarged", "generated", "drafted", "guessed"]
@@ -57,6 +59,8 @@ class Case:
     """How long the original takes."""
     raises: bool = False
     timed: bool = False
+    weight: float = 0.0
+    """How many of a workload's calls it stands for. Once roles are assigned, only a timed sample has weights."""
     is_warmup: bool = field(default=False, metadata={"stored_as": "warms"})
     """Whether it runs once before the timed cases, so that setup on first use is not mistaken for a cache."""
     is_held_out: bool = field(default=False, metadata={"stored_as": "held"})
@@ -77,6 +81,7 @@ class Suite:
     fixable: tuple[str, ...] = field(default=(), metadata={"stored_as": "mendable"})
     """Failing tests that call a target."""
     reaching_seconds: float = 0.0
+    """How long `reaching` takes apart from the other tests, or 0 until that has been tried on the original."""
     unimportable: Mapping[str, str] = field(default_factory=dict)
     """The files among `failing`, each with its error."""
 
@@ -119,6 +124,8 @@ class Baseline:
     """The name under which each target's file was imported."""
     import_paths: tuple[str, ...] = ()
     """The project's folders that were on `sys.path` then."""
+    libraries: tuple[str, ...] = ()
+    """The modules from outside the project that unpacking the recorded calls imports."""
     unchecked: tuple[int, ...] = ()
     """The indexes of the targets that no case runs. A candidate may not change them."""
     lines: int = 0

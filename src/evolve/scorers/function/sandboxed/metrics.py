@@ -52,7 +52,7 @@ def measure_speed(
     keeps_state = old.keeps_state or new.keeps_state or new.initializes > old.initializes
     times = None if keeps_state else _time_when_warm(original, candidate, warmups, timings)
     if is_isolated := times is None:  # Each call gets a fresh process, so that it never finds a filled cache.
-        slowest = sorted(timings, key=lambda each: -each.case.seconds)[:_MAX_ISOLATED_CASES]
+        slowest = sorted(timings, key=lambda each: -each.case.seconds * (each.case.weight or 1))[:_MAX_ISOLATED_CASES]
         timings = [replace(each, repeats=False) for each in slowest]
     times = times or _time_in_turns(original, candidate, timings)
     if (together := [_make_concurrent(request, each) for each in timings]) != timings:
@@ -61,7 +61,10 @@ def measure_speed(
         times = min(times, concurrent, key=_compute_speedup) if is_isolated else concurrent
     added = _measure_added_import_seconds(request, original, candidate, sources)
     share = added / max(len(times), request.baseline.workload_calls)
-    times = [(before, after + share) for before, after in times]
+    weights = [each.case.weight or 1 for each in timings]
+    times = [
+        (before * weight, (after + share) * weight) for (before, after), weight in zip(times, weights, strict=True)
+    ]
     before, after = map(sum, zip(*times, strict=True))
     metrics = {"speedup": before / after, "seconds": after, "original_seconds": before}
     recorded = [pair for each, pair in zip(timings, times, strict=True) if each.case.origin == "recorded"]

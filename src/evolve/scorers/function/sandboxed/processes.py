@@ -158,6 +158,9 @@ def _fork_copies(request: ScoringRequest, connection: Connection, original: bool
         try:
             version = _import_code(request, original)
             if not request.baseline.host_test:
+                for name in request.baseline.libraries:  # Otherwise each copy would import them again.
+                    with suppress(Exception):
+                        importlib.import_module(name)
                 _fork_on_request(version, connection)
             run_to_call(version, lambda: _fork_on_request(version, connection))
             why = f"The test {request.baseline.host_test} ends without calling the code."

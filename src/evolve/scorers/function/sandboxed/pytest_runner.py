@@ -12,7 +12,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evolve.scorers.function.sandboxed.messages import RECORDER, RefusalError, ScoringRequest, Secrets, Suite
+from evolve.scorers.function.sandboxed.messages import (
+    FAILED_TEST,
+    RECORDER,
+    RefusalError,
+    ScoringRequest,
+    Secrets,
+    Suite,
+)
 
 _NO_TESTS_EXIT_CODE = 5
 _OUTPUT_SHOWN = 1500
@@ -175,7 +182,7 @@ def _find_not_passing(outcomes: Mapping[str, SuiteOutcome], tests: Sequence[str]
 def _require_passing(outcomes: Mapping[str, SuiteOutcome], tests: Sequence[str]) -> None:
     if broken := _find_not_passing(outcomes, tests):
         raise RefusalError(
-            f"{_explain_failure(outcomes, broken[0])}\nIt fails the test {broken[0]}, which the original passes."
+            f"{_explain_failure(outcomes, broken[0])}\n{FAILED_TEST} {broken[0]}, which the original passes."
         )
 
 

@@ -4,6 +4,8 @@ import json
 import os
 import re
 import time
+import zlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -82,8 +84,12 @@ def _read_cases(runner: SuiteRunner, request: ScoringRequest, kind: str) -> Iter
     """
     files = sorted(runner.folder.glob(f"{kind}-*"), key=lambda file: (file.stat().st_size, file.name))
     secrets, room = Secrets(request.secrets), _MAX_PACKED_BYTES
+    weights, log = Counter[tuple[int, int]](), runner.folder / "weights"
+    for line in log.read_bytes().splitlines() if log.exists() else ():
+        number, checksum, weight = map(int, line.split())
+        weights[number, checksum] += weight
     for file in files[-1:] + files[:-1]:
         case = make_case(int(file.name.split("-")[1]), packed := file.read_bytes(), "recorded")
         if len(packed) <= room and not (request.secrets and secrets.appear_in(decompress_case(case))):
             room -= len(packed)
-            yield case
+            yield replace(case, weight=weights[case.target_index, zlib.crc32(packed)])

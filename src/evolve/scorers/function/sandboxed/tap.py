@@ -29,13 +29,15 @@ else:
 MAX_PACKED_BYTES = 4 << 20
 _SLOTS = 256
 _MAX_STREAM_ITEMS, _MAX_STREAM_DEPTH = 5000, 4
-_SAMPLED = frozenset(range(16)) | {int(16 * 1.15**power) for power in range(150)}
+_HERE, _STANDARD_LIBRARY = os.path.dirname(__file__), os.path.dirname(os.__file__)
+_IS_WORKLOAD = os.path.isdir(f"{_HERE}/counts")
+_GROWTH, _POWERS = (1.04, 540) if _IS_WORKLOAD else (1.15, 150)
+_SAMPLED = frozenset(range(16)) | {int(16 * _GROWTH**power) for power in range(_POWERS)}
 """The calls of a test, or of a workload, that are recorded: the first few, and then ever fewer."""
 _GAPS = [later - earlier for earlier, later in pairwise([-1, *sorted(_SAMPLED)])]
 """How many calls each recorded one stands for."""
 _FREE_SECONDS, _SHARE_OF_TIME = 0.3, 0.2
-"""Recording may take this many seconds, plus this share of the time that has passed."""
-_HERE, _STANDARD_LIBRARY = os.path.dirname(__file__), os.path.dirname(os.__file__)
+"""Recording may take this many seconds of processor time, plus this share of the time that has passed."""
 
 _recorders: dict[int, "CallRecorder"] = {}
 _began = time.perf_counter()
@@ -56,7 +58,7 @@ class CallRecorder:
         self._number, self._module = number, module
         self._signature: inspect.Signature | None = None
         self._has_complained = False
-        self._calls = self._saved_calls = 0
+        self._calls = self._saved_calls = self._weighed_calls = 0
         self._substitutes: dict[int, _Stream] = {}
         self.reset()
 
@@ -88,7 +90,7 @@ class CallRecorder:
 
     def _attempt(self, save: Callable[..., None], *arguments: object) -> None:
         """Call `save`, and count its time. The first error is written to a file."""
-        began, was_busy, CallRecorder.is_busy = time.perf_counter(), CallRecorder.is_busy, True
+        began, was_busy, CallRecorder.is_busy = time.thread_time(), CallRecorder.is_busy, True
         try:
             save(*arguments)
         except Exception as error:
@@ -98,7 +100,7 @@ class CallRecorder:
                     _write(f"lost-{self._number}", str(error).encode(errors="replace"))
         finally:
             CallRecorder.is_busy = was_busy
-            CallRecorder.seconds_spent += time.perf_counter() - began
+            CallRecorder.seconds_spent += time.thread_time() - began
 
     def _count_calls(self) -> None:
         """Save the number of calls each time that it has grown by a tenth. Only a workload has the folder for it."""
@@ -127,24 +129,29 @@ class CallRecorder:
                     value = mark_stream(len(generators) - 1)
                 bound.arguments[name] = value
         packed = pack((bound.args, bound.kwargs), frame.f_globals, self._module)
+        weight, self._weighed_calls = self._calls - self._weighed_calls, self._calls
         if not generators:
-            self._write_call(packed)
+            self._write_call(packed, weight)
             return
         lifetime = _Lifetime()
         taken = [list[Any]() for _ in generators]
-        weakref.finalize(lifetime, self._attempt, self._save_streams, packed, taken, frame.f_globals)
+        weakref.finalize(lifetime, self._attempt, self._save_streams, packed, weight, taken, frame.f_globals)
         self._substitutes |= {id(each): _Stream(each, taken[at], lifetime) for at, each in enumerate(generators)}
 
-    def _save_streams(self, call: bytes, taken: list[list[Any]], namespace: Mapping[str, Any]) -> None:
-        self._write_call(join_streams(call, pack(taken, namespace, self._module)))
+    def _save_streams(self, call: bytes, weight: int, taken: list[list[Any]], namespace: Mapping[str, Any]) -> None:
+        self._write_call(join_streams(call, pack(taken, namespace, self._module)), weight)
 
-    def _write_call(self, packed: bytes) -> None:
+    def _write_call(self, packed: bytes, weight: int) -> None:
+        """Write a call and, in a workload, how many calls it stands for."""
         if len(packed) > MAX_PACKED_BYTES:
             raise OverflowError(f"the arguments are larger than {MAX_PACKED_BYTES >> 20} MiB when compressed")
         # Large calls have a few slots for each size, where small ones cannot evict them.
         size = len(packed).bit_length()
         slot = zlib.crc32(packed) % _SLOTS if size <= 12 else _SLOTS + 8 * size + zlib.crc32(packed) % 8
         _write(f"call-{self._number}-{slot}", packed)
+        if _IS_WORKLOAD:
+            with io.FileIO(f"{_HERE}/weights", "a") as file:
+                file.write(b"%d %d %d\n" % (self._number, zlib.crc32(packed), weight))
 
     def _save_variables(self, frame: FrameType) -> None:
         """Save the module variables as a test's fixtures have set them, keeping one sample for each size."""

@@ -32,6 +32,8 @@ from evolve.scorers.function.sandboxed.stand_ins import StandIn
 SAME_AS = "the same object as"
 SHARES_MEMORY = "a view of"
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
+_CONTAINERS = frozenset({list, tuple, dict})
+_SHOWN_BY_REPR = (enum.Enum, Decimal, range, re.Pattern, re.Match, type, ModuleType, StandIn)
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _MAX_ARRAYS = 8
 
@@ -73,6 +75,10 @@ class ValueSnapshotter:
             if kind is float and value != value:
                 self.nans += 1
             return value
+        if kind in _CONTAINERS and id(value) not in self._seen:  # Most values are, and need none of the tests below.
+            if kind is not tuple:
+                self._seen[id(value)] = (where, value)
+            return self._snapshot_content(value, where)
         if (flat := self._snapshot_scalar(value, where)) is not None:
             return flat
         if id(value) in self._seen:
@@ -107,7 +113,7 @@ class ValueSnapshotter:
             if isinstance(value, float | str):
                 return self.snapshot(value.item(), where)  # type: ignore[union-attr]
             return Node(f"numpy.{value.dtype}", [self.snapshot(value.item(), where)], coarse=_is_coarse(value.dtype))
-        if isinstance(value, enum.Enum | Decimal | range | re.Pattern | re.Match | type | ModuleType | StandIn):
+        if isinstance(value, _SHOWN_BY_REPR):
             return Node(repr(value).partition(" from ")[0], [])
         if type(value) in LOCKS:
             return Node("a free lock" if "unlocked" in repr(value) else "a held lock", [])

@@ -18,7 +18,6 @@ from enum import Enum
 from itertools import pairwise
 from typing import Any
 
-from evolve.scorers.function.sandboxed import outline
 from evolve.scorers.function.sandboxed.calls import Call, LoadedCode, files_of, unpack_call, with_files
 from evolve.scorers.function.sandboxed.constants import is_pinned
 from evolve.scorers.function.sandboxed.messages import Case
@@ -46,11 +45,9 @@ STYLES = (Style(True, True), Style(True, False), Style(False, True), Style(False
 """The most faithful comes first."""
 
 
-def enlarge_case(version: LoadedCode, job: tuple[Case, int, Style]) -> Case:
-    """Return a case that is larger by a factor. `job` holds the case, the factor and the style."""
-    case, factor, style = job
-    source = version.request.original_source(version.request.targets[case.target_index].path)
-    keywords = [each for each in outline.find_literals(source) if type(each) is str]
+def enlarge_case(version: LoadedCode, job: tuple[Case, int, Style, Sequence[str]]) -> Case:
+    """Return a case that is larger by a factor. `job` holds the case, the factor, the style and the code's words."""
+    case, factor, style, keywords = job
     if not (files := {name: content for name, content in files_of(case).items() if content}):
         call = enlarge_call(unpack_call(case, keep_paths=True), factor, style, keywords)
         return version.pack_case(case.target_index, call, "enlarged")

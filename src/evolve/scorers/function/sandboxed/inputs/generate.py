@@ -22,7 +22,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from evolve.scorers.function.sandboxed import outline
 from evolve.scorers.function.sandboxed.calls import Call, LoadedCode, files_of, unpack_call, with_files
-from evolve.scorers.function.sandboxed.inputs.objects import Excerpter, change_one_value, mutate_part
+from evolve.scorers.function.sandboxed.inputs.objects import (
+    Excerpter,
+    change_one_value,
+    mutate_part,
+    rebuild_changed,
+)
 from evolve.scorers.function.sandboxed.inputs.shapes import find_missing_field, list_types, walk
 from evolve.scorers.function.sandboxed.inputs.strategies import CHARACTER_FAMILIES, is_textual, with_fallback
 from evolve.scorers.function.sandboxed.messages import Case, Origin
@@ -98,9 +103,10 @@ def generate_cases(version: LoadedCode, spec: GenerationSpec) -> list[Case]:
     ):
         template = rng.choice(templates if templates and rng.random() < 0.6 else drawn)
         grown.append(Resizer(size, rng, is_chain=is_chain).resize_call(template))
-    for template in rng.choices(templates or drawn, k=len(drawn) // 8) if drawn else ():
+    for template in _take_in_time(rng.choices(templates or drawn, k=len(drawn) // 8) if drawn else ()):
         grown += [GraphResizer(rng.randint(3, 8), rng).resize_call(template), respell_word(template, rng)]
-    calls = _to_calls(signature, [*_vary_near_zero([*templates, *drawn]), *drawn, *grown, *excerpts])
+    kinds = (list(_vary_near_zero([*templates, *drawn])), drawn, grown, excerpts)
+    calls = (call for kind in kinds for call in _take_in_time(_to_calls(signature, kind)))
     return [*_pack_cases(version, spec.target_index, calls, "generated"), *_resize_files(small, sizes[::2], rng)]
 
 
@@ -224,6 +230,8 @@ def mutate_cases(version: LoadedCode, spec: GenerationSpec) -> list[Case]:
     def mutate() -> Iterator[Call]:
         for number in _take_in_time(range(spec.count // 2)):
             arguments, keywords = unpack_call(rng.choice(spec.known), keep_paths=True)
+            for _ in range(rng.randint(2, 6) if number % 4 else 0):
+                arguments = tuple(rebuild_changed(each, rng) for each in arguments)
             for _ in range(rng.randint(1, 3)):
                 with suppress(Exception):
                     mutate_part([*arguments, *keywords.values()], names[number % 2], rng)

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from itertools import islice, pairwise
+from types import FunctionType, MethodType
 from typing import Any
 
 from evolve.scorers.function.sandboxed.inputs.shapes import (
@@ -19,6 +20,7 @@ from evolve.scorers.function.sandboxed.inputs.shapes import (
     walk,
 )
 from evolve.scorers.function.sandboxed.inputs.strategies import find_constructor_fields, has_fields, with_fallback
+from evolve.scorers.function.sandboxed.stand_ins import StandIn
 
 _LONGEST_UNCUT, _CHARACTERS_PER_ITEM, _MAX_CUT_DEPTH = 12, 12, 4
 _MAX_SAMPLES, _DEEPEST_TREE, _MAX_METHOD_CALLS, _METHOD_TRIES = 200, 30, 70, 4
@@ -191,6 +193,33 @@ def mutate_part(values: list[Any], names: Collection[str], rng: random.Random) -
     ]
     holder, name, value = rng.choice(places)
     object.__setattr__(holder, name, _mutate(value, rng, may_resize=not _has_its_length(value, holder)))
+
+
+def _is_callable_object(value: Any) -> bool:
+    """Return whether the value is an object that holds data and can also be called."""
+    is_code = isinstance(value, type | FunctionType | MethodType | StandIn)
+    return callable(value) and not is_code and bool(getattr(value, "__dict__", None))
+
+
+def rebuild_changed(value: Any, rng: random.Random, depth: int = _MAX_CUT_DEPTH) -> Any:
+    """Return a callable object that is rebuilt as pickle would rebuild it, but from slightly different parts.
+
+    Any other value is unchanged.
+    """
+
+    def change(part: Any) -> Any:
+        if _is_callable_object(part):
+            return rebuild_changed(part, rng, depth - 1) if depth else part
+        return _mutate(part, rng) if rng.random() < 0.5 else part
+
+    def rebuild(whole: Any) -> Any:
+        make, arguments, *rest = whole.__reduce_ex__(4)
+        if not any(rest):
+            return make(*(each if type(each) is str else change(each) for each in arguments))  # A text may be a name.
+        attributes = vars(whole).items()
+        return with_attributes(whole, {name: change(each) for name, each in attributes if not name.endswith("__")})
+
+    return with_fallback(rebuild, value)(value) if _is_callable_object(value) else value
 
 
 def _mutate(value: Any, rng: random.Random, *, may_resize: bool = True) -> Any:

@@ -5,6 +5,7 @@ supply an argument.
 """
 
 import random
+import sys
 import time
 from collections.abc import Iterator, Sequence, Sized
 from contextlib import suppress
@@ -58,6 +59,7 @@ from evolve.scorers.function.sandboxed.tracing import measure_coverage, trace_ca
 from evolve.text import format_count
 
 _SETUP_CASES = 6
+_SHOWN_OF_SAMPLE = 3
 _RECORDED_IN_PLACE = 40
 _ENOUGH_CASES = 60
 _GENERATED = 300
@@ -108,8 +110,12 @@ def _select(request: ScoringRequest, rng: random.Random) -> Baseline:
         now = replace(request.baseline, time=time.time(), monotonic_time=time.monotonic())
         request = replace(request, baseline=now)
     original = CodeProcess(replace(request, baseline=replace(request.baseline, variables=())), original=True)
-    request = replace(request, baseline=(baseline := _choose_setups(request, original)))
-    if baseline.variables or baseline.bypassed:
+    baseline = _choose_setups(request, original)
+    if MAY_FORK and baseline.cases and not baseline.host_test:
+        libraries = original.run_one(_list_libraries, baseline.cases, 10)
+        baseline = replace(baseline, libraries=() if isinstance(libraries, WorkFailure) else libraries)
+    request = replace(request, baseline=baseline)
+    if baseline.variables or baseline.bypassed or baseline.libraries:
         original = CodeProcess(request, original=True)
     seen: list[tuple[Case, Observation]] = []
     why_no_cases = baseline.why_no_cases
@@ -123,7 +129,9 @@ def _select(request: ScoringRequest, rng: random.Random) -> Baseline:
             why_no_cases = why or why_no_cases
         made = _generate_valid_cases(request, original, number, known, rng)
         if request.is_measured and not request.workload:
-            made += enlarge_cases(original, [case for case, _ in known], _ENLARGING_SECONDS / len(request.targets))
+            literals = outline.find_literals(request.original_source(request.targets[number].path))
+            words, seconds = [each for each in literals if type(each) is str], _ENLARGING_SECONDS / len(request.targets)
+            made += enlarge_cases(original, [case for case, _ in known], words, seconds)
         if any(not case.raises for case, _ in (*known, *made)):
             if _are_too_few(original, [case for case, _ in (*known, *made) if case.origin != "enlarged"]):
                 why_no_cases = f"{TOO_FEW} could be recorded or made from the recorded ones."
@@ -135,9 +143,7 @@ def _select(request: ScoringRequest, rng: random.Random) -> Baseline:
             why_no_cases = f"On the {tried} that could be tried, the original only raises. {call:.300} {first.ending}."
     if not seen:
         return replace(baseline, cases=(), why_no_cases=why_no_cases)
-    cases, warnings = _keep_repeatable(
-        original, CodeProcess(request, original=True) if baseline.host_test else original, seen
-    )
+    cases, warnings = _keep_repeatable(CodeProcess(request, original=True) if baseline.host_test else original, seen)
     found = original.run_or_raise(measure_coverage, cases, 60 + len(cases))
     for kind in sorted({kind for _, each in seen for kind in each.opaque}):
         warnings.append(f"A result holds {kind}, which cannot be compared. Only the tests check what it does.")
@@ -155,6 +161,16 @@ def _select(request: ScoringRequest, rng: random.Random) -> Baseline:
         why_no_cases="",
     )
     return _examine_timed_calls(replace(request, baseline=baseline), original) if request.is_measured else baseline
+
+
+def _list_libraries(version: LoadedCode, cases: Sequence[Case]) -> tuple[str, ...]:
+    """List the modules from outside the project that unpacking the cases imports, as for a class of a test's."""
+    before = set(sys.modules)
+    for case in cases:
+        with suppress(Exception):
+            unpack_call(case, restore_files=False)
+    files = {name: getattr(each, "__file__", None) for name, each in list(sys.modules.items()) if name not in before}
+    return tuple(name for name, file in files.items() if file and not version.is_project_file(file))
 
 
 def _are_too_few(original: CodeProcess, cases: Sequence[Case]) -> bool:
@@ -175,7 +191,8 @@ def _examine_timed_calls(request: ScoringRequest, original: CodeProcess) -> Base
     baseline = request.baseline
     measured = [case for case in baseline.cases if case.timed or case.is_warmup]
     heaviest, others = split_for_profile(measured)
-    shown = {(case.target_index, case.origin): case for case in reversed([*heaviest, *others]) if case.timed}
+    timed = reversed([*enumerate(case for case in (*heaviest, *others) if case.timed)])
+    shown = {(case.target_index, case.origin, at % _SHOWN_OF_SAMPLE if case.weight else 0): case for at, case in timed}
     texts = original.run_each(describe_arguments, [*shown.values()], [10] * len(shown))
     callees = original.run_one(find_callees, (heaviest, others), 10 + sum(map(time_limit_for, heaviest)))
     traits, secrets = find_traits(original, measured), Secrets(request.secrets)
@@ -364,21 +381,20 @@ def _exclude_known(made: list[Case] | WorkFailure, known: Sequence[Case]) -> lis
     return [] if isinstance(made, WorkFailure) else [case for case in made if case.packed not in old]
 
 
-def _keep_repeatable(
-    original: CodeProcess, twin: CodeProcess, seen: list[tuple[Case, Observation]]
-) -> tuple[list[Case], list[str]]:
+def _keep_repeatable(original: CodeProcess, seen: list[tuple[Case, Observation]]) -> tuple[list[Case], list[str]]:
     """Return the cases on which the original is repeatable, and a warning if any were dropped.
 
-    Every call is made twice more, in opposite orders: by `original`, and by its `twin`.
+    Every call is made once more, all in one process and in the opposite order.
     """
     cases = [case for case, _ in seen]
-    first, second = _observe_all(original, cases), _observe_all(twin, cases[::-1])[::-1]
+    again = _observe_all(original, cases[::-1])[::-1]
+    finished = [(case, one, other) for (case, one), other in zip(seen, again, strict=True) if other]
     unrepeatable = {
         case: why
-        for case, one, other in zip(cases, first, second, strict=True)
-        if one and other and (why := one.find_difference(other, exactly=True, ignore_history=True))
+        for case, one, other in finished
+        if (why := one.find_difference(other, exactly=True, ignore_history=True))
     }
-    usable = [case for case, one, other in zip(cases, first, second, strict=True) if one and other]
+    usable = [case for case, _, _ in finished]
     returning = [case for case in usable if not case.raises]
     if len(unrepeatable) > _MAX_UNREPEATABLE_SHARE * len(returning) or not returning:
         case = min(unrepeatable, key=lambda each: len(each.packed), default=cases[0])
@@ -392,10 +408,10 @@ def _keep_repeatable(
     warnings = []
     if unrepeatable:
         warnings.append(f"{len(unrepeatable)} inputs were left out, since the original's results on them vary.")
-    warm = {  # The least of the three times leaves out one-time set-up.
-        case: replace(case, seconds=min(case.seconds, one.seconds, other.seconds))
-        for case, one, other in zip(cases, first, second, strict=True)
-        if one and other and case.seconds < LONGEST_SET_UP
+    warm = {  # The lesser of the two times leaves out one-time set-up.
+        case: replace(case, seconds=min(case.seconds, other.seconds))
+        for case, _, other in finished
+        if case.seconds < LONGEST_SET_UP
     }
     return [warm.get(case, case) for case in usable if case not in unrepeatable], warnings
 

@@ -11,7 +11,9 @@ from evolve.scorers.function.sandboxed.messages import Case
 from evolve.scorers.function.sandboxed.observe import Observation, observe
 from evolve.scorers.function.sandboxed.processes import CodeProcess, WorkFailure
 
-_BATCH_SIZE = 50
+_BATCH_SIZE, _PATIENT_BATCH_SIZE = 50, 10
+_QUICK_SECONDS = 0.01
+"""With a long limit, cases share a process only while they are this quick, since time is checked between batches."""
 _MANY_TIMEOUTS = 4
 _QUICK_SHARE = 100
 """If a case took less than the limit divided by this, its size is no reason for another to time out."""
@@ -34,7 +36,9 @@ def validate_cases(
     finished: set[tuple[int, ...]] = set()
     began, timeouts = time.monotonic(), 0
     while pending and (time.monotonic() - began < total_seconds * (3 if len(kept) < at_least else 1) or not kept):
-        batch = [pending.popleft() for _ in range(min(len(pending), _BATCH_SIZE if limit < 1 else 1))]
+        are_quick = bool(kept) and all(case.seconds < _QUICK_SECONDS for case, _ in kept[-_PATIENT_BATCH_SIZE:])
+        count = _BATCH_SIZE if limit < 1 else _PATIENT_BATCH_SIZE if are_quick else 1
+        batch = [pending.popleft() for _ in range(min(len(pending), count))]
         batch = [
             (size, case) for size, case in batch if not any(_is_at_least_as_large(slow, size) for slow in too_slow)
         ]
