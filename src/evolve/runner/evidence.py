@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from evolve.events import RunStarted
 from evolve.program import Program
 from evolve.result import Result
+from evolve.runner.markup import format_code, format_commit_text, format_prose
 from evolve.runner.whole_program.run import WholeProgramRun
+from evolve.runner.whole_program.steps import format_factor
 from evolve.scorers.speedup import format_seconds
 from evolve.search.run import Run
 from evolve.text import format_count
 
-_WIDTH = 72
+_WIDTH, _LONGEST_ITEM = 72, 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +60,7 @@ def list_gains(run: Run, result: Result) -> list[ConfirmedGain]:
 
 def format_commit_message(gain: ConfirmedGain) -> str:
     """Return a commit message with the idea and the evidence."""
-    paragraphs = [_first_paragraph(gain.idea), *gain.evidence]
+    paragraphs = [format_commit_text(each) for each in (_first_paragraph(gain.idea), *gain.evidence)]
     return "\n\n".join([gain.title, *(textwrap.fill(each, _WIDTH) for each in paragraphs if each.strip())]) + "\n"
 
 
@@ -71,24 +73,33 @@ def format_pull_request(
 ) -> str:
     """Return Markdown whose first line is the title. `commits` begins with the one that the branch builds on."""
     command = started.optimize_request.workload if started.optimize_request else ""
-    parts = [f"# {gains[0].title if len(gains) == 1 else f'Speed up {len(gains)} hot spots'}"]
+    parts = [f"# {format_prose(gains[0].title)}" if len(gains) == 1 else f"# Speed up {len(gains)} hot spots"]
     if command and result.workload:
         time = result.workload
         parts = [
-            f"# Make `{command}` {time.before / time.after:.2f} times faster",
+            f"# Make {format_code(command)} {format_factor(time.before / time.after)} times faster",
             f"It took {format_seconds(time.before)} and now takes {format_seconds(time.after)}. These are the medians "
             f"of {format_count(time.runs, 'fresh run')} of each version, made in turns in a sandbox.",
         ]
     elif result.hot_spots:
-        parts.append(result.verdict)
+        parts.append(format_prose(result.verdict, _LONGEST_ITEM))
     if result.hot_spots:
-        rows = (f"| `{each.target}` | {each.share:.0%} | {each.outcome or 'Not tried'} |" for each in result.hot_spots)
-        parts.append("\n".join(["| Hot spot | Share of the time | Outcome |", "|---|---|---|", *map(_one_line, rows)]))
+        rows = (
+            _format_row(format_code(each.target), f"{each.share:.0%}", format_prose(each.outcome or "Not tried"))
+            for each in result.hot_spots
+        )
+        parts.append("\n".join(["| Hot spot | Share of the time | Outcome |", "|---|---|---|", *rows]))
         parts += ["## The combined patch", _format_list(result.checked)]
     for gain, commit in zip(gains, commits[1:], strict=True):
-        idea = f"The proposer's description: {_one_line(_first_paragraph(gain.idea))}" if gain.idea else ""
-        parts += [f"## {gain.title} ({commit[:9]})", idea, _format_list(gain.evidence)]
+        idea = (
+            f"The proposer's description: {format_prose(_first_paragraph(gain.idea), _LONGEST_ITEM)}"
+            if gain.idea
+            else ""
+        )
+        parts += [f"## {format_prose(gain.title)} ({commit[:9]})", idea, _format_list(gain.evidence)]
     warnings = list(dict.fromkeys(result.warnings))
+    if len(gains) > 1 and any(gain.warnings for gain in gains):
+        warnings.append("A function's warnings give line numbers as of its own commit. Later commits may move them.")
     if uncommitted:
         warnings.append(
             f"The checks ran with uncommitted changes to {', '.join(uncommitted)}, which this branch lacks."
@@ -108,13 +119,13 @@ def _name_changes(before: Program, after: Program) -> str:
 
 
 def _format_list(items: Sequence[str]) -> str:
-    return "\n".join(f"- {_one_line(item)}" for item in items)
+    return "\n".join(f"- {format_prose(item, _LONGEST_ITEM)}" for item in items)
+
+
+def _format_row(*cells: str) -> str:
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
 def _first_paragraph(idea: str) -> str:
     """Return an idea without the notes on its reply that follow it."""
     return idea.partition("\n\n")[0]
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
