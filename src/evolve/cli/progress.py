@@ -7,6 +7,7 @@ import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 
 from rich.console import Group, RenderableType
 from rich.live import Live
@@ -70,6 +71,7 @@ class _Progress:
         self._last_line = time.monotonic()
         self._stopped = threading.Event()
         self._verdict_runs = 0
+        self._is_whole_program = False
 
     def follow(self, database: ProgramDatabase) -> None:
         """Start to show the events of this run."""
@@ -111,7 +113,7 @@ class _Progress:
             self._show_candidate(event.program, event.program.status, _first_line(event.program.error or ""), "yellow")
         elif isinstance(event, Evaluated) and event.context == "search":
             self._show_score(event)
-        elif isinstance(event, Evaluated) and event.context in ("verdict", "holdout"):
+        elif isinstance(event, Evaluated) and event.context in ("verdict", "holdout") and not self._is_whole_program:
             self._verdict_runs += not event.program.endswith(".0")
         elif isinstance(event, Reranked):
             self._gains.append((self._database.tally.finished, event.metrics))
@@ -121,7 +123,7 @@ class _Progress:
         self._started = started
         targets = ", ".join(target.id for target in started.targets)
         if (asked := started.optimize_request) and asked.whole_program:
-            targets = "the hot spots"
+            targets, self._is_whole_program = "the hot spots", True
         elif asked and "#" not in "".join(asked.targets):  # An overloaded function has a number that nobody typed.
             targets = ", ".join(dict.fromkeys(target.id.partition("#")[0] for target in started.targets))
         proposer = started.settings.get("model") or f"the {started.proposer.replace('builtin', 'built-in')} proposer"
@@ -164,7 +166,9 @@ class _Progress:
         if not self._gains:
             return "examining the original"
         if self._started.plan and self._database.so_far:  # The candidates are those of its stages.
-            return describe_counts(self._database.so_far[0].counts)
+            counts = self._database.so_far[0].counts
+            running = counts.proposed - sum(count for name, count in asdict(counts).items() if name != "proposed")
+            return describe_counts(counts) + (f"; {running:,} being scored" if running > 0 else "")
         return describe_counts(self._counts) + (f"; {len(self._running):,} being scored" if self._running else "")
 
     def _show_score(self, event: Evaluated) -> None:
@@ -185,6 +189,8 @@ class _Progress:
         if not self._gains:
             self._gains.append((0, evaluation.metrics))
             self._print_row(event.program, "original", score, "bold")
+        elif self._is_whole_program:  # One run of a command is too rough for a ratio, so only the verdict gives one.
+            self._print_row(event.program, "combined", idea, "green")
         elif ranking.beats(evaluation.metrics, self._gains[-1][1]):
             self._counts = self._database.tally.counts
             self._gains.append((self._database.tally.finished, evaluation.metrics))
@@ -239,11 +245,12 @@ class _Progress:
         first, best = (format_number(gains[index][1][started.ranking.metric]) for index in (0, -1))
         grid = Table.grid(padding=(0, 2))
         grid.add_row(Text("Progress", "dim"), ProgressBar(1, min(share, 1), width=_WIDTH), Text(label))
-        grid.add_row(
-            Text("Best", "dim"),
-            Text(self._draw_curve(gains, tally.finished), "green"),
-            to_safe_text(f"{started.ranking.metric} {best}", "bold") + Text(f" from {first}", "not bold dim"),
-        )
+        if not self._is_whole_program:
+            grid.add_row(
+                Text("Best", "dim"),
+                Text(self._draw_curve(gains, tally.finished), "green"),
+                to_safe_text(f"{started.ranking.metric} {best}", "bold") + Text(f" from {first}", "not bold dim"),
+            )
         lines = [describe_counts(counts)]
         if self._verdict_runs:
             lines.append(self._describe_activity())

@@ -266,7 +266,8 @@ class WholeProgramRun(Run):
         if not (child := self.database.get(step.program) if step.program else None):
             step.program = self.candidates.next_id()
             self._save()
-            idea = f"{label} is {format_factor(step.speedup)} times faster."
+            along = ", with its callers," if step.callers else ""
+            idea = f"{label}{along} is {format_factor(step.speedup)} times faster."
             proposal = Proposal(code=self._read_winner(step), idea=f"{idea} {step.idea}".strip(), applied_by=STARTER)
             child = self.candidates.make(before, step.program, proposal)
         if not self._is_timed:
@@ -291,7 +292,7 @@ class WholeProgramRun(Run):
         """Say why a program may not take the place of the one before it, or return nothing."""
         if program.status != "ok":
             return _describe_error(program.error or "")
-        if not self._is_timed or program.metrics["seconds"] <= before.metrics["seconds"] * (1 + _SLOWER):
+        if not self._is_timed or program.metrics["speedup"] * (1 + _SLOWER) >= before.metrics["speedup"]:
             return ""
         comparison = WorkloadComparison(self, program, before, self.database.notify)
         try:

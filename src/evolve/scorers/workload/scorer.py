@@ -64,11 +64,14 @@ class WorkloadScorer(Scorer):
                 await self._require_tests(request.job, run_job)
                 return Evaluation(metrics={"speedup": 1})
             seconds = max(_LEAST_SECONDS, await self._time(request.job, run_job))
+            before = self._baseline.seconds
+            if request.context == "search":  # The machine's load may have changed since the baseline was timed.
+                original = replace(request.job, files={})
+                before = max(_LEAST_SECONDS, await self._time(original, run_job)) if request.job.files else seconds
         except SandboxError:
             raise
         except ExecutionError as error:
             return Evaluation(error=str(error), timed_out=isinstance(error, errors.TimeoutError))
-        before = self._baseline.seconds
         return Evaluation(metrics={"speedup": before / seconds, "seconds": seconds, "original_seconds": before})
 
     def report(self, winner: Program | None) -> ScorerReport:
