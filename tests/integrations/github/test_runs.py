@@ -51,7 +51,7 @@ def test_the_service_opens_one_pull_request_though_it_is_killed_and_the_event_co
     monkeypatch.setenv("GITHUB_WEBHOOK_SECRET", SECRET)
     user.write(json.dumps({"iterations": 2, "concurrency": 1, "workers": 1, "goal": "Add no import."}), "evolve.json")
     hub.commit(PROJECT)
-    model.script(SIMPLE, held_until(killed := threading.Event(), SIMPLE))
+    model.script(SIMPLE, "No input tells them apart.", held_until(killed := threading.Event(), SIMPLE))
     payload = hub.write(f"/evolve optimize sums.py::total for readability\nKeep it short. {TOKEN}")
 
     def deliver(service, request):
@@ -66,7 +66,7 @@ def test_the_service_opens_one_pull_request_though_it_is_killed_and_the_event_co
         assert deliver(service, signed("ping", {})) == deliver(service, signed("issue_comment", elsewhere)) == "ignored"
         assert deliver(service, signed("issue_comment", payload)) == "accepted"
         assert deliver(service, signed("issue_comment", hub.write("/evolve guide Think of Gauss"))) == "accepted"
-        eventually(lambda: len(hub.replies()) == 2 and (len(model.requests) == 2 or "could not" in str(hub.replies())))
+        eventually(lambda: len(hub.replies()) == 2 and (len(model.requests) == 3 or "could not" in str(hub.replies())))
         assert "The run has your guidance." in hub.replies()
         service.process.kill()
     killed.set()
@@ -82,9 +82,9 @@ def test_the_service_opens_one_pull_request_though_it_is_killed_and_the_event_co
     [pull] = hub.opened
     assert "`simplicity` went from" in pull["body"] and "What was checked" in pull["body"]
     assert "sum(range(" in hub.git("show", f"{pull['head']}:sums.py").decode()
-    assert len(model.requests) == 4  # The first reply is not asked for again. The last request is the verdict's.
+    assert len(model.requests) == 4  # The first two replies are not asked for again.
     assert "Make it simpler" in model.prompts[0] and "Add no import.\nKeep it short." in model.prompts[0]
-    assert "```text\nAdd no import.\nKeep it short." in hub.written[0] and "Think of Gauss" in model.prompts[2]
+    assert "```text\nAdd no import.\nKeep it short." in hub.written[0] and "Think of Gauss" in model.prompts[3]
     kept = [*user.folder.rglob("*"), user.folder.parent / "serve.log"]
     everything = f"{hub.written}{model.prompts}".encode() + b"".join(f.read_bytes() for f in kept if f.is_file())
     assert not [secret for secret in (TOKEN, SECRET, KEY) if secret.encode() in everything]

@@ -152,6 +152,12 @@ def f(xs):
     assert find_new_lines(new.encode(), old.encode()) == {1, 5, 7, 8, 11, 12, 13}
 
 
+def test_a_helper_that_only_builds_a_table_at_import_need_not_run_again():
+    new = "def a():\n    return 1\ndef b():\n    return 2\ndef table():\n    return a(), b()\nT = table()\n"
+    new += "def f():\n    return b()\n"
+    assert find_new_lines(new.encode(), b"def f():\n    return 0\n") == {3, 4, 7, 9}
+
+
 @pytest.mark.skipif(not MAY_FORK, reason="A test can be stopped at a call only where processes may fork.")
 @pytest.mark.parametrize(
     ("new", "words"), [("out.write(text[:])", ""), ("out.write(text.upper())", "what it leaves in its open files")]

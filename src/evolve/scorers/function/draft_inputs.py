@@ -1,4 +1,4 @@
-"""Has the model draft inputs: for code that has neither tests nor annotations, and to challenge a finalist."""
+"""Has the model draft inputs: for code that has neither tests nor annotations, and to challenge a leader."""
 
 import ast
 import asyncio
@@ -24,7 +24,7 @@ _CHALLENGE, _CHALLENGE_SECONDS = "challenge", 600
 
 
 class _ChallengePurpose(Purpose):
-    """A request that is made in the verdict, after the search has ended."""
+    """A request that is part of scoring a program, and so may come after the last proposal."""
 
     @property
     def is_for_scoring(self) -> bool:
@@ -72,16 +72,17 @@ async def draft_inputs(
 
 
 async def draft_challenge(
-    ask: Ask, database: ProgramDatabase, project: Project, finalist: Program, unchecked: Sequence[str]
+    ask: Ask, database: ProgramDatabase, project: Project, rewrite: Program, unchecked: Sequence[str], number: int
 ) -> str:
-    """Ask the model for a generator of inputs that would tell a finalist from the original, or return nothing.
+    """Ask the model for a generator of inputs that would tell a rewrite from the original, or return nothing.
 
-    `unchecked` lists lines that no input has run, each as `path:number`. A reply stored before a resume is reused.
+    `unchecked` lists lines that no input has run, each as `path:number`. `number` counts the run's earlier requests
+    of this kind, so that a reply stored before a resume is reused.
     """
     from evolve.proposers.llm.signatures import format_challenge_messages
 
     original = project.sources.original(f"{database.run}.0")
-    old, new = (format_editable_code(project, each) for each in (original, finalist))
+    old, new = (format_editable_code(project, each) for each in (original, rewrite))
     diff = difflib.unified_diff(old.splitlines(), new.splitlines(), "original", "rewrite", n=len(old), lineterm="")
     context = "".join(format_code_block(each.path, each.text) for each in project.scoring)
     messages = format_challenge_messages(
@@ -89,12 +90,13 @@ async def draft_challenge(
         code=old,
         change=format_code_block("", "\n".join(line for line in diff if not line.startswith(" ```"))),
         names=", ".join(repr(target.name) for target in project.targets),
-        unchecked=quote_lines(project, finalist, unchecked),
+        unchecked=quote_lines(project, rewrite, unchecked),
     )
-    reply = next((each.reply for each in database.exchanges(original.id) if each.kind == _CHALLENGE), None)
+    stored = [each.reply for each in database.exchanges(original.id) if each.kind == _CHALLENGE]
+    reply = stored[number] if number < len(stored) else None
     try:
         if reply is None:
-            database.notify(f"Asking the model for inputs that would tell {finalist.id} from the original.")
+            database.notify(f"Asking the model for inputs that would tell {rewrite.id} from the original.")
             asked = ask(messages, _ChallengePurpose(kind=_CHALLENGE, program=original.id))
             reply = (await asyncio.wait_for(asked, _CHALLENGE_SECONDS)).text
         _require_inputs(generator := extract_script(reply, r"def inputs\b"))

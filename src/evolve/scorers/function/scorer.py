@@ -67,8 +67,9 @@ class FunctionScorer(Scorer):
         """The full checks that programs have passed, by the digest of their files."""
         self._leading_score = 1.0
         self._confirming = asyncio.Lock()
-        self._challenge: str | None = None
-        """The model's generator of inputs against the finalists, once it has been asked for."""
+        self._challenges: list[tuple[str, str]] = []
+        """The model's generators of inputs, each after the id of the program that it was drafted against."""
+        self._drafting = asyncio.Lock()
 
     async def prepare(self, run_job: RunJob) -> None:
         """Record and generate the inputs, unless the run has stored them before."""
@@ -124,7 +125,7 @@ class FunctionScorer(Scorer):
         score = evaluation.metrics.get(self._spec.blueprint.metric, 0)
         if score <= _LEAD * self._leading_score:
             return evaluation
-        if isinstance(report := await self._check_fully(request.job, run_job), Evaluation):
+        if isinstance(report := await self._check_fully(request, run_job), Evaluation):
             return report
         if report.unchecked:
             lines = quote_lines(self._project, request.program, report.unchecked)
@@ -133,30 +134,51 @@ class FunctionScorer(Scorer):
         self._leading_score = max(score, self._leading_score)
         return evaluation
 
-    async def _check_fully(self, job: Job, run_job: RunJob) -> CheckReport | Evaluation:
-        """Return the report of the full check, or its failure. The same code is checked only once."""
-        digest = hashlib.sha256(repr(sorted(job.files.items())).encode()).hexdigest()
+    async def _check_fully(self, request: ScoreRequest, run_job: RunJob) -> CheckReport | Evaluation:
+        """Return the report of the full check with the model's inputs, or its failure. Code is checked only once."""
+        digest = hashlib.sha256(repr(sorted(request.job.files.items())).encode()).hexdigest()
         if digest not in self._reports:
-            checked = await run_job(self._build_job(replace(job, audit=False), "full"))
-            if checked.status != "ok":
-                return checked
-            self._reports[digest] = from_plain(CheckReport, json.loads(checked.answer))
+            report = await self._run_check(request, run_job, "full")
+            if isinstance(report, CheckReport) and (generator := await self._get_challenge(0, request.program, report)):
+                report = await self._run_check(request, run_job, "challenge", report, generator)
+            if isinstance(report, Evaluation):
+                return report
+            self._reports[digest] = report
         return self._reports[digest]
 
+    async def _get_challenge(self, number: int, program: Program, report: CheckReport) -> str:
+        """Return one of the model's generators of inputs. It is drafted against the first program that needs it."""
+        database, ask = self._database, self.setup.ask
+        async with self._drafting:
+            if number == len(self._challenges) and ask and database.tally.charges.answers:
+                generator = await draft_challenge(ask, database, self._project, program, report.unchecked, number)
+                self._challenges.append((program.id, generator))
+        return self._challenges[number][1] if number < len(self._challenges) else ""
+
+    async def _run_check(
+        self, request: ScoreRequest, run_job: RunJob, step: Step, report: CheckReport | None = None, generator: str = ""
+    ) -> CheckReport | Evaluation:
+        """Run one step of the full check, and return its report or its failure."""
+        job = self._build_job(replace(request.job, audit=False), step, report=report, generator=generator)
+        checked = await run_job(job)
+        return from_plain(CheckReport, json.loads(checked.answer)) if checked.status == "ok" else checked
+
     async def _inspect(self, request: ScoreRequest, run_job: RunJob) -> Evaluation:
-        """Give a finalist its last check: the full one, the model's inputs, and a refusal if new lines never ran."""
+        """Give a finalist its last check: the full one, and a refusal if new lines never ran.
+
+        If the model's inputs were aimed at another program's lines, it is asked once more before that refusal.
+        """
         if not self._request.keeps_behaviour:
             return await run_job(self._build_job(request.job, "last"))
-        if isinstance(report := await self._check_fully(request.job, run_job), Evaluation):
+        report = await self._check_fully(request, run_job)
+        if isinstance(report, CheckReport) and (report.missed or self._step_for_all_tests == "last"):
+            report = await self._run_check(request, run_job, "last", report)
+        was_aimed_elsewhere = self._challenges and self._challenges[0][0] != request.program.id
+        if isinstance(report, CheckReport) and report.unchecked and was_aimed_elsewhere:
+            generator = await self._get_challenge(1, request.program, report)
+            report = await self._run_check(request, run_job, "challenge", report, generator) if generator else report
+        if isinstance(report, Evaluation):
             return report
-        database, ask = self._database, self.setup.ask
-        if self._challenge is None and ask and database.tally.charges.answers:
-            self._challenge = await draft_challenge(ask, database, self._project, request.program, report.unchecked)
-        if report.missed or self._challenge or self._step_for_all_tests == "last":
-            checked = await run_job(self._build_job(request.job, "last", report=report))
-            if checked.status != "ok":
-                return checked
-            report = from_plain(CheckReport, json.loads(checked.answer))
         if report.unchecked:
             lines = list_some(report.unchecked)
             return Evaluation(error=f"No input runs its new code at {lines}. Add a test whose call would run it.")
@@ -167,7 +189,9 @@ class FunctionScorer(Scorer):
         is_quick = self._request.baseline.suite.seconds <= _QUICK_SUITE_SECONDS
         return "full" if is_quick and self._request.keeps_behaviour else "last"
 
-    def _build_job(self, job: Job, step: Step, *, is_known: bool = False, report: CheckReport | None = None) -> Job:
+    def _build_job(
+        self, job: Job, step: Step, *, is_known: bool = False, report: CheckReport | None = None, generator: str = ""
+    ) -> Job:
         """Add the scoring request for a step to a job, and extend its timeout.
 
         A program that `is_known` to match on the held-out cases is only measured there.
@@ -181,9 +205,10 @@ class FunctionScorer(Scorer):
         suite = baseline.suite if runs_all else replace(baseline.suite, passing=(), failing=())
         request = replace(self._request, step=step, baseline=replace(baseline, cases=cases, suite=suite))
         if report:
-            request = replace(request, report=report, generator=self._challenge or "")
+            request = replace(request, report=report, generator=generator)
         extra_seconds = 20 * sum(case.seconds for case in cases) + 3 * (suite.reaching_seconds or suite.seconds)
-        extra_seconds += (_FULL_CHECK_SECONDS if step in ("full", "last") else 0) + 4 * suite.seconds * runs_all
+        extra_seconds += 4 * suite.seconds if runs_all else 0
+        extra_seconds += _FULL_CHECK_SECONDS if step in ("full", "challenge", "last") else 0
         return _with_request(replace(job, timeout=job.timeout + extra_seconds), request)
 
     def _add_fitness(self, evaluation: Evaluation) -> Evaluation:

@@ -78,7 +78,7 @@ class _CandidateScoring:
     def score(self) -> object:
         """Check the candidate's behaviour, and return the blueprint's metrics or the report of the full check."""
         request = self._request
-        if request.step in ("full", "last"):
+        if request.step in ("full", "challenge", "last"):
             check = FullCheck(request, self._original, self._candidate, self._sources)
             return ScorerAnswer(to_json(check.run() if request.step == "full" else check.finish()))
         is_changed = any(source != request.original_source(path) for path, source in self._sources.items())

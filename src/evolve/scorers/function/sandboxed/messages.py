@@ -24,9 +24,9 @@ FLOAT32_TOLERANCE = 1e-5
 ABSOLUTE_TOLERANCE = 1e-12
 """The absolute difference that is allowed, as a share of the largest float among the arguments."""
 
-Step = Literal["record", "gather", "confirm", "search", "measure", "holdout", "full", "last", "skip"]
-"""`full` is the check for a program that takes the lead, and `last` is what is left of it for a finalist. `confirm`
-runs the tests that call a target on the original, apart from the others."""
+Step = Literal["record", "gather", "confirm", "search", "measure", "holdout", "full", "challenge", "last", "skip"]
+"""`full` is the check for a program that takes the lead, and `challenge` adds the model's inputs to it. `last` is what
+is left for a finalist. `confirm` runs the tests that call a target on the original, apart from the others."""
 MIN_CASES = 5
 """With fewer inputs than this, a match is too little evidence."""
 TOO_FEW = f"Fewer than {MIN_CASES} different inputs"

@@ -43,6 +43,10 @@ def _find_exempt(source: bytes, original: bytes) -> Iterator[ast.stmt | ast.Exce
     at_import |= outline.find_words(
         each for node in outline.find_functions(source).values() for each in node.decorator_list
     )
+    for _ in helpers:  # What they call runs at import too, unless the other functions name it.
+        others = (each for each in outline.find_functions(source).values() if each.name not in at_import)
+        named_there = outline.find_words(each for each in helpers if each.name in at_import)
+        at_import |= named_there - outline.find_words(each for each in others if each.name not in named_there)
     is_untraceable = any(source.count(word) > original.count(word) for word in _UNTRACEABLE)
     yield from (each for each in helpers if each.name in at_import or is_untraceable)
 
