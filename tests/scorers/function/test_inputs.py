@@ -165,3 +165,13 @@ def test_a_callable_object_is_varied_and_a_function_is_not():
     ticker, rng = Ticker(5), random.Random(0)
     assert len({rebuild_changed(ticker, rng)() for _ in range(20)}) > 3 and ticker() == 5
     assert rebuild_changed(fromstring, rng) is fromstring
+
+
+def test_an_object_that_can_be_called_can_lack_a_field():
+    class Measure(SimpleNamespace):
+        def __call__(self):
+            return self.external
+
+    recorded = [Measure(external=False, size=1)]
+    assert find_missing_field(Measure(size=1), recorded, {"external"}) == "external"
+    assert find_missing_field(Measure(external=True), recorded, {"external"}) is None

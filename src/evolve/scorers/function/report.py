@@ -96,7 +96,10 @@ def find_warnings(request: ScoringRequest, final: Evaluation | None, timings: Se
         yield f"No input ran these lines of the original: {list_some(baseline.missed)}."
     if final and final.notes.get("missed lines"):
         lines = final.notes["missed lines"]
-        yield f"No input ran these lines of the winner, which handle errors, run elsewhere or are not new: {lines}."
+        yield (
+            f"No input ran these lines of the winner: {lines}. Evolve allows that only for lines kept from the "
+            "original, error handlers, and helpers that it cannot trace."
+        )
     if baseline.bypassed:
         yield "The inputs go past a target's decorators, which supply an argument. Only the tests go through them."
     if any(case.origin == "guessed" for case in baseline.cases):

@@ -89,4 +89,6 @@ def find_missing_field(value: Any, recorded: Sequence[Any], names: Collection[st
 
 
 def _map_fields(value: Any) -> dict[Any, Any]:
+    if callable(value) and not isinstance(value, type | dict):  # An object with `__call__` has fields too.
+        return dict(getattr(value, "__dict__", {}))
     return dict.fromkeys(value.columns) if is_table(value) and hasattr(value, "columns") else dict(list_children(value))
