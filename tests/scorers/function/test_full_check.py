@@ -115,6 +115,13 @@ def test_a_database_is_replayed_and_compared_by_its_rows(pair):
         pair(body.format(1), body.format(2), "(DB,)", shared=shared).compare()
 
 
+def test_a_public_list_that_is_changed_in_place_may_not_be_replaced(pair):
+    shared, calls = "from types import SimpleNamespace\n", "(SimpleNamespace(items=[2, 1]),)"
+    old, new = "def f(box):\n    box.items.sort()", "def f(box):\n    box.items = sorted(box.items)"
+    with pytest.raises(RefusalError, match=r"the collection that `box.items` held"):
+        pair(old, new, calls, shared=shared).compare()
+
+
 def test_an_input_without_a_recorded_field_is_reported_and_any_other_difference_vetoes(pair):
     old, new = "def f(row):\n    return row.get('size', 0)", "def f(row):\n    return abs(row['size'])"
     both = pair(old, new, "({'size': 1, 'age': 2},)")

@@ -128,6 +128,7 @@ def observe(version: LoadedCode, case: Case, change: Callable[[Call], Call] = la
     before, remaining = snapshot_variables(version, case.target_index), list[Any]()
     sources = [each for each in named.values() if isinstance(each, Iterator)]
     at_start = _snapshot_arguments(named, ValueSnapshotter(consumes=False)) if live.arguments else {}
+    held = {} if live.arguments else _list_public_collections(named)
     value = failure = rest = None
     with capture_effects() as effects:
         stopwatch = Stopwatch()
@@ -142,6 +143,7 @@ def observe(version: LoadedCode, case: Case, change: Callable[[Call], Call] = la
         seconds = stopwatch.read()
     is_raised_by_code = failure is not None and is_deliberate(failure)
     after = _snapshot_arguments(named, snapshotter)
+    after |= {f"the collection that `{name}` held": snapshotter.snapshot(each, name) for name, each in held.items()}
     # Each version's test has made its own live objects, which may differ in a port or a path from the start.
     after |= {name: remove_unchanged(after.get(name), each) for name, each in at_start.items()}
     after["what it leaves in its open files"] = ", ".join(map(describe_content, live.flush_files()))
@@ -184,6 +186,17 @@ def _snapshot_arguments(named: dict[str, Any], snapshotter: ValueSnapshotter) ->
         if state := _list_callback_state(each):
             found[f"afterwards, what `{name}` has kept"] = snapshotter.snapshot(state, f"the state of `{name}`")
     return found
+
+
+def _list_public_collections(named: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments' public lists, dicts and sets. A caller that shares one would notice if it is replaced."""
+    objects = {name: each for name, each in named.items() if not (inspect.ismodule(each) or callable(each))}
+    return {
+        f"{name}.{key}": value
+        for name, each in objects.items()
+        for key, value in getattr(each, "__dict__", {}).items()
+        if type(value) in (list, dict, set) and not key.startswith("_")
+    }
 
 
 def _list_callback_state(value: Any) -> list[Any]:
