@@ -7,7 +7,8 @@ from markdown_it import MarkdownIt
 
 from evolve.integrations.github import messages
 from evolve.integrations.github.commands import HelpCommand, OptimizeCommand, StatusCommand, SteerCommand, parse_command
-from evolve.integrations.github.messages import format_block, format_code, format_prose
+from evolve.integrations.github.messages import format_block
+from evolve.runner.markup import format_code, format_prose
 
 PIECES = [
     "`",

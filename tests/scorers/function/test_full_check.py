@@ -122,6 +122,13 @@ def test_a_public_list_that_is_changed_in_place_may_not_be_replaced(pair):
         pair(old, new, calls, shared=shared).compare()
 
 
+def test_a_method_that_a_subclass_overrides_may_not_be_inlined(pair):
+    shared = "class A:\n    def __init__(self, n):\n        self.n = n\n    def cost(self):\n        return self.n\n"
+    shared += "class B(A):\n    def cost(self):\n        return 0\n"
+    with pytest.raises(RefusalError, match=r"For f\(B"):
+        pair("def f(a):\n    return a.cost()", "def f(a):\n    return a.n", "(A(1),)", shared=shared).probe()
+
+
 def test_an_input_without_a_recorded_field_is_reported_and_any_other_difference_vetoes(pair):
     old, new = "def f(row):\n    return row.get('size', 0)", "def f(row):\n    return abs(row['size'])"
     both = pair(old, new, "({'size': 1, 'age': 2},)")

@@ -11,15 +11,11 @@ from collections.abc import Sequence
 from evolve.integrations.github.commands import BLUEPRINTS, Comment, OptimizeCommand
 from evolve.integrations.github.queue import TaskStart
 from evolve.result import Result, metric_of_gain
+from evolve.runner.markup import escape_invisible, format_code, format_prose, make_backticks
 from evolve.runner.tasks.service import TaskResult, TaskStatus
 
 MAX_CHARACTERS = 65_536
 """GitHub refuses a longer comment or description."""
-
-_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_PIECE = re.compile(r"`([^`]+)`([.,;:)]*)(?!\S)|(\S+?)([.,;:)]*)(?!\S)")
-_HARMLESS = re.compile(r"\(?(?:[A-Za-z]+(?:['-][A-Za-z]+)*'?|\d{1,6}(?:[.,]\d{1,6})*[%x]?)")
-
 
 NO_RUN = "No run is under way here. Start one with `/evolve optimize FILE`."
 ABOUT_TO_BEGIN = "A run has been asked for, and is about to begin."
@@ -54,32 +50,13 @@ _REMEDIES = {
 }
 
 
-def format_code(text: str) -> str:
-    """Format untrusted text as an inline code span."""
-    text = _escape_invisible(" ".join(text.split())) or " "
-    ticks = _make_backticks(text, 1)
-    return f"{ticks} {text} {ticks}" if len(ticks) > 1 else f"`{text}`"
-
-
-def format_prose(text: str, limit: int = 600) -> str:
-    """Format untrusted text as one line of prose, cut to `limit` characters.
-
-    Any word that is not plain becomes code, because a backslash stops neither a mention nor a link.
-    """
-    text = text if len(text) <= limit else f"{text[:limit]} ..."
-    return " ".join(
-        (word if _HARMLESS.fullmatch(word) else format_code(word or span)) + (after_span or after_word)
-        for span, after_span, word, after_word in _PIECE.findall(text)
-    )
-
-
 def format_block(text: str, language: str = "text", limit: int = 4000) -> str:
     """Format untrusted text as a fenced code block, cut to `limit` characters."""
-    shown = _escape_invisible(text.replace("\r\n", "\n")).rstrip("\n")
+    shown = escape_invisible(text.replace("\r\n", "\n")).rstrip("\n")
     kept = shown[:limit]
-    if len(kept) + 2 * len(_make_backticks(kept, 3)) > limit + 100:
+    if len(kept) + 2 * len(make_backticks(kept, 3)) > limit + 100:
         kept = shown[: limit // 3]
-    fence, cut = _make_backticks(kept, 3), len(shown) - len(kept)
+    fence, cut = make_backticks(kept, 3), len(shown) - len(kept)
     note = f"\n\nAnother {cut:,} characters are left out." if cut else ""
     return f"{fence}{language}\n{kept}\n{fence}{note}"
 
@@ -90,16 +67,6 @@ def truncate(markdown: str) -> str:
     The cut is at the end of a line, where no code span is open. A fence that is left open runs to the end.
     """
     return markdown if len(markdown) <= MAX_CHARACTERS else markdown[:MAX_CHARACTERS].rpartition("\n")[0]
-
-
-def _make_backticks(text: str, fewest: int) -> str:
-    """Return a run of backticks that is longer than any in the text, and at least `fewest` long."""
-    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
-
-
-def _escape_invisible(text: str) -> str:
-    """Replace control characters and other invisible characters with escapes."""
-    return _INVISIBLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def render_usage(mistake: str) -> str:

@@ -13,6 +13,7 @@ from evolve.integrations.github.pull_request import Checkout, deliver, fetch_che
 from evolve.integrations.github.queue import CommandOutcome, CommandQueue, QueuedCommand, TaskStart
 from evolve.integrations.github.thread import Thread, ThreadReply
 from evolve.program import OptimizeRequest
+from evolve.runner.markup import format_prose
 from evolve.runner.monitoring.logs import LOGGER
 from evolve.runner.tasks.policy import grant_of
 from evolve.runner.tasks.scheduler import CANCELLED
@@ -156,7 +157,7 @@ class GitHubRequest:
         if str(error) == CANCELLED:
             return CommandOutcome(state="no_gain", message=messages.render_cancelled(self._command))
         if isinstance(error, NothingChangedError):
-            return CommandOutcome(state="no_gain", message=messages.format_prose(str(error)))
+            return CommandOutcome(state="no_gain", message=format_prose(str(error)))
         detail = self._thread.client.mask(str(error)).replace(f"{self._task_service.state.root}/", "")
         return CommandOutcome(state="failed", message=messages.render_failed(self._command, detail))
 

@@ -21,6 +21,7 @@ from evolve.integrations.github.commands import (
 from evolve.integrations.github.queue import IGNORED, CommandOutcome, CommandQueue, QueuedCommand, TaskStart
 from evolve.integrations.github.request import POLL_SECONDS, GitHubRequest
 from evolve.integrations.github.thread import REPLY_MARKER, STALE_REPLY_SECONDS, Thread, ThreadReply
+from evolve.runner.markup import format_prose
 from evolve.runner.monitoring.logs import LOGGER
 from evolve.runner.tasks.service import TaskService
 
@@ -142,7 +143,7 @@ class Responder:
         except (NotLiveError, NoRunError):
             return messages.NO_RUN
         except InvalidConfigError as error:
-            return messages.format_prose(str(error))
+            return format_prose(str(error))
         if live is None and not self._is_run_starting(thread, comment, replies):
             return messages.NO_RUN
         if live is None and not self._listens:

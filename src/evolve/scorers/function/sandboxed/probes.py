@@ -3,11 +3,13 @@
 import copy
 import inspect
 import itertools
+import random
 import re
 import typing
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from types import FunctionType
 from typing import Any
 
@@ -115,6 +117,42 @@ def add_outlier(outlier: float, version: LoadedCode, case: Case) -> Case | None:
                 continue
             return version.pack_case(case.target_index, call, "generated")
     return None
+
+
+def add_missing_cell(version: LoadedCode, case: Case) -> Case | None:
+    """Return the case with one missing value in its first series or data frame, or `None` if it has none with room."""
+    arguments, keywords = call = unpack_call(case, keep_paths=True)
+    for part in walk([arguments, keywords]):
+        if is_table(part) and hasattr(part, "iloc") and len(part):
+            types = part.dtypes if part.ndim > 1 else [part.dtype]
+            if columns := [number for number, each in enumerate(types) if each.kind in "fOM"]:
+                row = random.randrange(len(part))
+                part.iloc[(row, random.choice(columns)) if part.ndim > 1 else row] = None
+                return version.pack_case(case.target_index, call, "generated")
+    return None
+
+
+def use_subclasses(version: LoadedCode, case: Case) -> Case | None:
+    """Return the case with objects turned into the project's subclasses of theirs, or `None` if there is none.
+
+    A subclass counts only if it is built as its base is, so that the same attributes make a valid object.
+    """
+    arguments, keywords = call = unpack_call(case, keep_paths=True)
+    is_changed = False
+    for part in (each for each in walk([arguments, keywords]) if attributes_of(each)):
+        kinds = [each for each in type.__subclasses__(type(part)) if _is_built_alike(each, type(part), version)]
+        with suppress(TypeError, IndexError):
+            object.__setattr__(part, "__class__", random.choice(kinds))
+            is_changed = True
+    return version.pack_case(case.target_index, call, "generated") if is_changed else None
+
+
+def _is_built_alike(kind: Any, base: Any, version: LoadedCode) -> bool:
+    if inspect.getmodule(kind) not in version.modules.values() or "<locals>" in kind.__qualname__:
+        return False
+    if is_dataclass(kind) and is_dataclass(base) and "__post_init__" not in vars(kind):
+        return [each.name for each in fields(kind)] == [each.name for each in fields(base)]
+    return kind.__init__ is base.__init__ and kind.__new__ is base.__new__
 
 
 def make_unhashable(version: LoadedCode, case: Case) -> Case | None:

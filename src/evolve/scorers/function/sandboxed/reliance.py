@@ -25,6 +25,7 @@ _SAMPLED, _QUICK_SECONDS, _MAX_NESTED = 30, 0.02, 4
 _DEEP_SECONDS = 8
 _ACCUMULATES = frozenset({"accumulate", "cumsum", "cumprod", "cumulative_sum"})
 _STARTS_TASKS = frozenset({"gather", "create_task", "ensure_future", "as_completed", "wait", "TaskGroup"})
+_HANDLES_MISSING = frozenset({"isna", "isnull", "notna", "notnull", "fillna", "dropna"})
 _LOCK = re.compile(r"(^|_)r?(lock|mutex)$", re.IGNORECASE)
 _REFILLED = "When the objects of an earlier call are changed and passed again, for"
 _SPIKE = 1e17
@@ -56,6 +57,9 @@ class RelianceCheck:
             self._require_locks(new, old)
             self._require_same_effects(cases, new_words, old)
             self._require_same_on(self._collect(probes.make_unhashable, cases))
+            self._require_same_on(self._collect(probes.use_subclasses, cases))
+            if _HANDLES_MISSING & outline.find_words([old]):
+                self._require_same_on(self._collect(probes.add_missing_cell, cases))
             self._require_fresh_variables(cases)
             if "id" in new_words or outline.dump_top_level(source) != outline.dump_top_level(original):
                 self._check.require_same_when(probes.observe_refilled, cases, _REFILLED)
