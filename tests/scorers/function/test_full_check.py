@@ -129,6 +129,13 @@ def test_a_method_that_a_subclass_overrides_may_not_be_inlined(pair):
         pair("def f(a):\n    return a.cost()", "def f(a):\n    return a.n", "(A(1),)", shared=shared).probe()
 
 
+def test_a_data_frame_gets_a_missing_value_if_the_original_looks_for_one(pair):
+    old, new = "def f(frame):\n    return int(frame['name'].notna().sum())", "def f(frame):\n    return len(frame)"
+    both = pair(old, new, "(pandas.DataFrame({'name': ['a', 'b']}),)", shared="import pandas\n")
+    with pytest.raises(RefusalError, match=r"'name': \w+\((nan|None)"):
+        both.probe()
+
+
 def test_an_input_without_a_recorded_field_is_reported_and_any_other_difference_vetoes(pair):
     old, new = "def f(row):\n    return row.get('size', 0)", "def f(row):\n    return abs(row['size'])"
     both = pair(old, new, "({'size': 1, 'age': 2},)")

@@ -158,6 +158,8 @@ def _reduce_live_object(value: Any) -> tuple[Any, ...] | None:
 def _is_blank(value: Any) -> bool:
     """Return whether the constructor has yet to fill this object, so that its own way to be pickled would fail."""
     kind: Any = type(value)
+    if not isinstance(kind.__init__, FunctionType):  # A compiled class keeps its state outside `__dict__`.
+        return False
     is_plain = kind.__new__ is object.__new__ and kind.__dictoffset__ and not hasattr(kind, "__slots__")
     return bool(
         is_plain and not vars(value) and (kind.__reduce__ is not object.__reduce__ or hasattr(kind, "__setstate__"))
