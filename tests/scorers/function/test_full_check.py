@@ -1,7 +1,10 @@
 """The check of a leader, and the calls that need more than plain arguments."""
 
+import random
+
 import pytest
 
+from evolve.scorers.function.sandboxed.inputs.resize import Resizer
 from evolve.scorers.function.sandboxed.messages import (
     CheckReport,
     RefusalError,
@@ -197,3 +200,9 @@ def test_a_call_with_live_objects_is_compared_inside_its_test(pair, tmp_path, ne
         return
     with pytest.raises(RefusalError, match=words):
         both.compare()
+
+
+def test_one_argument_becomes_a_part_of_another_only_if_their_items_are_of_one_type():
+    call = {"texts": ["a", "b"], "rules": [("a", 1)]}
+    made = [Resizer(5, random.Random(seed)).resize_call(call) for seed in range(50)]
+    assert {type(rule) for each in made for rule in each["rules"]} == {tuple}

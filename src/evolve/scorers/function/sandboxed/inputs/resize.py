@@ -13,7 +13,7 @@ from typing import Any
 
 from evolve.scorers.function.sandboxed.constants import is_pinned
 from evolve.scorers.function.sandboxed.inputs import objects
-from evolve.scorers.function.sandboxed.inputs.shapes import is_element, is_graph, is_table
+from evolve.scorers.function.sandboxed.inputs.shapes import is_element, is_graph, is_table, list_types
 from evolve.scorers.function.sandboxed.inputs.strategies import (
     CHARACTER_FAMILIES,
     STEPS,
@@ -92,7 +92,8 @@ class Resizer:
             leader = rng.choice([sized[0], rng.choice(sized)])
             for name in (name for name in arguments if name != leader):
                 part = with_fallback(lambda kind: self._pick_part(grown[leader], kind), None)(type(arguments[name]))
-                grown[name] = arguments[name] if part is None or rng.random() < 0.4 else part
+                fits = part is not None and list_types(part) <= list_types(arguments[name])
+                grown[name] = part if fits and rng.random() < 0.6 else arguments[name]
         return grown
 
     def resize_files(self, files: Files) -> Files:
