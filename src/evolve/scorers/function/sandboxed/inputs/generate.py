@@ -112,8 +112,9 @@ def generate_cases(version: LoadedCode, spec: GenerationSpec) -> list[Case]:
 
 def _skip_constant_search() -> None:
     """Keep Hypothesis from parsing every module of the project for constants, which takes seconds."""
-    from hypothesis.internal.conjecture import providers
+    from hypothesis.internal import conjecture
 
+    providers = getattr(conjecture, "providers", None)
     if hasattr(providers, "is_local_module_file"):  # It has no setting for this, and older versions do not search.
         vars(providers)["is_local_module_file"] = lambda path: False
 
