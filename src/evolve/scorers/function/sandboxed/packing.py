@@ -158,12 +158,10 @@ def _reduce_live_object(value: Any) -> tuple[Any, ...] | None:
 def _is_blank(value: Any) -> bool:
     """Return whether the constructor has yet to fill this object, so that its own way to be pickled would fail."""
     kind: Any = type(value)
-    if not isinstance(kind.__init__, FunctionType):  # A compiled class keeps its state outside `__dict__`.
-        return False
     is_plain = kind.__new__ is object.__new__ and kind.__dictoffset__ and not hasattr(kind, "__slots__")
-    return bool(
-        is_plain and not vars(value) and (kind.__reduce__ is not object.__reduce__ or hasattr(kind, "__setstate__"))
-    )
+    # A compiled class may keep its state outside `__dict__`, so only methods that are written in Python count.
+    methods = (kind.__reduce__, getattr(kind, "__setstate__", None))
+    return bool(is_plain and not vars(value) and any(isinstance(each, FunctionType) for each in methods))
 
 
 def _reduce_match(match: re.Match[Any]) -> tuple[Any, ...]:
