@@ -17,7 +17,7 @@ serve: .venv/serve-ready
 # A sandbox writes no bytecode, so without the first line each would compile Evolve anew.
 test: .venv/dev-ready
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 # Tries the wheel alone on the oldest and the newest Python, which uv finds or downloads, and then each extra alone.
 test-install: .venv/dev-ready
