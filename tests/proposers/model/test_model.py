@@ -90,7 +90,9 @@ def test_a_passed_value_that_is_no_secret_stays_in_the_models_code(user, model, 
 
 def test_a_worker_that_dies_is_replaced(user, model):
     def kill_the_worker(*_):
-        [worker] = [child for child in psutil.Process().children() if "aider/worker.py" in " ".join(child.cmdline())]
+        commands = {each: each.info["cmdline"] or [] for each in psutil.process_iter(["cmdline", "ppid"])}
+        own = [each for each in commands if each.info["ppid"] == psutil.Process().pid]
+        [worker] = [each for each in own if "aider/worker.py" in " ".join(commands[each])]
         worker.kill()
         return edit("    return 2", "    return 7")
 

@@ -1,6 +1,9 @@
 """The check of a leader, and the calls that need more than plain arguments."""
 
 import random
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -64,11 +67,6 @@ RELIANCES = {
         "async def f(log, xs):\n    await asyncio.gather(*(put(log, x) for x in xs))",
         "([], [1, 2])",
     ),
-    "A callback may have effects": (
-        "def f(xs, key):\n    return [k for x in xs if (k := key(x))]",
-        "def f(xs, key):\n    return [key(x) for x in xs if key(x)]",
-        "([1, 0], lambda x: -x)",
-    ),
     "first call of a mock raises OSError": (
         "def f(get):\n    try:\n        return get()\n    except OSError:\n        return get()",
         "def f(get):\n    return get()",
@@ -116,6 +114,19 @@ def test_a_database_is_replayed_and_compared_by_its_rows(pair):
     body = "def f(db):\n    db.execute('INSERT INTO t VALUES ({})')"
     with pytest.raises(RefusalError, match=r"afterwards, `db`"):
         pair(body.format(1), body.format(2), "(DB,)", shared=shared).compare()
+
+
+def test_a_callback_may_not_be_called_more_often(tmp_path):
+    """In a new Python, as in a sandbox. A fork of a process that has run other tests can miss the extra call."""
+    old = "def f(xs, key):\n    return [k for x in xs if (k := key(x))]"
+    new = "def f(xs, key):\n    return [key(x) for x in xs if key(x)]"
+    code = (
+        "import pathlib, runpy, sys\n"
+        "Pair = runpy.run_path(sys.argv[1])['Pair']\n"
+        "Pair(pathlib.Path(), *sys.argv[2:]).probe()"
+    )
+    words = [sys.executable, "-B", "-c", code, Path(__file__).with_name("conftest.py"), old, new, "([1], lambda x: -x)"]
+    assert "A callback may have effects" in subprocess.run(words, cwd=tmp_path, capture_output=True, text=True).stderr
 
 
 def test_a_public_list_that_is_changed_in_place_may_not_be_replaced(pair):
