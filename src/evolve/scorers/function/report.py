@@ -4,6 +4,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from evolve.errors import ExecutionError
 from evolve.program import Evaluation, Program
 from evolve.ranking import Ranking
 from evolve.scorers.function.sandboxed.messages import (
@@ -20,6 +21,13 @@ from evolve.text import format_count, last_line
 _SLOWER = 0.9
 _LARGE_SLOWDOWN = 2
 _MAX_NOISY_SHARE = 0.2
+
+
+def require_no_error(evaluation: Evaluation) -> None:
+    """Raise `ExecutionError` if a job failed. If pytest is missing, the message says how to install it."""
+    if evaluation.error:
+        hint = "\nInstall it: pip install pytest" if "No module named pytest" in evaluation.error else ""
+        raise ExecutionError(evaluation.error + hint)
 
 
 def describe_inputs(baseline: Baseline) -> str:

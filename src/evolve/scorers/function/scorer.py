@@ -25,6 +25,7 @@ from evolve.scorers.function.report import (
     find_warnings,
     list_some,
     record_report,
+    require_no_error,
     warn_of_missing_field,
     warn_of_noise,
 )
@@ -358,9 +359,7 @@ async def fetch_baseline(
             f"The tests or the workload took more than {job.timeout:g} s, {_TIMEOUTS_TO_PREPARE} times `timeout`.\n"
             "Raise that setting, or name fewer tests with --tests."
         )
-    if evaluation.error:
-        hint = "\nInstall it: pip install pytest" if "No module named pytest" in evaluation.error else ""
-        raise ExecutionError(evaluation.error + hint)
+    require_no_error(evaluation)
     try:
         return from_plain(Baseline, json.loads(evaluation.answer))
     except (ValueError, TypeError, AttributeError) as error:

@@ -10,6 +10,7 @@ from evolve.database.summary import BASELINE
 from evolve.errors import ExecutionError, SandboxError
 from evolve.program import Evaluation, Job, Program
 from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerReport
+from evolve.scorers.function.report import require_no_error
 from evolve.scorers.function.sandboxed.messages import Baseline, ScoringRequest, Suite
 from evolve.scorers.optimize_spec import OptimizeSpec
 from evolve.scorers.workload.output import count_lines, find_difference
@@ -158,9 +159,7 @@ async def _ask(run_job: RunJob, job: Job, request: WorkloadRequest, kind: type[_
             f"The tests or the workload took more than {job.timeout:g} s.\n"
             "Raise `timeout`, or give a smaller --workload or fewer --tests."
         )
-    if evaluation.error:
-        hint = "\nInstall it: pip install pytest" if "No module named pytest" in evaluation.error else ""
-        raise ExecutionError(evaluation.error + hint)
+    require_no_error(evaluation)
     try:
         return from_plain(kind, json.loads(evaluation.answer), strict=True)
     except (ValueError, TypeError, KeyError) as error:
