@@ -243,6 +243,8 @@ class Job:
     """What `best_solution()` gives, in the form of `evolve.solution_format`. If it is empty, that gives `None`."""
     wants_solution: bool = False
     """Report the solution that the evaluation makes."""
+    afresh: bool = False
+    """Run the script from its first line, and use nothing that an earlier job prepared. The verdict asks for this."""
     separation: Separation | None = None
     """How to keep the candidate from the scorer. An executor that does not run Evolve's worker may ignore it."""
 

@@ -285,6 +285,7 @@ class Evaluator:
             is_original=not program.parents,
             metric=self._database.ranking.metric,
             audit=context in ("search", "repeat"),
+            afresh=context in ("verdict", "holdout", "inspection"),
         )
 
     async def _ask(self, messages: Sequence["Message"], purpose: "Purpose") -> "Reply":
