@@ -4,7 +4,7 @@ Randomness alone never counts, since hashes, UUIDs, alphabets and long numbers a
 """
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import cache
 
 from evolve.masking import find_secret_spans, looks_random
@@ -12,6 +12,8 @@ from evolve.masking import find_secret_spans, looks_random
 _Range = tuple[int, int]
 
 _WORD = re.compile(r"(?:\\[nrt])?([A-Za-z0-9_+/=.:-]{20,})")
+_WORD_CHARACTERS = bytes(ord("x" if re.match(r"[A-Za-z0-9_+/=.:-]", chr(byte)) else " ") for byte in range(256))
+_LONG_RUN = re.compile(b"x" * 20 + b"x*")
 _LONGEST_WORD = 8000
 _MAY_HAVE_A_FORMAT = re.compile(r"\d|AKIA|hf_|gh._")
 _MORE_FORMATS = (
@@ -31,7 +33,7 @@ _BEARER = re.compile(r"B(?:earer|asic) ([A-Za-z0-9_+/=.~-]{12,})")
 
 _ASSIGNMENT = re.compile(
     r"""
-    (?=[ktspac])(?P<kind>key|token|secret|pass(?:word|wd|phrase)?|pwd|credentials?|auth(?:orization)?|cookie)
+    (?P<kind>key|token|secret|pass(?:word|wd|phrase)?|pwd|credentials?|auth(?:orization)?|cookie)
     (?:(?P<comma>["'],)|["'\]]{0,2}[ \t]{0,40}(?::[ ]?&?str[ ]?)?(?:=>|[:=!]?=|:))
     (?:
         [ \t(]{0,40}(?:\r?\n[ \t]{0,80})?[bfru]{0,2}(?P<quote>["'])(?:(?:bearer|basic|token)[ ])?
@@ -41,24 +43,26 @@ _ASSIGNMENT = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
+_ASSIGNMENT_STARTS = (b"key", b"token", b"secret", b"pass", b"pwd", b"credential", b"auth", b"cookie")
 _HOLDER = re.compile(
     r"""
-    (?=[aspt_c])(?:api_?key|access_?key|secret|passw(?:or)?d|pwd|_pw|token|credential)s?(?:_?str|(?P<rest>_\w{1,30}))?
+    (?:api_?key|access_?key|secret|passw(?:or)?d|pwd|_pw|token|credential)s?(?:_?str|(?P<rest>_\w{1,30}))?
     ["']?[ ]?(?::[\w |.\[\]]{1,40}=|[:=(])\s{0,40}(?:SecretStr\(|[\[(]\s{0,40})?
     (?P<strings>(?:["']{1,3}[\w+/=.:~-]{12,2000}["']{1,3},?\s{0,40}){1,100})
     """,
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
 """Matches code such as `API_KEY_PROD = `, `tokens = [` or `SecretStr(`, where only a random-looking value counts."""
+_HOLDER_STARTS = (b"api", b"access", b"secret", b"passw", b"pwd", b"_pw", b"token", b"credential")
 _METADATA_SUFFIX = re.compile(r"_(ids?|hash(es)?|chars|alphabet|names?|file|path|dir|url|address|pattern|re)\Z", re.I)
-_CONTEXT_PATTERNS = (
-    r"""[Aa]uth ?(?:= ?)?\( ?["'][^"'\n]{0,100}["'], ?["']([^"'\s]{6,200})["'] ?\)""",
-    r"""(?i)=[^\s,;()"'=]{1,200}(?:;| )(?:password|pwd)=([^\s;"'\\]{6,200})""",
-    r"""--(?:password|token|api-key)[= ]((?=[A-Za-z_-]{0,200}\d)[^\s"'\\]{8,200})""",
-    r"""(?:-u|--user) [\w.@-]{1,100}:((?!\d+\b)[^\s"'\\]{6,200})""",
-    r"""(?i)cookie["']?: ?["']?[\w-]{1,100}=([^\s;"'\\]{12,2000})""",
-)
-"""A pair for basic authentication, a connection string, a command line, and a cookie."""
+_CONTEXT_PATTERNS = {
+    r"""[Aa]uth ?(?:= ?)?\( ?["'][^"'\n]{0,100}["'], ?["']([^"'\s]{6,200})["'] ?\)""": (b"auth",),
+    r"""(?i)=[^\s,;()"'=]{1,200}(?:;| )(?:password|pwd)=([^\s;"'\\]{6,200})""": (b"password=", b"pwd="),
+    r"""--(?:password|token|api-key)[= ]((?=[A-Za-z_-]{0,200}\d)[^\s"'\\]{8,200})""": (b"--p", b"--t", b"--a"),
+    r"""(?:-u|--user) [\w.@-]{1,100}:((?!\d+\b)[^\s"'\\]{6,200})""": (b"-u",),
+    r"""(?i)cookie["']?: ?["']?[\w-]{1,100}=([^\s;"'\\]{12,2000})""": (b"cookie",),
+}
+"""A pair for basic authentication, a connection string, a command line, and a cookie. Each needs one of its words."""
 _LONGEST_NAME = 60
 _LOOKUP = re.compile(r"(get|getenv|setdefault|header)\(\s*[\"'][\w.-]*\Z")
 _KEY_FOR_ACCESS = re.compile(
@@ -80,13 +84,14 @@ def find_credentials(text: str, *, is_code: bool = True, known: Container[str] =
 
     In code, an unquoted word after `password =` is taken for a variable, unless it looks random or is `known`.
     """
+    lower = text.encode("ascii", "replace").lower()  # It has one byte for each character.
     found = [
         *_find_private_keys(text),
-        *_find_by_format(text),
+        *_find_by_format(text, lower),
         *_find_in_urls(text),
-        *_find_by_name(text, is_code, known),
+        *_find_by_name(text, lower, is_code, known),
     ]
-    found += [*_find_in_holders(text), *_find_by_context(text)]
+    found += [*_find_in_holders(text, lower), *_find_by_context(text, lower)]
     found += [match.span(1) for match in _BEARER.finditer(text) if looks_random(match[1])]
     spans: list[_Range] = []
     for start, end in sorted(found):
@@ -108,8 +113,26 @@ def _find_private_keys(text: str) -> Iterator[_Range]:
                 yield line.span(1)
 
 
-def _find_by_format(text: str) -> Iterator[_Range]:
-    for word in _WORD.finditer(text):
+def _find_matches(
+    pattern: re.Pattern[str], starts: Iterable[bytes], text: str, lower: bytes
+) -> Iterator[re.Match[str]]:
+    """Do as `finditer`, for a pattern that starts with one of these words, without trying it at each character."""
+    end = 0
+    for place in sorted(place for word in starts for place in _find_places(word, lower)):
+        if place >= end and (match := pattern.match(text, place)):
+            end = match.end()
+            yield match
+
+
+def _find_places(word: bytes, text: bytes) -> Iterator[int]:
+    place = -1
+    while (place := text.find(word, place + 1)) >= 0:
+        yield place
+
+
+def _find_by_format(text: str, lower: bytes) -> Iterator[_Range]:
+    runs = _LONG_RUN.finditer(lower.translate(_WORD_CHARACTERS))
+    for word in (word for run in runs for word in _WORD.finditer(text, max(0, run.start() - 1), run.end())):
         if len(word[1]) <= _LONGEST_WORD and _MAY_HAVE_A_FORMAT.search(word[1]):
             start = word.start(1)
             yield from ((start + found.start(), start + found.end()) for found in _compile_formats().finditer(word[1]))
@@ -167,9 +190,9 @@ def _find_in_urls(text: str) -> Iterator[_Range]:
                 yield offset + start, offset + end
 
 
-def _find_by_name(text: str, is_code: bool, known: Container[str]) -> Iterator[_Range]:
+def _find_by_name(text: str, lower: bytes, is_code: bool, known: Container[str]) -> Iterator[_Range]:
     """Yield the values that are assigned to a name such as `password` or `token`."""
-    for match in _ASSIGNMENT.finditer(text):
+    for match in _find_matches(_ASSIGNMENT, _ASSIGNMENT_STARTS, text, lower):
         group = "quoted" if match["quoted"] else "bare"
         value = match[group]
         before = text[max(0, match.start() - _LONGEST_NAME) : match.start()]
@@ -180,15 +203,16 @@ def _find_by_name(text: str, is_code: bool, known: Container[str]) -> Iterator[_
             yield match.span(group)
 
 
-def _find_in_holders(text: str) -> Iterator[_Range]:
+def _find_in_holders(text: str, lower: bytes) -> Iterator[_Range]:
     """Yield the random-looking strings in a list, wrapper or variable that is named after a credential."""
-    for match in _HOLDER.finditer(text):
+    for match in _find_matches(_HOLDER, _HOLDER_STARTS, text, lower):
         if not _METADATA_SUFFIX.search(match["rest"] or ""):
             yield from (each.span() for each in _TOKEN.finditer(text, *match.span("strings")) if looks_random(each[0]))
 
 
-def _find_by_context(text: str) -> Iterator[_Range]:
-    for match in (match for pattern in _CONTEXT_PATTERNS for match in re.finditer(pattern, text)):
+def _find_by_context(text: str, lower: bytes) -> Iterator[_Range]:
+    patterns = [pattern for pattern, words in _CONTEXT_PATTERNS.items() if any(word in lower for word in words)]
+    for match in (match for pattern in patterns for match in re.finditer(pattern, text)):
         if not _PLACEHOLDER.search(match[1]) and not _NAME_OR_FILE.fullmatch(match[1]):
             yield match.span(1)
 
