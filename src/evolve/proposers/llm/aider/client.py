@@ -57,8 +57,7 @@ class Aider:
         """Stop the worker."""
         process, self._process = self._process, None
         if process:
-            with suppress(ProcessLookupError):
-                process.kill()
+            _kill(process)
             await process.communicate()
 
     async def apply(
@@ -99,16 +98,16 @@ class Aider:
             await self._start()
         assert self._process and self._process.stdin
         self._process.stdin.write(json.dumps(request).encode() + b"\n")
-        return await self._read_answer(_CALL_SECONDS)
+        return await self._read_answer(_CALL_SECONDS if request["call"] == "apply" else _START_SECONDS)
 
     async def _read_answer(self, seconds: float) -> dict[str, Any]:
         """Read one answer. If none comes within `seconds`, stop the worker and return an empty one."""
         assert self._process and self._process.stdout
-        line = b""
+        line, deadline = b"", asyncio.get_running_loop().call_later(seconds, _kill, self._process)
         try:
-            with suppress(asyncio.TimeoutError):
-                line = await asyncio.wait_for(self._process.stdout.readline(), seconds)
+            line = await self._process.stdout.readline()
         finally:
+            deadline.cancel()
             if not line.endswith(b"\n"):  # Also on cancelling: a late answer must not reach the next caller.
                 await self.close()
         return dict(json.loads(line)) if line.endswith(b"\n") else {}
@@ -142,3 +141,8 @@ class Aider:
         raise AiderError(
             f"Aider could not be started ({cause}). Delete {self._home.parent} to have it installed again."
         )
+
+
+def _kill(process: asyncio.subprocess.Process) -> None:
+    with suppress(ProcessLookupError):
+        process.kill()

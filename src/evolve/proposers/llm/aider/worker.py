@@ -4,6 +4,7 @@ It holds no key and keeps nothing between requests. When Aider has something to 
 prompt back, and the reply comes as a later request. So one worker serves any number of proposals at once.
 """
 
+import importlib
 import json
 import os
 import re
@@ -11,7 +12,9 @@ import sys
 import tempfile
 from collections.abc import Callable
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 
@@ -48,13 +51,31 @@ def apply(blocks: list[list[str]], files: dict[str, list[list[Any]]]) -> dict[st
     return {"files": {path: pieces[0][0] for path, pieces in whole.items()}}
 
 
+@cache
+def _load_edit_blocks() -> Any:
+    """Return Aider's module for edit blocks, loaded without the `Coder` that its functions do not use.
+
+    That class takes a second and 50 MB to import. Only `build_prompt` needs it, and imports it in the usual way.
+    """
+    import aider
+
+    package, base = ModuleType("aider.coders"), ModuleType("aider.coders.base_coder")
+    package.__path__ = [os.path.join(aider.__path__[0], "coders")]
+    vars(base).update(Coder=object)
+    sys.modules.update({each.__name__: each for each in (package, base)})
+    try:
+        return importlib.import_module("aider.coders.editblock_coder")
+    finally:
+        for name in [name for name in sys.modules if name.startswith(package.__name__)]:
+            del sys.modules[name]
+
+
 def _replace_in_targets(files: dict[str, list[list[Any]]], block: list[str], copies: int) -> bool:
     """Apply one block to the marked piece that it matches, trying its own file first, and return whether it matched.
 
     Raises `_AmbiguousError` if it matches in more places than the reply has `copies` of the block.
     """
-    from aider.coders.editblock_coder import replace_most_similar_chunk
-
+    replace_most_similar_chunk = _load_edit_blocks().replace_most_similar_chunk
     named, search, replace = block
     if not search.strip():
         return False
@@ -91,8 +112,13 @@ def _replace_in_targets(files: dict[str, list[list[Any]]], block: list[str], cop
 
 def _find_exact(text: str, search: str) -> list[tuple[int, int]]:
     """Return each place that has the lines, apart from space at their ends."""
-    lines = (re.escape(line.rstrip()) for line in search.removesuffix("\n").split("\n"))
-    return _find_all(r"^" + r"[ \t]*\n".join(lines) + r"[ \t]*(?:\n|\Z)", text)
+    wanted, lines = [line.rstrip() for line in search.removesuffix("\n").split("\n")], text.split("\n")
+    tidy, starts = [line.rstrip(" \t") for line in lines], [0, *accumulate(len(line) + 1 for line in lines)]
+    return [
+        (starts[first], min(starts[first + len(wanted)], len(text)))
+        for first, line in enumerate(tidy)
+        if line == wanted[0] and tidy[first : first + len(wanted)] == wanted
+    ]
 
 
 def _find_indented(text: str, search: str) -> list[tuple[int, int]]:
@@ -169,8 +195,9 @@ def serve() -> None:
     """Print Aider's version, then answer each request on standard input until it closes."""
     channel = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What Aider prints must not mix with the answers.
-    import aider.coders
+    import aider
 
+    _load_edit_blocks()
     print(json.dumps({"version": aider.__version__}), file=channel, flush=True)
     calls: dict[str, Callable[..., dict[str, Any]]] = {"apply": apply, "prompt": build_prompt}
     for line in sys.stdin:
