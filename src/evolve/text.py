@@ -1,8 +1,8 @@
 """Phrases that several kinds of message and prompt share."""
 
+import posixpath
 import re
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 
 CHARACTERS_IN_A_TOKEN = 4
 _GAP = "[...]"
@@ -23,7 +23,7 @@ def last_line(text: str) -> str:
 def format_code_block(path: str, text: str) -> str:
     """Return a file's path, followed by its text in a Markdown code block."""
     fence = "`" * (4 if "```" in text else 3)
-    suffix = PurePosixPath(path).suffix[1:]
+    suffix = posixpath.splitext(path)[1][1:]
     return f"{path}\n{fence}{'python' if suffix == 'py' else suffix}\n{text.rstrip()}\n{fence}\n".lstrip("\n")
 
 

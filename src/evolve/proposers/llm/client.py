@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import replace
 from datetime import date
+from functools import lru_cache
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
@@ -94,6 +95,7 @@ class ModelClient:
         self.endpoint = endpoint
         self._own_key = Mask([endpoint.api_key or ""], shortest=SHORTEST_KEY)
         self._mask = mask or self._own_key
+        self._mask_recent = lru_cache(maxsize=8)(self._mask)  # Most prompts of a run have the same start.
         self._notify, self._warn, self._patient = notify, warn, patient
         self._options = Options.read(endpoint.options)
         self._body = dict(self._options.body)
@@ -266,8 +268,8 @@ class ModelClient:
 
     def _prepare(self, message: Message) -> Message:
         """Return the message with its secrets masked and its invalid characters replaced."""
-        text = _make_encodable(self._mask(message.text))
-        stable = _make_encodable(self._mask(message.stable_start)) if message.stable_start else ""
+        text = _make_encodable(self._mask_recent(message.text))
+        stable = _make_encodable(self._mask_recent(message.stable_start)) if message.stable_start else ""
         return Message(message.role, text, stable if text.startswith(stable) else "")
 
     def _make_try_error(

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -52,7 +53,7 @@ class Endpoint:
     lm: Any = field(default=None, repr=False)
     """The user's own DSPy LM, which then brings its own address, key and options."""
 
-    @property
+    @cached_property
     def host_provider(self) -> Provider | None:
         """The provider that `api_base` belongs to, if it is a known one."""
         return find_provider_by_host(urlsplit(self.api_base or "").hostname)
@@ -62,7 +63,7 @@ class Endpoint:
         """Whether requests go to a known provider, and not to a server of the user's choice."""
         return not self.api_base or self.host_provider is not None
 
-    @property
+    @cached_property
     def route(self) -> Route:
         """The API that requests go to, and the model's name there.
 

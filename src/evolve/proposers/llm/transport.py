@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote, urlsplit
+from urllib.request import getproxies
 
 from dspy._vendor.lm15.transports import ConnectError, ConnectTimeout, StdlibAsyncTransport
 
@@ -17,7 +18,6 @@ from evolve.program import ReplyProgress
 
 _LONGEST_BODY = 16 << 20
 _MOST_CONNECTIONS = 4096
-_NO_TIMEOUT = 10**7  # The client has one time limit for all ways to reach a model.
 _WORTH_READING = re.compile(rb'"(?:usage|error)"\s*:\s*[{"]|"finish_reason"\s*:\s*"')
 _EVENT_LINE = (b"data:", b"event:", b"id:", b"retry:", b":")
 
@@ -93,7 +93,10 @@ class Transport:
         self._headers, self._query = headers, query
         self._replaced = {name.lower() for name in headers}
         self._http = StdlibAsyncTransport(
-            read_timeout=_NO_TIMEOUT, write_timeout=_NO_TIMEOUT, max_connections=_MOST_CONNECTIONS
+            read_timeout=None,  # The client has one time limit for all ways to reach a model.
+            write_timeout=None,
+            max_connections=_MOST_CONNECTIONS,
+            trust_env=bool(getproxies().keys() - {"no"}),  # Or it would search the environment for each request.
         )
 
     async def aclose(self) -> None:

@@ -5,7 +5,7 @@ The paragraphs are offered from the most useful to the least, and each is taken 
 
 import difflib
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -13,7 +13,7 @@ from evolve.program import Attempt, Evaluation, Program, number_of
 from evolve.proposers.base import ProposalRequest
 from evolve.proposers.model.editable import render_editable_code
 from evolve.proposers.model.steps import Step
-from evolve.ranking import Ranking, is_tie
+from evolve.ranking import Ranking, is_tie, merge_ties
 from evolve.text import format_code_block, format_count, last_line, shorten
 
 # The most characters for each thing that may be shortened. None of them gets over a quarter of the room.
@@ -40,9 +40,28 @@ class _Paragraph:
     """The program whose code it shows."""
 
 
-def format_feedback(request: ProposalRequest, step: Step, lessons: Sequence[str], room: int) -> str:
+@dataclass(frozen=True)
+class _Summary:
+    """The paragraph on an attempt, with what it was written from."""
+
+    attempt: Attempt
+    runs: Sequence[Evaluation]
+    more_metrics: int
+    paragraph: _Paragraph
+
+
+Summaries = dict[str, _Summary]
+"""The summaries of the latest attempts, by program. Each is shown in many prompts, and written once."""
+
+
+def format_feedback(
+    request: ProposalRequest, step: Step, lessons: Sequence[str], room: int, summaries: Summaries | None = None
+) -> str:
     """Return the results so far, in about `room` characters at most. The best program is shown whole in any case."""
-    writer = _FeedbackWriter(request, step, room)
+    summaries = {} if summaries is None else summaries
+    for id in summaries.keys() - {each.program.id for each in request.history}:
+        del summaries[id]
+    writer = _FeedbackWriter(request, step, room, summaries)
     shown = {(_SCORES, 0): writer.describe_subject()}
     left = room - len(shown[_SCORES, 0])
     for each in writer.list_paragraphs(lessons) if room else ():
@@ -58,8 +77,8 @@ def format_feedback(request: ProposalRequest, step: Step, lessons: Sequence[str]
 class _FeedbackWriter:
     """Writes the paragraphs for one request."""
 
-    def __init__(self, request: ProposalRequest, step: Step, room: int) -> None:
-        self._request, self._step, self._room = request, step, room
+    def __init__(self, request: ProposalRequest, step: Step, room: int, summaries: Summaries) -> None:
+        self._request, self._step, self._room, self._summaries = request, step, room, summaries
         self._parent, self._ranking = request.parent, request.ranking
         self._failure = step.partner if step.kind == "repair" else None
         self._leader = min((request.parent, *request.others), key=lambda each: self._ranking.key(each.metrics))
@@ -92,7 +111,8 @@ class _FeedbackWriter:
         yield _Paragraph((_SCORES, 2), self._describe_losses())
         newest_first = request.history[::-1]
         own = [each for each in newest_first if each.parent and each.parent.id == self._parent.id]
-        latest = list({each.program.id: each for each in (*newest_first[:_LATEST], *own[:_LATEST])}.values())
+        by_id = {each.program.id: each for each in (*newest_first[:_LATEST], *own[:_LATEST])}
+        latest = by_id.values()
         yield from map(self._summarize_attempt, latest)
         if self._original and self._parent.parents:
             scores = self._describe_scores(self._original, self._more_metrics)
@@ -101,7 +121,7 @@ class _FeedbackWriter:
             yield _Paragraph((_ADVICE, 0), "\n- ".join(["Lessons:", *lessons]))
         yield _Paragraph((_ADVICE, 1), self._offer_solution())
         yield from (self._detail_attempt(each, with_change=False) for each in latest)
-        yield from (self._summarize_attempt(each) for each in newest_first if each not in latest)
+        yield from (self._summarize_attempt(each) for each in newest_first if each.program.id not in by_id)
         for other in self._list_different_programs():
             yield self._show_program(other, "Another version")
         shown = {each.id for each in self.shown[1:]}
@@ -174,8 +194,8 @@ class _FeedbackWriter:
         """Yield the best programs that are unlike those shown. The original, and all that it beats, teach nothing."""
         request, original = self._request, self._original
         scored = {each.program.id: each.program for each in request.history if each.program.status == "ok"}
-        programs = {**scored, **{each.id: each for each in request.others}}.values()
-        for program in sorted(programs, key=lambda each: (not each.example_wins, self._ranking.key(each.metrics))):
+        programs = {**scored, **{each.id: each for each in request.others}}
+        for program in sorted(_sort_by_score(programs.values(), self._ranking), key=lambda each: not each.example_wins):
             is_poor = (
                 original and not program.example_wins and not self._ranking.beats(program.metrics, original.metrics)
             )
@@ -186,6 +206,13 @@ class _FeedbackWriter:
 
     def _summarize_attempt(self, attempt: Attempt) -> _Paragraph:
         """Give an attempt's idea in full, and its result."""
+        id, more = attempt.program.id, self._more_metrics
+        runs, known = self._request.evaluations(id), self._summaries.get(id)
+        if not (known and known.attempt is attempt and known.runs is runs and known.more_metrics == more):
+            known = self._summaries[id] = _Summary(attempt, runs, more, self._write_summary(attempt))
+        return known.paragraph
+
+    def _write_summary(self, attempt: Attempt) -> _Paragraph:
         program, parent = attempt.program, attempt.parent
         result = f"{program.status}: {shorten(last_line(program.error or ''), 300)}"
         result += self._describe_first_run(program)
@@ -265,14 +292,29 @@ def _compare(program: Program, parent: Program | None, ranking: Ranking) -> str:
     return " (worse)" if ranking.beats(parent.metrics, program.metrics) else " (no change)"
 
 
+def _sort_by_score(programs: Collection[Program], ranking: Ranking) -> list[Program]:
+    """Return the programs, best first. Those that tie keep their order."""
+    ordered = list(programs)
+    for objective in reversed(ranking.objectives):
+        losses = {each.id: objective.loss(each.metrics[objective.metric]) for each in programs}
+        merged = merge_ties(losses.values())
+        ordered.sort(key=lambda each: merged[losses[each.id]])
+    return ordered
+
+
 def _join_code(program: Program) -> str:
     return "".join([*(text for texts in program.helpers.values() for text in texts), program.code])
 
 
 def _measure_overlap(program: Program, other: Program) -> float:
     """Return the share of a program's lines that another has too."""
-    lines, others = ({line.strip() for line in _join_code(each).splitlines()} - {""} for each in (program, other))
+    lines, others = _list_lines(_join_code(program)), _list_lines(_join_code(other))
     return len(lines & others) / len(lines) if lines else 1.0
+
+
+@lru_cache(maxsize=128)
+def _list_lines(code: str) -> set[str]:
+    return {line.strip() for line in code.splitlines()} - {""}
 
 
 def diff_programs(parent: Program, child: Program) -> str:

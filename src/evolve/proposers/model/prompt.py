@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from evolve.proposers.base import ProposalRequest
 from evolve.proposers.llm.reply import Message
 from evolve.proposers.model.context import format_context
 from evolve.proposers.model.editable import format_editable_code
-from evolve.proposers.model.feedback import format_feedback
+from evolve.proposers.model.feedback import Summaries, format_feedback
 from evolve.proposers.model.steps import Step
 from evolve.ranking import Ranking
 from evolve.source.project import Project, is_generated
@@ -46,6 +46,10 @@ class PromptBuilder:
         from evolve.proposers.llm.signatures import build_signatures
 
         return build_signatures(self.prompts)
+
+    @cached_property
+    def _summaries(self) -> Summaries:
+        return {}
 
     def validate(self) -> None:
         """Raise `InvalidConfigError` if one of the user's signatures is invalid. Call it before anything is spent."""
@@ -90,7 +94,7 @@ class PromptBuilder:
         context = format_context(project, self.context_files, for_context)
         for_feedback = max(int(scale > 0), room - len(context) - int(len(code) * scale))
         feedback = format_feedback(
-            request, step, lessons, min(for_feedback, _BRIEF_FEEDBACK) if is_brief else for_feedback
+            request, step, lessons, min(for_feedback, _BRIEF_FEEDBACK) if is_brief else for_feedback, self._summaries
         )
         return {"goal": goal, "context": context, "code": code, "feedback": feedback}
 
@@ -116,10 +120,15 @@ def _state_the_rule(project: Project) -> Iterator[str]:
         "Only the code's answer counts: it gets copies of its arguments, must return real values and no NaN, "
         "cannot open the scorer's data files, and keeps nothing between timed calls."
     )
-    shown = {word for each in project.scoring for word in re.findall(r"\w+", each.text)}
+    shown = _list_words(tuple(each.text for each in project.scoring))
     names = {name.partition("::")[2] for name in boundary.withheld} & shown - project.hidden_names
     if names := names - {project.entry_point, *project.checks}:
         yield f"It may not use: {', '.join(sorted(names)[:_MOST_WITHHELD_NAMES])}."
+
+
+@lru_cache(maxsize=8)
+def _list_words(texts: tuple[str, ...]) -> set[str]:
+    return {word for text in texts for word in re.findall(r"\w+", text)}
 
 
 def _repeat_task(project: Project) -> str:
