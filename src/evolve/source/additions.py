@@ -32,7 +32,7 @@ from evolve.source.names import (
 )
 from evolve.source.rename import rename_globals
 from evolve.source.restatement import find_provided_names
-from evolve.source.syntax import parse, reindent, source_of
+from evolve.source.syntax import parse_cached, reindent, source_of
 from evolve.source.target_file import TargetFile
 
 
@@ -53,12 +53,12 @@ def select_helpers(
     if not brought and not inherited:
         return (), []
     brought = _keep_last_definitions(brought)
-    new = [parse(text).body[0] for text in brought]
+    new = [parse_cached(text).body[0] for text in brought]
     imports = imported_names(walk_scope(new)).keys()
     replaced = bound_names(node for node in new if not isinstance(node, ast.For) and not is_main_guard(node)) - {"_"}
     settings = set(map(describe_setting, new))
-    kept = [text for text in inherited if not _is_replaced(parse(text).body[0], replaced, imports, settings)]
-    code = [node for target in file.targets if target.kind != "text" for node in parse(targets[target.id]).body]
+    kept = [text for text in inherited if not _is_replaced(parse_cached(text).body[0], replaced, imports, settings)]
+    code = [node for target in file.targets if target.kind != "text" for node in parse_cached(targets[target.id]).body]
     chosen = _Selection(file, [*kept, *brought], code, allows_settings).select()
     for text in chosen:
         require_new_names(file, text)
@@ -77,7 +77,7 @@ class _Selection:
     ) -> None:
         self._allows_settings = allows_settings
         self._file, self._offered, self._targets = file, offered, targets
-        self._trees = {text: parse(text).body[0] for text in offered}
+        self._trees = {text: parse_cached(text).body[0] for text in offered}
         self._own = index_providers(self._trees.values())
         self._data = list_variables(self._trees.values())
         self._libraries = {*file.imported, *imported_names(walk_scope(self._trees.values()))}
@@ -171,10 +171,10 @@ def _is_replaced(helper: ast.stmt, names: set[str], imports: Collection[str], se
 
 def _order(helpers: Sequence[str]) -> tuple[str, ...]:
     """Put the imports first, except those that a setting before them may be meant for, such as `os.environ`."""
-    data = list_variables(parse(text).body[0] for text in helpers)
+    data = list_variables(parse_cached(text).body[0] for text in helpers)
     first, rest, follows_setup = [], list[str](), False
     for text in helpers:
-        tree = parse(text).body[0]
+        tree = parse_cached(text).body[0]
         follows_setup |= is_setup(tree, data)
         packages = {full.partition(".")[0] for full in imported_names([tree]).values()}
         if is_import(text) and (not follows_setup or packages <= sys.stdlib_module_names):
@@ -188,11 +188,13 @@ def _require_defined_in_time(file: TargetFile, targets: Mapping[str, str], helpe
     """Raise `RejectedError` if a helper is built from something that does not exist by the time that it is needed."""
     in_main = file.defined - index_providers(file.module.body).keys() - {"_"}
     for line, text in file.locate_helpers(targets, [text for text in helpers if not is_import(text)]):
-        tree = parse(text).body[0]
+        tree = parse_cached(text).body[0]
         if names := sorted(find_names_read_immediately(tree) & in_main):
             raise RejectedError(f"New top-level code reads `{names[0]}`, which only the script's main block sets.")
         for target in (each for each in file.targets if each.kind != "text" and file.spans[each].start < line):
-            if names := sorted(find_names_read_immediately(parse(targets[target.id]).body[0]) & bound_names([tree])):
+            if names := sorted(
+                find_names_read_immediately(parse_cached(targets[target.id]).body[0]) & bound_names([tree])
+            ):
                 raise RejectedError(
                     f"{target.name} reads `{names[0]}` where it is defined, but that is built from code further down. "
                     "Read it in the body."
@@ -201,14 +203,14 @@ def _require_defined_in_time(file: TargetFile, targets: Mapping[str, str], helpe
 
 def _keep_last_definitions(helpers: Sequence[str]) -> list[str]:
     """Keep only the last definition of each name, because a reply may show a helper twice."""
-    trees = [parse(text).body[0] for text in helpers]
+    trees = [parse_cached(text).body[0] for text in helpers]
     keys = [tree.name if isinstance(tree, Definition) and tree.name != "_" else n for n, tree in enumerate(trees)]
     return list(dict(zip(keys, helpers, strict=True)).values())
 
 
 def require_new_names(file: TargetFile, helper: str) -> None:
     """Refuse a helper that would change what a name means to the rest of the file."""
-    statements = parse(helper).body
+    statements = parse_cached(helper).body
     starred = {
         f"{node.module}." for node in file.imports if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"
     }

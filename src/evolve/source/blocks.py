@@ -17,7 +17,7 @@ from evolve.source.effects import find_effects, follow_names, index_providers, s
 from evolve.source.names import Definition, Function, bound_names, free_names, imported_names, is_main_guard
 from evolve.source.outside_changes import list_defined_names, require_unused_changes
 from evolve.source.restatement import is_restatement
-from evolve.source.syntax import indentation, parse, reindent, source_of, span_of, split_lines, stands_alone
+from evolve.source.syntax import indentation, parse_cached, reindent, source_of, span_of, split_lines, stands_alone
 from evolve.source.target_file import TargetFile
 
 _INCLUDE = re.compile(r"#\s*include\b|using \w.*;|use \w.*;")
@@ -85,7 +85,7 @@ def restore_definitions(file: TargetFile, target: Target, old: str, new: str) ->
     texts = select_needed([source_of(node, split_lines(old)) for node in omitted], wanted - given)
     late, first, last = set(given), list[str](), list[str]()
     for text in texts:
-        node = parse(text).body[0]
+        node = parse_cached(text).body[0]
         is_late = not late.isdisjoint(find_names_read_immediately(node))
         late |= bound_names([node]) if is_late else set()
         (last if is_late else first).append(text)
@@ -119,7 +119,7 @@ def _surround(first: Sequence[str], text: str, last: Sequence[str]) -> str:
 def _parse_top_level(file: TargetFile, text: str) -> list[ast.stmt]:
     """Return the statements of unindented Python, or none for any other text."""
     try:
-        return parse(text).body if file.document.is_python and not indentation(text) else []
+        return parse_cached(text).body if file.document.is_python and not indentation(text) else []
     except SyntaxError:
         return []
 

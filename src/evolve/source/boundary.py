@@ -11,7 +11,7 @@ import ast
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 
 from evolve.program import Program
 from evolve.source.decorators import Mark
@@ -28,8 +28,8 @@ from evolve.source.names import (
     root_name,
 )
 from evolve.source.project import Sources
-from evolve.source.syntax import parse, span_of
-from evolve.source.target_file import parse_document
+from evolve.source.syntax import parse_cached, span_of
+from evolve.source.target_file import TargetFile, parse_document
 
 _MEASURE_THE_PROCESS = {"resource", "psutil", "tracemalloc", "cProfile", "memory_profiler", "coverage"}
 _NOW = {"now", "utcnow"}
@@ -50,6 +50,17 @@ class CandidateView:
     """The functions and classes that those files define."""
 
 
+@dataclass(frozen=True)
+class _CandidateFile:
+    """The candidate's version of a file, before a program is written into it."""
+
+    edits: Mapping[str, str]
+    """The text that replaces each statement that is left out, by its tree."""
+    document: Document
+    defined: set[str]
+    """The names that its statements bind."""
+
+
 class Boundary:
     """Which of a project's names belong to the scorer, and which the candidate may use."""
 
@@ -60,6 +71,8 @@ class Boundary:
         self._modules, self._sources, self._script, self._shared = modules, sources, script, frozenset(shared)
         self.paths = tuple(paths)
         self._graph = NameGraph(modules, sources, script)
+        self._dump_original = cache(ast.dump)
+        self._find_division = lru_cache(maxsize=16)(self._divide)
 
     @cached_property
     def obstacle(self) -> str | None:
@@ -165,10 +178,10 @@ class Boundary:
             if file.document.is_python:
                 for text in (*program.helpers.get(path, ()), *(program.targets[each.id] for each in file.targets)):
                     try:
-                        nodes = parse(text).body
+                        nodes = parse_cached(text).body
                     except SyntaxError:  # A marked block need not be whole statements.
                         continue
-                    used |= self._graph.find_uses(path, nodes, program.helpers.get(path, ())).read
+                    used |= self._graph.find_reads(path, nodes, program.helpers.get(path, ()))
         return used
 
     def find_withheld(self, program: Program) -> str | None:
@@ -190,11 +203,27 @@ class Boundary:
             program: The candidate.
             classes: The scorer's classes whose instances are passed to the targets, or `None` if that is not known.
         """
+        variables, originals = self._find_division(
+            frozenset(self.list_used(program)), None if classes is None else frozenset(classes)
+        )
+        files, definitions = {}, set[str]()
+        for path, original in originals.items():
+            file = self._sources.files.get(path)
+            files[path], names = (
+                _write_program(file, original, program) if file else (original.document.content, original.defined)
+            )
+            definitions |= {f"{path}::{name}" for name in names}
+        return CandidateView(files=files, variables=variables, definitions=tuple(sorted(definitions)))
+
+    def _divide(
+        self, used: frozenset[str], classes: frozenset[str] | None
+    ) -> tuple[tuple[str, ...], dict[str, _CandidateFile]]:
+        """Return the variables that come from the scorer and the candidate's files, for a program that uses `used`."""
         passed = self._list_classes(self._scorers_own) if classes is None else set(classes)
         records = {name for name in self._list_classes(self._scorers_own) if self._is_record(name)}
         records -= self.changing_variables
         blocked = self._scorers_own - self.problem_variables - passed - records
-        roots = self._own | self.list_used(program) | passed | records
+        roots = self._own | used | passed | records
         reached = self._graph.reach(roots, self._follow_definitions, blocked | self._remote)
         needed = reached - blocked
         variables = {
@@ -205,15 +234,15 @@ class Boundary:
         settings = self._list_classes(needed & self._own & self.changing_variables) - variables - self._target_names
         variables |= settings
         paths = {self._script, *self.scorer_files, *(name.partition("::")[0] for name in blocked | by_value | settings)}
-        rendered, files, definitions = self._sources.render(program), {}, set[str]()
+        files = {}
         for path in sorted(paths):
-            document = Document(path, rendered[path]) if path in rendered else self._modules.read(path).document
-            edits = self._list_edits(path, needed, by_value, blocked)
-            tree = parse_document(document) if path in rendered else self._modules.read(path).tree
-            found = {node: edits[key] for node in tree.body if (key := ast.dump(node)) in edits}
-            files[path] = _replace(document, found)
-            definitions |= {f"{path}::{name}" for name in bound_names(node for node in tree.body if node not in found)}
-        return CandidateView(files=files, variables=tuple(sorted(variables)), definitions=tuple(sorted(definitions)))
+            module, edits = self._modules.read(path), self._list_edits(path, needed, by_value, blocked)
+            found = {
+                node: edits[key] for node in module.tree.body if edits and (key := self._dump_original(node)) in edits
+            }
+            document = Document(path, _replace(module.document, found))
+            files[path] = _CandidateFile(edits, document, bound_names(n for n in module.tree.body if n not in found))
+        return tuple(sorted(variables)), files
 
     def _list_edits(self, path: str, needed: set[str], by_value: set[str], blocked: set[str]) -> dict[str, str]:
         """Return the text that replaces each statement that the candidate's process must not run, by its tree.
@@ -240,7 +269,7 @@ class Boundary:
             if not is_kept:
                 missing |= each.full_names - needed
                 names = "".join(f", {name!r}" for name in sorted(each.names))
-                edits[ast.dump(each.node)] = f"{_load('candidate_process')}.fill(globals(), {path!a}{names})"
+                edits[self._dump_original(each.node)] = f"{_load('candidate_process')}.fill(globals(), {path!a}{names})"
         return edits
 
     def _may_need_import(self, statement: Statement) -> bool:
@@ -477,13 +506,24 @@ class Boundary:
         if not file.document.is_python:
             return False
         try:
-            nodes = parse(file.originals[id]).body
+            nodes = parse_cached(file.originals[id]).body
         except SyntaxError:
             return False
         members = [member for node in nodes for member in (node.body if isinstance(node, ast.ClassDef) else [node])]
         functions = [member for member in members if isinstance(member, Function)]
         names = {each.arg for function in functions for each in ast.walk(function.args) if isinstance(each, ast.arg)}
         return bool(functions) and names <= {"self", "cls"}
+
+
+def _write_program(file: TargetFile, original: _CandidateFile, program: Program) -> tuple[bytes, set[str]]:
+    """Return the candidate's version of a file with a program in it, and the names that it binds."""
+    if any(target.kind == "text" for target in file.targets):  # A block may change where statements start and end.
+        document = Document(file.path, file.render(program))
+        nodes, edits = parse_document(document).body, original.edits
+        found = {node: edits[key] for node in nodes if edits and (key := ast.dump(node)) in edits}
+        return _replace(document, found), bound_names(node for node in nodes if node not in found)
+    added = (node for text in program.helpers.get(file.path, ()) for node in parse_cached(text).body)
+    return file.render(program, original.document), original.defined | bound_names(added)
 
 
 def _is_library_call(node: ast.stmt, imports: Mapping[str, str]) -> bool:

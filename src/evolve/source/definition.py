@@ -5,6 +5,7 @@ import tokenize
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
+from typing import cast
 
 from evolve.errors import RejectedError
 from evolve.source.decorators import DECORATORS, Spellings
@@ -13,6 +14,7 @@ from evolve.source.syntax import (
     decorator_span,
     indentation,
     parse,
+    parse_cached,
     reindent,
     source_of,
     span_of,
@@ -27,7 +29,7 @@ def fit_definition(new: str, old: str, unit: str, spellings: Spellings, original
     `unit` is one level of indentation. Raises `RejectedError` if existing calls would no longer work.
     """
     new = reindent(new, indentation(old), unit)
-    before, after = parse(old).body[0], parse(new).body[0]
+    before, after = parse_cached(old).body[0], parse_cached(new).body[0]
     if not isinstance(before, Definition):
         return new
     if type(before) is not type(after):
@@ -43,7 +45,7 @@ def fit_definition(new: str, old: str, unit: str, spellings: Spellings, original
 
 def restore_docstring(new: str, original: str) -> str:
     """Return `new` with the original function's docstring, if it has none of its own."""
-    before, after = parse(original).body[0], parse(new).body[0]
+    before, after = parse_cached(original).body[0], parse_cached(new).body[0]
     if not isinstance(before, Function) or not isinstance(after, Function) or ast.get_docstring(after) is not None:
         return new
     had, lines, first = split_lines(original), split_lines(new), after.body[0]
@@ -123,7 +125,7 @@ def remove_marks(text: str, spellings: Spellings) -> str:
 
 def _split_decorators(text: str) -> tuple[list[tuple[ast.expr, str]], str]:
     """Return each decorator with its text, and the rest of the definition."""
-    node, lines = parse(text).body[0], split_lines(text)
+    node, lines = parse_cached(text).body[0], split_lines(text)
     decorators: list[ast.expr] = getattr(node, "decorator_list", [])
     starts = [decorator_span(decorator, lines).start for decorator in decorators] + [node.lineno - 1]
     texts = ["".join(lines[start:end]) for start, end in pairwise(starts)]
@@ -136,11 +138,12 @@ def _callee_of(decorator: ast.expr) -> str:
 
 def _restore_parameter_names(text: str, after: Function, before: Function) -> str:
     """Give renamed parameters their names back, and refuse a signature that old calls would not fit."""
-    taken = {name for node in ast.walk(after) for name in (getattr(node, "id", None), getattr(node, "arg", None))}
     pairs = zip(_list_positional(after.args), _list_positional(before.args), strict=False)
-    renames = {new.arg: old.arg for new, old in pairs if old.arg not in taken}
-    if renames:
-        text = _rename_variables(text, after, renames)
+    if changed := {new.arg: old.arg for new, old in pairs if new.arg != old.arg}:
+        taken = {name for node in ast.walk(after) for name in (getattr(node, "id", None), getattr(node, "arg", None))}
+        if renames := {new: old for new, old in changed.items() if old not in taken}:
+            after = cast(Function, parse(text).body[0])  # The given tree is shared, so it may not be changed.
+            text = _rename_variables(text, after, renames)
     _require_same_calls(after, before)
     return text
 
@@ -156,7 +159,9 @@ def _rename_variables(text: str, tree: Function, renames: dict[str, str]) -> str
             line, start = lines[node.lineno - 1], node.col_offset
             lines[node.lineno - 1] = line[:start] + renames[name].encode() + line[start + len(name.encode()) :]
     renamed = b"".join(lines).decode(errors="replace")
-    if ast.dump(parse(renamed).body[0]) != ast.dump(tree):  # Before Python 3.12, places in f-strings can be wrong.
+    if ast.dump(parse_cached(renamed).body[0]) != ast.dump(
+        tree
+    ):  # Before Python 3.12, places in f-strings can be wrong.
         raise RejectedError(f"{tree.name} must keep the names of its parameters: {', '.join(renames.values())}.")
     return renamed
 
@@ -230,11 +235,11 @@ def _is_private(name: str) -> bool:
 
 def merge_methods(old: str, methods: Sequence[str], unit: str, spellings: Spellings, original: ast.stmt) -> str:
     """Return the class `old` with `methods` in it. Each replaces the method of the same name, or goes at the end."""
-    lines, tree = split_lines(old), parse(old).body[0]
+    lines, tree = split_lines(old), parse_cached(old).body[0]
     assert isinstance(tree, ast.ClassDef) and isinstance(original, ast.ClassDef)
     existing = {key: source_of(node, lines) for key, node in _index_members(tree).items() if isinstance(node, Function)}
     for text in methods:
-        method = parse(text).body[0]
+        method = parse_cached(text).body[0]
         assert isinstance(method, Function)
         key = _make_member_key(method.name, method)
         if previous := existing.get(key):

@@ -19,7 +19,7 @@ from evolve.source.names import (
     root_name,
     walk_scope,
 )
-from evolve.source.syntax import indentation, parse, span_of, stands_alone
+from evolve.source.syntax import indentation, parse_cached, span_of, stands_alone
 
 _Clause = ast.ExceptHandler | ast.match_case
 
@@ -91,7 +91,7 @@ def is_import(helper: str) -> bool:
 
 def select_needed(helpers: Sequence[str], names: Iterable[str]) -> list[str]:
     """Return the helpers that define or fill `names`, and the helpers that those need, in their given order."""
-    trees = [parse(helper).body[0] for helper in helpers]
+    trees = [parse_cached(helper).body[0] for helper in helpers]
     definitions = index_providers(tree for tree in trees if isinstance(tree, Definition))
     data = bound_names(tree for tree in trees if not isinstance(tree, Definition | ast.Import | ast.ImportFrom))
     providers: dict[str, list[int]] = {}
@@ -127,7 +127,7 @@ def select_with_setup(helpers: Sequence[str], names: Collection[str], kept: Sequ
 
     A decorated definition that nothing names is among those, since its decorator registers it.
     """
-    trees = [parse(helper).body[0] for helper in kept]
+    trees = [parse_cached(helper).body[0] for helper in kept]
     data = list_variables(trees)
     setup = {helper: tree for helper, tree in zip(kept, trees, strict=True) if is_setup(tree, data)}
     unused = set(kept).difference(select_needed(helpers, names))
@@ -138,7 +138,7 @@ def select_with_setup(helpers: Sequence[str], names: Collection[str], kept: Sequ
 
 def sort_by_dependency(helpers: Sequence[str]) -> list[str]:
     """Reorder helpers only as far as needed to define each name before a statement reads it."""
-    trees = [parse(helper).body[0] for helper in helpers]
+    trees = [parse_cached(helper).body[0] for helper in helpers]
     first = {name: index for index, tree in reversed(list(enumerate(trees))) for name in bound_names([tree])}
     visited: set[int] = set()
     ordered = []

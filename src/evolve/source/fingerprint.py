@@ -10,7 +10,7 @@ from pygments.token import Comment
 
 from evolve.program import Program
 from evolve.source.document import is_python
-from evolve.source.syntax import parse
+from evolve.source.syntax import parse_cached
 
 _COMMENTS = (Comment, Comment.Single, Comment.Multiline)  # To Pygments, C's `#define` is a kind of comment too.
 
@@ -28,7 +28,7 @@ def _normalize(path: str, text: str) -> str:
     """Return code in a form that has no comments or layout."""
     if is_python(path):
         try:
-            return ast.dump(parse(text))
+            return ast.dump(parse_cached(text))
         except (SyntaxError, RecursionError, ValueError):  # A marked block need not be whole statements.
             pass
     lexer = _find_lexer(path)

@@ -10,7 +10,7 @@ from evolve.errors import RejectedError
 from evolve.source.definition import remove_marks
 from evolve.source.dependencies import find_names_read_immediately, sort_by_dependency
 from evolve.source.names import Function, bound_names, dotted_name, find_definitions
-from evolve.source.syntax import indentation, parse, reindent, source_of, split_lines
+from evolve.source.syntax import indentation, parse_cached, reindent, source_of, split_lines
 from evolve.source.target_file import TargetFile
 
 Statement = tuple[ast.stmt, Sequence[str]]
@@ -19,7 +19,7 @@ Statement = tuple[ast.stmt, Sequence[str]]
 
 def split_members(text: str) -> tuple[str, list[str]]:
     """Return a Python target's own definition, and the members that were added below it."""
-    lines, (first, *rest) = split_lines(text), parse(text).body
+    lines, (first, *rest) = split_lines(text), parse_cached(text).body
     return "".join(lines[: first.end_lineno]) if rest else text, [source_of(node, lines) for node in rest]
 
 
@@ -34,7 +34,9 @@ def add_members(
     owners = {each.id: each.name.rpartition(".")[0] for each in file.targets if each.kind != "text"}
     for owner in filter(file.is_class, dict.fromkeys(owners.values())):
         ids = [id for id in owners if owners[id] == owner]
-        inherited = [(parse(text).body[0], split_lines(text)) for id in ids for text in split_members(parent[id])[1]]
+        inherited = [
+            (parse_cached(text).body[0], split_lines(text)) for id in ids for text in split_members(parent[id])[1]
+        ]
         offered = {
             name: each for each in (*inherited, *_list_new_members(file, owner, proposed)) for name in _bind(each)
         }
@@ -42,11 +44,11 @@ def add_members(
         helpers = [node for node, _ in proposed if bound_names([node]).isdisjoint({*file.defined, *offered})]
         chosen: dict[str, list[Statement]] = {id: [] for id in ids}
         for id in (*ids, *(id for id in owners if id not in ids)):
-            chosen[id if id in ids else ids[0]] += _take_used(offered, parse(texts[id]).body)
+            chosen[id if id in ids else ids[0]] += _take_used(offered, parse_cached(texts[id]).body)
         chosen[ids[0]] += _take_used(offered, helpers)
         for id, members in chosen.items():
             for node, _ in members:
-                _require_no_effect_on_class(file, owner, node, parse(texts[id]).body[0])
+                _require_no_effect_on_class(file, owner, node, parse_cached(texts[id]).body[0])
                 taken.add(node)
             margin = indentation(texts[id])
             added = (remove_marks(reindent(source_of(*each), margin, file.unit), file.spellings) for each in members)

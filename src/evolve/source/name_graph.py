@@ -18,12 +18,14 @@ from evolve.source.names import (
     free_names,
     imported_names,
     is_main_guard,
+    list_children,
+    list_nodes,
     local_names,
     root_name,
     walk_scope,
 )
 from evolve.source.project import Sources
-from evolve.source.syntax import parse, span_of
+from evolve.source.syntax import parse_cached, span_of
 
 _MAKE_TYPES = {"namedtuple", "NamedTuple", "TypedDict", "Enum", "IntEnum", "TypeVar", "NewType", "make_dataclass"}
 _MAKE_SCALARS = {
@@ -125,40 +127,47 @@ class NameGraph:
             self._uses[statement] = self.find_uses(statement.path, [statement.node])
         return self._uses[statement]
 
-    def find_uses(self, path: str, nodes: Sequence[ast.stmt], helpers: Iterable[str] = ()) -> Uses:
-        """Return the project's names that these statements of a file use. `helpers` may hold further imports."""
-        marks = {mark.decorator for mark in self._modules.read(path).marks}
-        inner = [
-            each
-            for node in nodes
-            for child in ast.iter_child_nodes(node)
-            if child not in marks
-            for each in ast.walk(child)
-        ]
-        added = imported_names(node for text in helpers for node in parse(text).body)
-        imports = {**added, **imported_names(each for node in nodes for each in ast.walk(node))}
-        free, uses = free_names(nodes), Uses()
-
-        def resolve(node: ast.AST) -> Iterator[str]:
-            head, dot, rest = dotted_name(node).partition(".")
-            if head in imports:
-                yield from self._resolve_import(path, imports[head] + dot + rest, set())
-            elif head in free:
-                yield from self.resolve(path, head, dot + rest)
-
-        for node in inner:
-            uses.read.update(resolve(node) if isinstance(node, ast.Name | ast.Attribute) else ())
-            if isinstance(node, ast.Global):
-                uses.changed.update(f"{path}::{name}" for name in node.names)
-        scopes = [each for node in nodes for each in ast.walk(node) if isinstance(each, Function)]
+    def find_uses(self, path: str, nodes: Sequence[ast.stmt]) -> Uses:
+        """Return the project's names that these statements of a file use."""
+        inner, resolve = self._read_code(path, nodes, ())
+        uses = Uses(read=resolve(inner))
+        uses.changed.update(f"{path}::{name}" for node in inner if isinstance(node, ast.Global) for name in node.names)
+        scopes = [each for each in (*nodes, *inner) if isinstance(each, Function)]
         for scope in scopes or nodes:
             own = local_names(scope) if isinstance(scope, Function) else set()
-            for node in filter(None, map(find_changed_object, ast.walk(scope))):
+            for node in filter(None, map(find_changed_object, list_nodes([scope]))):
                 while isinstance(node, ast.Subscript | ast.Attribute) and not dotted_name(node):
                     node = node.value
                 if root_name(node) not in own:
-                    uses.changed.update(name for name in resolve(node) if self.kind_of(name) != "import")
+                    uses.changed.update(name for name in resolve([node]) if self.kind_of(name) != "import")
         return uses
+
+    def find_reads(self, path: str, nodes: Sequence[ast.stmt], helpers: Iterable[str]) -> set[str]:
+        """Return the project's names that new statements of a file read. `helpers` may hold further imports."""
+        inner, resolve = self._read_code(path, nodes, helpers)
+        return resolve(inner)
+
+    def _read_code(
+        self, path: str, nodes: Sequence[ast.stmt], helpers: Iterable[str]
+    ) -> tuple[list[ast.AST], Callable[[Iterable[ast.AST]], set[str]]]:
+        """Return the nodes below some statements, and a function that gives the project's names among such nodes."""
+        marks = {mark.decorator for mark in self._modules.read(path).marks}
+        inner = list_nodes(child for node in nodes for child in list_children(node) if child not in marks)
+        added = imported_names(node for text in helpers for node in parse_cached(text).body)
+        imports = {**added, **imported_names(each for node in nodes for each in _list_statements([node]))}
+        free = free_names(nodes)
+
+        def resolve(among: Iterable[ast.AST]) -> set[str]:
+            names: set[str] = set()
+            for full in set(map(dotted_name, among)):
+                head, dot, rest = full.partition(".")
+                if head in imports:
+                    names.update(self._resolve_import(path, imports[head] + dot + rest, set()))
+                elif head in free:
+                    names.update(self.resolve(path, head, dot + rest))
+            return names
+
+        return inner, resolve
 
     def reach(self, roots: Iterable[str], follows: Callable[[Statement], bool], ends: Collection[str] = ()) -> set[str]:
         """Return the roots, and what their statements use in turn. Nothing is followed beyond the `ends`."""
@@ -212,6 +221,14 @@ def find_changed_object(node: ast.AST) -> ast.AST | None:
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
         return node.func.value if node.func.attr in (*_MUTATORS, "clear", "sort", "reverse") else None
     return None
+
+
+def _list_statements(nodes: Iterable[ast.AST]) -> list[ast.AST]:
+    """Do as `list_nodes`, without the expressions."""
+    found = list(nodes)
+    for node in found:
+        found += [each for each in list_children(node) if not isinstance(each, ast.expr)]
+    return found
 
 
 def _classify(node: ast.stmt, scalars: set[str]) -> Kind:

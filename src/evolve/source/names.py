@@ -1,12 +1,39 @@
 """Finds the names that a piece of Python binds, reads and changes."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import get_args
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = Function | ast.ClassDef
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Scope = Definition | ast.Lambda | _Comprehension
+_Named = Definition | ast.ExceptHandler | ast.MatchAs | ast.MatchStar
+_Declaration = ast.Global | ast.Nonlocal
+_SCOPES = frozenset(get_args(Scope))
+_LEAVES = frozenset((ast.Name, ast.Constant))
+_NOT_ENTERED = _SCOPES | _LEAVES
+
+
+def list_children(node: ast.AST) -> list[ast.AST]:
+    """Do as `ast.iter_child_nodes` in half of the time, without the nodes that only say `Load` or `Store`."""
+    children: list[ast.AST] = []
+    if type(node) not in _LEAVES:
+        for name in node._fields:
+            value = getattr(node, name, None)
+            if type(value) is list:
+                children += [each for each in value if isinstance(each, ast.AST)]
+            elif name != "ctx" and isinstance(value, ast.AST):
+                children.append(value)
+    return children
+
+
+def list_nodes(nodes: Iterable[ast.AST]) -> list[ast.AST]:
+    """Return the nodes and all below them, one level after another."""
+    found = list(nodes)
+    for node in found:
+        found += list_children(node)
+    return found
 
 
 def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -15,24 +42,29 @@ def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     while pending:
         node = pending.pop()
         yield node
-        if not isinstance(node, Scope):
-            pending += list(ast.iter_child_nodes(node))[::-1]
+        if type(node) not in _NOT_ENTERED:
+            pending += list_children(node)[::-1]
 
 
 def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
     """Return the names that the statements bind in their own scope."""
+    return _find_bound(walk_scope(nodes))
+
+
+def _find_bound(scope: Iterable[ast.AST]) -> set[str]:
     names = set()
-    for node in walk_scope(nodes):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            names.add(node.id)
+    for node in scope:
+        if isinstance(node, ast.Name):
+            if not isinstance(node.ctx, ast.Load):
+                names.add(node.id)
         elif isinstance(node, ast.alias):
             names.add(bound_by(node))
         elif isinstance(node, ast.arg):
             names.add(node.arg)
-        elif isinstance(node, Definition | ast.ExceptHandler | ast.MatchAs | ast.MatchStar) and node.name:
+        elif isinstance(node, _Named) and node.name:
             names.add(node.name)
         elif isinstance(node, _Comprehension):
-            names |= {inner.target.id for inner in ast.walk(node) if isinstance(inner, ast.NamedExpr)}
+            names |= {inner.target.id for inner in list_nodes([node]) if isinstance(inner, ast.NamedExpr)}
     return names
 
 
@@ -43,25 +75,31 @@ def bound_by(alias: ast.alias) -> str:
 
 def local_names(scope: Scope) -> set[str]:
     """Return the names that are local to a function, class or comprehension."""
-    children = list(ast.iter_child_nodes(scope))
-    shared = {
-        name for node in walk_scope(children) if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names
-    }
-    return bound_names(children) - shared
+    return _find_local(list(walk_scope(list_children(scope))))
+
+
+def _find_local(scope: Sequence[ast.AST]) -> set[str]:
+    return _find_bound(scope) - {name for node in scope if isinstance(node, _Declaration) for name in node.names}
 
 
 def free_names(nodes: Iterable[ast.AST]) -> set[str]:
     """Return the names that the statements look up in their own scope or further out."""
+    return _find_free(walk_scope(nodes))
+
+
+def _find_free(scope: Iterable[ast.AST]) -> set[str]:
     names = set()
-    for node in walk_scope(nodes):
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-            names.add(node.id)
+    for node in scope:
+        if isinstance(node, ast.Name):
+            if isinstance(node.ctx, ast.Load):
+                names.add(node.id)
         elif isinstance(node, ast.Global):
             names.update(node.names)
         elif isinstance(node, ast.ClassDef):  # Its methods do not see the names of its body.
-            names |= free_names(ast.iter_child_nodes(node))
-        elif isinstance(node, Scope):
-            names |= free_names(ast.iter_child_nodes(node)) - local_names(node)
+            names |= free_names(list_children(node))
+        elif type(node) in _SCOPES:
+            inner = list(walk_scope(list_children(node)))
+            names |= _find_free(inner) - _find_local(inner)
             if isinstance(node, Function | ast.Lambda):  # A default may bear the name of its own parameter.
                 names |= free_names([*getattr(node, "decorator_list", ()), node.args])
     return names
@@ -112,7 +150,7 @@ def imported_names(nodes: Iterable[ast.AST]) -> dict[str, str]:
 
 def find_definitions(nodes: Iterable[ast.AST], prefix: str = "") -> Iterator[tuple[str, ast.stmt]]:
     """Yield each function, class and plain assignment with its qualified name, in source order."""
-    for node in walk_scope(nodes):
+    for node in nodes:
         if isinstance(node, Definition):
             yield prefix + node.name, node
             inner = find_definitions(node.body, f"{prefix}{node.name}.")
@@ -121,3 +159,5 @@ def find_definitions(nodes: Iterable[ast.AST], prefix: str = "") -> Iterator[tup
             yield prefix + node.targets[0].id, node
         elif isinstance(node, ast.AnnAssign) and node.value and isinstance(node.target, ast.Name):
             yield prefix + node.target.id, node
+        elif not isinstance(node, ast.expr):
+            yield from find_definitions(list_children(node), prefix)

@@ -29,7 +29,7 @@ from evolve.source.names import (
 )
 from evolve.source.rename import rename_globals
 from evolve.source.restatement import find_provided_names, is_abridged, is_restatement
-from evolve.source.syntax import parse, reindent, source_of, span_of, split_lines
+from evolve.source.syntax import parse_cached, reindent, source_of, span_of, split_lines
 from evolve.source.target_file import TargetFile
 
 
@@ -71,7 +71,7 @@ class _FileIndex:
         for node in file.module.body:
             for name in () if is_main_guard(node) else self.find_provided(node):
                 self.providers.setdefault(name, []).append(node)
-        originals = [node for text in _list_code(file, file.originals) for node in parse(text).body]
+        originals = [node for text in _list_code(file, file.originals) for node in parse_cached(text).body]
         self.used = self._follow(free_names(originals))
         """The names that the original targets use, directly or not."""
         inside = {node for name in self.used for node in self.providers.get(name, ())}
@@ -119,8 +119,8 @@ class _Copier:
             if not is_main_guard(node) and not bound_names([node]) & index.of_targets:
                 for name in index.find_provided(node):
                     self._proposed.setdefault(name, []).append(node)
-        self._inherited = [parse(text).body[0] for text in code.inherited]
-        self._targets = [node for text in _list_code(self._file, code.targets) for node in parse(text).body]
+        self._inherited = [parse_cached(text).body[0] for text in code.inherited]
+        self._targets = [node for text in _list_code(self._file, code.targets) for node in parse_cached(text).body]
         self._changed = {name: new for name in self._proposed if (new := self._find_changes(name))}
         self._reached: dict[str, list[ast.stmt]] = {}
         """The statements behind each name that the new targets use."""
@@ -158,7 +158,7 @@ class _Copier:
         return ProposedCode(
             targets={id: rename(text) if id in own else text for id, text in self._code.targets.items()},
             inherited=[rename(text) for text in self._code.inherited],
-            statements=[(node, split_lines(text)) for text in texts for node in parse(text).body],
+            statements=[(node, split_lines(text)) for text in texts for node in parse_cached(text).body],
             changes=changes,
             has_copies=True,
             unused=unused,
@@ -255,7 +255,7 @@ class _Copier:
         loose = [node for node in self._lines if bound_names([node]).isdisjoint({*self._reached, *self._file.defined})]
         for owner in dict.fromkeys(target.name.rpartition(".")[0] for target in self._file.targets):
             if isinstance(old := self._file.definitions.get(owner), ast.ClassDef):  # Members without their class.
-                new = parse("class _: pass").body[0]
+                new = ast.parse("class _: pass").body[0]
                 assert isinstance(new, ast.ClassDef)
                 new.body = [node for node in loose if bound_names([node]) & bound_names(old.body)]
                 yield owner, old, new
@@ -336,7 +336,7 @@ def _split_imports(statement: Statement) -> list[Statement]:
     """Return a statement as it is, or an import as one statement for each name."""
     if not isinstance(statement[0], ast.Import | ast.ImportFrom):
         return [statement]
-    return [(parse(text).body[0], [text]) for _, text in split_import(statement[0])]
+    return [(parse_cached(text).body[0], [text]) for _, text in split_import(statement[0])]
 
 
 def _defines(name: str, node: ast.stmt) -> bool:

@@ -8,6 +8,7 @@ import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import PurePosixPath
 
 from evolve.errors import RejectedError
@@ -27,7 +28,7 @@ from evolve.source.syntax import (
     MAX_DEPTH,
     indentation,
     normalize_line_ends,
-    parse,
+    parse_cached,
     reindent,
     require_manageable_size,
     source_of,
@@ -46,7 +47,8 @@ def splice(sources: Sources, parent: Program, code: str | Mapping[str, str]) -> 
 
     A mapping's keys are paths, target ids or empty. Raises `RejectedError` if the code cannot be used.
     """
-    return _splice_code(sources, parent, code)[0]
+    child = _splice_code(sources, parent, code)[0]
+    return replace(parent, targets=dict(child.targets), helpers=dict(child.helpers))
 
 
 def list_left_out(sources: Sources, parent: Program, code: str | Mapping[str, str]) -> list[str]:
@@ -58,8 +60,20 @@ def _splice_code(sources: Sources, parent: Program, code: str | Mapping[str, str
     pieces = {"": code} if isinstance(code, str) else code
     if sum(map(len, pieces.values())) > MAX_CODE_CHARACTERS:
         raise RejectedError(f"The proposed code is past the limit of {MAX_CODE_CHARACTERS:,} characters.")
+    helpers = tuple((path, tuple(texts)) for path, texts in parent.helpers.items())
+    return _splice_once(sources, tuple(parent.targets.items()), helpers, tuple(pieces.items()))
+
+
+@lru_cache(maxsize=1)  # A proposer lists what is left out of its code, and then the loop splices the same code.
+def _splice_once(
+    sources: Sources,
+    targets: tuple[tuple[str, str], ...],
+    helpers: tuple[tuple[str, tuple[str, ...]], ...],
+    pieces: tuple[tuple[str, str], ...],
+) -> tuple[Program, list[ast.stmt]]:
+    parent = Program(id="", targets=dict(targets), helpers=dict(helpers))
     try:
-        texts = {key: sources.restore(parent, normalize_line_ends(text)) for key, text in pieces.items()}
+        texts = {key: sources.restore(parent, normalize_line_ends(text)) for key, text in pieces}
         return _splice(sources, parent, [_Piece(key, text) for key, text in texts.items()])
     except SyntaxError as error:
         raise RejectedError(describe_syntax_error(error)) from error
@@ -91,7 +105,7 @@ class _Piece:
     def read(self) -> list[ast.stmt]:
         """Parse the text, once, and return its statements."""
         if not self.lines:
-            module = parse(self.text)
+            module = parse_cached(self.text)
             if len(self.text) > MAX_DEPTH:
                 require_manageable_size(module)
             self.lines, self.statements = split_lines(self.text), module.body
@@ -137,7 +151,7 @@ def _splice(sources: Sources, parent: Program, pieces: Sequence[_Piece]) -> tupl
         if added:
             helpers[file.path] = added
         left_out += [*code.unused, *unused, *(_list_unused_in_targets(file, targets, proposed) if proposed else ())]
-        kept |= {ast.dump(parse(text).body[0]) for text in added}
+        kept |= {ast.dump(parse_cached(text).body[0]) for text in added}
         _require_no_mask(file, [*(targets[target.id] for target in file.targets), *added])
     child = replace(parent, targets=targets, helpers=helpers)
     if targets == parent.targets and helpers == parent.helpers and not any(code.has_copies for code in codes.values()):
@@ -173,7 +187,7 @@ def _list_other_statements(
 
 def _remove_settings(file: TargetFile, helpers: Sequence[str]) -> tuple[str, ...]:
     """Return the helpers without those that only set up a library."""
-    trees = [parse(text).body[0] for text in helpers]
+    trees = [parse_cached(text).body[0] for text in helpers]
     libraries = {*file.imported, *imported_names(trees)}
     return tuple(
         text
@@ -186,7 +200,9 @@ def _list_unused_in_targets(
     file: TargetFile, targets: Mapping[str, str], proposed: Sequence[Statement]
 ) -> Iterator[ast.stmt]:
     """Yield the statements that rebind a target, and the new or changed members of its class that were not kept."""
-    kept = bound_names(node for each in file.targets if each.kind != "text" for node in parse(targets[each.id]).body)
+    kept = bound_names(
+        node for each in file.targets if each.kind != "text" for node in parse_cached(targets[each.id]).body
+    )
     for node, _ in proposed:
         old = file.definitions.get(node.name) if isinstance(node, ast.ClassDef) else None
         if isinstance(node, ast.ClassDef) and isinstance(old, ast.ClassDef) and node.name in file.target_names:
@@ -201,17 +217,26 @@ def _list_left_around_blocks(file: TargetFile, child: Program, pieces: Sequence[
     """Return the statements that the pieces have for a Python file of marked blocks, and that the program lacks."""
     if not file.document.is_python or not all(target.kind == "text" and target.name for target in file.targets):
         return []
+    whole = file.document.decode(file.render(child))
     try:
-        nodes = [
-            node for node in ast.walk(parse(file.document.decode(file.render(child)))) if isinstance(node, ast.stmt)
-        ]
-        given = [node for piece in pieces for node in parse(piece.text).body]
+        given = [(parse_cached(piece.text).body, split_lines(piece.text)) for piece in pieces]
+        module, lines = parse_cached(whole), split_lines(normalize_line_ends(whole))
     except SyntaxError:  # A block need not be whole statements.
         return []
-    known = set(map(dump_code, nodes))
-    return [
-        node for node in given if not isinstance(node, ast.Import | ast.ImportFrom) and dump_code(node) not in known
+    same = {source_of(node, lines) for node in module.body}
+    others = [
+        node
+        for nodes, own_lines in given
+        for node in nodes
+        if not isinstance(node, ast.Import | ast.ImportFrom) and source_of(node, own_lines) not in same
     ]
+    kinds = set(map(type, others))
+    known = (
+        {dump_code(node) for node in ast.walk(module) if isinstance(node, ast.stmt) and type(node) in kinds}
+        if others
+        else ()
+    )
+    return [node for node in others if dump_code(node) not in known]
 
 
 def _require_no_change_around_blocks(file: TargetFile, child: Program, pieces: Sequence[_Piece]) -> None:
@@ -253,9 +278,9 @@ def _extract_target(sources: Sources, file: TargetFile, target: Target, old: str
     piece.extracted.update(nodes)
     versions = [source_of(node, piece.lines) for node in nodes]
     if len(nodes) > 1:  # A reply may quote the old code, before or after the new.
-        before = _dump_body(parse(old).body[0])
+        before = _dump_body(parse_cached(old).body[0])
         changed = {n: text for n, text in zip(nodes, versions, strict=True) if _dump_body(n) not in (before, *_STUBS)}
-        whole = [text for node, text in changed.items() if not is_abridged(node, parse(old).body)]
+        whole = [text for node, text in changed.items() if not is_abridged(node, parse_cached(old).body)]
         versions = whole or [*changed.values()] or versions
     versions[-1] = _turn_wrappers_into_decorators(target, versions[-1], piece)
     if versions[-1] == old:
@@ -293,7 +318,9 @@ def _find_target_definitions(
         nodes = [node for known, node in found if name.endswith(f".{known}")]
         bare = name.rpartition(".")[2]
         if bare in file.defined and bare != name:  # The file also has a top-level namesake.
-            nodes = [node for node in nodes if _first_parameter_of(node) == _first_parameter_of(parse(old).body[0])]
+            nodes = [
+                node for node in nodes if _first_parameter_of(node) == _first_parameter_of(parse_cached(old).body[0])
+            ]
         matches = [other for other in sources.targets if other.name.endswith(f".{bare}")]
     else:
         matches = [other for other in sources.targets if other.name.partition("#")[0] == name]
@@ -309,7 +336,7 @@ def _extract_methods(file: TargetFile, target: Target, old: str, piece: _Piece) 
     nodes = [
         node for node in piece.read() if _first_parameter_of(node) in ("self", "cls") and node not in piece.extracted
     ]
-    known = {name.rpartition(".")[2] for name, _ in find_definitions(parse(old).body)}
+    known = {name.rpartition(".")[2] for name, _ in find_definitions(parse_cached(old).body)}
     if not any(isinstance(node, Function) and node.name in known for node in nodes):
         return None
     piece.extracted.update(nodes)
@@ -333,7 +360,7 @@ def _changes_the_rest(file: TargetFile, parent: Program, piece: _Piece) -> bool:
     shown = "".join(text for text, _ in file.segments(parent))
     if not (piece.statements and file.document.is_python):
         return piece.key == file.path and not set(piece.text.split()) <= set(shown.split())
-    known = {ast.dump(node) for node in _flatten_classes(parse(shown).body)}
+    known = {ast.dump(node) for node in _flatten_classes(parse_cached(shown).body)}
     outside = set(_flatten_classes(piece.statements)) - piece.extracted
     restated = [
         node for name, node in find_definitions(piece.statements) if node in outside and name in file.definitions

@@ -6,11 +6,13 @@ import re
 import tokenize
 import warnings
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from evolve.source.document import Span
-from evolve.source.names import Definition
+from evolve.source.names import Definition, list_children
 
 MAX_DEPTH = 200
+_LONGEST_CACHED = 100_000
 
 _FIRST_CODE_LINE = re.compile(r"^([ \t]*)[^\s#]", re.MULTILINE)
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -55,6 +57,14 @@ def parse(text: str) -> ast.Module:
     return module
 
 
+def parse_cached(text: str) -> ast.Module:
+    """Do as `parse`, for a caller that never changes the tree. A step reads the same few texts many times."""
+    return _parse_once(text) if len(text) <= _LONGEST_CACHED else parse(text)
+
+
+_parse_once = lru_cache(maxsize=64)(parse)
+
+
 def require_manageable_size(module: ast.Module) -> None:
     """Raise `SyntaxError` for code that Python can parse, but is too deep to walk or has a number too long to print."""
     level: list[ast.AST] = [module]
@@ -63,7 +73,7 @@ def require_manageable_size(module: ast.Module) -> None:
             isinstance(node, ast.Constant) and isinstance(node.value, int) and node.value >> 14_000 for node in level
         ):
             raise SyntaxError("a number is too long")
-        if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
+        if not (level := [child for node in level for child in list_children(node)]):
             return
     raise SyntaxError("the code is nested too deeply")
 
@@ -109,7 +119,7 @@ def find_indent_unit(statements: Iterable[ast.stmt], lines: Sequence[str]) -> st
 
 def reindent(text: str, base: str, unit: str) -> str:
     """Return `text` with its outer level at `base` and `unit` more for each inner level. The text must parse."""
-    lines, module = split_lines(text), parse(text)
+    lines, module = split_lines(text), parse_cached(text)
     old_unit = find_indent_unit(module.body, lines) or unit
     if indentation(text) == base and old_unit == unit:
         return text

@@ -24,7 +24,7 @@ from evolve.source.names import (
     walk_scope,
 )
 from evolve.source.placement import find_earliest_lines
-from evolve.source.syntax import find_indent_unit, indentation, parse, span_of, stands_alone
+from evolve.source.syntax import find_indent_unit, indentation, parse, parse_cached, span_of, stands_alone
 
 
 class TargetFile:
@@ -139,21 +139,25 @@ class TargetFile:
         python = [target for target in self.targets if target.kind != "text"]
         places: dict[str, int] = {}
         for target in python:
-            names = free_names(parse(targets[target.id]).body)
+            names = free_names(parse_cached(targets[target.id]).body)
             for helper in select_with_setup(helpers, names, helpers):
                 places.setdefault(helper, self._find_insertion_line(target))
         used = [helper for helper in helpers if helper in places]
-        trees = [parse(helper).body[0] for helper in used]
+        trees = [parse_cached(helper).body[0] for helper in used]
         lines = find_earliest_lines(self.module.body, trees, [places[each] for each in used], self.target_names)
         return list(zip(lines, used, strict=True))
 
-    def render(self, program: Program) -> bytes:
-        """Return the whole file, with the program's code in it."""
+    def render(self, program: Program, version: Document | None = None) -> bytes:
+        """Return the whole file, with the program's code in it.
+
+        `version` is used in place of the file. Each of its statements must be on the same lines as the file's.
+        """
+        document = version or self.document
         edits = self._place_helpers(program)
         for target, span in self.spans.items():
             if program.targets[target.id] != self.originals[target.id]:
                 edits.append((span, program.targets[target.id]))
-        return self.document.apply_edits(edits) if edits else self.document.content
+        return document.apply_edits(edits) if edits else document.content
 
     def segments(self, program: Program) -> list[tuple[str, bool]]:
         """Return the rendered text in pieces, each with whether it may change."""

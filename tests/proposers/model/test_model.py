@@ -1,5 +1,6 @@
 """The model proposer, through the real DSPy and the real Aider."""
 
+import ast
 import asyncio
 import threading
 
@@ -80,6 +81,18 @@ def test_a_block_can_bring_new_code(user, model, reply):
     model.script(reply)
     best = user.run().best
     assert (best.metrics, best.files["main.py"].count("@evolve"), len(model.requests)) == ({"fitness": 0}, 1, 1)
+
+
+def test_a_step_parses_its_own_code_a_few_times_and_the_rest_of_the_file_never(user, model, monkeypatch):
+    user.write(SCRIPT.replace("@evolve(", "def unrelated():\n    return 0\n\n\n@evolve("))
+    parsed, parse = [], ast.parse
+    monkeypatch.setattr(
+        ast, "parse", lambda text, *rest, **more: parsed.append(str(text)) or parse(text, *rest, **more)
+    )
+    model.script(edit("    return 1", "    return 7 + 0 * 8191"))
+    assert user.run().improved
+    of_the_child = [text for text in parsed if "8191" in text]
+    assert len(of_the_child) <= 4 and not any("unrelated" in text for text in of_the_child)
 
 
 def test_a_passed_value_that_is_no_secret_stays_in_the_models_code(user, model, monkeypatch):

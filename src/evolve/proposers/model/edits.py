@@ -21,7 +21,7 @@ from evolve.source.names import Definition, Function, bound_names, find_definiti
 from evolve.source.outside_changes import list_defined_names, require_unused_changes
 from evolve.source.project import Project, Sources
 from evolve.source.splice import describe_syntax_error, splice
-from evolve.source.syntax import indentation, parse, reindent, require_manageable_size, source_of, split_lines
+from evolve.source.syntax import indentation, parse_cached, reindent, require_manageable_size, source_of, split_lines
 from evolve.source.target_file import TargetFile
 
 _LOOKS_LIKE_A_PATH = re.compile(r"[\w ./\\:~-]{0,200}\w\.[A-Za-z]\w{0,7}")
@@ -72,6 +72,8 @@ def list_files_edited_elsewhere(project: Project, parent: Program, parsed: Parse
 
 def list_unused_definitions(project: Project, code: Mapping[str, str], parsed: ParsedReply) -> list[str]:
     """Name the functions and classes in a reply's fences that `code` lacks, unless they only quote the project."""
+    if not parsed.fenced:
+        return []
     taken = {*re.findall(r"\b(?:def|class) (\w+)", "\n".join(code.values()))}
     taken |= {_get_unqualified_name(target) for target in project.targets}
     texts = [*(file.document.text() for file in project.sources.files.values()), *(e.text for e in project.scoring)]
@@ -80,7 +82,7 @@ def list_unused_definitions(project: Project, code: Mapping[str, str], parsed: P
         describe_statement(node)
         for fence in parsed.fenced
         if fence.language in _PYTHON and _parses(fence.text) and not _is_sketch(fence.text)
-        for node in parse(fence.text).body
+        for node in parse_cached(fence.text).body
         if isinstance(node, Definition) and node.name not in taken
         if _remove_whitespace(source_of(node, split_lines(fence.text))) not in known
     ]
@@ -114,8 +116,10 @@ def add_fenced_code(
     sources: Sources, parent: Program, parsed: ParsedReply, edited: Mapping[str, str]
 ) -> dict[str, str]:
     """Return the files that edit blocks have `edited`, with the code that they need from the reply's fences."""
-    pieces = _parse_fences(sources, parsed.fenced, strict=False)
     texts = dict(edited)
+    if not parsed.fenced:
+        return texts
+    pieces = _parse_fences(sources, parsed.fenced, strict=False)
     for path, text in edited.items():
         file = sources.files[path]
         if not _parses(text) or not file.document.is_python:
@@ -158,11 +162,11 @@ def extract_code(sources: Sources, parent: Program, parsed: ParsedReply) -> dict
 def require_no_edit_elsewhere(project: Project, base: Program, code: Mapping[str, str], parsed: ParsedReply) -> None:
     """Raise `RejectedError` if a reply's `code` uses something that the reply changes in a file without targets."""
     sources = project.sources
-    paths = [path for path in project.snapshot.hashes if path not in sources.files and is_python(path)]
     old: dict[str, str] = {}
     new: dict[str, str] = {}
 
     def find_file(label: str) -> str | None:
+        paths = (path for path in project.snapshot.hashes if path not in sources.files and is_python(path))
         path = None if ".py" not in label or _find_path(label, sources.files) else _find_path(label, paths)
         if path and path not in old:
             old[path] = Document(path, project.snapshot.read(path)).text()
@@ -221,7 +225,7 @@ def _find_changed_helpers(sources: Sources, parent: Program, pieces: Sequence[_P
         path: text
         for path, file in sources.files.items()
         if any(target.kind != "text" for target in file.targets)
-        and names & (file.definitions.keys() | bound_names(parse("".join(parent.helpers.get(path, ()))).body))
+        and names & (file.definitions.keys() | bound_names(parse_cached("".join(parent.helpers.get(path, ()))).body))
     }
 
 
@@ -322,7 +326,7 @@ def _parse_fences(sources: Sources, fences: Iterable[FencedCode], *, strict: boo
             continue
         try:
             text = reindent(fence.text, "", "    ") if fence.text[:1].isspace() else fence.text
-            names = {name.rpartition(".")[2] for name, _ in find_definitions(parse(text).body)}
+            names = {name.rpartition(".")[2] for name, _ in find_definitions(parse_cached(text).body)}
         except SyntaxError as error:
             if any(name in fence.text for name in wanted):
                 problem = describe_syntax_error(error) if fence.closed else _UNFINISHED
@@ -374,7 +378,7 @@ def _group_by_path(sources: Sources, parent: Program, pieces: Sequence[_PythonPi
 
 def _is_stub(text: str, wanted: set[str]) -> bool:
     """Return whether code leaves out a part of one of the `wanted` functions."""
-    found = (node for name, node in find_definitions(parse(text).body) if name.rpartition(".")[2] in wanted)
+    found = (node for name, node in find_definitions(parse_cached(text).body) if name.rpartition(".")[2] in wanted)
     return any(isinstance(node, Function) and _is_sketch(ast.unparse(node)) for node in found)
 
 
@@ -395,7 +399,7 @@ def _count_code_lines(lines: Sequence[str]) -> int:
     end = len(lines)
     for _ in range(3):  # An apostrophe in the words can hide where the code ends.
         try:
-            parse("".join(lines[:end]))
+            parse_cached("".join(lines[:end]))
             break
         except SyntaxError as error:
             line = (error.lineno or 1) - 1
@@ -454,7 +458,7 @@ def _find_code_pieces(reply: str, mark: str) -> list[str]:
 def _parse_statements(text: str) -> list[ast.stmt]:
     """Return the statements of a text, or none if it does not parse."""
     try:
-        require_manageable_size(module := parse(text))
+        require_manageable_size(module := parse_cached(text))
     except SyntaxError:
         return []
     return module.body

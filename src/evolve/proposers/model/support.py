@@ -7,7 +7,7 @@ from evolve.source.dependencies import select_needed
 from evolve.source.effects import find_effects, follow_names, index_providers, shows_or_tests
 from evolve.source.names import Definition, bound_names, free_names, imported_names, walk_scope
 from evolve.source.restatement import find_provided_names, is_abridged
-from evolve.source.syntax import parse, source_of, split_lines
+from evolve.source.syntax import parse_cached, source_of, split_lines
 
 
 def select_support(code: str, others: Sequence[str], existing: str, file: Sequence[ast.stmt]) -> str:
@@ -19,13 +19,15 @@ def select_support(code: str, others: Sequence[str], existing: str, file: Sequen
         existing: The code that the reply may change, as it was. A fence of definitions may redefine a part of it.
         file: The top-level statements of the user's code, through which `code` may use a name.
     """
-    final, old = parse(code).body, parse(existing).body
+    if not others:
+        return ""
+    final, old = parse_cached(code).body, parse_cached(existing).body
     given = bound_names(node for node in final if not isinstance(node, ast.For)) - imported_names(final).keys()
     unchanged = {ast.dump(node) for node in old}
     chosen: list[tuple[ast.stmt, str]] = []
     wanted, settings = free_names(final), []
     for text in others:
-        lines, nodes = split_lines(text), parse(text).body
+        lines, nodes = split_lines(text), parse_cached(text).body
         imports = set(imported_names(walk_scope([*file, *nodes, *final])))
         own = bound_names(nodes)
         is_draft = bool(own & given)
