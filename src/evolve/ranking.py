@@ -86,7 +86,11 @@ class Ranking:
 
     def key(self, metrics: Metrics) -> Key:
         """Return a sort key that puts better metrics first. Keys that differ only by rounding compare as equal."""
-        return tuple([loss if isinstance(loss, int) else _RoundedLoss(loss) for loss in self.losses(metrics)])
+        return self.key_of_losses(self.losses(metrics))
+
+    def key_of_losses(self, losses: Iterable[float]) -> Key:
+        """Return the sort key for the exact loss on each objective."""
+        return tuple([loss if isinstance(loss, int) else _RoundedLoss(loss) for loss in losses])
 
     def losses(self, metrics: Metrics) -> Key:
         """Return the exact loss on each objective."""

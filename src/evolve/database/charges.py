@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from evolve.events import SCORING_KINDS, Answered, Evaluated, Event, Requested, RunStarted, Unanswered
 from evolve.program import Usage
+from evolve.serialization import from_plain
 
 Unit = Literal["cost", "tokens"]
 SETTINGS: dict[Unit, str] = {"cost": "max_cost", "tokens": "max_total_tokens"}
@@ -88,6 +89,25 @@ class Charges:
             self._add_evaluation(event)
         elif isinstance(event, RunStarted):
             self.charge_in_flight()
+
+    def dump(self) -> dict[str, Any]:
+        """Return the totals, for a checkpoint. What questions have cost is not in the log, and is left out."""
+        state = {**vars(self), "in_flight": list(self.in_flight.values())}
+        del state["questions"]
+        return state
+
+    def load(self, state: dict[str, Any]) -> None:
+        """Take up the totals from a checkpoint."""
+        vars(self).update(state)
+        self.in_flight = {each["number"]: from_plain(Requested, each) for each in state["in_flight"]}
+        self.unpriced = Counter(state["unpriced"])
+        self.largest_reply = {model: Usage(**usage) for model, usage in state["largest_reply"].items()}
+        self.largest_request = Charge(**state["largest_request"])
+        self.largest_scoring_request = Charge(**state["largest_scoring_request"])
+        self.largest_scoring = {data: Charge(**charge) for data, charge in state["largest_scoring"].items()}
+        self.largest_evaluation = Charge(**state["largest_evaluation"])
+        self._usage = Usage(**state["_usage"])
+        self._scoring = defaultdict(Charge, {id: Charge(**charge) for id, charge in state["_scoring"].items()})
 
     def charge_in_flight(self) -> None:
         """Charge the requests of a process that has died. The provider may well have finished them."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from evolve.database.checkpoint import DATABASE_CHECKPOINT, SEARCH_CHECKPOINT
 from evolve.database.lease import hold_lease
 from evolve.database.log import CONVERSATION, QUESTION_USAGE, SOLUTION
 from evolve.database.overview import OVERVIEW
@@ -21,7 +22,7 @@ def copy_run(source: Storage, target: Storage, run: str, *, lease: bool = False)
     as it was at one moment. With `lease`, a target that is behind is refused if the run is live there.
     """
     changing = (OVERVIEW, CONVERSATION, QUESTION_USAGE, PLAN_STATE, SOLUTION, "summary")
-    latest = {name: source.get(run, name) for name in changing}
+    latest = {name: source.get(run, name) for name in (DATABASE_CHECKPOINT, SEARCH_CHECKPOINT, *changing)}
     database = ProgramDatabase(source, run)
     if lease and _count_missing_records(database, target):
         with hold_lease(target, run):

@@ -1,23 +1,26 @@
 """Builds a run's overview, whose size is bounded. It is stored, so showing a long run needs no replay of its log."""
 
+import base64
 import math
 import re
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 from evolve.database.tally import Tally
 from evolve.events import Alerted, Answered, Evaluated, Event, Notice, Proposed, Reranked, RunStarted, Steered
 from evolve.program import Status, number_of
 from evolve.ranking import Key, Metrics, Ranking
+from evolve.serialization import from_plain
 
 OVERVIEW = "overview"
 _MOST_POINTS, _MOST_NODES, _MOST_CAUSES, _EXAMPLES, _MOST_MESSAGES = 300, 1200, 40, 5, 100
 _STATUSES: tuple[Status, ...] = get_args(Status)
 _VARYING_DETAILS = re.compile(r"\b[a-f][\da-f]{7}\.\d+|0x[\da-f]+|-?\d[\d.,]*(?:e[-+]?\d+)?|'[^']*'|`[^`]*`")
 """Matches the ids, numbers and quoted names by which errors with the same cause differ."""
+_COLUMNS = ("_parents", "_generations", "_scores", "_statuses")
 _Item = TypeVar("_Item")
 
 
@@ -115,11 +118,11 @@ class OverviewBuilder:
         self._best: Key | None = None
         self._curve: list[Point] = []
         self._parents, self._generations = array("i"), array("i")
-        self._scores, self._statuses = array("d"), bytearray()
+        self._scores, self._statuses = array("d"), array("B")
         self._models: dict[str, Contribution] = defaultdict(Contribution)
         self._kinds: dict[str, Contribution] = defaultdict(Contribution)
-        self._authors: dict[str, list[Contribution]] = {}
-        """The model and kind of step to credit for each program that is not scored yet."""
+        self._authors: dict[str, tuple[str | None, str]] = {}
+        """The model, if any, and the kind of step to credit for each program that is not scored yet."""
         self._failures: dict[str, FailureGroup] = {}
         self._messages: deque[RunMessage] = deque(maxlen=_MOST_MESSAGES)
 
@@ -178,15 +181,37 @@ class OverviewBuilder:
             niches=niches,
         )
 
+    def dump(self) -> dict[str, Any]:
+        """Return all that has been counted, for a checkpoint."""
+        columns = {name: bytes(getattr(self, name)) for name in _COLUMNS}
+        return {**vars(self), **columns, "_messages": list(self._messages)}
+
+    def load(self, state: dict[str, Any]) -> None:
+        """Take up what a checkpoint has counted. The builder must be new."""
+        self._ranking = from_plain(Ranking, state["_ranking"])
+        self._best = state["_best"] and self._ranking.key_of_losses(state["_best"])
+        self._curve = [Point(**point) for point in state["_curve"]]
+        for name in _COLUMNS:
+            getattr(self, name).frombytes(base64.b64decode(state[name]))
+        self._models.update({model: Contribution(**each) for model, each in state["_models"].items()})
+        self._kinds.update({kind: Contribution(**each) for kind, each in state["_kinds"].items()})
+        self._authors = {id: tuple(author) for id, author in state["_authors"].items()}
+        self._failures = {kind: FailureGroup(**group) for kind, group in state["_failures"].items()}
+        self._messages.extend(RunMessage(**message) for message in state["_messages"])
+
+    def _get_contributions(self, author: tuple[str | None, str]) -> list[Contribution]:
+        model, kind = author
+        return [self._kinds[kind]] if model is None else [self._models[model], self._kinds[kind]]
+
     def _add_answer(self, event: Answered) -> None:
-        authors, usage = [self._models[event.model], self._kinds[event.kind]], event.usage
-        for contribution in authors:
+        author, usage = (event.model, event.kind), event.usage
+        for contribution in self._get_contributions(author):
             contribution.requests += 1
             contribution.tokens += usage.input_tokens + usage.output_tokens
             is_known = contribution.cost_usd is not None and usage.cost_usd is not None
             contribution.cost_usd = (contribution.cost_usd or 0) + (usage.cost_usd or 0) if is_known else None
         if event.parent:
-            self._authors[event.program] = authors
+            self._authors[event.program] = author
 
     def _add_proposal(self, event: Proposed) -> None:
         program, number = event.program, number_of(event.program.id)
@@ -202,15 +227,15 @@ class OverviewBuilder:
         self._generations[number] = self._generations[parent] + 1
         if program.id not in self._authors:
             kind = program.applied_by if program.applied_by not in (None, "splice") else "mutation"
-            self._authors[program.id] = [self._kinds[str(kind)]]
-        for contribution in self._authors[program.id]:
+            self._authors[program.id] = None, str(kind)
+        for contribution in self._get_contributions(self._authors[program.id]):
             contribution.proposals += 1
         if program.status != "pending":
             del self._authors[program.id]
             self._record_status(number, program.status, program.error or "")
 
     def _add_score(self, event: Evaluated, tally: Tally) -> None:
-        number, evaluation, authors = number_of(event.program), event.evaluation, self._authors.pop(event.program, [])
+        number, evaluation, author = number_of(event.program), event.evaluation, self._authors.pop(event.program, None)
         self._record_status(number, evaluation.status, evaluation.error or "")
         if evaluation.status != "ok":
             return
@@ -218,7 +243,7 @@ class OverviewBuilder:
         self._scores[number] = evaluation.metrics[self._ranking.metric]
         if before is None or key < before:
             self._record_new_best(number, evaluation.metrics, event.time, tally)
-        for contribution in authors:
+        for contribution in self._get_contributions(author) if author else ():
             contribution.ran += 1
             contribution.beat_parent += key[0] < self._ranking.loss(self._scores[self._parents[number]])
             if before and key < before:

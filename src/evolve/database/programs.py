@@ -1,6 +1,7 @@
 """One run's programs, built from its log."""
 
 import hashlib
+import math
 import os
 import re
 import secrets
@@ -8,10 +9,12 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from evolve.database.checkpoint import DATABASE_CHECKPOINT, Checkpoint, load_checkpoint, store_checkpoint
 from evolve.database.location import open_storage
 from evolve.database.log import Log
+from evolve.database.overview import OverviewBuilder
 from evolve.database.storage import Storage
 from evolve.database.tally import Tally
 from evolve.errors import DatabaseError
@@ -31,6 +34,7 @@ from evolve.events import (
 from evolve.program import Evaluation, Program, ReplyProgress
 from evolve.ranking import Ranking, mean_metrics
 from evolve.result import Result
+from evolve.serialization import from_plain, to_plain
 
 _NOT_STORED = -1
 _STAGE_RUN_PREFIX = "s"
@@ -55,7 +59,7 @@ class ProgramDatabase:
     Args:
         storage: A `Storage`, or a value of the `database` setting such as a file's path.
         run: The run's id. The default is the storage's latest run, or a new run if it has none.
-        on_event: Called with every event and the totals so far, including the events that are already stored.
+        overview_builder: A new builder that is to follow the run's events, including those that are already stored.
 
     Raises:
         DatabaseError: If the storage cannot be opened, or the run is damaged.
@@ -66,9 +70,9 @@ class ProgramDatabase:
         storage: Storage | str | os.PathLike[str] = "memory",
         run: str | None = None,
         *,
-        on_event: Callable[[Event, Tally], None] = lambda event, tally: None,
+        overview_builder: OverviewBuilder | None = None,
     ) -> None:
-        """Open the storage and read the run's log."""
+        """Open the storage and read the run's log, from its checkpoint on if it has one."""
         self.storage = storage if isinstance(storage, Storage) else open_storage(os.fspath(storage))
         self.run = run or (list_run_ids(self.storage) or [new_run_id()])[-1]
         self.log = Log(self.storage, self.run)
@@ -94,16 +98,56 @@ class ProgramDatabase:
         self._positions: dict[str, list[int]] = {}
         self._order: list[str] = []
         self._unread: dict[str, str] = {}
+        self._unscored: dict[str, None] = {}
         self._answers: dict[str, list[Answered]] = {}
         """The answers for the latest programs, so that a step need not read its own records back."""
         self._subscribers: list[Callable[[Event], None]] = []
-        self._on_event = on_event
-        """Unlike a subscriber, it also gets the events that were stored before."""
+        self._overview_builder = overview_builder
         self._load()
 
     def _load(self) -> None:
-        for position, event in self.log.read():
+        if checkpoint := load_checkpoint(self.log, DATABASE_CHECKPOINT):
+            self._load_index(checkpoint)
+            self._load_totals(checkpoint.state)
+        for position, event in self.log.read(self.length):
             self._index(position, event)
+
+    def _load_index(self, checkpoint: Checkpoint) -> None:
+        self.length, state = checkpoint
+        self._positions, self._order = state["positions"], state["order"]
+
+    def _load_totals(self, state: dict[str, Any]) -> None:
+        self.started = from_plain(RunStarted, state["started"])
+        self.ranking = self.started.ranking
+        self.result = state["result"] and from_plain(Result, state["result"])
+        self.obeyed, self._stops = set(state["obeyed"]), set(state["stops"])
+        self.learned = from_plain(Learned, state["learned"])
+        self.guidance = [from_plain(Steered, note) for note in state["guidance"]]
+        self.warnings = state["warnings"]
+        self._unread, self._unscored = state["unread"], state["unscored"]
+        self.tally.load(state["tally"])
+        if self._overview_builder:
+            self._overview_builder.load(state["overview"])
+
+    def save_checkpoint(self) -> None:
+        """Store all that follows from the log so far. The run must have started, and have an overview."""
+        assert self.started and self._overview_builder
+        state = {
+            "positions": self._positions,
+            "order": self._order,
+            "started": to_plain(self.started),
+            "result": to_plain(self.result),
+            "obeyed": list(self.obeyed),
+            "stops": list(self._stops),
+            "learned": self.learned,
+            "guidance": self.guidance,
+            "warnings": self.warnings,
+            "unread": self._unread,
+            "unscored": self._unscored,
+            "tally": self.tally.dump(),
+            "overview": self._overview_builder.dump(),
+        }
+        self.store(store_checkpoint, self.log, DATABASE_CHECKPOINT, Checkpoint(self.length, state))
 
     def add(self, program: Program) -> None:
         """Store a program as it is.
@@ -130,7 +174,7 @@ class ProgramDatabase:
         Returns:
             The program, whose metrics are the means of its evaluations in the search, or `None` if there is none.
         """
-        program, evaluations = self._read_search_results(id)
+        program, evaluations = self.read_search_results(id)
         if program is None or not evaluations:
             return program
         failure = next((each for each in evaluations if each.error and program.parents), None)
@@ -156,9 +200,13 @@ class ProgramDatabase:
     def __iter__(self) -> Iterator[Program]:
         return (program for id in self._order if (program := self.get(id)))
 
-    def searched(self) -> Iterator[tuple[Program, list[Evaluation]]]:
-        """Yield each program as it was proposed, with its evaluations in the search."""
-        return ((program, runs) for program, runs in map(self._read_search_results, self._order) if program)
+    def list_ids(self) -> list[str]:
+        """Return the ids of all programs, oldest first."""
+        return list(self._order)
+
+    def list_unscored(self) -> list[str]:
+        """Return the ids of the programs that are still to be scored, oldest first."""
+        return list(self._unscored)
 
     def unread_replies(self) -> dict[str, str]:
         """Return the parent of each program for which a model's reply is stored, but which was never built."""
@@ -271,9 +319,10 @@ class ProgramDatabase:
         numbered = enumerate(self.log.at(at) for at in self._positions.get(id, ()) if at != _NOT_STORED)
         return ((number, event) for number, event in numbered if isinstance(event, kind))
 
-    def _read_search_results(self, id: str) -> tuple[Program | None, list[Evaluation]]:
+    def read_search_results(self, id: str, before: float = math.inf) -> tuple[Program | None, list[Evaluation]]:
+        """Return a program as it was proposed, with its evaluations in the search that are `before` that position."""
         program, evaluations = None, []
-        for _, event in self._read_events(id, Event):
+        for event in (self.log.at(at) for at in self._positions.get(id, ()) if _NOT_STORED < at < before):
             if isinstance(event, Proposed):
                 program = event.program
             elif isinstance(event, Evaluated) and event.context == "search":
@@ -285,7 +334,8 @@ class ProgramDatabase:
     def _index(self, position: int, event: Event) -> None:
         """Update the totals and the indexes for one event."""
         self.tally.add(event)
-        self._on_event(event, self.tally)
+        if self._overview_builder:
+            self._overview_builder.add(event, self.tally)
         self.length = max(self.length, position + 1)
         if isinstance(event, RunStarted):
             self.started = event
@@ -308,9 +358,13 @@ class ProgramDatabase:
             self._positions.setdefault(event.program.id, []).append(position)
             self._order.append(event.program.id)
             self._unread.pop(event.program.id, None)
+            if event.program.status == "pending":
+                self._unscored[event.program.id] = None
         elif isinstance(event, Answered | Evaluated):
             if isinstance(event, Answered) and event.parent:
                 self._cache_answer(event)
+            elif isinstance(event, Evaluated) and event.context == "search":
+                self._unscored.pop(event.program, None)
             self._positions.setdefault(event.program, []).append(position)
 
     def _cache_answer(self, event: Answered) -> None:
@@ -363,6 +417,8 @@ class ProgramIndex(ProgramDatabase):
     def refresh(self) -> "ProgramIndex":
         """Index the records that were added since the last call, and return this index."""
         with self._lock:
+            if not self.length and (checkpoint := load_checkpoint(self.log, DATABASE_CHECKPOINT)):
+                self._load_index(checkpoint)
             for position, id, is_new in self.log.scan_program_ids(self.length):
                 if id:
                     self._positions.setdefault(id, []).append(position)

@@ -2,10 +2,11 @@
 
 import time
 from collections import Counter
+from typing import Any
 
 from evolve.database.charges import Charges
 from evolve.events import Answered, Evaluated, Event, Limits, Proposed, RunStarted, Steered
-from evolve.program import UNPAID, Usage
+from evolve.program import TUNED, UNPAID, Usage
 from evolve.result import Counts
 
 _FINISHED = ("ok", "failed", "timeout", "rejected", "duplicate", "pruned")
@@ -20,6 +21,8 @@ class Tally:
         """The number of evaluations in the search."""
         self.unpaid = 0
         """The number of candidates that cost no iteration."""
+        self.tuned: Counter[str] = Counter()
+        """The number of tuned versions of each program, by its id."""
         self.search_began: float | None = None
         """The value of `seconds()` when the search last started."""
         self._times = dict.fromkeys(("queued", "model", "proposing", "waiting", "evaluating"), 0.0)
@@ -101,10 +104,22 @@ class Tally:
             self._times["proposing"] += event.seconds
             if event.program.applied_by in UNPAID:
                 self.unpaid += 1
+            if event.program.applied_by == TUNED:
+                self.tuned.update(event.program.parents[:1])
             self._count(event.program.id, "proposed", event.program.status)
         elif isinstance(event, Evaluated):
             self._add_evaluation(event)
         self._latest = event.time
+
+    def dump(self) -> dict[str, Any]:
+        """Return what follows from the events, for a checkpoint."""
+        return {**vars(self), "charges": self.charges.dump(), "search_began": None}
+
+    def load(self, state: dict[str, Any]) -> None:
+        """Take up the totals from a checkpoint."""
+        self.charges.load(state["charges"])
+        vars(self).update(state, charges=self.charges)
+        self.tuned, self._statuses = Counter(state["tuned"]), Counter(state["_statuses"])
 
     def _add_evaluation(self, event: Evaluated) -> None:
         status = event.evaluation.status

@@ -4,7 +4,7 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from evolve.program import Attempt, Evaluation, KeptSolution, Program
 from evolve.ranking import Ranking
@@ -143,11 +143,30 @@ class Proposer(ABC):
         """Receive the outcome of a candidate, to guide later proposals. By default, ignore it.
 
         The run calls this for each candidate, including those that failed, but not for the original. A resumed run
-        calls it again for its earlier candidates, and may do so before it has entered the proposer.
+        calls it again for its earlier candidates, and may do so before it has entered the proposer. That takes a while
+        in a very long run, unless the proposer also defines `dump_learned` and `load_learned`.
 
         Args:
             program: The candidate, with its `status`, and its `metrics` or `error`.
             parent: Its parent, or `None` if the parent has left the population.
             best: Whether the candidate is the new best program.
+        """
+        return
+
+    def dump_learned(self) -> Any:
+        """Return what `learn` has taught the proposer so far, for a checkpoint of a long run.
+
+        The run calls this only if it is defined by the class that defines `learn`, or by a subclass of that.
+
+        Returns:
+            Data that JSON can hold, or `None` if a resumed run must call `learn` for every earlier candidate.
+        """
+        return {}
+
+    def load_learned(self, state: Any) -> None:
+        """Take up what `dump_learned` returned. A resumed run then calls `learn` only for the later candidates.
+
+        Args:
+            state: The data, as it was read back from JSON.
         """
         return

@@ -55,7 +55,7 @@ class StoredRun:
 
     @cached_property
     def database(self) -> ProgramDatabase:
-        """The run's database. The first use replays the whole log."""
+        """The run's database. The first use replays the log from its checkpoint on."""
         return ProgramDatabase(self.log.storage, self.log.run)
 
     @cached_property

@@ -87,6 +87,8 @@ class Budget:
         """The number of steps in flight that may still run a program."""
         self.taken = 0
         """The number of iterations that are used or in use."""
+        self.since_gain = 0
+        """The number of iterations since the latest gain."""
         self.untried_models: set[str] = set()
         """Models that are about to be tried. Until each has answered, the price of a request is not known."""
         self.shared = WaitingLine()
@@ -96,7 +98,6 @@ class Budget:
         self._tally = database.tally
         self._unusable_limit = BUILTIN_UNUSABLE_LIMIT if builtin else UNUSABLE_LIMIT
         self._unusable: Counter[str | None] = Counter()
-        self._since_gain = 0
         self._requests_that_fit: Counter[bool] = Counter()
 
     def take_iteration(self) -> bool:
@@ -218,12 +219,12 @@ class Budget:
     def count_candidate(self, program: Program, *, gained: bool) -> None:
         """Count a finished candidate, and end the search after too many without a gain or with nothing to run."""
         if gained:
-            self._since_gain = 0
+            self.since_gain = 0
         if program.applied_by in UNPAID:
             return
         if not gained:
-            self._since_gain += 1
-        if self.limits.patience is not None and self._since_gain >= self.limits.patience:
+            self.since_gain += 1
+        if self.limits.patience is not None and self.since_gain >= self.limits.patience:
             self.stop("patience")
         if program.status not in ("rejected", "duplicate"):
             self._unusable.clear()
@@ -242,8 +243,8 @@ class Budget:
             )
         )
 
-    def resume(self, *, since_gain: int) -> None:
-        """Go on from an earlier part of the run, which ended `since_gain` candidates after its last gain."""
-        self._since_gain = since_gain
-        if self.limits.patience is not None and since_gain >= self.limits.patience:
+    def resume(self) -> None:
+        """Go on from an earlier part of the run, once `since_gain` has been restored."""
+        self.taken += self._tally.counts.proposed - self._tally.unpaid
+        if self.limits.patience is not None and self.since_gain >= self.limits.patience:
             self.stop("patience")

@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from evolve.database import ProgramDatabase
 from evolve.database.programs import apply_evaluation
@@ -177,17 +178,47 @@ class Candidates:
         if self.population.standings[0].id not in self.repeats.busy:
             self._budget.note_best(self.population.standings[0].metrics)
 
-    def restore(self, program: Program, evaluations: Sequence[Evaluation]) -> bool:
-        """Add a stored program to the population, and return whether it was the best so far."""
-        self.number = max(self.number, number_of(program.id))
+    def remember(self, program: Program) -> None:
+        """Note the code of a stored proposal, so that a later one with the same code is a duplicate."""
         if program.status not in ("rejected", "duplicate"):
             self._known.setdefault(fingerprint(program), program.id)
-        if program.status == "pending" and not evaluations:
-            return False
-        gained = self._admit(program, evaluations[0] if evaluations else None)
-        for evaluation in evaluations[1:]:
-            self._add_repeat(apply_evaluation(program, evaluations[0]), evaluation)
-        return gained
+
+    def restore(self, program: Program, evaluation: Evaluation | None) -> bool:
+        """Add a stored program to the population, and return whether it was a gain."""
+        return self._admit(program, evaluation)
+
+    def restore_repeat(self, id: str, evaluation: Evaluation) -> None:
+        """Update a program with a stored repeat."""
+        program = self.original if id == self.original.id else self.population.get(id)
+        if program is None:  # It left the population while it was measured, or is not in that of this strategy.
+            proposed, runs = self._database.read_search_results(id)
+            program = proposed and apply_evaluation(proposed, runs[0])
+        if program:
+            self._add_repeat(program, evaluation)
+
+    def dump(self) -> dict[str, Any]:
+        """Return what follows from the candidates so far, for a checkpoint."""
+        members = dict.fromkeys(program.id for program in (self.original, *self.population.leaders()))
+        return {
+            "known": self._known,
+            "population": self.population.dump(),
+            "pruner": self._pruner.dump(members),
+            "noisy": list(self.repeats.noisy),
+            "members": sorted(members, key=number_of),
+        }
+
+    def load(self, state: dict[str, Any], length: int) -> None:
+        """Take up the state after `length` records of the log. The runs of the members are read from those records."""
+        self._known = state["known"]
+        self.repeats.noisy.update(state["noisy"])
+        for id in state["members"]:
+            program, runs = self._database.read_search_results(id, before=length)
+            assert program
+            member = self._as_member(self._add_first_run(program, runs[0]))
+            for evaluation in runs[1:]:
+                self._add_repeat(member if member.parents else self.original, evaluation)
+        self.population.load(state["population"])
+        self._pruner.load(state["pruner"])
 
     async def _measure_as_patch(self, child: Program) -> Evaluated:
         """Score a child. If it started from the kept solution and could be a finalist, score it again without that.
@@ -244,18 +275,23 @@ class Candidates:
         """Add a program to the population, tell the proposer, and return whether it leads or added to the solution."""
         best_before = self.population.best_key
         if evaluation:
-            program = apply_evaluation(program, evaluation)
+            program = self._add_first_run(program, evaluation)
             self._pruner.learn(program.id, evaluation)
-            if evaluation.used_solution and evaluation.status == "ok":
-                self.repeats.borrowed.add(program.id)
-        if not program.parents:
-            self.original = program
         parent = self.population.get(program.parents[0]) if program.parents else None
         self.population.add(self._as_member(program))
         is_best = self.population.best_key != best_before
         if program.parents:
             self._proposer.learn(program, parent, best=is_best)
         return is_best or program.solution_gain > 0
+
+    def _add_first_run(self, program: Program, evaluation: Evaluation) -> Program:
+        """Note a program's first run, and return the program with its outcome."""
+        program = apply_evaluation(program, evaluation)
+        if evaluation.used_solution and evaluation.status == "ok":
+            self.repeats.borrowed.add(program.id)
+        if not program.parents:
+            self.original = program
+        return program
 
     def _as_member(self, program: Program) -> Program:
         """Return the program as the population holds it.

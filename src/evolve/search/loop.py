@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 
 from evolve.database import ProgramDatabase
 from evolve.errors import BudgetSpentError, RejectedError
-from evolve.program import UNPAID, Program, number_of
+from evolve.program import Program, number_of
 from evolve.proposers import Proposal, ProposalRequest, Proposer
 from evolve.search.budget import Budget
 from evolve.search.candidates import Candidates
@@ -43,29 +43,19 @@ class Loop:
         self._read_evaluations = lru_cache(maxsize=128)(lambda id, records: database.list_search_evaluations(id))
         self._unfinished: deque[_Work] = deque()
 
-    def restore(self) -> None:
-        """Rebuild the population from the database, and queue the work that an earlier part of the run left."""
-        candidates, since_gain = self._candidates, 0
-        for program, evaluations in self._database.searched():
-            gained = candidates.restore(program, evaluations)
-            is_iteration = program.applied_by not in UNPAID
-            if program.parents and is_iteration:
-                self._budget.taken += 1
-            if self._tuning:
-                self._tuning.restore(program)
-            if program.status == "pending" and not evaluations:
-                self._unfinished.append(partial(candidates.score, program))
-            elif gained:
-                since_gain = 0
-            elif is_iteration:
-                since_gain += 1
+    def resume(self) -> None:
+        """Queue the work that an earlier part of the run left. The population must have been restored."""
+        candidates = self._candidates
+        candidates.number = max(map(number_of, self._database.list_ids()))
+        for program in filter(None, map(self._database.get, self._database.list_unscored())):
+            self._unfinished.append(partial(candidates.score, program))
         for id, parent_id in self._database.unread_replies().items():
             if parent := self._database.get(parent_id):
                 candidates.number, self._budget.taken = max(candidates.number, number_of(id)), self._budget.taken + 1
                 self._unfinished.append(partial(self._step, id, parent))
         if self._tuning:
             self._unfinished.append(self._tuning.tune_the_leader)
-        self._budget.resume(since_gain=since_gain)
+        self._budget.resume()
         self._budget.note_best(self._population.standings[0].metrics)
 
     def start_from(self, starters: Sequence[Proposal]) -> None:

@@ -1,7 +1,7 @@
 """The Pareto front: the programs that no other equals or beats on every objective."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from evolve.program import Program
 from evolve.ranking import Key, Ranking
@@ -21,6 +21,10 @@ class ParetoFront:
     def programs(self) -> list[Program]:
         """Return the members, best first."""
         return [self._members[key] for key in sorted(self._members)]
+
+    def __iter__(self) -> Iterator[Program]:
+        """Yield the members in the order in which they joined."""
+        return iter(self._members.values())
 
     def __len__(self) -> int:
         return len(self._members)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from evolve.database.overview import Niches
 from evolve.database.strategies import SamplingStrategy, rank_and_length
@@ -10,6 +11,7 @@ from evolve.errors import InvalidConfigError
 from evolve.program import TUNED, Attempt, Program, number_of
 from evolve.ranking import Key, Metrics, Ranking, is_tie, merge_ties
 from evolve.search.pareto import ParetoFront
+from evolve.serialization import from_plain, to_plain
 
 _OTHERS = 3
 _FAILURES, _ATTEMPTS, _HISTORY = 3, 5, 30
@@ -142,6 +144,37 @@ class Population:
             return True
         is_crowded_out = len(finalists) == _FINALISTS and ranking.beats(finalists[-1].metrics, metrics)
         return ranking.beats(metrics, original.metrics) and not is_crowded_out
+
+    def dump(self) -> dict[str, Any]:
+        """Return the members and what is known of their children, for a checkpoint."""
+        table: dict[int, tuple[int, Program]] = {}
+
+        def place(program: Program) -> int:
+            """Return the program's place in the table. It is stored once, since its rank is updated in place."""
+            return table.setdefault(id(program), (len(table), program))[0]
+
+        state = {
+            "members": list(map(place, self._programs.values())),
+            "failures": {parent: list(map(place, children)) for parent, children in self._failures.items()},
+            "attempts": {parent: list(map(place, children)) for parent, children in self._attempts.items()},
+            "history": [(place(each.program), each.parent and place(each.parent)) for each in self._history],
+            "front": list(map(place, self.front)),
+            "best": self.best_key,
+        }
+        return {**state, "programs": [to_plain(program) for _, program in table.values()]}
+
+    def load(self, state: dict[str, Any]) -> None:
+        """Take up the population of a checkpoint. This one must be empty."""
+        table = [from_plain(Program, program) for program in state["programs"]]
+        self._programs = {table[place].id: table[place] for place in state["members"]}
+        self._losses = {id: self._ranking.losses(program.metrics) for id, program in self._programs.items()}
+        for children, stored in ((self._failures, state["failures"]), (self._attempts, state["attempts"])):
+            for parent, places in stored.items():
+                children[parent].extend(table[place] for place in places)
+        for child, parent in state["history"]:
+            self._history.append(Attempt(table[child], None if parent is None else table[parent]))
+        self.front = ParetoFront(self._ranking, (table[place] for place in state["front"]))
+        self.best_key, self._standings = self._ranking.key_of_losses(state["best"]), None
 
     def _list_contenders(self) -> list[Program]:
         """Return the programs, best first, with only a few tuned versions of each, since tuning can overfit."""

@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from evolve.program import Cutoff, Evaluation, Program
 from evolve.ranking import Ranking
@@ -49,6 +50,19 @@ class Pruner:
             level.find_cutoff([scores[place] for scores in leaders]) for place, level in enumerate(self._early)
         )
 
+    def dump(self, members: Iterable[str]) -> dict[str, Any]:
+        """Return what has been learned, for a checkpoint. Only the scores of the population's `members` matter."""
+        scores = {id: self._scores[id] for id in members if id in self._scores}
+        return {"finished": self._finished, "scores": scores, "levels": [level.dump() for level in self._early]}
+
+    def load(self, state: dict[str, Any]) -> None:
+        """Take up what a checkpoint has learned."""
+        self._finished = state["finished"]
+        self._scores = {id: tuple(scores) for id, scores in state["scores"].items()}
+        self._early = [_CascadeLevel(self._ranking) for _ in state["levels"]]
+        for level, stored in zip(self._early, state["levels"], strict=True):
+            level.load(stored)
+
 
 class _CascadeLevel:
     """What is known of one early level: who passed it, and which final scores its scores led to."""
@@ -68,6 +82,17 @@ class _CascadeLevel:
         self._outcomes[score] = final
         if len(self._outcomes) > _KNOWN:
             del self._outcomes[next(iter(self._outcomes))]
+
+    def dump(self) -> list[Any]:
+        """Return what is known of the level, for a checkpoint."""
+        return [list(self.passed), list(self._outcomes.items()), list(self._predicted)]
+
+    def load(self, state: list[Any]) -> None:
+        """Take up what a checkpoint knows of the level."""
+        passed, outcomes, predicted = state
+        self.passed.extend(passed)
+        self._outcomes.update(outcomes)
+        self._predicted.extend(predicted)
 
     def find_cutoff(self, leaders: Sequence[float]) -> Cutoff:
         """Return a cutoff that the median leader, and the best program itself, would pass."""

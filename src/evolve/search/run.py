@@ -24,6 +24,7 @@ from evolve.result import Result, RunStatus
 from evolve.scorers.base import Scorer, ScorerReport
 from evolve.search.budget import Budget
 from evolve.search.candidates import Candidates
+from evolve.search.checkpoints import Checkpoints
 from evolve.search.evaluator import Evaluator, Slots, require_working_original
 from evolve.search.loop import Loop
 from evolve.search.population import Population
@@ -135,6 +136,7 @@ class Run:
             if self.tunes
             else None,
         )
+        self._checkpoints = Checkpoints(self.candidates, self.strategy, self.proposer, self.database, self.budget)
         self._interrupted = asyncio.Event()
         self._effect_is_unproven = False
         self._original_seconds = 0.0
@@ -246,7 +248,8 @@ class Run:
             require_working_original(held, self._project, self.timeout, holdout=True)
         if self.database.failure:
             raise self.database.failure
-        self._loop.restore()
+        self._checkpoints.restore()
+        self._loop.resume()
         self._original = self.candidates.original
         self._effect_is_unproven = evaluation.target_ran is None and not earlier
         self._loop.start_from(self.starters)
@@ -318,6 +321,7 @@ class Run:
         """Write the winner's patch, record the end of the run, and return its result."""
         for watcher in self.on_heartbeat:
             watcher()
+        self._checkpoints.save()
         self.winner = verdict.winner if verdict else None
         patch_file, warnings = None, list(verdict.warnings if verdict else ())
         if self.winner:
@@ -402,6 +406,7 @@ class Run:
             for watcher in self.on_heartbeat:
                 watcher()
             self._publish()
+            self._checkpoints.save_if_due()
 
 
 async def _cancel(task: asyncio.Task[object]) -> None:

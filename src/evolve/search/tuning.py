@@ -1,7 +1,6 @@
 """Has the numbers of each new leader tuned, outside the count of iterations."""
 
 import asyncio
-from collections import Counter
 from typing import cast
 
 from evolve.database import ProgramDatabase
@@ -22,15 +21,8 @@ class Tuning:
         self._budget = budget
         self._seed = seed
         self._slots = asyncio.Semaphore(workers)
-        self._earlier: Counter[str] = Counter()
-        """The versions of each proposal that were tried before a resume."""
         self._begun: set[str] = set()
         self._latest = ""
-
-    def restore(self, program: Program) -> None:
-        """Count a stored program if it was a tuned version, so that a resumed run does not start again."""
-        if program.applied_by == TUNED:
-            self._earlier[program.parents[0]] += 1
 
     async def tune_the_leader(self) -> None:
         """Tune the leader's constants, unless that was done before.
@@ -43,7 +35,8 @@ class Tuning:
         if not leader.parents or id in self._begun or not (proposal := self._database.get(id)):
             return
         self._begun.add(id)
-        self._latest, seed, most = id, self._seed + candidates.number, MAX_TUNING_EVALUATIONS - self._earlier[id]
+        self._latest, seed = id, self._seed + candidates.number
+        most = MAX_TUNING_EVALUATIONS - self._database.tally.tuned[id]  # A resumed run does not start again.
         tuner = Tuner(candidates.project.sources, leader, ranking.key(leader.metrics), seed=seed, max_evaluations=most)
         if not tuner.has_numbers:
             self._database.notify(f"Program {number_of(id)} has no number to tune.")

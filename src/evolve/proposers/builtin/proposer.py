@@ -68,6 +68,10 @@ class BuiltinProposer(Proposer):
         if self._formula_mutator:
             self._formula_mutator.learn(program, parent)
 
+    def dump_learned(self) -> object:
+        """Return nothing to keep, since `learn` ignores the candidates from before a resume."""
+        return {}
+
     async def propose(self, request: ProposalRequest) -> Proposal:
         """Return a mutated version of the parent.
 

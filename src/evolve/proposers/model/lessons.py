@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 from evolve.errors import RejectedError
 from evolve.events import Learned
@@ -11,6 +12,7 @@ from evolve.program import Program
 from evolve.proposers.llm.reply import parse_reply
 from evolve.proposers.llm.router import ModelRouter, Purpose
 from evolve.proposers.model.feedback import describe_outcome
+from evolve.serialization import from_plain, to_plain
 from evolve.text import shorten
 
 MOST_LESSONS, _LONGEST_LESSON = 6, 300
@@ -32,7 +34,7 @@ class Lessons:
         self._database = models.database
         self._interval = interval
         self._recalled = tuple(recalled)
-        self._recent: deque[tuple[Program, Program | None]] = deque(maxlen=min(interval, _MOST_ATTEMPTS))
+        self._recent: deque[tuple[Program, Program | None]] = deque(maxlen=_MOST_ATTEMPTS)
         self._finished = 0
         self._asked_after = self._database.learned.after
 
@@ -46,6 +48,16 @@ class Lessons:
         self._finished += 1
         self._recent.append((program, parent))
 
+    def dump(self) -> object:
+        """Return the recorded attempts, for a checkpoint."""
+        return self._finished, to_plain(list(self._recent))
+
+    def load(self, state: Any) -> None:
+        """Take up the attempts of a checkpoint."""
+        self._finished, recent = state
+        for child, parent in recent:
+            self._recent.append((from_plain(Program, child), parent and from_plain(Program, parent)))
+
     async def refresh(self, goal: str, longest: int) -> None:
         """Ask for new lessons if they are due, in a prompt of about `longest` characters at most.
 
@@ -56,7 +68,8 @@ class Lessons:
         from evolve.proposers.llm.signatures import format_lesson_messages
 
         self._asked_after = after = self._finished
-        attempts = "\n".join(describe_outcome(*pair, self._database.ranking, 1000) for pair in self._recent)
+        recent = list(self._recent)[-self._interval :]
+        attempts = "\n".join(describe_outcome(*pair, self._database.ranking, 1000) for pair in recent)
         room = max(200, longest - len(goal) - _INSTRUCTION_CHARACTERS)
         earlier = "\n".join(f"- {each}" for each in self.current)
         messages = format_lesson_messages(

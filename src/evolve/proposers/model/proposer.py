@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
+from typing import Any
 
 from evolve.program import UNPAID, Program, Usage
 from evolve.proposers.base import Proposal, ProposalRequest, Proposer
@@ -113,3 +114,13 @@ class ModelProposer(Proposer):
                 reward = 0.0
             usage = sum((answer.usage for answer in answers), Usage())
             self._model_bandit.learn(answers[-1].model, reward, usage)
+
+    def dump_learned(self) -> object:
+        """Return what the choice of steps, the lessons and the choice of models go by."""
+        return {"steps": self._steps.dump(), "lessons": self._lessons.dump(), "models": self._model_bandit.dump()}
+
+    def load_learned(self, state: Any) -> None:
+        """Take up what `dump_learned` returned."""
+        self._steps.load(state["steps"])
+        self._lessons.load(state["lessons"])
+        self._model_bandit.load(state["models"])

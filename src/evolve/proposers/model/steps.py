@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from evolve.program import STEP_KINDS, Program, Usage
 from evolve.proposers.base import ProposalRequest
 from evolve.ranking import Ranking
+from evolve.serialization import from_plain
 
 if TYPE_CHECKING:
     from evolve.proposers.model.prompt import PromptBuilder
@@ -104,6 +105,14 @@ class StepChooser:
             score = program.metrics[self._ranking.metric]
             if self._best is None or self._ranking.then or abs(score - self._best) > _REAL_GAIN * abs(self._best):
                 self._best, self._since_gain, self._stalled_steps = score, 0, 0
+
+    def dump(self) -> object:
+        """Return what `record` has counted, for a checkpoint."""
+        return self._best, self._since_gain
+
+    def load(self, state: Any) -> None:
+        """Take up the counts of a checkpoint."""
+        self._best, self._since_gain = state
 
     def _find_broken(self, request: ProposalRequest) -> Program | None:
         """Return the latest attempt on the parent if it failed or timed out, unless it is a repair or has had one."""
@@ -205,6 +214,14 @@ class Bandit:
         arm.usage += usage
         arm.rewards += reward
         arm.misses = arm.misses + 1 - reward
+
+    def dump(self) -> object:
+        """Return what `learn` has recorded, for a checkpoint."""
+        return {name: replace(arm, in_flight=0) for name, arm in self._arms.items() if arm.pulls}
+
+    def load(self, state: Any) -> None:
+        """Take up the records of a checkpoint."""
+        self._arms.update({name: from_plain(_Arm, arm) for name, arm in state.items()})
 
 
 def _measure_cost(usage: Usage, in_dollars: bool) -> float:

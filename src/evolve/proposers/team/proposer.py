@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from typing import Any
 
 from evolve.errors import BudgetSpentError, RejectedError
 from evolve.program import UNPAID, Program
@@ -82,6 +83,14 @@ class TeamProposer(Proposer):
         """Record a program for the lessons."""
         if program.applied_by not in UNPAID:
             self._lessons.record(program, parent)
+
+    def dump_learned(self) -> object:
+        """Return the attempts that the next lessons draw on."""
+        return self._lessons.dump()
+
+    def load_learned(self, state: Any) -> None:
+        """Take up the attempts that the next lessons draw on."""
+        self._lessons.load(state)
 
 
 class TeamSession:

@@ -190,7 +190,7 @@ def _assemble(make_run: Callable[..., _Run], setup: RunSetup, environment: _Envi
     run_id = request.resume if isinstance(request.resume, str) else new_run_id()
     lease = resources.enter_context(hold_lease(environment.storage, run_id))
     overview_builder = OverviewBuilder()
-    database = ProgramDatabase(environment.storage, run_id, on_event=overview_builder.add)
+    database = ProgramDatabase(environment.storage, run_id, overview_builder=overview_builder)
     started = _make_start_event(setup, environment, database)
     _require_resumable(setup, database, started)
     setup.notices.extend(_collect_notices(setup, environment, database))

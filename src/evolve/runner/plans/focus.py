@@ -31,6 +31,8 @@ class FocusedProposer(Proposer):
     def __init__(self, proposer: Proposer, target: str) -> None:
         self._proposer, self._target = proposer, target
         self.wants_samples = proposer.wants_samples
+        self.__wrapped__ = proposer
+        """Where a checkpoint finds the proposer that does the learning."""
 
     async def __aenter__(self) -> "FocusedProposer":
         await self._proposer.__aenter__()
