@@ -14,9 +14,12 @@ serve: .venv/serve-ready
 		../../$(BIN)/python main.py --evolve --proposer builtin --iterations 5000 --quiet & run=$$!; \
 		../../$(BIN)/evolve serve $(FLAGS); }
 
-# A sandbox writes no bytecode, so without the first line each would compile Evolve anew.
+# A sandbox writes no bytecode, nor does any process under PYTHONDONTWRITEBYTECODE. Without the first two lines, each
+# would compile Evolve and its libraries anew.
 test: .venv/dev-ready
 	$(BIN)/python -m compileall -q src
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c 'import evolve.cli.app, evolve.proposers.llm.signatures, \
+		evolve.executor.modal.fleet, detect_secrets, fastapi, tomlkit, uvicorn, pytest, scipy.optimize'
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 # Tries the wheel alone on the oldest and the newest Python, which uv finds or downloads, and then each extra alone.
