@@ -19,6 +19,8 @@ from evolve.source.names import (
     dotted_name,
     free_names,
     imported_names,
+    list_children,
+    list_nodes,
     local_names,
     walk_scope,
 )
@@ -63,6 +65,10 @@ _MUTATORS = {
 }
 _SETTERS = ("setattr", "delattr", "object.__setattr__", "type.__setattr__")
 _Method = Function | ast.Lambda
+_Operator = ast.operator | ast.boolop | ast.unaryop | ast.cmpop
+_Loop = ast.For | ast.comprehension
+_Binding = ast.Assign | ast.AnnAssign | ast.NamedExpr | _Loop
+_Leaf = ast.Name | ast.Constant
 
 
 def check_for_cheats(sources: Sources, program: Program) -> None:
@@ -102,7 +108,7 @@ def _parse_without_marks(file: TargetFile, text: str) -> list[ast.stmt]:
         statements = parse(text).body
     except SyntaxError:  # A marked block need not be whole statements.
         return []
-    for node in (node for statement in statements for node in ast.walk(statement)):
+    for node in list_nodes(statements) if "@" in text else ():
         if isinstance(node, Definition):
             node.decorator_list = [decorator for decorator in node.decorator_list if not file.spellings.kind(decorator)]
     return statements
@@ -162,26 +168,28 @@ class _NameResolver:
         outer = names if seen_within is None else seen_within
         for scope in scopes:  # Last, since a function runs when the names around it have their values.
             if isinstance(scope, ast.ClassDef):
-                self._read_scope(ast.iter_child_nodes(scope), dict(outer), outer)
+                self._read_scope(list_children(scope), dict(outer), outer)
             else:
-                children = sorted(ast.iter_child_nodes(scope), key=lambda node: not isinstance(node, ast.comprehension))
+                children = sorted(list_children(scope), key=lambda node: not isinstance(node, ast.comprehension))
                 self._read_scope(children, {**outer, **dict.fromkeys(local_names(scope), "")})
 
     def _read(self, node: ast.AST, names: _Names, scopes: list[Scope]) -> None:
         """Resolve the names in a node. Inner scopes are added to `scopes`, to be read later."""
+        if isinstance(node, _Operator):
+            return
         self.nodes.append(node)
+        if isinstance(node, ast.Name):
+            self._resolved[node] = names.get(node.id, node.id) if isinstance(node.ctx, ast.Load) else ""
+            return
         if isinstance(node, Scope):
             scopes.append(node)
             return
-        children = list(ast.iter_child_nodes(node))
-        value = node.iter if isinstance(node, ast.For | ast.comprehension) else getattr(node, "value", None)
-        if isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr | ast.For | ast.comprehension) and value:
+        children = list_children(node)
+        if isinstance(node, _Binding) and (value := node.iter if isinstance(node, _Loop) else node.value):
             self._read(value, names, scopes)
             children.remove(value)
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                self._bind(target, value, names, is_item=isinstance(node, ast.For | ast.comprehension))
-        elif isinstance(node, ast.Name):
-            self._resolved[node] = names.get(node.id, node.id) if isinstance(node.ctx, ast.Load) else ""
+                self._bind(target, value, names, is_item=isinstance(node, _Loop))
         elif isinstance(node, ast.Import | ast.ImportFrom):
             names.update(imported := imported_names([node]))
             self.modules |= {full.partition(".")[0] for full in imported.values()}
@@ -223,9 +231,10 @@ class _CheatFinder:
         for node in self._nodes:
             if node not in self._harmless:
                 yield from self._find_forbidden_uses(node)
-            yield from self._find_forbidden_changes(node)
-            if _matches_everything(dict(self._find_methods(node))):
-                yield _EQUAL
+            if not isinstance(node, _Leaf):
+                yield from self._find_forbidden_changes(node)
+                if (methods := dict(self._find_methods(node))) and _matches_everything(methods):
+                    yield _EQUAL
 
     def _find_harmless_parts(self, node: ast.AST) -> Iterator[ast.AST]:
         """Yield the parts of a node that only look like cheats.
