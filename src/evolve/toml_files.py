@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar, get_args
 
-import tomlkit
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
-from tomlkit.exceptions import TOMLKitError
 
 from evolve import plugins
 from evolve.config_sources import read_settings_text
@@ -107,6 +105,9 @@ def read_toml(
     `remedy` is added to the error for invalid TOML. `keys` lists the valid top-level keys, so that one which was
     written under `[variables]` by mistake is reported.
     """
+    import tomlkit  # Most runs read no TOML.
+    from tomlkit.exceptions import TOMLKitError
+
     try:
         values = tomlkit.parse(read_settings_text(file)).unwrap()
     except (TOMLKitError, RecursionError) as error:
@@ -143,6 +144,8 @@ def validate(model: type[_Model], values: Mapping[str, Any], origin: str) -> _Mo
 
 def _parse_override(assignment: str, defaults: Mapping[str, Any], origin: str) -> tuple[str, Any]:
     """Parse `name=value` into a variable's name and a value of the same type as its default."""
+    from tomlkit.exceptions import TOMLKitError
+
     name, equals, text = assignment.partition("=")
     if not equals:
         raise InvalidConfigError(f'"{assignment:.100}" sets no variable. Write it as name=value.')
@@ -163,6 +166,8 @@ def _parse_like(default: Any, text: str) -> Any:
         return TypeAdapter(type(default)).validate_python(text.strip())
     if isinstance(default, list) and not text.lstrip().startswith("["):
         return [_parse_like(default[0] if default else "", item.strip()) for item in text.split(",") if item.strip()]
+    import tomlkit
+
     return TypeAdapter(type(default)).validate_python(tomlkit.value(text.strip()).unwrap())
 
 

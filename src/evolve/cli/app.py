@@ -12,6 +12,7 @@ from evolve.cli.design import design
 from evolve.cli.doctor import doctor
 from evolve.cli.eval import eval_
 from evolve.cli.flags import with_run_flags
+from evolve.cli.garbage_collection import collect_less_often
 from evolve.cli.github import github
 from evolve.cli.help import HELP_STYLE, GroupedCommands, GroupedFlags
 from evolve.cli.init import init
@@ -84,4 +85,5 @@ for name, group in {**templates.build_groups(), "token": serve.app, "db": db.app
 
 def main() -> None:
     """Run the `evolve` command with the arguments of this process."""
+    collect_less_often()
     app(prog_name="evolve")

@@ -10,6 +10,7 @@ from typing import Any
 import typer
 
 from evolve.cli.flags import with_run_flags
+from evolve.cli.garbage_collection import collect_less_often
 from evolve.cli.help import HELP_STYLE, GroupedFlags
 from evolve.cli.run import run_at_terminal
 from evolve.config_sources import Layer, find_project_root
@@ -48,6 +49,7 @@ def evolve_this_script(
             entry_point=getattr(entry_point, "__name__", None),
         )
 
+    collect_less_often()
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
     @app.command(cls=GroupedFlags, context_settings=HELP_STYLE["context_settings"])

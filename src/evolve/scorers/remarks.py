@@ -16,7 +16,6 @@ from evolve.serialization import from_plain
 from evolve.source.document import is_python
 from evolve.source.names import Function, find_definitions
 from evolve.source.project import Project
-from evolve.source.syntax import parse
 from evolve.text import format_count
 
 _BLOB = "machine"
@@ -128,7 +127,7 @@ def _describe_calls(project: Project, calls: CallSummary) -> str:
 def _list_parameters(project: Project, site: str) -> dict[str, str]:
     """Return the names of a function's, a class's or a method's parameters, by their place in a call."""
     for file in project.sources.files.values():
-        for name, node in find_definitions(parse(file.document.text()).body if file.document.is_python else ()):
+        for name, node in find_definitions(file.module.body if file.document.is_python else ()):
             if isinstance(node, Function) and name in (site, f"{site}.__init__"):
                 names = [each.arg for each in (*node.args.posonlyargs, *node.args.args)]
                 is_static = any(ast.unparse(each) == "staticmethod" for each in node.decorator_list)

@@ -3,14 +3,16 @@
 import ast
 import hashlib
 from functools import cache, lru_cache
+from typing import TYPE_CHECKING
 
-from pygments.lexer import Lexer
-from pygments.lexers import find_lexer_class_for_filename
 from pygments.token import Comment
 
 from evolve.program import Program
 from evolve.source.document import is_python
 from evolve.source.syntax import parse_cached
+
+if TYPE_CHECKING:
+    from pygments.lexer import Lexer
 
 _COMMENTS = (Comment, Comment.Single, Comment.Multiline)  # To Pygments, C's `#define` is a kind of comment too.
 
@@ -44,7 +46,9 @@ def _normalize(path: str, text: str) -> str:
 
 
 @cache
-def _find_lexer(path: str) -> Lexer | None:
+def _find_lexer(path: str) -> "Lexer | None":
     """Return the lexer for a file, or `None` for prose, where every character may matter."""
+    from pygments.lexers import find_lexer_class_for_filename
+
     found = None if path.endswith((".txt", ".md", ".rst")) else find_lexer_class_for_filename(path)
     return found() if found else None

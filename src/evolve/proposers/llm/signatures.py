@@ -213,14 +213,19 @@ def build_signatures(own: Mapping[str, object]) -> dict[str, Any]:
 
     Each of `own` is a subclass of `CodeImprover`, or the text of its instructions.
     """
-    signatures = {"edit": CodeImprover, **{kind: CodeImprover.with_instructions(text) for kind, text in _TASKS.items()}}
+    signatures = {"edit": CodeImprover, **{kind: _with_instructions(text) for kind, text in _TASKS.items()}}
     for kind, given in own.items():
-        signature: Any = CodeImprover.with_instructions(given) if isinstance(given, str) else given
+        signature: Any = _with_instructions(given) if isinstance(given, str) else given
         is_signature = isinstance(signature, type) and issubclass(signature, dspy.Signature)
         if not is_signature or not CodeImprover.fields.keys() <= signature.fields.keys():
             raise InvalidConfigError(f'The `prompts` for "{kind}" must be text, or extend evolve.dspy.CodeImprover.')
         signatures[kind] = signature
     return signatures
+
+
+@lru_cache(maxsize=256)
+def _with_instructions(text: str) -> Any:
+    return CodeImprover.with_instructions(text)
 
 
 def format_step_messages(

@@ -12,7 +12,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
-from filelock import AsyncFileLock
 from uv import find_uv_bin
 
 from evolve.errors import AiderError
@@ -38,6 +37,8 @@ async def build(notify: Callable[[str], None]) -> Path:
     """Build the environment unless it exists, and return its Python. Raises `AiderError` if building fails."""
     if python := built_python():
         return python
+    from filelock import AsyncFileLock  # It is slow to import.
+
     notify(f"Installing Aider {VERSION} into {folder()}. This is done once, and may take a few minutes.")
     try:
         folder().parent.mkdir(parents=True, exist_ok=True)
