@@ -69,7 +69,7 @@ def _explain_path(named: str, writing: bool, project: Project) -> str | None:
             continue
         if relative is None or not Path(os.path.realpath(path)).is_relative_to(snapshot.root):
             return f"The sandbox hides files outside the project. Add {os.path.realpath(path)} to `read_paths`."
-        if not os.path.exists(snapshot.folder / relative):
+        if not snapshot.copy.has(relative):
             real = path.resolve().relative_to(snapshot.root).as_posix()
             return (
                 f"{real} is left out of the sandbox, as a secret or by `exclude`. "

@@ -180,6 +180,7 @@ class WorkerPool(Executor):
         self._clients: dict[int, WorkerClient] = {}
         self._notices: set[str] = set()
         self._refused = False
+        self._replacements = 0
         self._connected = asyncio.Event()
         self._prepared = self._spawn(self.prepare())
         self._slots = [_Slot(0, self._spawn(self._start_worker(0))), *map(_Slot, range(1, self.size))]
@@ -219,6 +220,11 @@ class WorkerPool(Executor):
                     self._release(slot, client)
                 else:
                     self._spawn(self._abandon(slot, client, answer))
+
+    async def replace_workers(self) -> None:
+        """End all workers. Their jobs raise `SandboxError`, and later jobs get new workers."""
+        self._replacements += 1
+        await asyncio.gather(*(client.close() for client in self._clients.values()))
 
     async def _acquire(self) -> tuple[_Slot, WorkerClient, bool]:
         """Wait for a free slot. Return it, its worker, and whether that worker was already started."""
@@ -266,7 +272,14 @@ class WorkerPool(Executor):
             raise SandboxError(f"The sandbox's worker could not be started: {error}") from error
         client = self._clients[number] = WorkerClient(connection)
         self._connected.set()
-        for notice in (await client.start(start)).notices:
+        replacements = self._replacements
+        try:
+            ready = await client.start(start)
+        except SandboxError:
+            if replacements == self._replacements:
+                raise
+            return await self._start_worker(number)
+        for notice in ready.notices:
             if notice not in self._notices:
                 self._notices.add(notice)
                 self.settings.notify(notice)

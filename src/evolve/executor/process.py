@@ -47,7 +47,7 @@ class ProcessExecutor(WorkerPool):
             raise SandboxError("Evolve's worker needs Linux or macOS. On Windows, run Evolve inside WSL.")
         self._hidden = await asyncio.to_thread(self._find_hidden)
         self._scratch = self._make_scratch()
-        self._inherited: dict[str, Any] = {"project": str(self.project.snapshot.folder.resolve())}
+        self._inherited: dict[str, Any] = {"project": str((await asyncio.to_thread(self._prepare_copy)).resolve())}
         return await super().__aenter__()
 
     async def __aexit__(self, *exception: object) -> None:
@@ -81,6 +81,10 @@ class ProcessExecutor(WorkerPool):
         if self.level == "none":
             return ()
         return find_hidden(str(self.project.snapshot.root), self.settings.read_paths, self.project.command.import_paths)
+
+    def _prepare_copy(self) -> Path:
+        """Return the folder that workers copy the project from."""
+        return self.project.snapshot.folder
 
     def _make_scratch(self) -> Scratch:
         return Scratch()

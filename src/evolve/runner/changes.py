@@ -3,8 +3,8 @@
 import ast
 import os
 import re
-from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import PurePosixPath
 
 from evolve.database.summary import hashes_of
 from evolve.errors import InvalidConfigError
@@ -33,13 +33,18 @@ def find_changes_on_disk(run: StoredRun) -> list[str]:
             now[path] = hash_file(run.root / path) if os.access(run.root / path, os.R_OK) else ""
     for folder in {PurePosixPath(path).parent for path in then if _is_data(path)}:
         now = {str(folder / file.name): "" for file in (run.root / folder).glob("*") if file.is_file()} | now
-    return _select_changes(run, now, run.root)
+    return _select_changes(
+        run, now, lambda path: (run.root / path).read_bytes() if (run.root / path).is_file() else b""
+    )
 
 
 def find_changes(run: StoredRun, project: Project) -> list[str]:
     """List the files of today's project that may score differently than in the run."""
     snapshot = project.snapshot
-    return [path for path in _select_changes(run, hashes_of(project), snapshot.folder) if not snapshot.hides(path)]
+    changed = _select_changes(
+        run, hashes_of(project), lambda path: snapshot.read(path) if path in snapshot.hashes else b""
+    )
+    return [path for path in changed if not snapshot.hides(path)]
 
 
 def has_other_ranking(run: StoredRun) -> bool:
@@ -65,8 +70,8 @@ def _is_data(path: str) -> bool:
     return not is_python(path) and not path.endswith(NOT_READ_BY_SCORERS) and not path.startswith("../")
 
 
-def _select_changes(run: StoredRun, now: Mapping[str, str], folder: Path) -> list[str]:
-    """List the differences that matter between the run's hashes and `now`, which are of the files in `folder`."""
+def _select_changes(run: StoredRun, now: Mapping[str, str], read: Callable[[str], bytes]) -> list[str]:
+    """List the differences that matter between the run's hashes and `now`. `read` returns today's files."""
     then = _read_hashes(run)
 
     def kind_of(path: str) -> tuple[PurePosixPath, str]:
@@ -77,15 +82,14 @@ def _select_changes(run: StoredRun, now: Mapping[str, str], folder: Path) -> lis
     edited = [path for path in then if not is_same_content(then[path], now.get(path))]
 
     def read_code(skipped: str) -> Iterator[str]:
-        paths = (path for path in now if is_python(path) and path != skipped and (folder / path).is_file())
-        return ((folder / path).read_text(errors="replace") for path in paths)
+        return (read(path).decode(errors="replace") for path in now if is_python(path) and path != skipped)
 
     def matters(path: str) -> bool:
         if path in run.sources.files:
             if not is_python(path) or path not in now:
                 return True
             words = {word for text in read_code(path) for word in re.findall(r"\w+", text)}
-            versions = run.sources.files[path].document, Document(path, (folder / path).read_bytes())
+            versions = run.sources.files[path].document, Document(path, read(path))
             try:
                 return _dump_used_code(versions[0], words) != _dump_used_code(versions[1], words)
             except InvalidConfigError:

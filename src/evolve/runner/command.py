@@ -110,7 +110,7 @@ def _normalise(command: str, root: Path, cwd: str) -> str:
 def _find_python_benchmark(request: RunRequest, snapshot: Snapshot, command: str, cwd: str) -> str:
     """Return the project's Python file that the command starts last, if there is one."""
     started = Command(script="", module="__main__", cwd=cwd, import_paths=list_import_paths(request))
-    modules = modules_of(snapshot.root, snapshot.folder, snapshot.hashes, started)
+    modules = modules_of(snapshot, started)
     for call in reversed(list_python_calls(command)):
         if re.fullmatch(r"\w+(\.\w+)*", call.module):
             path = modules.resolve(f"{call.module}.__main__", "") or modules.resolve(call.module, "")

@@ -18,7 +18,8 @@ from evolve.source.snapshot import Snapshot
 
 def add_file(snapshot: Snapshot, path: str, text: str | bytes) -> Snapshot:
     """Write a file into the snapshot's copy, and return the snapshot with it. The user's folder is not changed."""
-    file, content = snapshot.folder / path, text.encode() if isinstance(text, str) else text
+    snapshot.copy.copy_files([path])
+    file, content = snapshot.copy.folder / path, text.encode() if isinstance(text, str) else text
     file.parent.mkdir(parents=True, exist_ok=True)
     file.unlink(missing_ok=True)
     file.write_bytes(content)
@@ -62,7 +63,7 @@ def build_generated_project(
     snapshot, root = add_file(snapshot, GENERATED_SCRIPT, script), snapshot.root
     import_paths = (*(str(root / folder) for folder in import_folders), *list_import_paths(request))
     command = Command(script=GENERATED_SCRIPT, cwd=cwd, import_paths=import_paths)
-    found = read_decorations([modules_of(root, snapshot.folder, [GENERATED_SCRIPT], command).read(command.script)], {})
+    found = read_decorations([modules_of(snapshot, command).read(command.script)], {})
     entry_point = next(each for each in found if each.mark.kind == "main_entrypoint")
     project = capture(
         snapshot,

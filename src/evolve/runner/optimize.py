@@ -100,10 +100,10 @@ def capture_targets(
     config: EvolveConfig, snapshot: Snapshot, command: Command, spec: OptimizeSpec
 ) -> tuple[Project, OptimizeSpec]:
     """Return the project whose targets are those of the spec's scoring request, and the spec with their source."""
-    root, targets, is_prompt = snapshot.root, spec.scoring_request.targets, spec.blueprint.scores_a_prompt
+    targets, is_prompt = spec.scoring_request.targets, spec.blueprint.scores_a_prompt
     if not is_prompt:
         spec = replace(spec, scoring_request=_with_sources(spec.scoring_request, snapshot))
-    found = read_decorations([modules_of(root, snapshot.folder, [SCRIPT], command).read(SCRIPT)], {})
+    found = read_decorations([modules_of(snapshot, command).read(SCRIPT)], {})
     listed = [f"{each.path}::{each.name}".removesuffix("::") for each in targets]
     project = capture(snapshot, command, found, found[0], listed=listed, goal=config.goal)
     for each in project.sources.files.values():

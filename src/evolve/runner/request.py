@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +27,7 @@ from evolve.runner.tasks.policy import Operator
 from evolve.source.capture import capture, find_entry_point, modules_of, require_visible
 from evolve.source.document import is_python
 from evolve.source.hide import hide_code
-from evolve.source.imports import Modules
+from evolve.source.imports import Modules, read_under
 from evolve.source.keywords import Decoration, read_decorations
 from evolve.source.names import bound_names, is_main_guard
 from evolve.source.project import Command, Project, is_generated
@@ -171,7 +172,9 @@ def _load_whole(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Project]
         raise InvalidConfigError(f"There is no Python script {request.script}. Name the .py file with the entry point.")
     saved = request.operator.saved if request.operator else read_saved_settings(request.script.parent)
     name = request.script.name
-    found = _find_decorations(request, request.script.parent, Modules(request.script.parent, [name], []), name)
+    found = _find_decorations(
+        request, request.script.parent, Modules(partial(read_under, request.script.parent), [name], []), name
+    )
     config = merge_settings(request, saved, found)
     taken = None
     for _ in range(2):  # A decorator in another module may change what the project is.
@@ -189,7 +192,7 @@ def _load_whole(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Project]
             command = _make_command(request, root)
             snapshot = snapshot_for(config, root, copy, keys=keys)
             require_visible(snapshot, command.script, "The script")
-            found = _find_decorations(request, root, modules_of(root, root, snapshot.hashes, command), command.script)
+            found = _find_decorations(request, root, modules_of(snapshot, command, unmasked=True), command.script)
             entry_point = find_entry_point(found, command.script, request.entry_point)
             found = [other for other in found if other.mark.kind != "main_entrypoint" or other is entry_point]
             config = merge_settings(request, saved, found)

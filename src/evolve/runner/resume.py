@@ -126,7 +126,7 @@ def _may_be_scored(path: str, project: Project, plan_files: Collection[Path]) ->
         return False  # A granted folder may hold caches, and a grant may be withdrawn.
     if snapshot.root / path not in plan_files:
         return not path.endswith(NOT_READ_BY_SCORERS)
-    modules = modules_of(snapshot.root, snapshot.folder, snapshot.hashes, command)
+    modules = modules_of(snapshot, command)
     return any(
         module.path == path
         for module in modules.find_reachable(command.script, [project.scorer_file, *project.sources.files])

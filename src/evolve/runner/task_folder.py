@@ -68,7 +68,7 @@ def load_task_folder(request: RunRequest, copy: Path) -> tuple[EvolveConfig, Pro
     snapshot, links = _remove_outside_links(snapshot, folder, config)
     task = _describe_task(snapshot, base, layout, own)
     import_folders = [str(PurePosixPath(task.evaluator).parent), str(base)]
-    modules = Modules(snapshot.folder, snapshot.hashes, import_folders)
+    modules = Modules(snapshot.read, snapshot.hashes, import_folders, snapshot.naming_evolve)
     task = replace(task, readable=tuple(dict.fromkeys([*_list_imported(snapshot, task, import_folders), *context])))
 
     goal, timeout = _read_goal(snapshot, base, task, own, config), own.timeout * _count_stages(modules, task)
@@ -135,13 +135,14 @@ def _remove_outside_links(snapshot: Snapshot, folder: Path, config: EvolveConfig
     """Remove the task's links to files outside the project, which would open those to the sandbox, and list them."""
     granted = [config.resolve_path("read_paths", written) for written in config.read_paths]
     removed = []
-    for link in (snapshot.folder / folder.relative_to(snapshot.root)).rglob("*"):
+    for link in (snapshot.copy.folder / folder.relative_to(snapshot.root)).rglob("*"):
         real = Path(os.path.realpath(link))
         if link.is_symlink() and not any(
-            map(real.is_relative_to, [snapshot.folder.resolve(), snapshot.root, *granted])
+            map(real.is_relative_to, [snapshot.copy.folder.resolve(), snapshot.root, *granted])
         ):
             link.unlink()
-            removed.append(link.relative_to(snapshot.folder).as_posix())
+            removed.append(link.relative_to(snapshot.copy.folder).as_posix())
+    snapshot.copy.left_out += removed
     external = tuple(path for path in snapshot.external if path not in removed)
     return replace(snapshot, external=external), [f"the link {path} (see `read_paths`)" for path in removed]
 
@@ -177,7 +178,7 @@ def _list_imported(snapshot: Snapshot, task: TaskSpec, import_folders: Sequence[
     if not is_python(task.program):
         return [task.program]
     evaluators = {task.evaluator, str(PurePosixPath(task.evaluator).with_name("evaluator.py"))}
-    modules = Modules(snapshot.folder, snapshot.hashes.keys() - evaluators, import_folders)
+    modules = Modules(snapshot.read, snapshot.hashes.keys() - evaluators, import_folders, snapshot.naming_evolve)
     return [module.path for module in modules.find_reachable(task.program)]
 
 

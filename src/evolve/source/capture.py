@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
@@ -10,7 +11,7 @@ from evolve.program import Target
 from evolve.source.boundary import Boundary
 from evolve.source.credentials import credentials_of
 from evolve.source.document import Document
-from evolve.source.imports import Module, Modules, imported_modules
+from evolve.source.imports import Module, Modules, imported_modules, read_under
 from evolve.source.keywords import Decoration
 from evolve.source.names import Function, free_names
 from evolve.source.project import Command, Project, Sources
@@ -28,13 +29,15 @@ from evolve.source.target_file import (
 MAX_TARGET_BYTES = 1 << 20
 
 
-def modules_of(root: Path, folder: Path, paths: Iterable[str], command: Command) -> Modules:
-    """Return the modules among `paths` under `folder`, which is the project `root` or a copy of it."""
+def modules_of(snapshot: Snapshot, command: Command, *, unmasked: bool = False) -> Modules:
+    """Return the modules of a snapshot. With `unmasked`, they are read from the user's own files."""
+    root = snapshot.root
     inside = [
         Path(path).relative_to(root).as_posix() for path in command.import_paths if Path(path).is_relative_to(root)
     ]
     first = command.cwd if command.module else str(PurePosixPath(command.script).parent)
-    return Modules(folder, paths, [first, *inside, ".", "src", command.cwd])
+    read = partial(read_under, root) if unmasked else snapshot.read
+    return Modules(read, snapshot.hashes, [first, *inside, ".", "src", command.cwd], snapshot.naming_evolve)
 
 
 def find_entry_point(found: Sequence[Decoration], script: str, called: str | None = None) -> Decoration:
@@ -73,7 +76,7 @@ def capture(
     `shared` is the `share` setting. `scorer_file` holds the scorer's code, if the script only starts that, and
     `shows_scorer` says whether prompts show it.
     """
-    modules = modules_of(snapshot.root, snapshot.folder, snapshot.hashes, command)
+    modules = modules_of(snapshot, command)
     require_visible(snapshot, command.script, "The script")
     targets = {target.id: target for spec in listed for target in _make_listed_targets(snapshot, spec, goal)}
     for decoration in found:
@@ -89,6 +92,7 @@ def capture(
         )
     paths = sorted({target.path for target in targets.values()})
     reached = modules.find_reachable(command.script, [entry_point.path, scorer_file, *paths])
+    snapshot.copy.copy_files([*paths, *(module.path for module in reached)])
     sources = Sources(
         (
             TargetFile(

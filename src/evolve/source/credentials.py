@@ -91,7 +91,9 @@ def credentials_of(snapshot: Snapshot, code: Sequence[str]) -> Credentials:
 
     def files() -> Iterator[tuple[str, str]]:
         yield from ((path, snapshot.read(path).decode(errors="surrogateescape")) for path in dict.fromkeys(code))
-        yield from _read_small_files(snapshot.folder, filter(is_config, snapshot.hashes))
+        for path in _select_nearest(filter(is_config, snapshot.hashes)):
+            if len(content := snapshot.read(path)) <= _LARGEST_BYTES:
+                yield path, content.decode(errors="surrogateescape")
 
     def secret_files() -> Iterator[str]:
         for paths in ([*snapshot.granted, *snapshot.secrets], snapshot.granted_outside):
@@ -100,9 +102,14 @@ def credentials_of(snapshot: Snapshot, code: Sequence[str]) -> Credentials:
     return Credentials(files, secret_files)
 
 
+def _select_nearest(paths: Iterable[str]) -> list[str]:
+    """Return the paths nearest the top folder. Any more are probably data."""
+    return sorted(paths, key=lambda path: path.count("/"))[:_MOST_FILES]
+
+
 def _read_small_files(folder: Path, paths: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Yield the path and text of the small files nearest the top folder. Any more are probably data."""
-    for path in sorted(paths, key=lambda path: path.count("/"))[:_MOST_FILES]:
+    """Yield the path and text of the small files nearest the top folder."""
+    for path in _select_nearest(paths):
         if (file := folder / path).is_file() and os.access(file, os.R_OK) and file.stat().st_size <= _LARGEST_BYTES:
             yield path, file.read_bytes().decode(errors="surrogateescape")
 

@@ -36,7 +36,7 @@ def hide_code(project: Project, entries: Sequence[str]) -> Project:
     if not entries:
         return project
     snapshot, sources = project.snapshot, project.sources
-    modules = modules_of(snapshot.root, snapshot.folder, snapshot.hashes, project.command)
+    modules = modules_of(snapshot, project.command)
     files = {path for entry in entries for path in _match_files(project, entry)}
     also = [project.scorer_file, *sources.files, *(each.path for each in project.scoring), *sorted(files)]
     also += [entry.partition("::")[0] for entry in entries]

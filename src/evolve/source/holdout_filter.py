@@ -145,7 +145,7 @@ class HoldoutFilter:
             if holdouts.names_more_exactly(others, path)
         }
         if any(map(is_python, named)):
-            modules = modules_of(snapshot.root, snapshot.folder, snapshot.hashes, command)
+            modules = modules_of(snapshot, command)
             named -= {module.path for module in modules.find_reachable(command.script, self._code)}
         return named
 

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -58,23 +58,37 @@ class Module:
 
 
 class Modules:
-    """Reads and resolves the modules under one folder."""
+    """Reads and resolves the modules of a project."""
 
-    def __init__(self, folder: Path, paths: Iterable[str], roots: Iterable[str]) -> None:
-        """Index the project's `paths`. `roots` lists the folders that Python imports from, likeliest first."""
-        self._folder = folder
+    def __init__(
+        self,
+        read: Callable[[str], bytes],
+        paths: Iterable[str],
+        roots: Iterable[str],
+        naming_evolve: Iterable[str] = (),
+    ) -> None:
+        """Index the project's `paths`, whose content `read` returns.
+
+        `roots` lists the folders that Python imports from, likeliest first. Only the files in `naming_evolve` are
+        searched for targets that no import leads to.
+        """
+        self._read_bytes = read
         self._roots = [PurePosixPath(root) for root in roots]
-        self._paths = sorted(path for path in paths if is_python(path))
-        self._known = set(self._paths)
-        self._by_name: dict[str, list[str]] = {}
-        for path in self._paths:
-            self._by_name.setdefault(_to_module_path(path).name, []).append(path)
+        self._known = set(filter(is_python, paths))
+        self._naming_evolve = self._known.intersection(naming_evolve)
         self._read: dict[str, Module] = {}
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        by_name: dict[str, list[str]] = {}
+        for path in self._known:
+            by_name.setdefault(_strip_to_module(path).rpartition("/")[2], []).append(path)
+        return by_name
 
     def read(self, path: str) -> Module:
         """Parse a file, once. Raises `InvalidConfigError` if it is not valid Python."""
         if path not in self._read:
-            document = Document(path, (self._folder / path).read_bytes())
+            document = Document(path, self._read_bytes(path))
             self._read[path] = Module(document, parse_document(document))
         return self._read[path]
 
@@ -132,8 +146,8 @@ class Modules:
             return None
 
     def _find_modules_with_targets(self, skipped: Iterable[str]) -> Iterator[Module]:
-        for path in sorted(self._known.difference(skipped)):
-            if _MAY_HOLD_A_TARGET.search((self._folder / path).read_bytes()):
+        for path in sorted(self._naming_evolve.difference(skipped)):
+            if _MAY_HOLD_A_TARGET.search(self._read_bytes(path)):
                 module = self.readable(path)
                 if module and module.has("evolve"):
                     yield module
@@ -149,7 +163,7 @@ class Modules:
 
     def libraries(self, modules: Iterable[Module]) -> tuple[str, ...]:
         """Return what the modules import at their top level from outside the project."""
-        own = {part for path in self._paths for part in _to_module_path(path).parts}
+        own = {part for path in self._known for part in _strip_to_module(path).split("/")}
         names = (
             name
             for module in modules
@@ -158,6 +172,11 @@ class Modules:
             for name in imported_modules(statement)
         )
         return tuple(dict.fromkeys(name for name in names if name.partition(".")[0] not in own | {"", "__future__"}))
+
+
+def read_under(folder: Path, path: str) -> bytes:
+    """Return the content of the file at `path` under `folder`."""
+    return (folder / path).read_bytes()
 
 
 def imported_modules(statement: ast.Import | ast.ImportFrom) -> list[str]:
@@ -170,8 +189,12 @@ def imported_modules(statement: ast.Import | ast.ImportFrom) -> list[str]:
 
 
 def _to_module_path(path: str) -> PurePosixPath:
-    file = PurePosixPath(path)
-    return file.parent if file.stem == "__init__" else file.with_suffix("")
+    return PurePosixPath(_strip_to_module(path))
+
+
+def _strip_to_module(path: str) -> str:
+    stem = path.rpartition(".")[0]
+    return stem.rpartition("/")[0] if f"/{stem}".endswith("/__init__") else stem
 
 
 def _find_names_in_strings(tree: ast.Module) -> Iterator[str]:

@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from pathspec import GitIgnoreSpec
 
 from evolve.source.detectors import find_credentials
+from evolve.source.name_filter import compile_name_filter
 
 _LARGEST_BYTES = 16 << 10
 """A larger file is a secret only by its name."""
@@ -15,21 +17,21 @@ _SETTINGS_SUFFIXES = ("json", "yaml", "yml", "toml", "ini", "cfg", "conf", "prop
 _CONFIG = re.compile(rf"\.?[^.]*|.*\.({'|'.join(_SETTINGS_SUFFIXES)}|txt|env|cnf|config|tfvars|asc|pem|key)|\.env.*")
 _CODE = re.compile(r".*\.(py[iwx]?|ipynb|[cm]?[jt]sx?|[ch](pp)?|cc|cu|rs|go|java|kt|rb|sh|so|pyd)")
 _STEMS = ("secrets", "secrets.*", "*[-_.]secrets", "secret", "credentials", "*[-_.]credentials", "creds", "api[-_]keys")
-_NAMES = GitIgnoreSpec.from_lines(
-    [
-        *(".env*", "*.env", ".netrc", "_netrc", ".pypirc", ".npmrc", ".pgpass", ".git-credentials", ".htpasswd"),
-        *("*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "*.p8", "*.jks", "*.keystore", "*.keytab", "*.kdbx", "*.ovpn"),
-        *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", ".ssh/", ".gnupg/", ".password-store/"),
-        *(".aws/", ".azure/", ".kube/", ".docker/", ".oci/", ".kaggle/", ".terraform/", ".secrets", ".secrets.*"),
-        *("**/.config/gcloud/", "**/.config/gh/", "**/.huggingface/token", "**/huggingface/*token*"),
-        *(".modal.toml", ".boto", ".s3cfg", ".dockercfg", ".databrickscfg", ".my.cnf", ".vault-token", ".vault_pass*"),
-        *(".terraformrc", "*.tfrc.json", "*.tfstate", "*.tfstate.*", "*.tfvars", "*.tfvars.json", "rclone.conf"),
-        *("kubeconfig", "*.kubeconfig", "kubeconfig.y*ml", "kaggle.json", "token.json", "token.pickle", "auth.json"),
-        *("client_secret*.json", "service[-_]account*.json", "serviceaccount*.json", "*firebase-adminsdk*.json"),
-        *("secrets.txt", "credentials.txt", "*accesskeys.csv", ".credentials*", "*.secret", "*.secrets"),
-        *(f"{stem}.{suffix}" for stem in _STEMS for suffix in _SETTINGS_SUFFIXES),
-    ]
+_NAME_PATTERNS = (
+    *(".env*", "*.env", ".netrc", "_netrc", ".pypirc", ".npmrc", ".pgpass", ".git-credentials", ".htpasswd"),
+    *("*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "*.p8", "*.jks", "*.keystore", "*.keytab", "*.kdbx", "*.ovpn"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", ".ssh/", ".gnupg/", ".password-store/"),
+    *(".aws/", ".azure/", ".kube/", ".docker/", ".oci/", ".kaggle/", ".terraform/", ".secrets", ".secrets.*"),
+    *("**/.config/gcloud/", "**/.config/gh/", "**/.huggingface/token", "**/huggingface/*token*"),
+    *(".modal.toml", ".boto", ".s3cfg", ".dockercfg", ".databrickscfg", ".my.cnf", ".vault-token", ".vault_pass*"),
+    *(".terraformrc", "*.tfrc.json", "*.tfstate", "*.tfstate.*", "*.tfvars", "*.tfvars.json", "rclone.conf"),
+    *("kubeconfig", "*.kubeconfig", "kubeconfig.y*ml", "kaggle.json", "token.json", "token.pickle", "auth.json"),
+    *("client_secret*.json", "service[-_]account*.json", "serviceaccount*.json", "*firebase-adminsdk*.json"),
+    *("secrets.txt", "credentials.txt", "*accesskeys.csv", ".credentials*", "*.secret", "*.secrets"),
+    *(f"{stem}.{suffix}" for stem in _STEMS for suffix in _SETTINGS_SUFFIXES),
 )
+_NAMES = GitIgnoreSpec.from_lines(_NAME_PATTERNS)
+_POSSIBLE_NAMES = compile_name_filter(_NAME_PATTERNS)
 _FOLDERS = {"secrets", "credentials"}
 """Everything in these folders except code is secret. So is a file that has one of these names."""
 _CREDENTIAL_FILE = re.compile(
@@ -63,7 +65,7 @@ def is_secret(path: str, entry: os.DirEntry[str], *, by_content: bool = True) ->
     `path` is relative to the project, and ends with `/` for a folder.
     """
     path = path.lower()
-    if _NAMES.match_file(path) and not (path.endswith(".pem") and _is_certificates(entry)):
+    if _matches_a_name(path) and not (path.endswith(".pem") and _is_certificates(entry)):
         return True
     if not entry.is_file(follow_symlinks=False):
         return False
@@ -82,6 +84,16 @@ def list_some(paths: Sequence[str]) -> str:
     """Join the first few paths for a message, and say how many more there are."""
     first = ", ".join(paths[:_MOST_LISTED])
     return f"{first} and {len(paths) - _MOST_LISTED:,} more" if len(paths) > _MOST_LISTED else first
+
+
+def _matches_a_name(path: str) -> bool:
+    folder, _, name = path.rstrip("/").rpartition("/")
+    return bool(_POSSIBLE_NAMES.fullmatch(name) or _has_possible_name(folder)) and _NAMES.match_file(path)
+
+
+@lru_cache(maxsize=1)  # A folder's entries come one after the other.
+def _has_possible_name(folder: str) -> bool:
+    return any(map(_POSSIBLE_NAMES.fullmatch, folder.split("/")))
 
 
 def _is_certificates(entry: os.DirEntry[str]) -> bool:

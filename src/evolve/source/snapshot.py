@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-import shutil
+import stat
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +12,10 @@ from pathspec import GitIgnoreSpec
 
 from evolve.errors import InvalidConfigError
 from evolve.masking import Mask
+from evolve.source.document import is_python
+from evolve.source.name_filter import compile_name_filter
 from evolve.source.own_keys import mask_keys
+from evolve.source.project_copy import Listing, ProjectCopy, read_file
 from evolve.source.secret_files import has_secret_name, is_secret
 
 MAX_FILES = 100_000
@@ -20,24 +23,29 @@ MAX_COPIED_BYTES = 1 << 30
 MAX_HELD_BYTES = 60 << 20
 LINK_ABOVE_BYTES = 4 << 20
 
-_NOT_THE_PROJECTS = GitIgnoreSpec.from_lines(
-    [
-        *("evolve.json", ".git", ".hg/", ".svn/", ".evolve/"),
-        *("__pycache__/", ".mypy_cache/", ".pytest_cache/", ".ruff_cache/", ".hypothesis/", ".tox/", ".nox/"),
-    ]
+_NOT_THE_PROJECTS = (
+    *("evolve.json", ".git", ".hg/", ".svn/", ".evolve/"),
+    *("__pycache__/", ".mypy_cache/", ".pytest_cache/", ".ruff_cache/", ".hypothesis/", ".tox/", ".nox/"),
 )
+_IS_NOT_THE_PROJECTS = GitIgnoreSpec.from_lines(_NOT_THE_PROJECTS)
+_MAY_NOT_BE_THE_PROJECTS = compile_name_filter(_NOT_THE_PROJECTS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
-    """A copy of a project's files, without its secrets. Later edits to the project do not change it."""
+    """A copy of a project's files, without its secrets.
+
+    Large folders are copied only when that is needed. Later edits to the project do not change what has been copied.
+    """
 
     root: Path
     """The user's own folder, resolved."""
-    folder: Path
-    """The copy. Large data files are links to their place under `root`; links that leave `root` stay as they were."""
+    copy: ProjectCopy
+    """The copy as far as it has been made."""
     hashes: Mapping[str, str]
-    """The SHA-256 of each copied file, by path."""
+    """The SHA-256 of each file, by path, except for large data files."""
+    naming_evolve: frozenset[str] = frozenset()
+    """The Python files that contain the word `evolve`. No other can have a decorated target."""
     linked: tuple[str, ...] = ()
     """The paths of the large data files."""
     external: tuple[str, ...] = ()
@@ -55,6 +63,15 @@ class Snapshot:
     """The files that only the holdout may read, which the copy lacks."""
 
     @property
+    def folder(self) -> Path:
+        """The whole copy, which is completed first if need be.
+
+        Large data files are links to their place under `root`. Links that leave `root` stay as they were.
+        """
+        self.copy.copy_folders(self.copy.deferred)
+        return self.copy.folder
+
+    @property
     def denied(self) -> list[str]:
         """The secrets that are not granted."""
         return [path for path in self.secrets if path.rstrip("/") not in self.granted]
@@ -65,7 +82,7 @@ class Snapshot:
 
     def read(self, path: str) -> bytes:
         """Return the content of a file in the copy."""
-        return (self.folder / path).read_bytes()
+        return self.copy.read(path)
 
 
 def take_snapshot(
@@ -77,7 +94,7 @@ def take_snapshot(
     hold: Sequence[Path] = (),
     grant: Sequence[Path] = (),
 ) -> Snapshot:
-    """Copy the project at `root` into `folder`.
+    """Record the project at `root`, and copy it into `folder`, except for its large folders.
 
     `exclude` has patterns as in `.gitignore`, and `keys` are masked in the copy. `hold` lists the paths that only the
     holdout may read, and `grant` the paths of the `read_paths` setting.
@@ -89,13 +106,14 @@ def take_snapshot(
         raise InvalidConfigError(
             f"`holdout_paths` names {held_secrets[0]}, which is hidden as a secret. Rename or move it."
         )
-    hashes, linked, masked = {}, [], []
+    hashes, linked, masked, naming_evolve = {}, [], [], []
     external = [os.path.relpath(path, root) for path in grant if not _may_be_secret(path, root, walk.secrets)]
     held: dict[str, bytes] = {}
+    held_prefixes = tuple(os.path.join(path, "") for path in hold)
+    listing: Listing = {}
     folder.mkdir(parents=True, exist_ok=True)
     for path, entry in entries:
-        copy = folder / path
-        if hold and entry.is_file() and any(Path(entry).is_relative_to(kept) for kept in hold):
+        if hold and entry.is_file() and (entry.path + os.sep).startswith(held_prefixes):
             if entry.stat().st_size + sum(map(len, held.values())) > MAX_HELD_BYTES:
                 raise InvalidConfigError(
                     f"`holdout_paths` is past the limit of {MAX_HELD_BYTES >> 20} MiB, reached at {path}.\n"
@@ -103,27 +121,33 @@ def take_snapshot(
                 )
             held[path] = _read(entry)
         elif entry.is_symlink():
-            real = Path(os.path.realpath(entry))
-            copy.symlink_to(os.path.relpath(real, Path(entry).parent) if real.is_relative_to(root) else real)
+            link, real = folder / path, Path(os.path.realpath(entry))
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(os.path.relpath(real, Path(entry).parent) if real.is_relative_to(root) else real)
             if not real.is_relative_to(root) and not _may_be_secret(real, root, walk.secrets):
                 external.append(path)
-        elif entry.is_dir():
-            copy.mkdir()
-        elif _is_large_data(entry):
-            copy.symlink_to(entry)
-            linked.append(path)
         else:
+            listing[path] = status = entry.stat()
+            if stat.S_ISDIR(status.st_mode):
+                continue
+            if _is_large_data(entry):
+                linked.append(path)
+                continue
             content = _read(entry)
             shown = mask_keys(content, keys.values) if keys else content
-            copy.write_bytes(shown)
-            shutil.copystat(entry, copy)
             hashes[path] = hashlib.sha256(shown).hexdigest()
             if shown != content:
                 masked.append(path)
+            if is_python(path) and b"evolve" in content:
+                naming_evolve.append(path)
+    copy = ProjectCopy(root, folder, keys.values if keys else ())
+    copy.defer(listing, hashes, [*walk.skipped, *held])
+    copy.copy_files(masked)
     return Snapshot(
         root=root,
-        folder=folder,
+        copy=copy,
         hashes=hashes,
+        naming_evolve=frozenset(naming_evolve),
         linked=tuple(linked),
         external=tuple(path for path in external if path not in hashes),
         masked=tuple(masked),
@@ -174,25 +198,37 @@ class _Walk:
     excluded: GitIgnoreSpec
     secrets: list[str] = field(default_factory=list)
     """The secrets that it has skipped so far."""
+    skipped: list[str] = field(default_factory=list)
+    """Every path that it has skipped so far."""
 
     def __iter__(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
         """Yield each entry that evaluated code may see, a folder before its contents."""
-        prefixes = [""]
+        prefixes, has_patterns = [""], len(self.excluded) > 0
+        root, copy = os.path.join(self.root, ""), str(self.copy)
         while prefixes:
             prefix = prefixes.pop()
-            for entry in _list_folder(self.root / prefix):
+            for entry in _list_folder(root + prefix):
                 is_folder = entry.is_dir(follow_symlinks=False)
                 path = prefix + entry.name
                 as_matched = f"{path}/" if is_folder else path
-                if _NOT_THE_PROJECTS.match_file(as_matched.lower()) or self.excluded.match_file(as_matched):
-                    continue
-                if is_secret(as_matched, entry):
+                if _is_not_the_projects(as_matched, entry) or (has_patterns and self.excluded.match_file(as_matched)):
+                    self.skipped.append(path)
+                elif is_secret(as_matched, entry):
                     self.secrets.append(as_matched)
-                elif is_folder and Path(entry) != self.copy and not is_environment(Path(entry)):
+                    self.skipped.append(path)
+                elif is_folder and entry.path != copy and not is_environment(entry.path):
                     prefixes.append(as_matched)
                     yield path, entry
                 elif entry.is_symlink() or entry.is_file():
                     yield path, entry
+                else:
+                    self.skipped.append(path)
+
+
+def _is_not_the_projects(path: str, entry: os.DirEntry[str]) -> bool:
+    return bool(_MAY_NOT_BE_THE_PROJECTS.fullmatch(entry.name.lower())) and _IS_NOT_THE_PROJECTS.match_file(
+        path.lower()
+    )
 
 
 def _list_within_limits(root: Path, walk: _Walk) -> list[tuple[str, os.DirEntry[str]]]:
@@ -200,8 +236,9 @@ def _list_within_limits(root: Path, walk: _Walk) -> list[tuple[str, os.DirEntry[
     entries, size = [], 0
     for path, entry in walk:
         entries.append((path, entry))
-        if entry.is_file(follow_symlinks=False) and not _is_large_data(entry):
-            size += entry.stat().st_size
+        status = entry.stat(follow_symlinks=False)  # The entry keeps it, so a folder's is from before it is listed.
+        if stat.S_ISREG(status.st_mode) and not _is_large_data(entry):
+            size += status.st_size
         if len(entries) > MAX_FILES or size > MAX_COPIED_BYTES:
             limit = f"{MAX_FILES:,} files" if len(entries) > MAX_FILES else f"{MAX_COPIED_BYTES >> 30} GiB to copy"
             raise InvalidConfigError(
@@ -216,12 +253,12 @@ def _is_large_data(entry: os.DirEntry[str]) -> bool:
     return entry.stat().st_size > LINK_ABOVE_BYTES and not entry.name.endswith(".py")
 
 
-def is_environment(folder: Path) -> bool:
+def is_environment(folder: Path | str) -> bool:
     """Return whether a folder is a virtual environment or a conda environment."""
-    return os.path.exists(folder / "pyvenv.cfg") or os.path.isdir(folder / "conda-meta")
+    return os.path.exists(f"{folder}/pyvenv.cfg") or os.path.isdir(f"{folder}/conda-meta")
 
 
-def _list_folder(folder: Path) -> list[os.DirEntry[str]]:
+def _list_folder(folder: str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             return sorted(entries, key=lambda entry: entry.name)
@@ -231,7 +268,7 @@ def _list_folder(folder: Path) -> list[os.DirEntry[str]]:
 
 def _read(entry: os.DirEntry[str]) -> bytes:
     try:
-        return Path(entry).read_bytes()
+        return read_file(entry.path, entry.stat().st_size)
     except OSError as error:
         raise _make_read_error(error) from error
 

@@ -17,6 +17,7 @@ from evolve.executor.remote.archive import unpack_project
 from evolve.executor.remote.protocol import RemoteRun
 from evolve.executor.scratch import Scratch, SharedScratch
 from evolve.executor.worker.protocol import Level, Start
+from evolve.source.project_copy import ProjectCopy
 
 
 class GuestExecutor(LocalExecutor):
@@ -31,7 +32,8 @@ class GuestExecutor(LocalExecutor):
         self._large = remote_run.project.snapshot.linked
         self.settled = asyncio.Event()
         # The root stays the user's: on their own machine, editable installs lead there.
-        snapshot = replace(remote_run.project.snapshot, folder=scratch.path / "project", linked=())
+        copy = ProjectCopy(remote_run.project.snapshot.root, scratch.path / "project")
+        snapshot = replace(remote_run.project.snapshot, copy=copy, linked=())
         library = os.path.dirname(evolve.__path__[0])  # For the Pythons that evaluated code starts.
         command = replace(remote_run.project.command, import_paths=(*remote_run.project.command.import_paths, library))
         self.project, self.settings = (

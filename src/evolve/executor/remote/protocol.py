@@ -24,7 +24,9 @@ from evolve.executor.base import Executor, SandboxSettings
 from evolve.executor.worker import protocol
 from evolve.program import Evaluation, Job
 from evolve.serialization import from_plain
-from evolve.source.project import Project
+from evolve.source.project import Command, Project
+from evolve.source.project_copy import ProjectCopy
+from evolve.source.snapshot import Snapshot
 
 _ERRORS = {kind.__name__: kind for kind in (SandboxError, ExecutionError, InvalidConfigError)}
 
@@ -57,8 +59,15 @@ class RemoteRun:
     def decode(cls, text: str, notify: Callable[[str], None]) -> "RemoteRun":
         """Read what `encode` wrote. `notify` becomes the settings' way to show the user a line."""
         data = json.loads(text)
-        snapshot = data["snapshot"] | {"hashes": {}}
-        project = from_plain(Project, data["project"] | {"snapshot": snapshot, "command": data["command"]}, strict=True)
+        root, folder = (Path(data["snapshot"][name]) for name in ("root", "folder"))
+        project = Project(
+            snapshot=Snapshot(
+                root=root, copy=ProjectCopy(root, folder), hashes={}, linked=tuple(data["snapshot"]["linked"])
+            ),
+            command=from_plain(Command, data["command"], strict=True),
+            entry_point=data["project"]["entry_point"],
+            libraries=tuple(data["project"]["libraries"]),
+        )
         settings = from_plain(SandboxSettings, data["settings"], strict=True)
         return cls(project, replace(settings, notify=notify), data["options"])
 

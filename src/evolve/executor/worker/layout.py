@@ -30,6 +30,8 @@ class Layout:
     """The user's own folder, of which only `borrowed` can be read."""
     borrowed: tuple[str, ...]
     """What the view links to in `origin`, relative to both: large data, the interpreter, some of `read_paths`."""
+    mounted: tuple[str, ...] = ()
+    """The folders of the view that are mounts and not copies, relative to it."""
     environments: tuple[str, ...]
     """The interpreter's own folders. Inside the project they are not the user's code."""
     readable: tuple[str, ...]
@@ -45,7 +47,7 @@ class Layout:
 
 def make_layout(start: Start) -> Layout:
     """Create the worker's empty folders, and return their layout."""
-    environments = _find_environments(start.root)
+    environments = find_environments(start.root)
     needed = [*environments, *evolve.__path__, *start.read_paths]
     inside = [path for path in needed if is_within(path, start.root) and path != start.root]
     folders = [
@@ -64,6 +66,7 @@ def make_layout(start: Start) -> Layout:
         first_home=start.home,
         origin=start.root,
         borrowed=(*start.linked, *_find_missing_from_snapshot(inside, start)),
+        mounted=tuple(overlay.path for overlay in start.overlays),
         environments=environments,
         readable=tuple(path for path in (*needed, *tools, *_list_importable(folders)) if os.path.isabs(path)),
         listable=tuple(filter(os.path.isdir, folders)),
@@ -95,7 +98,7 @@ def find_import_folders(paths: Iterable[str]) -> Iterator[str]:
                 yield from (path, path + ".py")
 
 
-def _find_environments(root: str) -> tuple[str, ...]:
+def find_environments(root: str) -> tuple[str, ...]:
     """Return the interpreter's own folders, except the project's top folder `root`."""
     folders = [sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix, *site.getsitepackages()]
     if site.ENABLE_USER_SITE:

@@ -32,6 +32,18 @@ class ResourceLimits:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Overlay:
+    """An overlay mount that stands for a folder of the view. The worker does not restore it."""
+
+    path: str
+    """The folder, relative to the project."""
+    lower: tuple[str, ...]
+    """The layers that are only read, topmost first."""
+    upper: str
+    work: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Start:
     """All that a worker needs for its life. Paths are absolute and on the worker's machine, unless said otherwise."""
 
@@ -46,6 +58,8 @@ class Start:
     packages: str | None = None
     linked: tuple[str, ...] = ()
     """Large files that are read in their place under `root`, relative to it."""
+    overlays: tuple[Overlay, ...] = ()
+    """The folders that `project` lacks. Only the level `namespaces` can mount them."""
     script: str = ""
     module: str | None = None
     arguments: tuple[str, ...] = ()

@@ -30,7 +30,7 @@ class Workspace:
 
     def __init__(self, layout: Layout) -> None:
         links = {path: os.path.join(layout.origin, path) for path in layout.borrowed}
-        self.project = Mirror(layout.view, layout.project, links)
+        self.project = Mirror(layout.view, layout.project, links, layout.mounted)
         home = Mirror(layout.home, layout.first_home)
         self._mirrors = (self.project, home, *map(Mirror, (layout.temporary, layout.shared_memory, *layout.extra)))
 
@@ -123,15 +123,21 @@ class ChangeQueue:
 class Mirror:
     """A copy of `source` in `folder` that can be restored quickly.
 
-    `links` gives paths, relative to `folder`, that become links in place of copies. Whatever `folder` holds at the
-    start is left alone.
+    `links` gives paths, relative to `folder`, that become links in place of copies. The `mounted` paths are left
+    alone, and so is whatever else `folder` holds at the start.
     """
 
-    def __init__(self, folder: str, source: str | None = None, links: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        folder: str,
+        source: str | None = None,
+        links: Mapping[str, str] | None = None,
+        mounted: Iterable[str] = (),
+    ) -> None:
         self.folder = folder
         self._source = source
         self._links = {os.path.join(folder, path): target for path, target in (links or {}).items()}
-        self._foreign = {os.path.join(folder, name) for name in os.listdir(folder)}
+        self._foreign = {os.path.join(folder, path) for path in mounted}
         self._fingerprints: dict[str, tuple[int, ...]] = {}
         self._entries: dict[str, set[str]] = {folder: set()}
         """The paths that each folder should hold."""
@@ -140,6 +146,7 @@ class Mirror:
             with suppress(OSError):
                 self._changes = ChangeQueue()
         self._index_source()
+        self._foreign |= {os.path.join(folder, name) for name in os.listdir(folder)} - self._entries[folder]
         self._fill(folder)
         if self._changes:
             self._changes.reset()
@@ -185,6 +192,8 @@ class Mirror:
             self._entries[folder] = set()
             for entry in os.scandir(self._source_of(folder)):
                 path = os.path.join(folder, entry.name)
+                if path in self._foreign:
+                    continue
                 self._entries[folder].add(path)
                 if entry.is_dir(follow_symlinks=False) and path not in self._links:
                     pending.append(path)

@@ -1,7 +1,5 @@
 """Builds the run of a whole program, and the run of each of its stages."""
 
-import os
-import shutil
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -135,15 +133,7 @@ class _StageBuilder:
 
 def _copy_with(snapshot: Snapshot, files: Mapping[str, bytes], folder: Path) -> Snapshot:
     """Return a snapshot in `folder` that has these files in place of its own. The others are hard links."""
-
-    def link(source: str, copy: str) -> None:
-        try:
-            os.link(source, copy)
-        except OSError:
-            shutil.copy2(source, copy)
-
-    shutil.copytree(snapshot.folder, folder, symlinks=True, copy_function=link)
-    snapshot = replace(snapshot, folder=folder)
+    snapshot = replace(snapshot, copy=snapshot.copy.duplicate(folder))
     for path, content in files.items():
         snapshot = add_file(snapshot, path, content)
     return snapshot

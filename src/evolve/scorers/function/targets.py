@@ -71,7 +71,7 @@ def _imports_relatively(snapshot: Snapshot, path: str) -> bool:
 
 def _find_in_path(snapshot: Snapshot, path: str, name: str) -> Iterator[FunctionTarget]:
     """Yield the functions that `path::name` means. `name` may be empty."""
-    if not name and (snapshot.folder / path).is_dir():
+    if not name and snapshot.copy.has(path) and (snapshot.root / path).is_dir():
         yield from _find_in_folder(snapshot, path)
         return
     require_visible(snapshot, path, "The target")
