@@ -5,6 +5,7 @@ import builtins
 import copy
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import count
 
 from evolve.errors import RejectedError
@@ -28,6 +29,7 @@ from evolve.source.names import (
     free_names,
     imported_names,
     is_main_guard,
+    list_nodes,
     walk_scope,
 )
 from evolve.source.rename import rename_globals
@@ -119,7 +121,6 @@ class _Selection:
 
     def _changes_the_file(self, statement: ast.stmt) -> bool:
         """Return whether a statement changes an object of the file. A target may get an attribute that it uses."""
-        used = {node.attr for target in self._targets for node in ast.walk(target) if isinstance(node, ast.Attribute)}
         existing = self._file.defined - self._libraries - bound_names([statement])
         for name, node in find_effects([statement]):
             if isinstance(node, ast.Call):
@@ -127,14 +128,21 @@ class _Selection:
                     statement, ast.Expr | ast.For | ast.While
                 )
             else:
-                is_allowed = name in self._file.target_names and getattr(node, "attr", "") in used
+                is_allowed = name in self._file.target_names and getattr(node, "attr", "") in self._attributes
             if name in existing and not is_allowed:
                 return True
         return False
 
+    @cached_property
+    def _attributes(self) -> set[str]:
+        """The attributes that the targets use."""
+        return {node.attr for node in list_nodes(self._targets) if isinstance(node, ast.Attribute)}
+
     def _is_registered(self, statement: ast.stmt) -> bool:
         """Return whether a definition's decorator is the file's, and reaches a variable that the targets use."""
         decorators = free_names(getattr(statement, "decorator_list", ())) & self._file.defined - self._libraries
+        if not decorators:
+            return False
         variables = follow_names(decorators, self._providers) & list_variables(self._file.module.body)
         return bool(variables and variables & follow_names(free_names(self._targets), self._providers))
 

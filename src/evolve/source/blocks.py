@@ -130,6 +130,10 @@ def _list_outside(file: TargetFile) -> list[ast.stmt]:
     return [node for node in file.module.body if not any(span.start < node.lineno <= span.end for span in spans)]
 
 
+def _dump_outside(file: TargetFile) -> set[str]:
+    return {file.dump(node, file.document.lines) for node in _list_outside(file)}
+
+
 def _match_blocks(file: TargetFile, parent: Program, targets: Sequence[Target], texts: Sequence[str]) -> list[Target]:
     """Return the target of each given block. If some are left out, the others are told by what they define."""
     if len(texts) == len(targets):
@@ -153,7 +157,7 @@ def _divide_statements(
     if not all(old.values()) or not all(stands_alone(node, lines) for node in statements):
         return {}
     outside, inside = _list_outside(file), [node for nodes in old.values() for node in nodes]
-    known = {ast.dump(node) for node in outside} - {ast.dump(node) for node in inside}
+    known = _dump_outside(file) - {ast.dump(node) for node in inside}
     fixed = {node.name for node in outside if isinstance(node, Definition)} - bound_names(inside)
     fixed |= bound_names(
         node for node in outside if isinstance(node, ast.Assign) and node.lineno > file.spans[targets[-1]].end
@@ -162,7 +166,7 @@ def _divide_statements(
     texts, waiting, dropped, start, last = dict[Target, str](), "", "", 0, targets[0]
     for node in statements:
         text, start = "".join(lines[start : node.end_lineno]), node.end_lineno or start
-        if ast.dump(node) in known or (is_main_guard(node) and not has_main):
+        if file.dump(node, lines) in known or (is_main_guard(node) and not has_main):
             continue
         if not is_main_guard(node) and bound_names([node]) & fixed:
             olds = [each for each in outside if bound_names([each]) & bound_names([node])]
@@ -258,14 +262,14 @@ def _move_additions(
 def _list_additions(file: TargetFile, spans: Sequence[Span], lines: Sequence[str]) -> dict[str, ast.stmt]:
     """Return the top-level statements around the blocks that the file lacks and that rebind none of its names."""
     outside = _list_outside(file)
-    known, providers = {ast.dump(node) for node in outside}, index_providers(outside)
+    known, providers = _dump_outside(file), index_providers(outside)
     added = {}
     for node in _parse_top_level(file, "".join(lines)):
         place = span_of(node, lines)
         if any(place.start < span.end and span.start < place.end for span in spans) or is_main_guard(node):
             continue
         names, imported = bound_names([node]), imported_names([node])
-        if ast.dump(node) in known or shows_or_tests([node]) or getattr(node, "module", "") == "__future__":
+        if file.dump(node, lines) in known or shows_or_tests([node]) or getattr(node, "module", "") == "__future__":
             continue
         if all(name not in providers or imported.get(name, "") == file.imported.get(name) for name in names):
             added[source_of(node, lines)] = node

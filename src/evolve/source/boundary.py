@@ -520,7 +520,7 @@ def _write_program(file: TargetFile, original: _CandidateFile, program: Program)
     if any(target.kind == "text" for target in file.targets):  # A block may change where statements start and end.
         document = Document(file.path, file.render(program))
         nodes, edits = parse_document(document).body, original.edits
-        found = {node: edits[key] for node in nodes if edits and (key := ast.dump(node)) in edits}
+        found = {node: edits[key] for node in nodes if edits and (key := file.dump(node, document.lines)) in edits}
         return _replace(document, found), bound_names(node for node in nodes if node not in found)
     added = (node for text in program.helpers.get(file.path, ()) for node in parse_cached(text).body)
     return file.render(program, original.document), original.defined | bound_names(added)

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args
+from weakref import WeakKeyDictionary
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = Function | ast.ClassDef
@@ -13,6 +14,14 @@ _Declaration = ast.Global | ast.Nonlocal
 _SCOPES = frozenset(get_args(Scope))
 _LEAVES = frozenset((ast.Name, ast.Constant))
 _NOT_ENTERED = _SCOPES | _LEAVES
+_FREE_NAMES: WeakKeyDictionary[ast.AST, set[str] | None] = WeakKeyDictionary()
+"""The top-level statements of constant trees, each with its free names once they have been asked for."""
+
+
+def declare_constant(module: ast.Module) -> ast.Module:
+    """Note that a tree will never be changed, so that the free names of each statement are found once. Return it."""
+    _FREE_NAMES.update(dict.fromkeys(module.body))
+    return module
 
 
 def list_children(node: ast.AST) -> list[ast.AST]:
@@ -84,7 +93,14 @@ def _find_local(scope: Sequence[ast.AST]) -> set[str]:
 
 def free_names(nodes: Iterable[ast.AST]) -> set[str]:
     """Return the names that the statements look up in their own scope or further out."""
-    return _find_free(walk_scope(nodes))
+    names: set[str] = set()
+    for node in nodes:
+        if (found := _FREE_NAMES.get(node)) is None:
+            found = _find_free(walk_scope([node]))
+            if node in _FREE_NAMES:
+                _FREE_NAMES[node] = found
+        names |= found
+    return names
 
 
 def _find_free(scope: Iterable[ast.AST]) -> set[str]:

@@ -30,10 +30,13 @@ def require_unused_changes(
     """
     before = {path: _split_definitions(text) for path, text in old.items()}
     after = {path: _split_definitions(text) for path, text in new.items()}
+    changed = {path: set(_find_changed_names(before[path], parts)) for path, parts in after.items() if parts}
+    if not any(changed.values()):
+        return
     every = [each for parts in (*before.values(), *after.values(), *map(_split_definitions, between)) for each in parts]
     used = _follow_words({word for text in code for word in _WORD.findall("\n".join(_list_lines(text)))}, every)
-    for path, parts in after.items():
-        if names := sorted(used.intersection(_find_changed_names(before[path], parts))):
+    for path in changed:
+        if names := sorted(used & changed[path]):
             raise RejectedError(
                 f"The code changes `{names[0]}` in {path}, which is not a target, and then uses it. "
                 f"Leave `{names[0]}` as it is, and make the change inside the target."

@@ -9,23 +9,27 @@ from evolve.source.names import Definition, Function, bound_names, changed_names
 from evolve.source.restatement import find_provided_names
 
 
-def find_earliest_lines(
-    body: Sequence[ast.stmt], helpers: Sequence[ast.stmt], lines: Sequence[int], targets: Collection[str]
-) -> list[int]:
-    """Return the line for each helper: the one in `lines`, or a later one if it is built from something further down.
+class Placement:
+    """Finds where new statements can go among a file's top-level statements."""
 
-    `body` is the file's top-level statements, and `targets` has the top-level names that are or hold a target.
-    """
-    providers = index_providers([*body, *helpers])
-    definitions = {name: [each for each in nodes if isinstance(each, Definition)] for name, nodes in providers.items()}
-    ready = _find_last_changes(body, targets)
-    found = []
-    for helper, line in zip(helpers, lines, strict=True):
-        read = follow_names(find_names_read_immediately(helper), definitions) - bound_names([helper])
-        found.append(max([line, *(ready.get(name, 0) for name in read)]))
-        for name in find_provided_names(helper) if found[-1] > line else ():
-            ready[name] = max(ready.get(name, 0), found[-1])
-    return found
+    def __init__(self, body: Sequence[ast.stmt], targets: Collection[str]) -> None:
+        """`targets` has the top-level names that are or hold a target."""
+        self._definitions = [node for node in body if isinstance(node, Definition)]
+        self._ready = _find_last_changes(body, targets)
+
+    def find_earliest_lines(self, helpers: Sequence[ast.stmt], lines: Sequence[int]) -> list[int]:
+        """Return each helper's line: the one in `lines`, or a later one if it is built from something further down."""
+        definitions: dict[str, list[ast.stmt]] = {}
+        for node in (*self._definitions, *helpers):
+            if isinstance(node, Definition):
+                definitions.setdefault(node.name, []).append(node)
+        ready, found = dict(self._ready), []
+        for helper, line in zip(helpers, lines, strict=True):
+            read = follow_names(find_names_read_immediately(helper), definitions) - bound_names([helper])
+            found.append(max([line, *(ready.get(name, 0) for name in read)]))
+            for name in find_provided_names(helper) if found[-1] > line else ():
+                ready[name] = max(ready.get(name, 0), found[-1])
+        return found
 
 
 def _find_last_changes(body: Sequence[ast.stmt], targets: Collection[str]) -> dict[str, int]:

@@ -25,6 +25,7 @@ from evolve.source.names import (
     free_names,
     imported_names,
     is_main_guard,
+    list_nodes,
     walk_scope,
 )
 from evolve.source.rename import rename_globals
@@ -218,7 +219,7 @@ class _Copier:
             for name in free_names(nodes) - self._reached.keys() - self._index.of_targets:
                 self._reached[name] = self._find_statements(name)
                 pending += self._reached[name]
-            self._attributes |= {n.attr for node in nodes for n in ast.walk(node) if isinstance(n, ast.Attribute)}
+            self._attributes |= {node.attr for node in list_nodes(nodes) if isinstance(node, ast.Attribute)}
             for name, node in members.items():
                 owner, _, member = name.partition("#")[0].rpartition(".")
                 is_own = owner in self._index.of_targets and member in ("__init__", "__post_init__")

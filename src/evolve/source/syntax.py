@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from evolve.source.document import Span
-from evolve.source.names import Definition, list_children
+from evolve.source.names import Definition, declare_constant, list_children
 
 MAX_DEPTH = 200
 _LONGEST_CACHED = 100_000
@@ -62,7 +62,9 @@ def parse_cached(text: str) -> ast.Module:
     return _parse_once(text) if len(text) <= _LONGEST_CACHED else parse(text)
 
 
-_parse_once = lru_cache(maxsize=64)(parse)
+@lru_cache(maxsize=64)
+def _parse_once(text: str) -> ast.Module:
+    return declare_constant(parse(text))
 
 
 def require_manageable_size(module: ast.Module) -> None:

@@ -5,7 +5,7 @@ import difflib
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise, takewhile
 
 from evolve.errors import InvalidConfigError
@@ -18,13 +18,14 @@ from evolve.source.names import (
     Function,
     bound_names,
     changed_names,
+    declare_constant,
     find_definitions,
     free_names,
     imported_names,
     walk_scope,
 )
-from evolve.source.placement import find_earliest_lines
-from evolve.source.syntax import find_indent_unit, indentation, parse, parse_cached, span_of, stands_alone
+from evolve.source.placement import Placement
+from evolve.source.syntax import find_indent_unit, indentation, parse, parse_cached, source_of, span_of, stands_alone
 
 
 class TargetFile:
@@ -43,6 +44,7 @@ class TargetFile:
         self.scorers_data_elsewhere: Sequence[str] = ()
         """The variables of other modules that the scoring uses and the targets do not, in the same form."""
         self._also_used = frozenset(also_used)
+        self._locate_helpers_once = lru_cache(maxsize=64)(self._locate_helpers)
         spans = {target: self._locate(target) for target in targets}
         self.spans = dict(sorted(spans.items(), key=lambda item: (item[1].start, -item[1].end)))
         self.targets = tuple(self.spans)
@@ -56,7 +58,7 @@ class TargetFile:
     @cached_property
     def module(self) -> ast.Module:
         """The file's syntax tree."""
-        return parse_document(self.document)
+        return declare_constant(parse_document(self.document))
 
     @cached_property
     def definitions(self) -> dict[str, ast.stmt]:
@@ -81,7 +83,15 @@ class TargetFile:
     @cached_property
     def statement_dumps(self) -> set[str]:
         """The syntax tree of each top-level statement, as text."""
-        return {ast.dump(node) for node in self.module.body}
+        return set(self._dumps.values())
+
+    def dump(self, statement: ast.stmt, lines: Sequence[str]) -> str:
+        """Do as `ast.dump` for a statement with these lines. For the text of one of the file's own, it is looked up."""
+        return self._dumps.get(source_of(statement, lines)) or ast.dump(statement)
+
+    @cached_property
+    def _dumps(self) -> dict[str, str]:
+        return {source_of(node, self.document.lines): ast.dump(node) for node in self.module.body}
 
     @cached_property
     def reserved(self) -> set[str]:
@@ -136,16 +146,22 @@ class TargetFile:
 
     def locate_helpers(self, targets: Mapping[str, str], helpers: Sequence[str]) -> list[tuple[int, str]]:
         """Return each helper with its line: above the first target that needs it, but below what it is built from."""
-        python = [target for target in self.targets if target.kind != "text"]
+        return self._locate_helpers_once(tuple(targets[target.id] for target in self.targets), tuple(helpers))
+
+    def _locate_helpers(self, texts: tuple[str, ...], helpers: tuple[str, ...]) -> list[tuple[int, str]]:
         places: dict[str, int] = {}
-        for target in python:
-            names = free_names(parse_cached(targets[target.id]).body)
-            for helper in select_with_setup(helpers, names, helpers):
-                places.setdefault(helper, self._find_insertion_line(target))
+        for target, text in zip(self.targets, texts, strict=True):
+            if target.kind != "text":
+                line = self._find_insertion_line(target)
+                for helper in select_with_setup(helpers, free_names(parse_cached(text).body), helpers):
+                    places.setdefault(helper, line)
         used = [helper for helper in helpers if helper in places]
         trees = [parse_cached(helper).body[0] for helper in used]
-        lines = find_earliest_lines(self.module.body, trees, [places[each] for each in used], self.target_names)
-        return list(zip(lines, used, strict=True))
+        return list(zip(self._placement.find_earliest_lines(trees, [places[each] for each in used]), used, strict=True))
+
+    @cached_property
+    def _placement(self) -> Placement:
+        return Placement(self.module.body, self.target_names)
 
     def render(self, program: Program, version: Document | None = None) -> bytes:
         """Return the whole file, with the program's code in it.
