@@ -34,6 +34,11 @@ def is_tie(one: float, other: float) -> bool:
     return gap <= _ABSOLUTE_ROUNDING or (math.frexp(gap)[0] * 2**_RESIDUE_BITS).is_integer()
 
 
+def is_far(one: float, other: float) -> bool:
+    """Tell whether two scores are so far apart that neither ties with the other, or with what ties with the other."""
+    return abs(one - other) > 4 * _RELATIVE_ROUNDING * max(1, abs(one), abs(other))
+
+
 def merge_ties(losses: Iterable[float]) -> dict[float, float]:
     """Map each loss to the least one of its group of ties.
 

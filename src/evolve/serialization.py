@@ -7,7 +7,7 @@ import base64
 import json
 import math
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from functools import cache
@@ -17,6 +17,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 from evolve.errors import DatabaseError
 
 _Data = TypeVar("_Data")
+_Reader = Callable[[Any], Any]
 
 RECORD_FORMAT_VERSION = 1
 _Record = TypeVar("_Record")
@@ -24,7 +25,26 @@ _Record = TypeVar("_Record")
 
 def to_json(value: object) -> str:
     """Return a value as one line of ASCII JSON. NaN and infinity become `null`."""
-    return json.dumps(to_plain(value), allow_nan=False)
+    try:
+        return _ENCODER.encode(value)
+    except (ValueError, TypeError):  # It has a number or a key that JSON cannot hold, which is rare.
+        return _ENCODER.encode(to_plain(value))
+
+
+def to_plain_fields(record: object) -> dict[str, Any]:
+    """Return the fields of a dataclass as they are, each under the key that it is stored by."""
+    kind: type = type(record)
+    return {key: getattr(record, name) for key, name in _get_stored_names(kind).items()}
+
+
+def _simplify(value: object) -> object:
+    """Convert what `json` cannot write by one level, in the way of `to_plain`."""
+    if hasattr(type(value), "__dataclass_fields__"):
+        return to_plain_fields(value)
+    return to_plain(value)
+
+
+_ENCODER = json.JSONEncoder(allow_nan=False, check_circular=False, default=_simplify)
 
 
 def to_plain(value: object) -> Any:
@@ -32,16 +52,16 @@ def to_plain(value: object) -> Any:
 
     NaN and infinity become `None`, and a value of an unknown type becomes its text.
     """
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, (str, int)):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [to_plain(item) for item in value]
     if isinstance(value, Mapping):
         return {str(key): to_plain(item) for key, item in value.items()}
     if is_dataclass(value):
-        return {key: to_plain(getattr(value, name)) for key, (name, _) in _get_stored_fields(type(value)).items()}  # type: ignore[arg-type]
+        return {key: to_plain(getattr(value, name)) for key, name in _get_stored_names(type(value)).items()}  # type: ignore[arg-type]
     return str(value)
 
 
@@ -62,37 +82,60 @@ def from_plain(kind: type[_Data], data: Mapping[str, Any], *, strict: bool = Fal
     Use `strict` for what another process sends, such as a sandbox. An unknown key then raises `KeyError`, and a value
     that does not match its field's annotation raises `TypeError` or `ValueError`.
     """
-    stored = _get_stored_fields(kind)  # type: ignore[arg-type]
+    stored = _get_field_readers(kind, strict)  # type: ignore[arg-type]
     values = {}
     for key, value in (_require_type(data, dict) if strict else data).items():
         if strict or key in stored:
-            name, hint = stored[key]
-            values[name] = _read_value(hint, value, strict)
+            name, hint, read = stored[key]
+            values[name] = value if type(value) is hint else read(value)
     return kind(**values)
 
 
-def _read_value(hint: Any, value: Any, strict: bool) -> Any:
-    """Convert one parsed JSON value to the type `hint`."""
-    if type(value) is hint or hint is Any:
-        return value
-    if not strict and not isinstance(value, list | dict):
+@cache
+def _get_field_readers(kind: type, strict: bool) -> dict[str, tuple[str, Any, _Reader]]:
+    """Map each key of a record to its field's name and type, and the function that reads its value."""
+    hints = get_type_hints(kind)
+    return {
+        key: (name, hints[name], _make_reader(hints[name], strict)) for key, name in _get_stored_names(kind).items()
+    }
+
+
+def _make_reader(hint: Any, strict: bool) -> _Reader:
+    """Return the function that converts one parsed JSON value to the type `hint`."""
+    if hint is Any:
+        return lambda value: value
+    convert = _make_converter(hint, strict)
+
+    def read(value: Any) -> Any:
+        if type(value) is hint:
+            return value
+        if strict or isinstance(value, (list, dict)):
+            return convert(value)
         return math.nan if value is None and hint is float else value
+
+    return read
+
+
+def _make_converter(hint: Any, strict: bool) -> _Reader:
     origin, arguments = get_origin(hint), get_args(hint)
-    if origin in (Union, types.UnionType):
-        return None if value is None else _read_value(arguments[0], value, strict)
     if origin is Literal:
-        return arguments[arguments.index(value)]
+        return lambda value: arguments[arguments.index(value)]
+    if origin in (Union, types.UnionType):
+        read = _make_reader(arguments[0], strict)
+        return lambda value: None if value is None else read(value)
     if origin in (tuple, list, set, frozenset):
-        return origin(_read_value(arguments[0], item, strict) for item in _require_type(value, list))
+        read = _make_reader(arguments[0], strict)
+        return lambda value: origin(map(read, _require_type(value, list)))
     if origin is not None:
-        return {key: _read_value(arguments[1], item, strict) for key, item in _require_type(value, dict).items()}
+        read = _make_reader(arguments[-1], strict)
+        return lambda value: {key: read(item) for key, item in _require_type(value, dict).items()}
     if hint is bytes:
-        return base64.b64decode(value)
+        return base64.b64decode
     if hint is Path:
-        return Path(value)
+        return Path
     if isinstance(hint, type) and is_dataclass(hint):
-        return from_plain(hint, _require_type(value, dict), strict=strict)
-    return _require_type(value, int | float if hint is float else hint)
+        return lambda value: from_plain(hint, _require_type(value, dict), strict=strict)
+    return lambda value: _require_type(value, int | float if hint is float else hint)
 
 
 def _require_type(value: Any, kind: Any) -> Any:
@@ -108,15 +151,13 @@ def _encode_object(value: Any) -> Any:
         return base64.b64encode(value).decode()
     if isinstance(value, Mapping):
         return dict(value)
-    kind: type = type(value)
-    return {key: getattr(value, name) for key, (name, _) in _get_stored_fields(kind).items()}
+    return to_plain_fields(value)
 
 
 @cache
-def _get_stored_fields(kind: type) -> dict[str, tuple[str, Any]]:
-    """Map each key of a record to its field's name and type. A field's metadata may give the key, as `stored_as`."""
-    hints = get_type_hints(kind)
-    return {field.metadata.get("stored_as", field.name): (field.name, hints[field.name]) for field in fields(kind)}
+def _get_stored_names(kind: type) -> dict[str, str]:
+    """Map each key of a record to its field's name. A field's metadata may give the key, as `stored_as`."""
+    return {field.metadata.get("stored_as", field.name): field.name for field in fields(kind)}
 
 
 def write_record(file: Path, record: object) -> None:

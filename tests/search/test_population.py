@@ -30,6 +30,18 @@ def test_equal_scores_share_a_rank():
     assert [program.rank for program in strategy.seen] == [2, 0, 2, 1]
 
 
+def test_ranks_that_are_updated_for_each_newcomer_are_those_of_ranking_all_at_once():
+    rng = random.Random(0)
+    for base in (0, 1, 1e12):
+        steps = [0, 0, 1, 0.5, 1e-16, 2**-40, *(n * 1e-11 * (base or 1) for n in (1, 2, 3, 9, 10))]
+        scores = [base + rng.randrange(6) * rng.choice(steps) + rng.choice(steps) for _ in range(80)]
+        population = filled(Watching(), [])
+        for number, score in enumerate(scores):
+            population.add(Program(id=str(number), status="ok", metrics={"fitness": score}))
+            expected = filled(Watching(), scores[: number + 1])
+            assert (population.standings, population.leaders()) == (expected.standings, expected.leaders())
+
+
 @pytest.mark.parametrize("name, expected", [("best", "1"), ("linear", "2")])
 def test_a_fixed_strategy_picks_its_program(name, expected):
     assert filled(STRATEGIES[name](), [1, 9, 5]).sample().id == expected

@@ -17,7 +17,7 @@ from evolve.database.storage import Storage
 from evolve.errors import DatabaseError
 from evolve.events import Event
 from evolve.program import Usage
-from evolve.serialization import from_plain, to_json, to_plain
+from evolve.serialization import from_plain, to_json, to_plain_fields
 
 FORMAT_VERSION = 2
 """Format 2 adds the `Requested` event, and fields that have defaults. So format 1 is read as it is."""
@@ -45,9 +45,8 @@ class Log:
 
     def append(self, event: Event) -> int:
         """Store an event, and return its position."""
-        return self.storage.append(
-            self.run, json.dumps({"format": FORMAT_VERSION, "type": type(event).__name__, **to_plain(event)})
-        )
+        record = {"format": FORMAT_VERSION, "type": type(event).__name__, **to_plain_fields(event)}
+        return self.storage.append(self.run, to_json(record))
 
     def read(self, start: int = 0) -> Iterator[tuple[int, Event]]:
         """Yield each event from position `start` on, with its position."""

@@ -300,10 +300,15 @@ class ProgramDatabase:
 
     def list_search_evaluations(self, id: str) -> list[Evaluation]:
         """Return a program's evaluations in the search. Only the first has its output."""
-        found = [each for each in self._read_events(id, Evaluated) if each[1].context in ("search", "repeat")]
-        start = max((place for place, (_, event) in enumerate(found) if event.context == "search"), default=0)
-        runs = [event.evaluation for _, event in found[start:]]
-        return runs and [replace(runs[0], output=self.log.get(f"output/{id}/{found[start][0]}") or ""), *runs[1:]]
+        repeats: list[Evaluation] = []
+        for number, position in reversed(list(enumerate(self._positions.get(id, ())))):
+            event = None if position == _NOT_STORED else self.log.at(position)
+            if isinstance(event, Evaluated) and event.context == "repeat":
+                repeats.insert(0, event.evaluation)
+            elif isinstance(event, Evaluated) and event.context == "search":
+                output = self.log.get(f"output/{id}/{number}")
+                return [replace(event.evaluation, output=output) if output else event.evaluation, *repeats]
+        return repeats
 
     def images(self, id: str) -> dict[str, str]:
         """Return the images from a program's evaluation in the search."""

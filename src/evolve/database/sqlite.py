@@ -26,6 +26,8 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {SCHEMA_VERSION}",
 )
+_APPEND_AT = "INSERT OR IGNORE INTO records VALUES (?, ?, (SELECT ? FROM records WHERE run = ? AND position = ?))"
+"""It adds nothing if the position is taken, or if the one before it is not, which makes the record null."""
 
 
 class SQLiteStorage(Storage):
@@ -35,6 +37,8 @@ class SQLiteStorage(Storage):
         """Open the file, and create it if it is missing, unless `read_only` is set."""
         self.path = path
         self._lock = threading.RLock()
+        self._lengths: dict[str, int] = {}
+        """The length of each log after this object's latest record. Another process may have changed it since."""
         with self._translate_errors():
             self._is_write_protected = _is_write_protected(path)
             read_only = read_only or self._is_write_protected
@@ -63,6 +67,21 @@ class SQLiteStorage(Storage):
         return []
 
     def append(self, run: str, record: str) -> int:
+        with self._lock:
+            position = self._lengths.get(run, 0)
+            if not position or not self._append_at(run, position, record):
+                position = self._append_at_end(run, record)
+            self._lengths[run] = position + 1
+            return position
+
+    def _append_at(self, run: str, position: int, record: str) -> bool:
+        """Add a record if `position` is the log's end, and return whether it was. One statement is the quickest."""
+        try:
+            return self._connection.execute(_APPEND_AT, (run, position, record, run, position - 1)).rowcount == 1
+        except sqlite3.Error as error:
+            raise self._translate(error) from error
+
+    def _append_at_end(self, run: str, record: str) -> int:
         with self._transaction():
             [(position,)] = self._run("SELECT coalesce(max(position) + 1, 0) FROM records WHERE run = ?", run)
             if position == 0:
@@ -168,8 +187,11 @@ class SQLiteStorage(Storage):
         return not self._run("SELECT 1 FROM sqlite_master LIMIT 1")
 
     def _run(self, statement: str, *values: object) -> list[Any]:
-        with self._lock, self._translate_errors():
-            return self._connection.execute(statement, values).fetchall()
+        try:
+            with self._lock:
+                return self._connection.execute(statement, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._translate(error) from error
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -179,15 +201,18 @@ class SQLiteStorage(Storage):
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:
-        """Turn an error of SQLite or of the file system into a `DatabaseError`."""
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            if type(error) is sqlite3.DatabaseError:
-                raise self._make_damage_error(error) from error
-            raise DatabaseError(
-                f"The database {self.path} cannot be used: {error}.\nFix that, or name another file in `database`."
-            ) from error
+            raise self._translate(error) from error
+
+    def _translate(self, error: Exception) -> DatabaseError:
+        """Turn an error of SQLite or of the file system into a `DatabaseError`."""
+        if type(error) is sqlite3.DatabaseError:
+            return self._make_damage_error(error)
+        return DatabaseError(
+            f"The database {self.path} cannot be used: {error}.\nFix that, or name another file in `database`."
+        )
 
 
 def _is_write_protected(path: Path) -> bool:

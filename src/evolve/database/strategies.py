@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import lru_cache
+from itertools import count, islice
 
 from evolve.database.overview import Niches
 from evolve.errors import InvalidConfigError
@@ -16,6 +16,7 @@ from evolve.program import Program, number_of
 
 POPULATION_BOUND = 200
 _MOST_NICHES = 1000
+_PRESSURE, _BREVITY = 1.5, 0.4
 _TOKEN = re.compile(r"\b[^\W\d]\w*|[^\w\s]")
 
 
@@ -102,7 +103,7 @@ class WeightedSamplingStrategy(SamplingStrategy):
 
     allows_pareto_parents = True
 
-    def __init__(self, pressure: float = 1.5, brevity: float = 0.4) -> None:
+    def __init__(self, pressure: float = _PRESSURE, brevity: float = _BREVITY) -> None:
         if not 0 <= pressure <= 100:
             raise ValueError("`pressure` must be from 0 to 100")
         if not 0 <= brevity <= 1:
@@ -111,12 +112,7 @@ class WeightedSamplingStrategy(SamplingStrategy):
         self.brevity = brevity
 
     def sample(self, programs: Sequence[Program]) -> Program:
-        if self.rng.random() < self.brevity:
-            return self.rng.choice(_find_shortest_for_their_score(programs))
-        ranks = sorted({program.rank for program in programs})
-        [rank] = self.rng.choices(ranks, [(rank + 1) ** -self.pressure for rank in ranks])
-        tied = [program for program in programs if program.rank == rank]
-        return min(tied, key=rank_and_length) if self.rng.random() < 0.7 else self.rng.choice(tied)
+        return _sample_weighted(self.rng, programs, self.pressure, self.brevity, closes_gaps=False)
 
 
 class LeaderSamplingStrategy(SamplingStrategy):
@@ -134,15 +130,17 @@ class LeaderSamplingStrategy(SamplingStrategy):
     def sample(self, programs: Sequence[Program]) -> Program:
         best_rank = min(program.rank for program in programs)
         tied = [program for program in programs if program.rank == best_rank]
-        leader, since = tied[-1], [each for each in programs if number_of(each.id) > number_of(tied[0].id)]
-        refiners = [each for each in since[-self.patience :] if each.solution_gain]
+        leader, first = tied[-1], number_of(tied[0].id)
+        since = list(islice((each for each in reversed(programs) if number_of(each.id) > first), self.patience))
+        refiners = [each for each in since if each.solution_gain]
         if refiners and self.rng.random() < 0.5:
-            return refiners[-1]
-        branches = self._list_branches(programs, leader)
-        if len(since) < self.patience or not branches or self.rng.random() < 0.5:
+            return refiners[0]
+        if len(since) < self.patience or self.rng.random() < 0.5:
             return leader
-        children = Counter(each.parents[0] for each in programs if each.parents)
-        weights = [(1 + each.example_wins) / (1 + each.rank) / (1 + children[each.id]) for each in branches]
+        if not (branches := self._list_branches(programs, leader)):
+            return leader
+        children = Counter([each.parents[0] for each in programs if each.parents])
+        weights = [(1 + each.example_wins) / (1 + each.rank) / (1 + children.get(each.id, 0)) for each in branches]
         return self.rng.choices(branches, [weight**2 for weight in weights])[0]
 
     def _list_branches(self, programs: Sequence[Program], leader: Program) -> list[Program]:
@@ -205,7 +203,7 @@ class IslandsSamplingStrategy(SamplingStrategy):
         self.max_population = max(POPULATION_BOUND, 6 * islands)
 
     def sample(self, programs: Sequence[Program]) -> Program:
-        return _sample_weighted(self, self.select_relatives(programs))
+        return _sample_weighted(self.rng, self.select_relatives(programs))
 
     def keep(self, programs: Sequence[Program]) -> Sequence[Program]:
         """Keep the oldest program, and an equal number of each island's best."""
@@ -251,7 +249,7 @@ class MapElitesSamplingStrategy(SamplingStrategy):
             self._require_features(programs[0])
             self._has_checked = True
         elites = list(self._find_elites(programs).values())
-        return self.rng.choice(elites) if self.rng.random() < 0.3 else _sample_weighted(self, elites)
+        return self.rng.choice(elites) if self.rng.random() < 0.3 else _sample_weighted(self.rng, elites)
 
     def keep(self, programs: Sequence[Program]) -> Sequence[Program]:
         """Keep the best program of each cell."""
@@ -298,13 +296,16 @@ def _require_whole_number(name: str, value: int, most: int) -> int:
 
 def rank_and_length(program: Program) -> tuple[int, int]:
     """Return a sort key that puts better programs first, and the shorter first among equals."""
-    return program.rank, len(program.code) + sum(len(text) for texts in program.helpers.values() for text in texts)
+    length = len(program.code)
+    for texts in program.helpers.values():
+        length += sum(map(len, texts))
+    return program.rank, length
 
 
 def _find_shortest_for_their_score(programs: Sequence[Program]) -> list[Program]:
     """Return the Pareto front of score and length, best first."""
     front, shortest = [], math.inf
-    for (_, length), place in sorted((rank_and_length(program), place) for place, program in enumerate(programs)):
+    for (_, length), place in sorted(zip(map(rank_and_length, programs), count(), strict=False)):
         if length < shortest:
             front.append(programs[place])
             shortest = length
@@ -333,13 +334,22 @@ def _format_range(values: Sequence[float]) -> str:
     return " to ".join(dict.fromkeys(f"{end(values):.4g}" for end in (min, max))) if values else ""
 
 
-def _sample_weighted(strategy: SamplingStrategy, programs: Sequence[Program]) -> Program:
-    """Pick as the `weighted` strategy would if these were all the programs."""
-    ranks = {rank: place for place, rank in enumerate(sorted({program.rank for program in programs}))}
-    picker = WeightedSamplingStrategy()
-    picker.rng = strategy.rng
-    picked = picker.sample([replace(program, rank=ranks[program.rank]) for program in programs])
-    return next(program for program in programs if program.id == picked.id)
+def _sample_weighted(
+    rng: random.Random,
+    programs: Sequence[Program],
+    pressure: float = _PRESSURE,
+    brevity: float = _BREVITY,
+    *,
+    closes_gaps: bool = True,
+) -> Program:
+    """Pick as `WeightedSamplingStrategy` describes. With `closes_gaps`, pick as if these were all the programs."""
+    if rng.random() < brevity:
+        return rng.choice(_find_shortest_for_their_score(programs))
+    ranks = sorted({program.rank for program in programs})
+    places = range(len(ranks)) if closes_gaps else ranks
+    [rank] = rng.choices(ranks, [(place + 1) ** -pressure for place in places])
+    tied = [program for program in programs if program.rank == rank]
+    return min(tied, key=rank_and_length) if rng.random() < 0.7 else rng.choice(tied)
 
 
 STRATEGIES: dict[str, type[SamplingStrategy]] = {

@@ -1,7 +1,8 @@
 """The bounded set of programs that parents are drawn from."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from evolve.database.overview import Niches
 from evolve.database.strategies import SamplingStrategy, rank_and_length
 from evolve.errors import InvalidConfigError
 from evolve.program import TUNED, Attempt, Program, number_of
-from evolve.ranking import Key, Metrics, Ranking, is_tie, merge_ties
+from evolve.ranking import Key, Metrics, Ranking, is_far, is_tie, merge_ties
 from evolve.search.pareto import ParetoFront
 from evolve.serialization import from_plain, to_plain
 
@@ -19,6 +20,8 @@ _SPECIALISTS_KEPT, _SPECIALISTS_SHOWN = 20, 2
 _TOP_RANKS = 12
 _FINALISTS, _FINALISTS_OF_ONE_SCORE, _FINALISTS_TUNED_FROM_ONE = 6, 3, 2
 _FROM_THE_FRONT = 0.5
+_set_rank: Callable[[Program, int], None] = vars(Program)["rank"].__set__
+"""Changes a frozen program's rank. A new score moves half of the ranks, and to copy those programs would be slow."""
 
 
 class Population:
@@ -35,14 +38,17 @@ class Population:
         self._attempts: dict[str, deque[Program]] = defaultdict(lambda: deque(maxlen=_ATTEMPTS))
         self._history: deque[Attempt] = deque(maxlen=_HISTORY)
         self._standings: list[Program] | None = None
+        self._ranks: list[Key] | None = None
+        """The losses that each rank stands for, or `None` while the ranks are out of date."""
+        self._has_counted_wins = False
         self.front = ParetoFront(ranking)
         self.best_key: Key | None = None
 
     @property
     def standings(self) -> list[Program]:
         """The programs with one of the dozen best scores: the better first, and of equals the shorter."""
-        if self._standings is None:
-            top = (program for program in self._rank_programs() if program.rank < _TOP_RANKS)
+        if self._standings is None or not self._has_counted_wins:
+            top = [program for program in self._rank_programs() if program.rank < _TOP_RANKS]
             self._standings = sorted(top, key=rank_and_length)
         return self._standings
 
@@ -62,8 +68,11 @@ class Population:
         if program.parents and program.applied_by != TUNED:
             self._history.append(Attempt(program, self._programs.get(program.parents[0])))
         if program.status == "ok":
-            self._programs[program.id], self._standings = program, None
-            self._losses[program.id], key = self._ranking.losses(program.metrics), self._ranking.key(program.metrics)
+            losses = self._ranking.losses(program.metrics)
+            if not self._rank_newcomer(program, losses):
+                self._forget_ranks()
+            self._programs[program.id], self._losses[program.id] = program, losses
+            key = self._ranking.key_of_losses(losses)
             self.best_key = min(self.best_key or key, key)
             self.front.add(program)
             if len(self._programs) > self._strategy.max_population + len(self.front):
@@ -80,7 +89,7 @@ class Population:
             self._programs[program.id], self._losses[program.id] = program, self._ranking.losses(program.metrics)
         elif len(self._programs) > 1:
             self._retain(self._programs.keys() - {program.id})
-        self._standings = None
+        self._forget_ranks()
         self.best_key = min(self._ranking.key(each.metrics) for each in self._programs.values())
         self.front = ParetoFront(self._ranking, self._programs.values())
 
@@ -174,7 +183,8 @@ class Population:
         for child, parent in state["history"]:
             self._history.append(Attempt(table[child], None if parent is None else table[parent]))
         self.front = ParetoFront(self._ranking, (table[place] for place in state["front"]))
-        self.best_key, self._standings = self._ranking.key_of_losses(state["best"]), None
+        self.best_key = self._ranking.key_of_losses(state["best"])
+        self._forget_ranks()
 
     def _list_contenders(self) -> list[Program]:
         """Return the programs, best first, with only a few tuned versions of each, since tuning can overfit."""
@@ -192,18 +202,40 @@ class Population:
 
         Ranks are updated only when they are read, which keeps a resume quick.
         """
-        if self._standings is None:
-            ranks = _rank_losses(list(self._losses.values()))
-            for id, program in self._programs.items():
-                # A new score moves half of the ranks, and copying those programs would be a tenth of a step's work.
-                if program.rank != (rank := ranks[self._losses[id]]):
-                    object.__setattr__(program, "rank", rank)
+        if self._ranks is None:
+            merged = _merge_losses(self._losses.values())  # They are in the order of the programs.
+            self._ranks = sorted(set(merged))
+            ranks = {losses: rank for rank, losses in enumerate(self._ranks)}
+            for program, losses in zip(self._programs.values(), merged, strict=True):
+                _set_rank(program, ranks[losses])
+        if not self._has_counted_wins:
+            self._has_counted_wins = True
             self._count_example_wins()
         return list(self._programs.values())
 
+    def _rank_newcomer(self, program: Program, losses: Key) -> bool:
+        """Rank a program that is about to join. Return false if all must be ranked anew, as rounding may decide."""
+        ranks = self._ranks
+        if ranks is None or len(losses) > 1:
+            return False
+        rank = bisect_left(ranks, losses)
+        if losses not in ranks[rank : rank + 1]:
+            if not all(is_far(losses[0], other) for (other,) in ranks[max(0, rank - 1) : rank + 1]):
+                return False
+            ranks.insert(rank, losses)
+            for other in self._programs.values():
+                if other.rank >= rank:
+                    _set_rank(other, other.rank + 1)
+        _set_rank(program, rank)
+        if rank < _TOP_RANKS:
+            self._standings = None
+        if program.example_scores:
+            self._has_counted_wins = False
+        return True
+
     def _count_example_wins(self) -> None:
         """Credit each example on which the leader is beaten to the best-ranked of those that score best on it."""
-        programs = sorted((each for each in self._programs.values() if each.example_scores), key=rank_and_length)
+        programs = sorted([each for each in self._programs.values() if each.example_scores], key=rank_and_length)
         wins, loss = Counter[str](), self._ranking.loss
         for name, score in programs[0].example_scores.items() if programs else ():
             best = min(programs, key=lambda each: loss(each.example_scores.get(name, score)))
@@ -226,15 +258,16 @@ class Population:
         for id in self._programs.keys() - staying:
             for records in (self._programs, self._losses, self._failures, self._attempts):
                 records.pop(id, None)
-        self._standings = None
+        self._forget_ranks()
+
+    def _forget_ranks(self) -> None:
+        self._standings, self._ranks, self._has_counted_wins = None, None, False
 
 
-def _rank_losses(losses: Sequence[Key]) -> dict[Key, int]:
-    """Return the rank of each set of losses. Those that differ only by rounding share one."""
+def _merge_losses(losses: Iterable[Key]) -> list[Key]:
+    """Return the same sets of losses, with one value for those that differ only by rounding."""
     columns = [map(merge_ties(column).__getitem__, column) for column in zip(*losses, strict=True)]
-    merged = list(zip(*columns, strict=True))
-    ranks = {key: rank for rank, key in enumerate(sorted(set(merged)))}
-    return {exact: ranks[key] for exact, key in zip(losses, merged, strict=True)}
+    return list(zip(*columns, strict=True))
 
 
 def _list_specialists(programs: Sequence[Program]) -> list[Program]:
