@@ -1,9 +1,8 @@
 """What a run stores beside its log: the project as it was, and a summary that can be read without a replay."""
 
-import hashlib
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -16,7 +15,7 @@ from evolve.program import Target, Usage
 from evolve.result import Result
 from evolve.serialization import from_plain
 from evolve.source.document import Document
-from evolve.source.file_hashes import describe_files
+from evolve.source.file_hashes import describe_files, hash_like, is_sha256
 from evolve.source.project import Project, Sources
 from evolve.source.target_file import TargetFile
 
@@ -54,12 +53,14 @@ def store_project(log: Log, project: Project) -> None:
     log.put("hashes", hashes_of(project))
 
 
-def hashes_of(project: Project) -> dict[str, str]:
-    """Return the hash of each file, by path. Compare two with `is_same_content`, not with `==`."""
-    snapshot = project.snapshot
+def hashes_of(project: Project, stored: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Return the hash of each file, by path, in a form that `is_same_content` can compare with a run's `stored`."""
+    snapshot, stored = project.snapshot, stored or {}
+    older = (path for path, each in stored.items() if is_sha256(each) and path in snapshot.hashes)
     return {
         **snapshot.hashes,
-        **{path: hashlib.sha256(content).hexdigest() for path, content in snapshot.held.items()},
+        **{path: hash_like(stored[path], snapshot.read(path)) for path in older},
+        **{path: hash_like(stored.get(path, ""), content) for path, content in snapshot.held.items()},
         **describe_files(snapshot.root, [*snapshot.linked, *snapshot.external]),
     }
 

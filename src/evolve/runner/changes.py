@@ -10,7 +10,7 @@ from evolve.database.summary import hashes_of
 from evolve.errors import InvalidConfigError
 from evolve.runner.history import StoredRun
 from evolve.source.document import Document, is_python
-from evolve.source.file_hashes import describe_files, hash_file, is_same_content
+from evolve.source.file_hashes import describe_files, hash_like, is_same_content
 from evolve.source.names import Definition
 from evolve.source.project import Project, is_generated
 from evolve.source.restatement import dump_code
@@ -30,7 +30,9 @@ def find_changes_on_disk(run: StoredRun) -> list[str]:
     now = describe_files(run.root, [path for path in then if " bytes" in then[path] or (run.root / path).is_dir()])
     for path in then.keys() - now.keys():
         if (run.root / path).is_file():
-            now[path] = hash_file(run.root / path) if os.access(run.root / path, os.R_OK) else ""
+            now[path] = (
+                hash_like(then[path], (run.root / path).read_bytes()) if os.access(run.root / path, os.R_OK) else ""
+            )
     for folder in {PurePosixPath(path).parent for path in then if _is_data(path)}:
         now = {str(folder / file.name): "" for file in (run.root / folder).glob("*") if file.is_file()} | now
     return _select_changes(
@@ -42,7 +44,7 @@ def find_changes(run: StoredRun, project: Project) -> list[str]:
     """List the files of today's project that may score differently than in the run."""
     snapshot = project.snapshot
     changed = _select_changes(
-        run, hashes_of(project), lambda path: snapshot.read(path) if path in snapshot.hashes else b""
+        run, hashes_of(project, _read_hashes(run)), lambda path: snapshot.read(path) if path in snapshot.hashes else b""
     )
     return [path for path in changed if not snapshot.hides(path)]
 

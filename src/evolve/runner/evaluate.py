@@ -128,8 +128,8 @@ def evaluate(
 
 def _find_changed_files(run: StoredRun, project: Project) -> list[str]:
     """List the files without targets that have changed since the run."""
-    hashes, files = hashes_of(project), project.sources.files
     stored = {path: each for path, each in run.log.get("hashes").items() if not is_generated(path)}
+    hashes, files = hashes_of(project, stored), project.sources.files
     return [path for path in stored if path not in files and not is_same_content(stored[path], hashes.get(path))]
 
 
@@ -157,7 +157,8 @@ def _has_same_scoring(run: StoredRun, project: Project) -> bool:
         return False
     if command.script not in run.sources.files or command.script not in project.sources.files:
         scorer = project.scorer_file or command.script
-        return bool(run.log.get("hashes").get(scorer) == hashes_of(project).get(scorer))
+        stored = run.log.get("hashes")
+        return bool(stored.get(scorer) == hashes_of(project, stored).get(scorer))
     then, now = (
         _dump_definition(each.sources.files[command.script].document, project.entry_point) for each in (run, project)
     )

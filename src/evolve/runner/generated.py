@@ -1,7 +1,6 @@
 """Builds a project around an entry script that Evolve writes, for a scorer that is not a decorated function."""
 
 import compileall
-import hashlib
 import os
 import sys
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from evolve.runner.request import RunRequest, list_import_paths
 from evolve.source.capture import capture, modules_of
 from evolve.source.keywords import read_decorations
 from evolve.source.project import GENERATED_SCRIPT, Command, Excerpt, Project
+from evolve.source.project_copy import load_hash_function
 from evolve.source.snapshot import Snapshot
 
 
@@ -23,7 +23,7 @@ def add_file(snapshot: Snapshot, path: str, text: str | bytes) -> Snapshot:
     file.parent.mkdir(parents=True, exist_ok=True)
     file.unlink(missing_ok=True)
     file.write_bytes(content)
-    return replace(snapshot, hashes={**snapshot.hashes, path: hashlib.sha256(content).hexdigest()})
+    return replace(snapshot, hashes={**snapshot.hashes, path: load_hash_function()(content)})
 
 
 def _compile_worker() -> None:

@@ -73,10 +73,11 @@ def _list_changed_files(
     database: ProgramDatabase, then: RunStarted, project: Project, plan_files: Collection[Path]
 ) -> list[str]:
     """Return the files that differ from a run's, and that could change a score."""
-    hashes, paths = hashes_of(project), {target.path for target in then.targets}
+    hashes_then = database.log.get("hashes")
+    hashes, paths = hashes_of(project, hashes_then), {target.path for target in then.targets}
     return [
         path
-        for path, stored in database.log.get("hashes").items()
+        for path, stored in hashes_then.items()
         if not is_generated(path)
         if not is_same_content(stored, hashes.get(path))
         if path in paths or _may_be_scored(path, project, plan_files)

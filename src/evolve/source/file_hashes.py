@@ -11,6 +11,8 @@ from pathlib import Path
 
 import platformdirs
 
+from evolve.source.project_copy import load_hash_function
+
 MAX_HASHED_BYTES = 4 << 30
 """How much of a project's large data is hashed, smallest file first. The rest is known by its size and time."""
 MAX_LISTED_FILES = 10_000
@@ -55,6 +57,16 @@ def is_same_content(then: str, now: str | None) -> bool:
         return then == now
     shared = list(zip(then.split(), now.split(), strict=False))  # An older run has only the size.
     return shared[0][0] == shared[0][1] and shared[-1][0] == shared[-1][1]
+
+
+def is_sha256(stored: str) -> bool:
+    """Return whether a stored hash is a SHA-256, which older runs have for every file."""
+    return len(stored) == 64 and " " not in stored
+
+
+def hash_like(stored: str, content: bytes) -> str:
+    """Hash a file's content with the function that gave `stored`."""
+    return hashlib.sha256(content).hexdigest() if is_sha256(stored) else load_hash_function()(content)
 
 
 def hash_file(file: Path) -> str:

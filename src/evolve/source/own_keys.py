@@ -14,12 +14,19 @@ _KEY = rb"([^\s\[\]\"']{%d,})" % SHORTEST_KEY
 
 
 def mask_keys(content: bytes, keys: Sequence[str]) -> bytes:
-    """Replace each key with its own mask, one that the file did not contain. The longest key must come first."""
-    masks = (f"[hidden#{number}]".encode() if number > 1 else HIDDEN.encode() for number in count(1))
-    for key in (key.encode(errors="replace") for key in keys):
-        if key in content:
-            content = content.replace(key, next(mask for mask in masks if mask not in content))
+    """Replace each key with its own mask, one that the file did not contain. The longest key must come first.
+
+    Content without keys is returned itself.
+    """
+    for key in keys:
+        if (encoded := key.encode(errors="replace")) in content:
+            content = content.replace(encoded, _choose_mask(content))
     return content
+
+
+def _choose_mask(content: bytes) -> bytes:
+    masks = (f"[hidden#{number}]".encode() if number > 1 else HIDDEN.encode() for number in count(1))
+    return next(mask for mask in masks if mask not in content)
 
 
 def find_keys(masked: bytes, real: bytes) -> dict[bytes, bytes]:

@@ -1,13 +1,13 @@
 """The folder that a snapshot copies a project into. It puts off copying large folders, which may never be used."""
 
-import hashlib
 import os
 import shutil
 import stat
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy as shallow_copy
+from functools import cache
 from pathlib import Path
 
 from evolve.source.own_keys import mask_keys
@@ -19,6 +19,7 @@ MAX_DEFERRED_FOLDERS = 128
 """Each one is a mount in every worker."""
 _BYTES_PER_FILE = 64 << 10
 """Copying this many bytes costs about as much as making one file."""
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 Listing = dict[str, os.stat_result]
 """The status of files and folders by path, a folder before its contents."""
@@ -173,7 +174,7 @@ class ProjectCopy:
                 _write_file(copy, content, status)
 
     def _is_unchanged(self, path: str, content: bytes | None) -> bool:
-        return content is not None and hashlib.sha256(content).hexdigest() == self._hashes[path]
+        return content is not None and load_hash_function()(content) == self._hashes[path]
 
     def _read_original(self, path: str) -> bytes | None:
         """Return a file as the user has it now, with keys masked, or `None` if it is gone or has become a secret."""
@@ -184,6 +185,14 @@ class ProjectCopy:
                 if self._is_unchanged(path, content) or not _has_become_secret(path, file):
                     return content
         return None
+
+
+@cache
+def load_hash_function() -> Callable[[bytes], str]:
+    """Return the function that hashes a project's files. SHA-256 would take three times as long as reading them."""
+    from xxhash import xxh3_128_hexdigest  # A cluster's node, which imports this module, need not have it.
+
+    return xxh3_128_hexdigest
 
 
 def list_parents(path: str) -> Iterator[str]:
@@ -208,7 +217,7 @@ def find_touched(root: Path, listing: Listing) -> Iterator[str]:
 
 def read_file(file: str, size: int) -> bytes:
     """Return the content of a file of about `size` bytes, with fewer system calls than `open` makes."""
-    descriptor = os.open(file, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    descriptor = os.open(file, _READ_FLAGS)
     try:
         content = os.read(descriptor, size + 1)
         while len(content) != size and (more := os.read(descriptor, 1 << 20)):
@@ -243,5 +252,4 @@ def _is_users_own(listing: Listing) -> bool:
     """Return whether all of a listing has this process's user and group, which are the only ones in a sandbox."""
     if os.name != "posix":
         return False
-    owner = (os.geteuid(), os.getegid())
-    return all((status.st_uid, status.st_gid) == owner for status in listing.values())
+    return {(status.st_uid, status.st_gid) for status in listing.values()} <= {(os.geteuid(), os.getegid())}

@@ -71,7 +71,7 @@ def is_secret(path: str, entry: os.DirEntry[str], *, by_content: bool = True) ->
         return False
     if not _FOLDERS.isdisjoint(path.split("/")) and not _CODE.fullmatch(path):
         return True
-    if not by_content or not is_config(path) or entry.stat().st_size > _LARGEST_BYTES:
+    if not by_content or entry.stat().st_size > _LARGEST_BYTES or not is_config(path):
         return False
     try:
         with open(entry, encoding="utf-8-sig", errors="replace") as file:

@@ -1,11 +1,11 @@
 """The copy of a project that a run works from."""
 
-import hashlib
 import os
 import re
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -15,7 +15,7 @@ from evolve.masking import Mask
 from evolve.source.document import is_python
 from evolve.source.name_filter import compile_name_filter
 from evolve.source.own_keys import mask_keys
-from evolve.source.project_copy import Listing, ProjectCopy, read_file
+from evolve.source.project_copy import Listing, ProjectCopy, load_hash_function, read_file
 from evolve.source.secret_files import has_secret_name, is_secret
 
 MAX_FILES = 100_000
@@ -43,7 +43,7 @@ class Snapshot:
     copy: ProjectCopy
     """The copy as far as it has been made."""
     hashes: Mapping[str, str]
-    """The SHA-256 of each file, by path, except for large data files."""
+    """The hash of each file, by path, except for large data files."""
     naming_evolve: frozenset[str] = frozenset()
     """The Python files that contain the word `evolve`. No other can have a decorated target."""
     linked: tuple[str, ...] = ()
@@ -111,6 +111,7 @@ def take_snapshot(
     held: dict[str, bytes] = {}
     held_prefixes = tuple(os.path.join(path, "") for path in hold)
     listing: Listing = {}
+    hash_content, key_values = load_hash_function(), keys.values if keys else ()
     folder.mkdir(parents=True, exist_ok=True)
     for path, entry in entries:
         if hold and entry.is_file() and (entry.path + os.sep).startswith(held_prefixes):
@@ -130,17 +131,17 @@ def take_snapshot(
             listing[path] = status = entry.stat()
             if stat.S_ISDIR(status.st_mode):
                 continue
-            if _is_large_data(entry):
+            if _is_large_data(path, status):
                 linked.append(path)
                 continue
             content = _read(entry)
-            shown = mask_keys(content, keys.values) if keys else content
-            hashes[path] = hashlib.sha256(shown).hexdigest()
-            if shown != content:
+            shown = mask_keys(content, key_values)
+            hashes[path] = hash_content(shown)
+            if shown is not content:
                 masked.append(path)
             if is_python(path) and b"evolve" in content:
                 naming_evolve.append(path)
-    copy = ProjectCopy(root, folder, keys.values if keys else ())
+    copy = ProjectCopy(root, folder, key_values)
     copy.defer(listing, hashes, [*walk.skipped, *held])
     copy.copy_files(masked)
     return Snapshot(
@@ -237,7 +238,7 @@ def _list_within_limits(root: Path, walk: _Walk) -> list[tuple[str, os.DirEntry[
     for path, entry in walk:
         entries.append((path, entry))
         status = entry.stat(follow_symlinks=False)  # The entry keeps it, so a folder's is from before it is listed.
-        if stat.S_ISREG(status.st_mode) and not _is_large_data(entry):
+        if stat.S_ISREG(status.st_mode) and not _is_large_data(path, status):
             size += status.st_size
         if len(entries) > MAX_FILES or size > MAX_COPIED_BYTES:
             limit = f"{MAX_FILES:,} files" if len(entries) > MAX_FILES else f"{MAX_COPIED_BYTES >> 30} GiB to copy"
@@ -249,19 +250,19 @@ def _list_within_limits(root: Path, walk: _Walk) -> list[tuple[str, os.DirEntry[
     return entries
 
 
-def _is_large_data(entry: os.DirEntry[str]) -> bool:
-    return entry.stat().st_size > LINK_ABOVE_BYTES and not entry.name.endswith(".py")
+def _is_large_data(path: str, status: os.stat_result) -> bool:
+    return status.st_size > LINK_ABOVE_BYTES and not path.endswith(".py")
 
 
 def is_environment(folder: Path | str) -> bool:
     """Return whether a folder is a virtual environment or a conda environment."""
-    return os.path.exists(f"{folder}/pyvenv.cfg") or os.path.isdir(f"{folder}/conda-meta")
+    return os.access(f"{folder}/pyvenv.cfg", os.F_OK) or os.access(f"{folder}/conda-meta/.", os.F_OK)
 
 
 def _list_folder(folder: str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            return sorted(entries, key=lambda entry: entry.name)
+            return sorted(entries, key=attrgetter("name"))
     except OSError as error:
         raise _make_read_error(error) from error
 
