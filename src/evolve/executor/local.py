@@ -9,7 +9,7 @@ from functools import cache
 from typing import TypeVar
 
 from evolve.errors import SandboxError
-from evolve.executor.in_place import InPlaceExecutor
+from evolve.executor.deferred.executor import DeferringExecutor
 from evolve.executor.worker import MAIN
 from evolve.executor.worker.protocol import Level
 
@@ -43,7 +43,7 @@ _DETAILS: dict[Level, tuple[str, ...]] = {
 }
 
 
-class UnsandboxedExecutor(InPlaceExecutor):
+class UnsandboxedExecutor(DeferringExecutor):
     """An executor that runs candidates on this machine with all the user's rights.
 
     Candidates still get their own copy of the project, few environment variables, and resource limits.
@@ -88,7 +88,7 @@ def describe_sandbox() -> SandboxDescription:
     return SandboxDescription(level="none", details=(f"The sandbox could not be tried: {probe.stderr[-300:].strip()}",))
 
 
-class LocalExecutor(InPlaceExecutor):
+class LocalExecutor(DeferringExecutor):
     """An executor that runs each candidate in a sandbox on this machine.
 
     It uses the strongest sandbox that works here, and needs neither root nor Docker. Entering it raises

@@ -16,7 +16,7 @@ from evolve.source.secret_files import is_secret
 ALWAYS_COPIED_FILES = 500
 """The smallest folders are copied at once, up to the cost of this many small files."""
 MAX_DEFERRED_FOLDERS = 128
-"""Each one is a mount in every worker."""
+"""Every worker needs a substitute for each one."""
 _BYTES_PER_FILE = 64 << 10
 """Copying this many bytes costs about as much as making one file."""
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
@@ -44,7 +44,8 @@ class ProjectCopy:
         """The large data files, which are never copied. The copy has links to them."""
         self._keys = keys
         self._hashes: Mapping[str, str] = {}
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
+        """Held while files are copied."""
 
     def defer(self, listing: Listing, hashes: Mapping[str, str], left_out: Sequence[str]) -> None:
         """Take on the files and folders of `listing`, and copy all but the large folders.
@@ -60,7 +61,7 @@ class ProjectCopy:
 
     def read(self, path: str) -> bytes:
         """Return the content of a file. One that was removed before it could be copied is empty."""
-        with self._lock:
+        with self.lock:
             if self._is_deferred(path):
                 return self._read_original(path) or b""
             if path in self.edited and not os.path.exists(self.folder / path):
@@ -73,7 +74,7 @@ class ProjectCopy:
 
     def copy_files(self, paths: Iterable[str]) -> None:
         """Copy these files now, so that later edits do not reach them. Their folders stay deferred."""
-        with self._lock:
+        with self.lock:
             for path in paths:
                 for folder in list_parents(path):
                     if status := self.deferred.get(folder, {}).pop(path, None):
@@ -82,7 +83,7 @@ class ProjectCopy:
 
     def copy_around(self, paths: Iterable[str]) -> None:
         """Copy whatever is needed for no deferred folder to hold one of these paths, or to lie within one."""
-        with self._lock:
+        with self.lock:
             for path in paths:
                 for folder in list_parents(path):
                     if folder in self.deferred:
@@ -92,7 +93,7 @@ class ProjectCopy:
 
     def copy_folders(self, folders: Iterable[str]) -> None:
         """Copy all that is still deferred within these folders."""
-        with self._lock:
+        with self.lock:
             prefixes = tuple(f"{folder}/" for folder in folders)
             for folder in [folder for folder in self.deferred if f"{folder}/".startswith(prefixes)]:
                 self._copy(self.deferred[folder])
@@ -107,11 +108,9 @@ class ProjectCopy:
             elif path in self.large_files and not _has_same_size_and_time(self.root / path, listing[path]):
                 yield path
 
-    def start_layer(self, layer: Path) -> dict[str, Listing]:
-        """Put into `layer` the little that the copy has of the deferred folders, and return their listings."""
-        with self._lock:
-            for folder in self.deferred:
-                shutil.copytree(self.folder / folder, layer / folder, symlinks=True)
+    def list_deferred(self) -> dict[str, Listing]:
+        """Return what `deferred` holds now."""
+        with self.lock:
             return {folder: dict(listing) for folder, listing in self.deferred.items()}
 
     def duplicate(self, folder: Path) -> "ProjectCopy":
@@ -123,11 +122,11 @@ class ProjectCopy:
             except OSError:
                 shutil.copy2(source, copy)
 
-        with self._lock:
+        with self.lock:
             shutil.copytree(self.folder, folder, symlinks=True, copy_function=link)
             other = shallow_copy(self)
             other.folder, other.edited = folder, set(self.edited)
-            other.deferred = {top: dict(listing) for top, listing in self.deferred.items()}
+            other.deferred = self.list_deferred()
         return other
 
     def _is_deferred(self, path: str) -> bool:
@@ -146,12 +145,12 @@ class ProjectCopy:
         self._copy(direct)
 
     def _copy_smallest(self) -> None:
-        """Copy the folders that cost little, those that would be too many, and those that cannot be used in place."""
+        """Copy the folders that cost little, and those that would be too many."""
         costs = {folder: self._estimate_cost(listing) for folder, listing in self.deferred.items()}
         room = ALWAYS_COPIED_FILES
         for folder in sorted(costs, key=costs.__getitem__):
             room -= costs[folder]
-            if room >= 0 or len(self.deferred) > MAX_DEFERRED_FOLDERS or not _is_users_own(self.deferred[folder]):
+            if room >= 0 or len(self.deferred) > MAX_DEFERRED_FOLDERS:
                 self.copy_folders([folder])
 
     def _estimate_cost(self, listing: Listing) -> int:
@@ -246,10 +245,3 @@ def _has_same_size_and_time(file: Path, then: os.stat_result) -> bool:
 def _has_become_secret(path: str, file: str) -> bool:
     with os.scandir(os.path.dirname(file)) as entries:
         return any(is_secret(path, entry) for entry in entries if entry.name == os.path.basename(file))
-
-
-def _is_users_own(listing: Listing) -> bool:
-    """Return whether all of a listing has this process's user and group, which are the only ones in a sandbox."""
-    if os.name != "posix":
-        return False
-    return {(status.st_uid, status.st_gid) for status in listing.values()} <= {(os.geteuid(), os.getegid())}

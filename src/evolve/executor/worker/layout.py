@@ -30,8 +30,8 @@ class Layout:
     """The user's own folder, of which only `borrowed` can be read."""
     borrowed: tuple[str, ...]
     """What the view links to in `origin`, relative to both: large data, the interpreter, some of `read_paths`."""
-    mounted: tuple[str, ...] = ()
-    """The folders of the view that are mounts and not copies, relative to it."""
+    substituted: tuple[str, ...] = ()
+    """The folders of the view that are overlays or placeholders, relative to it."""
     environments: tuple[str, ...]
     """The interpreter's own folders. Inside the project they are not the user's code."""
     readable: tuple[str, ...]
@@ -66,7 +66,7 @@ def make_layout(start: Start) -> Layout:
         first_home=start.home,
         origin=start.root,
         borrowed=(*start.linked, *_find_missing_from_snapshot(inside, start)),
-        mounted=tuple(overlay.path for overlay in start.overlays),
+        substituted=(*(overlay.path for overlay in start.overlays), *start.placeholders),
         environments=environments,
         readable=tuple(path for path in (*needed, *tools, *_list_importable(folders)) if os.path.isabs(path)),
         listable=tuple(filter(os.path.isdir, folders)),
@@ -74,6 +74,9 @@ def make_layout(start: Start) -> Layout:
     remove(start.folder)
     for folder in (*layout.writable, layout.startup):
         os.makedirs(folder)
+    for path, placeholder in start.placeholders.items():
+        os.makedirs(os.path.dirname(place := os.path.join(layout.view, path)), exist_ok=True)
+        os.rename(placeholder, place)
     imports.write_startup(layout.startup, start.root, layout.view, environments)
     _link_neighbours(start)
     return layout

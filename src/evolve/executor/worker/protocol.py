@@ -60,6 +60,8 @@ class Start:
     """Large files that are read in their place under `root`, relative to it."""
     overlays: tuple[Overlay, ...] = ()
     """The folders that `project` lacks. Only the level `namespaces` can mount them."""
+    placeholders: Mapping[str, str] = field(default_factory=dict)
+    """More folders that `project` lacks, each with the folder to move into its place. They are not restored."""
     script: str = ""
     module: str | None = None
     arguments: tuple[str, ...] = ()

@@ -15,6 +15,8 @@ from evolve.executor.worker.layout import Layout
 _MODIFY, _ATTRIB, _CLOSE_WRITE, _MOVED, _CREATE, _DELETE, _SELF_GONE = 0x2, 0x4, 0x8, 0xC0, 0x100, 0x200, 0xC00
 _OVERFLOW, _IGNORED, _IS_FOLDER = 0x4000, 0x8000, 0x40000000
 _WATCHED = _MODIFY | _ATTRIB | _CLOSE_WRITE | _MOVED | _CREATE | _DELETE | _SELF_GONE
+_ACCESS, _SELF_MOVED = 0x1, 0x800
+LISTED_OR_CHANGED = _ACCESS | _WATCHED & ~_SELF_MOVED
 _EVENT = struct.Struct("iIII")
 
 _LINK_ABOVE_BYTES = 4 << 20
@@ -30,7 +32,7 @@ class Workspace:
 
     def __init__(self, layout: Layout) -> None:
         links = {path: os.path.join(layout.origin, path) for path in layout.borrowed}
-        self.project = Mirror(layout.view, layout.project, links, layout.mounted)
+        self.project = Mirror(layout.view, layout.project, links, layout.substituted)
         home = Mirror(layout.home, layout.first_home)
         self._mirrors = (self.project, home, *map(Mirror, (layout.temporary, layout.shared_memory, *layout.extra)))
 
@@ -86,9 +88,9 @@ class ChangeQueue:
         """Folders whose mode may have changed."""
         self.complete = True
 
-    def watch(self, folder: str) -> None:
-        """Report changes to the entries of `folder` from now on."""
-        self._folders[libc.call("inotify_add_watch", self.descriptor, os.fsencode(folder), _WATCHED)] = folder
+    def watch(self, folder: str, events: int = _WATCHED) -> None:
+        """Report changes to the entries of `folder`, or other `events`, from now on."""
+        self._folders[libc.call("inotify_add_watch", self.descriptor, os.fsencode(folder), events)] = folder
 
     def read(self) -> None:
         """Add the waiting events to `paths` and `folders`."""
@@ -123,7 +125,7 @@ class ChangeQueue:
 class Mirror:
     """A copy of `source` in `folder` that can be restored quickly.
 
-    `links` gives paths, relative to `folder`, that become links in place of copies. The `mounted` paths are left
+    `links` gives paths, relative to `folder`, that become links in place of copies. The `foreign` paths are left
     alone, and so is whatever else `folder` holds at the start.
     """
 
@@ -132,12 +134,12 @@ class Mirror:
         folder: str,
         source: str | None = None,
         links: Mapping[str, str] | None = None,
-        mounted: Iterable[str] = (),
+        foreign: Iterable[str] = (),
     ) -> None:
         self.folder = folder
         self._source = source
         self._links = {os.path.join(folder, path): target for path, target in (links or {}).items()}
-        self._foreign = {os.path.join(folder, path) for path in mounted}
+        self._foreign = {os.path.join(folder, path) for path in foreign}
         self._fingerprints: dict[str, tuple[int, ...]] = {}
         self._entries: dict[str, set[str]] = {folder: set()}
         """The paths that each folder should hold."""

@@ -1,51 +1,46 @@
-"""Lets workers use a project's large folders in place, and finds out when one has to be copied after all."""
+"""Substitutes for a sandbox with its own mounts: overlays that show the user's own folders."""
 
 import os
+import shutil
 import stat
 import tempfile
-from collections.abc import Iterable
-from pathlib import Path
+from dataclasses import replace
 
-from evolve.executor.worker.protocol import Overlay
-from evolve.executor.worker.workspace import ChangeQueue
-from evolve.source.project_copy import ProjectCopy, find_touched, list_parents
+from evolve.executor.deferred.base import Substitutes
+from evolve.executor.worker.protocol import Overlay, Start
+from evolve.source.project_copy import Listing, find_touched, list_parents
 
 _FOLDER_MODE = 0o755
 
 
-class Overlays:
-    """The deferred folders of a copy, as overlay mounts for the workers of one executor.
+class Overlays(Substitutes):
+    """Overlay mounts of the user's own folders, without the paths that the snapshot leaves out.
 
-    Each shows the user's own folder, without the paths that are left out. It stands for the snapshot only until the
-    user or evaluated code changes something in it, which `find_changed` reports.
-
-    Creating one, and `build_for_worker`, raise `OSError` if the system lacks what is needed.
+    Each is as good as a copy until the user or evaluated code changes something in it.
     """
 
-    def __init__(self, copy: ProjectCopy, scratch: Path) -> None:
-        self._copy = copy
-        self._scratch = scratch
-        self._layer = scratch / "layer"
-        self.folders = copy.start_layer(self._layer)
-        """The listing of each folder that is used in place."""
+    @property
+    def read_in_place(self) -> dict[str, Listing]:
+        """All of `folders`."""
+        return self.folders
+
+    def prepare(self) -> None:
+        """Make the layer that lies on the user's folders, and start watching them."""
+        copy = self._copy
+        copy.copy_folders(folder for folder, listing in copy.list_deferred().items() if not _is_users_own(listing))
+        self._layer = self._scratch / "layer"
+        with copy.lock:  # Another executor may complete the copy, so no mount may depend on it.
+            self.folders = copy.list_deferred()
+            for folder in self.folders:
+                shutil.copytree(copy.folder / folder, self._layer / folder, symlinks=True)
+        self._make_whiteouts()
         self._left_out = {f"{copy.root}/{path}" for path in copy.left_out}
         self._upper_folders: dict[str, str] = {}
         """The folder of the project that each worker's upper layer belongs to."""
-        self._changes = ChangeQueue()
-        try:
-            self._make_whiteouts()
-            self._changed = self._watch_folders()
-        except OSError:
-            self.close()
-            raise
+        self._changed = self._watch_folders()
 
-    @property
-    def descriptor(self) -> int:
-        """Readable when `find_changed` may have something new."""
-        return self._changes.descriptor
-
-    def build_for_worker(self) -> tuple[Overlay, ...]:
-        """Make a new worker's own layers, and return its mounts."""
+    def add_to(self, start: Start, slot: int) -> Start:
+        """Make a new worker's own layers, which it mounts."""
         overlays = []
         for folder in self.folders:
             own = tempfile.mkdtemp(dir=self._scratch)
@@ -57,32 +52,20 @@ class Overlays:
             self._upper_folders[upper] = folder
             lower = (f"{self._layer}/{folder}", f"{self._copy.root}/{folder}")
             overlays.append(Overlay(path=folder, lower=lower, upper=upper, work=work))
-        return tuple(overlays)
+        return replace(super().add_to(start, slot), overlays=tuple(overlays))
 
-    def find_changed(self) -> set[str]:
+    def find_needed(self) -> set[str]:
         """Return the `folders` in which the user or evaluated code has changed something."""
-        changes = self._changes
-        changes.read()
-        if not changes.complete:
-            self._changed.update(self.folders)
-        for path in (changes.paths | changes.folders) - self._left_out:
+        if (events := self._take_events()) is None:
+            return set(self.folders)
+        for path in events - self._left_out:
             if upper := next(filter(self._upper_folders.__contains__, (path, os.path.dirname(path))), None):
                 if os.stat(upper).st_mode != stat.S_IFDIR | _FOLDER_MODE or os.listdir(upper):
                     self._changed.add(self._upper_folders[upper])
             else:
                 self._changed.update(list_parents(f"{os.path.relpath(path, self._copy.root)}/"))
-        changes.paths.clear()
-        changes.folders.clear()
         self._changed.intersection_update(self.folders)
         return set(self._changed)
-
-    def select_holding(self, paths: Iterable[str]) -> set[str]:
-        """Return the `folders` that hold any of these paths."""
-        return {folder for path in paths for folder in list_parents(path) if folder in self.folders}
-
-    def close(self) -> None:
-        """Stop watching for changes."""
-        os.close(self._changes.descriptor)
 
     def _make_whiteouts(self) -> None:
         """Take the secret, held and excluded paths out of the user's folders."""
@@ -103,3 +86,8 @@ class Overlays:
             if any(find_touched(root, listing)):
                 changed.add(folder)
         return changed
+
+
+def _is_users_own(listing: Listing) -> bool:
+    """Return whether all of a listing has this process's user and group. An overlay could change nothing else."""
+    return {(status.st_uid, status.st_gid) for status in listing.values()} <= {(os.geteuid(), os.getegid())}

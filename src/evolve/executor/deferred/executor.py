@@ -1,27 +1,29 @@
-"""Runs workers over a project whose large folders and files are used in place, and not copied."""
+"""The executor that copies a large folder only when its substitute no longer serves."""
 
 import asyncio
 import os
 import re
 import time
 from collections.abc import Collection, Iterator
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import evolve
 from evolve.errors import SandboxError
-from evolve.executor.overlays import Overlays
+from evolve.executor.deferred.base import Substitutes
+from evolve.executor.deferred.overlays import Overlays
+from evolve.executor.deferred.placeholders import Placeholders
 from evolve.executor.pool import WorkerConnection
 from evolve.executor.process import ProcessExecutor
 from evolve.executor.worker.layout import find_environments
-from evolve.executor.worker.protocol import Overlay, Start
+from evolve.executor.worker.protocol import Start
 from evolve.program import Evaluation, Job
 from evolve.source.project_copy import find_touched
 from evolve.source.secret_files import list_some
 
-_Self = TypeVar("_Self", bound="InPlaceExecutor")
+_Self = TypeVar("_Self", bound="DeferringExecutor")
+_SUBSTITUTES: dict[str, type[Substitutes]] = {"namespaces": Overlays, "floor": Placeholders}
 _MOUNT_ERROR = re.compile("cross-device|resource busy", re.IGNORECASE)
 """What code gets when it moves or links a file across the edge of a mount, or moves the mount itself."""
 _CHECKING_SHARE = 0.01
@@ -29,43 +31,43 @@ _CHECKING_SHARE = 0.01
 _FIRST_CHECK_SECONDS = 10
 
 
-class InPlaceExecutor(ProcessExecutor):
-    """An executor that mounts the snapshot's deferred folders, where its level allows that.
+class DeferringExecutor(ProcessExecutor):
+    """An executor whose workers get substitutes for the snapshot's deferred folders, where its level has any.
 
-    A mount is used only while nothing changes in it. At the first change, by evaluated code or by the user, the folder
-    is copied after all, the workers are replaced, and their jobs start again. So no result comes from a changed mount.
+    When a substitute may no longer give the same results as a copy, the folder is copied after all, the workers are
+    replaced, and their jobs start again.
     """
 
-    _overlays: Overlays | None = None
+    _substitutes: Substitutes | None = None
 
     async def __aenter__(self: _Self) -> _Self:
         self._copying: asyncio.Task[None] | None = None
-        self._has_mounted = False
+        self._has_worked = False
         self._reported = set(self.project.snapshot.copy.edited)
         self._next_check = 0.0
         await super().__aenter__()
-        if self._overlays:  # A change must end the jobs at once: no limit counts what they write to a mount.
-            asyncio.get_running_loop().add_reader(self._overlays.descriptor, self._start_copying)
+        if self._substitutes:  # A change must end the jobs at once: no limit counts what they write to a substitute.
+            asyncio.get_running_loop().add_reader(self._substitutes.descriptor, self._start_copying)
             self._next_check = time.monotonic() + _FIRST_CHECK_SECONDS
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         try:
-            if self._overlays:
-                asyncio.get_running_loop().remove_reader(self._overlays.descriptor)
+            if self._substitutes:
+                asyncio.get_running_loop().remove_reader(self._substitutes.descriptor)
             if self._copying:
                 await asyncio.gather(self._copying, return_exceptions=True)
             self._report_edits()
         finally:
             await super().__aexit__(*exception)
-            if self._overlays:
-                self._overlays.close()
+            if self._substitutes:
+                self._substitutes.close()
 
     async def run(self, job: Job) -> Evaluation:
-        """Score a job, again if a mounted folder changed while it ran."""
+        """Score a job, again if a folder turns out to be needed while it runs."""
         scorer_files = job.separation.scorer_files if job.separation else {}
-        while (overlays := self._overlays) and (overlays.folders or self._is_copying):
-            self._start_copying(overlays.select_holding([*job.files, *scorer_files]))
+        while (substitutes := self._substitutes) and (substitutes.folders or self._is_copying):
+            self._start_copying(substitutes.select_holding([*job.files, *scorer_files]))
             if self._is_copying:
                 await self._finish_copying()
                 continue
@@ -73,13 +75,13 @@ class InPlaceExecutor(ProcessExecutor):
             try:
                 evaluation = await super().run(job)
             except SandboxError:
-                self._start_copying(() if self._has_mounted or self._copying is not before else overlays.folders)
+                self._start_copying(() if self._has_worked or self._copying is not before else substitutes.folders)
                 if self._copying is before:
                     raise
                 continue
-            self._has_mounted = True
+            self._has_worked = True
             texts = (evaluation.error or "", evaluation.output, *evaluation.notes.values())
-            self._start_copying(overlays.folders if any(map(_MOUNT_ERROR.search, texts)) else ())
+            self._start_copying(substitutes.read_in_place if any(map(_MOUNT_ERROR.search, texts)) else ())
             self._check_now_and_then()
             if self._copying is before:
                 return evaluation
@@ -89,35 +91,36 @@ class InPlaceExecutor(ProcessExecutor):
         return evaluation
 
     async def connect(self, slot: int) -> tuple[WorkerConnection, Start]:
-        """Start a worker that mounts the folders which have not been copied."""
+        """Start a worker, with substitutes for the folders that have not been copied."""
         connection, start = await super().connect(slot)
         try:
-            mounts = await self._build_mounts()  # Nothing may wait after this, or the mounts could be out of date.
+            return connection, await self._add_substitutes(start, slot)
         except BaseException:
             await connection.close()
             raise
-        inside = tuple(f"{mount.path}/" for mount in mounts)
-        linked = tuple(path for path in start.linked if not path.startswith(inside))
-        return connection, replace(start, overlays=mounts, linked=linked)
 
-    async def _build_mounts(self) -> tuple[Overlay, ...]:
-        while self._overlays:
+    async def _add_substitutes(self, start: Start, slot: int) -> Start:
+        """Return `start` with substitutes. They could be out of date if the caller waited for anything else."""
+        while self._substitutes:
             await self._finish_copying()
             try:
-                return self._overlays.build_for_worker()
+                return self._substitutes.add_to(start, slot)
             except OSError:
-                self._start_copying(self._overlays.folders)
-        return ()
+                self._start_copying(self._substitutes.folders)
+        return start
 
     def _prepare_copy(self) -> Path:
         copy = self.project.snapshot.copy
-        if copy.deferred and self.level == "namespaces" and not self.settings.setup:
-            copy.copy_around(self._list_unmountable_paths())
-            with suppress(OSError):  # Then everything is copied.
-                self._overlays = Overlays(copy, self._scratch.path) if copy.deferred else None
-        return copy.folder if self._overlays else super()._prepare_copy()
+        if copy.deferred and (kind := _SUBSTITUTES.get(self.level)) and not self.settings.setup:
+            copy.copy_around(self._list_paths_to_copy())
+            with suppress(OSError), ExitStack() as on_failure:  # Then everything is copied.
+                on_failure.callback((substitutes := kind(copy, self._scratch.path)).close)
+                substitutes.prepare()
+                self._substitutes = substitutes
+                on_failure.pop_all()
+        return copy.folder if self._substitutes else super()._prepare_copy()
 
-    def _list_unmountable_paths(self) -> Iterator[str]:
+    def _list_paths_to_copy(self) -> Iterator[str]:
         """Yield the paths of the project at which a worker writes a job's files, or puts links."""
         root = self.project.snapshot.root
         yield from (*self.project.sources.files, *self.project.snapshot.held)
@@ -130,10 +133,10 @@ class InPlaceExecutor(ProcessExecutor):
         return self._copying is not None and not self._copying.done()
 
     def _start_copying(self, also: Collection[str] = ()) -> None:
-        """Stop using the mounts that have changed, and those in `also`."""
-        if self._overlays and (folders := self._overlays.find_changed().union(also)):
+        """Start to copy the folders that have turned out to be needed, and those in `also`."""
+        if self._substitutes and (folders := self._substitutes.find_needed().union(also)):
             for folder in folders:
-                del self._overlays.folders[folder]
+                del self._substitutes.folders[folder]
             self._copying = asyncio.create_task(self._copy(folders, after=self._copying))
 
     async def _copy(self, folders: set[str], after: "asyncio.Task[None] | None") -> None:
@@ -158,7 +161,7 @@ class InPlaceExecutor(ProcessExecutor):
         """Look for edits that the kernel does not report, such as those to large files or from another machine."""
         if (start := time.monotonic()) >= self._next_check:
             root = self.project.snapshot.root
-            mounted = self._overlays.folders if self._overlays else {}
+            mounted = self._substitutes.read_in_place if self._substitutes else {}
             self._start_copying([folder for folder, listing in mounted.items() if any(find_touched(root, listing))])
             copy = self.project.snapshot.copy
             self._report(set(copy.find_edits(copy.large_files)))
@@ -166,7 +169,7 @@ class InPlaceExecutor(ProcessExecutor):
 
     def _report_edits(self) -> None:
         copy = self.project.snapshot.copy
-        listings = (copy.large_files, *(self._overlays.folders.values() if self._overlays else ()))
+        listings = (copy.large_files, *(self._substitutes.read_in_place.values() if self._substitutes else ()))
         self._report({path for listing in listings for path in copy.find_edits(listing)})
 
     def _report(self, edited: set[str]) -> None:

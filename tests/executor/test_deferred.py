@@ -1,4 +1,4 @@
-"""Large folders are used in place where the sandbox can mount them, and behave like a copy at every level."""
+"""Large folders are copied only when that is needed, and behave like a copy at every level."""
 
 import os
 import shutil
@@ -43,6 +43,26 @@ def test_a_large_folder_is_read_without_being_copied(mounted):
     assert mounted.value(f"open('new', 'w'); return {TOTAL}") == FILES + 2
     assert mounted.value(f"return os.path.exists('new') + {TOTAL}") == FILES + 2
     assert count_copies(mounted) == count_copies(mounted, "odd,name:here") == 0
+
+
+@pytest.mark.parametrize(
+    ("use", "expected"),
+    [
+        ("int(open('data/part0/0.csv').read())", 1),
+        ("os.path.isdir('data/part0') + 1", 2),
+        ("len(subprocess.check_output(['find', 'data', '-type', 'f']).split())", FILES),
+        ("open('data/new', 'w').write('ab')", 2),
+    ],
+)
+def test_without_mounts_a_large_folder_is_copied_at_its_first_use(floor, use, expected):
+    add_data(floor)
+    add_data(floor, "node_modules")
+    assert floor.value("return len(os.listdir('.')) + os.path.exists('data/new')") == 3
+    assert count_copies(floor) == 0
+
+    assert floor.value(f"return {use}") == expected
+    assert floor.value(f"return {TOTAL}") == FILES
+    assert (count_copies(floor), count_copies(floor, "node_modules")) == (FILES, 0)
 
 
 def test_secret_and_excluded_files_in_a_large_folder_stay_hidden(anywhere):
@@ -110,7 +130,9 @@ def test_edits_that_the_kernel_does_not_report_are_found_by_the_end(mounted):
 
 def test_a_large_folder_is_copied_if_it_cannot_be_mounted(mounted, monkeypatch):
     # The kernel refuses one folder in both roles.
-    monkeypatch.setattr("evolve.executor.overlays.Overlay", lambda **given: Overlay(**given | {"work": given["upper"]}))
+    monkeypatch.setattr(
+        "evolve.executor.deferred.overlays.Overlay", lambda **given: Overlay(**given | {"work": given["upper"]})
+    )
 
     assert mounted.value(f"return {TOTAL}") == FILES
     assert count_copies(mounted) == FILES
