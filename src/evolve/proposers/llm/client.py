@@ -14,7 +14,6 @@ from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 import dspy
-import tenacity
 
 from evolve.errors import DSPyError, InvalidConfigError
 from evolve.masking import SHORTEST_KEY, Mask
@@ -141,41 +140,26 @@ class ModelClient:
         """
         failures: list[RequestFailure] = []
         began = math.inf
-
-        def should_retry(error: BaseException) -> bool:
-            nonlocal began
-            if not isinstance(error, TryFailedError):
-                return False
-            failure = error.failure
+        while True:
+            try:
+                reply = await attempt()
+                break
+            except TryFailedError as error:
+                failures.append(failure := error.failure)
             began = min(began, time.monotonic())
-            failures.append(failure)
-            if failure.cause not in TRANSIENT:
-                refusals = sum(each.cause == "request" for each in failures)
-                return refusals <= _ADAPTABLE_OPTIONS and self._adapt_options(failure)
             if failure.cause == "rate limit":
                 self._hold_all(failure, len(failures))
-            return self._patient and not hurried() and self._is_worth_waiting(failures, time.monotonic() - began)
-
-        def seconds_to_wait(state: tenacity.RetryCallState) -> float:
-            if failures[-1].cause != "outage":  # On a rate limit, `wait_for_turn` does the waiting.
-                return 0
-            seconds = choose_delay(failures[-1], len(failures))
-            self._notify(f"{self._describe(failures[-1])} Trying again in {seconds:.1f} s.")
-            return seconds
-
-        async def sleep(seconds: float) -> None:
-            deadline = time.monotonic() + seconds
-            await wait_until(lambda: deadline, self._with_fatal_check(check))
-
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(should_retry), wait=seconds_to_wait, sleep=sleep
-        )
-        try:
-            async for each_try in retrying:
-                with each_try:
-                    reply = await attempt()
-        except TryFailedError:
-            raise self._give_up(failures, hurried()) from None
+            if failure.cause in TRANSIENT:
+                goes_on = self._patient and not hurried() and self._is_worth_waiting(failures, time.monotonic() - began)
+            else:
+                refusals = sum(each.cause == "request" for each in failures)
+                goes_on = refusals <= _ADAPTABLE_OPTIONS and self._adapt_options(failure)
+            if not goes_on:
+                raise self._give_up(failures, hurried())
+            if failure.cause == "outage":  # On a rate limit, `wait_for_turn` does the waiting.
+                seconds = choose_delay(failure, len(failures))
+                self._notify(f"{self._describe(failure)} Trying again in {seconds:.1f} s.")
+                await self._sleep(seconds, check)
         self._has_answered, self._lost_in_a_row = True, 0
         return reply
 
@@ -348,6 +332,10 @@ class ModelClient:
 
     def _describe(self, failure: RequestFailure) -> str:
         return self._mask(describe(failure, self.endpoint))
+
+    async def _sleep(self, seconds: float, check: Check) -> None:
+        deadline = time.monotonic() + seconds
+        await wait_until(lambda: deadline, self._with_fatal_check(check))
 
     def _with_fatal_check(self, check: Check) -> Check:
         """Extend `check` so that it also raises once the model is unusable."""

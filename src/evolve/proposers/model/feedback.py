@@ -5,8 +5,8 @@ The paragraphs are offered from the most useful to the least, and each is taken 
 
 import difflib
 import statistics
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from evolve.program import Attempt, Evaluation, Program, number_of
@@ -48,6 +48,8 @@ class _Summary:
     runs: Sequence[Evaluation]
     more_metrics: int
     paragraph: _Paragraph
+    detailed: dict[Hashable, _Paragraph] = field(default_factory=dict)
+    """Its longer versions, by all else that they depend on."""
 
 
 Summaries = dict[str, _Summary]
@@ -230,8 +232,15 @@ class _FeedbackWriter:
 
     def _detail_attempt(self, attempt: Attempt, *, with_change: bool) -> _Paragraph:
         """Add to an attempt's summary its error, its notes, its output and, if that is short, its change."""
-        program, summary = attempt.program, self._summarize_attempt(attempt)
-        parts = [summary.text]
+        id, summary = attempt.program.id, self._summarize_attempt(attempt)
+        limits = self._limit(_NOTES), self._limit(_OUTPUT), self._limit(_ERROR)
+        known, key = self._summaries[id].detailed, (with_change, id == self.shown[0].id, id == self._parent.id, limits)
+        if key not in known:
+            known[key] = self._write_details(attempt, summary, with_change)
+        return known[key]
+
+    def _write_details(self, attempt: Attempt, summary: _Paragraph, with_change: bool) -> _Paragraph:
+        program, parts = attempt.program, [summary.text]
         if program.id != self.shown[0].id:
             is_told = program.status == "duplicate" or (program.error or "").strip() in summary.text
             parts += ["" if is_told else shorten(program.error or "", self._limit(_ERROR))]
