@@ -1,6 +1,8 @@
 """Evolve's speed beside OpenEvolve, ShinkaEvolve and GEPA: one after another, with one scripted model and one scorer.
 
     python benchmarks/peers/speed.py
+    python benchmarks/peers/speed.py --cases instant --tools evolve openevolve-50
+    python benchmarks/peers/speed.py --cases latency --tools evolve evolve-no-lessons
     python benchmarks/peers/speed.py --cases instant --candidates 500 --workers 1 2 4 8 16
 
 The clock runs from the model's first reply to the end of the tool's process, and only distinct candidates that were
@@ -9,13 +11,17 @@ its sandbox, DSPy, Aider and SQLite on; no peer has a sandbox. Everything runs w
 needs Linux. Use `taskset` to choose the cores, which the model's server shares.
 
 instant: the model answers at once. Workers are Evolve's `concurrency`, OpenEvolve's processes, ShinkaEvolve's jobs
-    (which it caps by the number of cores) and GEPA's proposals in a round.
+    (which it caps by the number of cores) and GEPA's proposals in a round. The last lines give Evolve's rate over each
+    peer's.
 latency: each reply takes 2 s, with 64 in flight, so the ideal is 32 a second. The share of that is timed from the first
     request, or it could pass 100%. Memory is the peak of the sum over the tool's processes, sampled once a second.
+    Replies come in whole rounds, so any request beyond those for candidates, such as one for lessons, adds a round.
+    "At most" is the share that the rounds alone leave.
 """
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import tempfile
@@ -33,12 +39,13 @@ from evolve.database import ProgramDatabase
 # The package, its set-up, and its best number of workers in short trials on two cores, where the choice matters little.
 TOOLS = {
     "evolve": ("evolve", tools.evolve, 16),
+    "evolve-no-lessons": ("evolve", tools.evolve_no_lessons, 16),
     "openevolve": ("openevolve", tools.openevolve, 2),
     "openevolve-50": ("openevolve", tools.openevolve_50, 4),
     "shinka": ("shinka", tools.shinka, 2),
     "gepa": ("gepa", tools.gepa, 16),
 }
-LATENCY, IN_FLIGHT, WAITING_TOOLS = 2, 64, ("evolve", "openevolve")
+LATENCY, IN_FLIGHT, WAITING_TOOLS = 2, 64, ("evolve", "evolve-no-lessons", "openevolve")
 START_SECONDS = 300
 
 
@@ -65,6 +72,7 @@ def measure(name, case, candidates, workers, options):
     if latency:
         pss, rss = map(max, zip(*samples, strict=True))
         row |= {"share": scored / (seconds + latency) / (workers / latency), "most_in_flight": tally.most_at_once}
+        row |= {"most_share": scored / workers / math.ceil((tally.edits + tally.others) / workers)}
         row |= {"pss_mb": pss / 1e6, "rss_mb": rss / 1e6}
     return row
 
@@ -120,15 +128,17 @@ def scored_by_evolve(folder):
 
 
 def line(row):
-    text = "{case:8} {tool:14} {workers:7} {edits:7} {scored:7} {seconds:8.1f} {rate:9.1f}".format(**row)
+    text = "{case:8} {tool:17} {workers:7} {edits:7} {scored:7} {seconds:8.1f} {rate:9.1f}".format(**row)
     if "share" in row:
-        text += " {share:8.1%} {pss_mb:7.0f} {rss_mb:7.0f}".format(**row)
+        text += " {share:8.1%} {most_share:7.1%} {pss_mb:7.0f} {rss_mb:7.0f}".format(**row)
     return text + "  (stopped at the cap: the rate until then)" * row["capped"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--tools", nargs="+", default=list(TOOLS), choices=TOOLS)
+    parser.add_argument(
+        "--tools", nargs="+", default=[name for name in TOOLS if name != "evolve-no-lessons"], choices=TOOLS
+    )
     parser.add_argument("--cases", nargs="+", default=["instant", "latency"], choices=["instant", "latency"])
     parser.add_argument("--candidates", type=int, help="default: 3,000 with the instant model, 1,280 with latency")
     parser.add_argument("--workers", nargs="+", type=int, help="numbers to try with the instant model")
@@ -146,12 +156,19 @@ def main():
         names = [name for name in options.tools if name in WAITING_TOOLS]
         runs += [(name, "latency", options.candidates or 1280, IN_FLIGHT) for name in names]
     results = {"cores": len(os.sched_getaffinity(0)), "packages": environments.PACKAGES, "rows": []}
-    print("case     tool           workers replies  scored  seconds  a second of ideal  PSS MB  RSS MB", flush=True)
+    print(
+        "case     tool              workers replies  scored  seconds  a second of ideal at most  PSS MB  RSS MB",
+        flush=True,
+    )
     for run in runs:
         results["rows"].append(measure(*run, options))
         print(line(results["rows"][-1]), flush=True)
         if options.json:
             options.json.write_text(json.dumps(results, indent=2) + "\n")
+    instant = sorted((row for row in results["rows"] if row["case"] == "instant"), key=lambda row: row["rate"])
+    best = {row["tool"]: row["rate"] for row in instant}
+    for name in [name for name in best if TOOLS[name][0] != "evolve"] if "evolve" in best else ():
+        print(f"Evolve's candidates a second, over those of {name}: {best['evolve'] / best[name]:.2f}")
 
 
 if __name__ == "__main__":

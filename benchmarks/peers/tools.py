@@ -102,6 +102,10 @@ def evolve(folder, environments, url, candidates, workers):
     return [sys.executable, "main.py", "--evolve", "--executor", "local", "--quiet", *flags]
 
 
+def evolve_no_lessons(*arguments):
+    return [*evolve(*arguments), "--lesson-interval", "0"]
+
+
 def openevolve(folder, environments, url, candidates, workers, **database):
     write_task(folder, OPENEVOLVE_EVALUATOR)
     config = {
