@@ -136,7 +136,7 @@ class EvolutionCoordinator:
             and whenever the program is scored as a patch.
         """
         path = os.environ.get(SOLUTION_VARIABLE)
-        if not path:
+        if not path or not (self.solution or os.path.exists(path)):
             return None
         from evolve.solution_format import decode_solution
 

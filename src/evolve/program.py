@@ -194,12 +194,10 @@ class Separation:
     """Whether the scorer gets a huge finite number in place of infinity."""
     replayed_result: str = ""
     """A solution that the scorer gets in place of each call's result, to see whether the score depends on more."""
-    readable: tuple[str, ...] = ()
-    """The worker fills in this and the next two: all that the sandbox lets evaluated code read."""
+    reuses_start: bool = False
+    """Whether the script takes so long to reach its entry point that a worker should try to do that only once."""
     granted: tuple[str, ...] = ()
-    """The `read_paths`."""
-    copies: tuple[str, ...] = ()
-    """The folders that hold the worker's own copies of the project's files."""
+    """The `read_paths`, which the worker fills in."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -243,6 +241,8 @@ class Job:
     """What `best_solution()` gives, in the form of `evolve.solution_format`. If it is empty, that gives `None`."""
     wants_solution: bool = False
     """Report the solution that the evaluation makes."""
+    preloads: Literal["none", "top-level", "all"] = "none"
+    """Which imports in the candidate's files may be done beforehand. One in a function may be part of a timing."""
     afresh: bool = False
     """Run the script from its first line, and use nothing that an earlier job prepared. The verdict asks for this."""
     separation: Separation | None = None

@@ -1003,3 +1003,60 @@ def test_a_candidate_may_use_a_budget_in_new_ways_and_may_not_reset_it(user):
     resetting = "def search(budget):\n    budget.ask_many([7, 8])\n    budget.reset()\n    return 8"
     _, in_bulk, reset, _ = score(user, script, honest, resetting)
     assert fitness(in_bulk) == 6 and "`reset` turns the scorer's `used` back" in reset.error
+
+
+SLOW_START = """
+import os, random, time
+WAITED = time.sleep(0.11)
+STARTED_IN = int(open("/proc/self/stat").read().split()[0])
+DATA = [1, 2]
+print("loaded")
+
+@evolve
+def answer():
+    return 1
+
+{start}
+
+@main_entrypoint
+def main():
+    DATA.append(3)
+    reused = STARTED_IN * (STARTED_IN != int(os.readlink("/proc/self")))
+    return {{"fitness": answer() + len(DATA), "reused": reused, "drawn": random.random()}}
+"""
+ANSWERS = (
+    "def answer():\n    return 2",
+    "def answer():\n    import os\n    os._exit(3)",
+    "def answer():\n    return 3",
+)
+
+
+@pytest.mark.parametrize("start", ["", "random.seed(5)\nDRAWN = random.random()"])
+def test_a_slow_start_is_run_once_for_all_candidates(user, start):
+    original, first, crashed, second, _ = score(user, SLOW_START.format(start=start), *ANSWERS)
+    assert (fitness(first), fitness(second)) == (5, 6) and "code 3" in crashed.error
+    assert first.metrics["reused"] == second.metrics["reused"] != 0 and second.output == "loaded\n"
+    assert len({each.metrics["drawn"] for each in (original, first, second)}) == (1 if start else 3)
+
+
+def test_the_verdict_runs_a_slow_start_afresh(user):
+    assert not score(user, SLOW_START.format(start=""), ANSWERS[0], context="verdict")[1].metrics["reused"]
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "FIRST = answer()",
+        "DRAWN = random.random()",
+        "GENERATOR = random.Random()",
+        "BEGAN = time.monotonic()",
+        "LOG = open(os.devnull)",
+        "WRITTEN = open('cache.txt', 'w').close()",
+        "import threading\nTHREAD = threading.Thread(target=threading.Event().wait, daemon=True).start()",
+        "import mmap\nSHARED = mmap.mmap(-1, 8)",
+        "import evolve as package\nKEPT = package.best_solution()",
+    ],
+)
+def test_a_start_that_could_differ_from_job_to_job_is_run_each_time(user, start):
+    candidate = score(user, SLOW_START.format(start=start), ANSWERS[0])[1]
+    assert fitness(candidate) == 5 and not candidate.metrics["reused"]

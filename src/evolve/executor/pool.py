@@ -74,7 +74,9 @@ class WorkerClient:
 
     async def run(self, request: Job | Shell) -> Evaluation:
         """Have the worker run a job or a command, and return the result."""
-        return await self._ask(request, Evaluation, request.timeout + GRACE_SECONDS)
+        # The worker may first try the script's start by itself, and find that it cannot be reused.
+        runs = 2 if isinstance(request, Job) and request.separation and request.separation.reuses_start else 1
+        return await self._ask(request, Evaluation, runs * request.timeout + GRACE_SECONDS)
 
     async def cancel(self) -> None:
         """Make the pending `run` return now."""
@@ -158,7 +160,7 @@ class WorkerPool(Executor):
 
         `place` overrides its fields, such as the worker's folders.
         """
-        command = self.project.command
+        command, boundary = self.project.command, self.project.sources.boundary
         start = Start(
             root=str(self.project.snapshot.root),
             script=command.script,
@@ -168,6 +170,7 @@ class WorkerPool(Executor):
             import_paths=command.import_paths,
             entry_point=self.project.entry_point,
             libraries=self.project.libraries,
+            modules=boundary.paths if boundary else (),
             secrets=tuple(self.settings.env),
             network=self.settings.network,
             memory_mb=self.settings.memory_mb,

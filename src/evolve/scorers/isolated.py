@@ -23,6 +23,7 @@ _SECONDS_TO_START, _SECONDS_PER_CALL, _SECONDS_PER_BYTE = 0.006, 1e-4, 2e-8
 """What separation is taken to cost. An estimate, unlike a measurement, makes the same choice in every run."""
 _SURVEY_TIMEOUTS = 3
 _ROUNDING = 1e-9
+_SLOW_START_SECONDS = 0.1
 NO_WORKER = "the executor does not run Evolve's worker"
 
 
@@ -51,6 +52,8 @@ class Guard:
     load_seconds: float = 0.0
     distinct_calls: int = 0
     """These two are as in `Separation`."""
+    start_seconds: float = 0.0
+    """What the script takes to reach its entry point. It is 0 if the script uses a target before that."""
     calls: tuple[CallSummary, ...] = ()
     """What the original was called with. The holdout's guard has none."""
 
@@ -69,6 +72,7 @@ class JobRecord:
     distinct_calls: int
     load_seconds: float
     target_seconds: float
+    start_seconds: float
 
 
 def read_job_record(evaluation: Evaluation) -> JobRecord | None:
@@ -125,7 +129,7 @@ class Isolation:
                 overhead = _SECONDS_TO_START + seen.calls * _SECONDS_PER_CALL + seen.bytes * _SECONDS_PER_BYTE
                 facts = (*(fact for fact in seen.facts if fact[0] != FACT), *inherited)
                 calls = () if job.holdout else collect_calls(seen.facts)
-                guard = replace(guard, facts=facts, overhead=overhead, calls=calls)
+                guard = replace(guard, facts=facts, overhead=overhead, calls=calls, start_seconds=seen.start_seconds)
                 guard = replace(guard, distinct_calls=seen.distinct_calls, load_seconds=seen.load_seconds)
             if not (obstacle := await self._find_obstacle(guard, plain, surveyed, job, run_job)):
                 return await self._complete(guard, plain, surveyed, job, run_job)
@@ -152,6 +156,8 @@ class Isolation:
             load_seconds=guard.load_seconds,
             distinct_calls=guard.distinct_calls,
             resets_state=is_survey or guard.is_timed,
+            # A copy of a process is slower at first, which must not become part of a score.
+            reuses_start=guard.keeps_solutions and guard.start_seconds > _SLOW_START_SECONDS and not is_survey,
         )
         timeout = _SURVEY_TIMEOUTS * job.timeout if is_survey else job.timeout + 3 * guard.overhead
         return replace(job, separation=separation, timeout=timeout, audit=False, watch=())

@@ -28,6 +28,8 @@ class ScriptScorer(Scorer):
     """The default scorer. Extend it to add metrics to those that the script returns."""
 
     runs_user_script = True
+    _imports_candidates = True
+    """Whether a job's own process imports the candidate, and so gains from having its libraries loaded."""
 
     async def prepare(self, run_job: RunJob) -> None:
         """Take up the guards that an earlier part of the run found."""
@@ -58,7 +60,9 @@ class ScriptScorer(Scorer):
         guard = self._guards[job.holdout]
         if not guard.keeps_solutions:
             job = replace(job, wants_solution=False)
-            request = replace(request, job=job)
+        if self._imports_candidates:
+            job = replace(job, preloads="all" if guard.keeps_solutions and not guard.obstacle else "top-level")
+        request = replace(request, job=job)
         if request.context == "inspection":
             return await self._check_finalist(request, guard, run_job)
         if guard.obstacle:

@@ -6,16 +6,17 @@ import numbers
 import os
 import random
 import re
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.machinery import ModuleSpec, PathFinder
 from types import AsyncGeneratorType, CoroutineType, GeneratorType, ModuleType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from evolve.coordinator import EvolutionCoordinator
 from evolve.executor.worker import libc, outcome, protocol, solutions
@@ -25,23 +26,64 @@ from evolve.executor.worker.machine import describe_machine
 from evolve.executor.worker.protocol import Channel, Start
 from evolve.executor.worker.samples import SampleRecorder
 from evolve.executor.worker.script import Script
+from evolve.executor.worker.separation.file_access import Folders
 from evolve.executor.worker.separation.generators import derive_seed
 from evolve.executor.worker.separation.scorer_process import ScorerProcess
-from evolve.executor.worker.separation.start import separate
+from evolve.executor.worker.separation.start import become_scorer, serve_candidate
 from evolve.executor.worker.text import START_MARK, Redactor
 from evolve.executor.worker.watch import TargetWatch
 from evolve.program import GIVES_NONE, Evaluation, Job
 
-_SEED_FUNCTIONS = {"numpy.random": "seed", "torch": "manual_seed"}
+SEED_FUNCTIONS = {"random": "seed", "numpy.random": "seed", "torch": "manual_seed"}
 
 _COMMAND_OUTPUT = 3000
 
 _MAX_FINDINGS = 200
 
 
-def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
-    """Run the script up to the first result of its entry point, and write that to the descriptor `result`."""
-    pid, reporting = os.getpid(), threading.RLock()
+@dataclass(frozen=True)
+class ChildTask:
+    """One process's part in a job, with the descriptors that it needs."""
+
+    job: Job
+    result: int | None = None
+    """Where the evaluation is written. The candidate's process has none."""
+    stream: int | None = None
+    """The socket between the scorer's process and the candidate's."""
+    rules: int | None = None
+    """The Landlock rules of the candidate's process."""
+
+    @property
+    def descriptors(self) -> dict[str, int]:
+        """The descriptors that it has, by the field's name."""
+        named = {"result": self.result, "stream": self.stream, "rules": self.rules}
+        return {name: descriptor for name, descriptor in named.items() if descriptor is not None}
+
+
+class Pause(Protocol):
+    """Keeps a script at its entry point, so that its start serves many tasks."""
+
+    def watch(self) -> None:
+        """Begin to watch the start, just before the script's first line."""
+
+    def wait(self) -> ChildTask:
+        """Wait at the entry point. Return in a new process for each task."""
+
+
+def run(script: Script, task: ChildTask, redact: Redactor, pause: Pause | None = None) -> NoReturn:
+    """Do a task in this process. With a `pause`, the task stands in for those that come at the entry point."""
+    _reopen_standard_streams()
+    if task.result is not None:
+        _score(script, task, redact, pause)
+    assert task.stream is not None
+    reseed(derive_seed(task.job.seed))
+    serve_candidate(task.job, Folders(script.view), socket.socket(fileno=task.stream), task.rules)
+
+
+def _score(script: Script, task: ChildTask, redact: Redactor, pause: Pause | None) -> NoReturn:
+    """Run the script up to the first result of its entry point, and report that."""
+    job, pid, reporting = task.job, os.getpid(), threading.RLock()
+    folders = Folders(script.view)
     tamper_check = TamperCheck(script.view)
     cascade = Cascade(job, redact)
     watch = TargetWatch(job.watch, script.view, min(2, job.timeout / 4))
@@ -63,15 +105,31 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
         found = tamper_check.collect_findings() | return_check.findings | check_findings
         findings = tuple(sorted(found))[:_MAX_FINDINGS]
         seen = replace(evaluation, target_ran=watch.has_run(), stages=tuple(cascade.scores), findings=findings)
-        Channel(result, result).send(replace(seen, used_solution=solutions.was_solution_used()))
+        assert task.result is not None
+        Channel(task.result, task.result).send(replace(seen, used_solution=solutions.was_solution_used()))
         os._exit(0)
+
+    def connect() -> None:
+        """Connect the scorer to the task's candidate."""
+        assert scorer and job.separation and task.stream is not None
+        solutions.offer_solution(job.solution, folders.temporary)
+        scorer.connect(job.separation, socket.socket(fileno=task.stream))
 
     def begin(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         """Run the holdout or the checks, just before the entry point starts."""
-        nonlocal has_begun
+        nonlocal has_begun, task, job, pid, cascade
         if os.getpid() != pid:
             return
+        if pause:
+            _flush_output()
+            task = pause.wait()
+            job, pid, cascade = task.job, os.getpid(), Cascade(task.job, redact)
+            if job.hidden_names:
+                os.dup2(1, output, inheritable=False)
+            connect()
         has_begun = True
+        if scorer:
+            scorer.note_entry()
         if job.hidden_names:
             _flush_output()
             with suppress(OSError):
@@ -89,7 +147,7 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
         if failure:
             report(failure)
         if job.wants_solution and job.separation and EvolutionCoordinator().checks:
-            solutions.start_noting_calls()
+            solutions.start_noting_calls(folders.top)
         return_check.start()
         samples.start()
 
@@ -109,21 +167,19 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
                 convert = solutions.evaluation_with_solution if job.wants_solution else outcome.evaluation_from_value
                 report(convert(value, redact) if error is None else outcome.evaluation_from_error(error, redact))
 
-    _reopen_standard_streams()
     if not job.separation:
-        solutions.offer_solution(job.solution)
+        solutions.write_solution(job.solution, os.environ["TMPDIR"])
+        solutions.offer_solution(job.solution, os.environ["TMPDIR"])
     if job.commands:
         report(run_commands(job.commands, script.view, redact))
-    reseed(job.seed)
+    if not pause:
+        reseed(job.seed)
     if job.separation:
-
-        def leave_the_scorer() -> None:
-            os.close(result)
-            reseed(derive_seed(job.seed))
-
-        scorer = separate(job, script.view, report, leave_the_scorer)
+        scorer = become_scorer(job.separation, folders, report)
         if job.wants_solution:
-            solutions.start_noting_calls()
+            solutions.start_noting_calls(folders.top)
+        if not pause:
+            connect()
     output = os.dup(1) if job.hidden_names else 1  # The script may redirect its own.
     coordinator = EvolutionCoordinator()
     coordinator.on_call = begin
@@ -133,6 +189,9 @@ def run(script: Script, job: Job, redact: Redactor, result: int) -> NoReturn:
     watch.start()
     if job.audit:
         tamper_check.before_the_script()
+    if pause:
+        solutions.offer_solution("null", folders.temporary)  # A start that asks for the solution then leaves a file.
+        pause.watch()
     try:
         _run_script(script)
         if os.getpid() == pid:
@@ -155,23 +214,27 @@ def write_job_file(start: Start, job: Job) -> int:
     return descriptor
 
 
-def main(view: str, job_file: str, result: str) -> NoReturn:
-    """Score the job in the descriptor `job_file`. This is the start of a child that cannot be forked."""
+def main(view: str, job_file: str, *descriptors: str) -> NoReturn:
+    """Do the task of the job in the descriptor `job_file`. This is the start of a child that cannot be forked.
+
+    Each of the task's `descriptors` is written `name=number`.
+    """
     with open(int(job_file), "rb") as file:
         start, job = map(protocol.decode, file)
     assert isinstance(start, Start) and isinstance(job, Job)
-    os.set_inheritable(int(result), False)
-    run(Script(start, view, Redirection(start.root, view, ())), job, Redactor(view, start.secrets), int(result))
+    task = ChildTask(job, **{name: int(number) for name, number in (each.split("=") for each in descriptors)})
+    for descriptor in task.descriptors.values():
+        os.set_inheritable(descriptor, False)
+    run(Script(start, view, Redirection(start.root, view, ())), task, Redactor(view, start.secrets))
 
 
-def reseed(seed: int) -> None:
+def reseed(seed: int, *, except_for: Collection[str] = ()) -> None:
     """Seed the global random generators, including those of libraries that are imported later.
 
     Forked children would otherwise all start from one state, which would hide their noise.
     """
-    random.seed(seed)
-    for name, function in _SEED_FUNCTIONS.items():
-        if name in sys.modules:
+    for name, function in SEED_FUNCTIONS.items():
+        if name in sys.modules and name not in except_for:
             getattr(sys.modules[name], function)(seed)
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _SeedOnImport(seed))
 
@@ -184,14 +247,14 @@ class _SeedOnImport:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         """Return a spec that seeds the module after loading it, or `None` for a module with no generator."""
-        spec = PathFinder.find_spec(name, path, target) if name in _SEED_FUNCTIONS else None
+        spec = PathFinder.find_spec(name, path, target) if name in SEED_FUNCTIONS else None
         if spec is None or spec.loader is None:
             return None
         load = spec.loader.exec_module
 
         def load_and_seed(module: ModuleType) -> None:
             load(module)
-            if seed := getattr(module, _SEED_FUNCTIONS.get(module.__name__, ""), None):
+            if seed := getattr(module, SEED_FUNCTIONS.get(module.__name__, ""), None):
                 seed(self._seed)
 
         spec.loader.exec_module = load_and_seed  # type: ignore[method-assign]

@@ -17,7 +17,7 @@ _CHECK_MILLISECONDS = 500
 
 def main() -> None:
     """Fork the worker, wait until it ends or the coordinator disconnects, and kill all remaining processes."""
-    inherited = _list_inherited_descriptors()
+    inherited = processes.list_descriptors() - {0, 1, 2}  # They must stay open for as long as the keeper lives.
     channel = Channel.from_standard_streams()
     try:
         start = channel.receive()
@@ -34,7 +34,7 @@ def main() -> None:
             for descriptor in (ended, *inherited):
                 os.close(descriptor)
             with suppress(EOFError):
-                WorkerServer(start, confinement, channel, private=alive).serve()
+                WorkerServer(start, confinement, channel).serve()
         except BaseException:
             traceback.print_exc()
         finally:
@@ -55,12 +55,3 @@ def _wait_for_either(channel: Channel, ended: int, worker: int) -> None:
     poll.register(ended, select.POLLIN)
     while not poll.poll(_CHECK_MILLISECONDS) and os.waitpid(worker, os.WNOHANG)[0] == 0:
         pass
-
-
-def _list_inherited_descriptors() -> list[int]:
-    """Return the open descriptors other than the standard streams.
-
-    They must stay open for as long as the keeper lives.
-    """
-    listed = [int(name) for name in os.listdir("/dev/fd")]
-    return [descriptor for descriptor in listed if descriptor > 2 and os.path.exists(f"/dev/fd/{descriptor}")]

@@ -44,6 +44,11 @@ class Layout:
         """The folders that evaluated code may write to."""
         return (self.view, self.home, self.temporary, self.shared_memory, *self.extra)
 
+    def is_project_file(self, path: str) -> bool:
+        """Return whether a path is in the view, and not in a Python environment there."""
+        inner = (folder for folder in self.environments if is_within(folder, self.view))
+        return is_within(path, self.view) and not any(is_within(path, folder) for folder in inner)
+
 
 def make_layout(start: Start) -> Layout:
     """Create the worker's empty folders, and return their layout."""

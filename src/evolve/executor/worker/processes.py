@@ -1,6 +1,8 @@
 """Finds, measures and ends the processes that descend from this one."""
 
 import os
+import resource
+import select
 import signal
 import subprocess
 import sys
@@ -12,6 +14,8 @@ from typing import NamedTuple
 from evolve.executor.worker import libc
 
 _SET_CHILD_SUBREAPER = 36
+_CAREFUL_ROUNDS = 100
+"""After this many rounds of killing one process at a time, the spared ones are killed too."""
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -39,9 +43,11 @@ class Descendants:
     def __init__(self) -> None:
         self._unrelated: set[int] = set()
         self._known: set[int] = set()
+        self.spared: dict[int, int] = {}
+        """The processes that outlive an evaluation, each with a socket that hangs up when it ends."""
 
     def find(self) -> list[Process]:
-        """Return the descendants that exist now."""
+        """Return the descendants that exist now, except the spared ones."""
         children: dict[int, list[Process]] = {}
         table = self._read_proc() if sys.platform == "linux" else _read_ps()
         for process in table:
@@ -56,10 +62,22 @@ class Descendants:
         for process in table:
             if process.pid != os.getpid() and (process.parent == 0 or process.parent in self._unrelated):
                 self._unrelated.add(process.pid)
-        return found
+        # The id of one that has ended may be another's by now. It is asked only here, after the table was read.
+        self.spared = {pid: lifeline for pid, lifeline in self.spared.items() if not has_hung_up(lifeline)}
+        return [process for process in found if process.pid not in self.spared]
 
     def kill(self) -> None:
-        """Kill all descendants, and wait until they are gone."""
+        """Kill all descendants except the spared ones, and wait until they are gone."""
+        for _ in range(_CAREFUL_ROUNDS if self.spared else 0):
+            _reap()
+            self._unrelated.clear()
+            # Any other descendant is, or descends from, a child that stays in the table until it is collected.
+            if not (found := self.find()):
+                return
+            for process in found:
+                kill(process.pid, process.group)
+            time.sleep(0.0005)
+        self.spared.clear()
         while _reap() or (sys.platform != "linux" and self.find()):
             if os.getpid() == 1:  # Here, -1 means the rest of the PID namespace, all at once.
                 with suppress(ProcessLookupError):
@@ -77,6 +95,29 @@ class Descendants:
         return [process for pid in sorted(pids - self._unrelated) if (process := look_up(pid))]
 
 
+def has_hung_up(descriptor: int) -> bool:
+    """Tell whether the other end of a socket has been closed."""
+    poll = select.poll()
+    poll.register(descriptor, select.POLLHUP)
+    return bool(poll.poll(0))
+
+
+def list_descriptors() -> set[int]:
+    """Return this process's open descriptors."""
+    folder = os.open("/dev/fd", os.O_RDONLY)
+    os.close(folder)  # The listing takes this same number, and names it.
+    return set(map(int, os.listdir("/dev/fd"))) - {folder}
+
+
+def read_small_file(path: str) -> bytes:
+    """Return the start of a file. In a new process, this is several times cheaper than `open`."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 4096)
+    finally:
+        os.close(descriptor)
+
+
 def kill(pid: int, group: int) -> None:
     """End a process and its group. A group is signalled as one, so no fork can outrun it."""
     if group != os.getpgrp():
@@ -89,8 +130,7 @@ def kill(pid: int, group: int) -> None:
 def look_up(pid: int) -> Process | None:
     """Return a process or thread by its id, or `None` if it is gone. This works only on Linux."""
     try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            fields = file.read(2048).rpartition(b")")[2].split()
+        fields = read_small_file(f"/proc/{pid}/stat").rpartition(b")")[2].split()
         return Process(pid, int(fields[1]), int(fields[2]), int(fields[21]) * _PAGE_BYTES)
     except (OSError, IndexError):
         return None
@@ -109,6 +149,26 @@ def measure_memory(process: Process) -> int:
         return 0 if os.path.exists("/proc/self/smaps_rollup") else process.resident_bytes
     except (OSError, KeyError):
         return process.resident_bytes
+
+
+def measure_unshared_memory(process: Process) -> int:
+    """Return the bytes that no file backs which a process would hold if it shared none with others."""
+    try:
+        resident, backed = map(int, read_small_file(f"/proc/{process.pid}/statm").split()[1:3])
+    except (OSError, ValueError):
+        return 0
+    return (resident - backed) * _PAGE_BYTES
+
+
+def has_started_processes() -> bool:
+    """Tell whether this process has, or has had, a child."""
+    if resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt:
+        return True
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def find_deleted_files(processes: Iterable[Process]) -> Iterator[os.stat_result]:

@@ -69,6 +69,8 @@ class Start:
     import_paths: tuple[str, ...] = ()
     entry_point: str = ""
     libraries: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
+    """The project's Python files that the script can reach, relative to `root`."""
     secrets: tuple[str, ...] = ()
     """The names of the worker's variables whose values are masked."""
     level: Level = "none"

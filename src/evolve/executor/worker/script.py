@@ -26,9 +26,7 @@ class Script:
         self._arguments = [_redirect_argument(argument, redirect) for argument in start.arguments]
         self._first_import_path = self._cwd if start.module else os.path.dirname(os.path.realpath(self._path))
         searched = [self._first_import_path, *map(redirect, start.import_paths)]
-        self._own_names = {
-            name for folder in searched if is_within(folder, view) for name in _list_module_names(folder)
-        }
+        self.own_names = {name for folder in searched if is_within(folder, view) for name in _list_module_names(folder)}
 
     def run(self) -> None:
         """Run the script as `__main__`, with the user's arguments and working folder."""
@@ -62,7 +60,7 @@ class Script:
 
         For example, the user's `queue.py` must win over the `queue` that the worker has loaded.
         """
-        if shadowed := self._own_names & sys.modules.keys():
+        if shadowed := self.own_names & sys.modules.keys():
             for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
                 del sys.modules[name]
 

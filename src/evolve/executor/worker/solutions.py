@@ -5,7 +5,6 @@ An evaluation may have many processes, so both go through files.
 
 import numbers
 import os
-import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -19,19 +18,27 @@ from evolve.solution_format import NotASolutionError, SolutionTooLargeError, enc
 
 SOLUTION = "solution"
 """The key under which an entry point returns its solution."""
+_SOLUTION_FILE = ".solution"
 _CALLS_VARIABLE = "_EVOLVE_CALLS"
 _NEW_STAGE, _NO_SOLUTION, _TOO_LARGE = "stage", "none", "large"
 """The lines of the calls' file that are no encoded result."""
 _calls_noted = 0
 
 
-def offer_solution(text: str, folder: str | None = None) -> None:
-    """Make `best_solution()` give this solution, here and in new processes. They must be able to write in `folder`."""
+def write_solution(text: str, folder: str) -> None:
+    """Write the kept solution, if there is one, to a folder that all of the evaluation's processes can write in."""
     if text:
-        EvolutionCoordinator().solution = text
-        descriptor, os.environ[SOLUTION_VARIABLE] = tempfile.mkstemp(dir=folder)
-        with open(descriptor, "w") as file:
+        with open(os.path.join(folder, _SOLUTION_FILE), "w") as file:
             file.write(text)
+
+
+def offer_solution(text: str, folder: str) -> None:
+    """Make `best_solution()` give the solution that was written to `folder`, here and in new processes."""
+    EvolutionCoordinator().solution = text
+    if text:
+        os.environ[SOLUTION_VARIABLE] = os.path.join(folder, _SOLUTION_FILE)
+    else:
+        os.environ.pop(SOLUTION_VARIABLE, None)
 
 
 def was_solution_used() -> bool:
@@ -39,12 +46,13 @@ def was_solution_used() -> bool:
     return os.path.exists(os.environ.get(SOLUTION_VARIABLE, os.devnull) + ".used")
 
 
-def start_noting_calls() -> None:
-    """Have the scorer's processes note the results of the targets, starting afresh."""
+def start_noting_calls(folder: str) -> None:
+    """Have the scorer's processes note the results of the targets in `folder`, starting afresh."""
     global _calls_noted
     _calls_noted = 0
-    descriptor, os.environ[_CALLS_VARIABLE] = tempfile.mkstemp()
-    os.close(descriptor)
+    path = os.environ[_CALLS_VARIABLE] = os.path.join(folder, "calls")
+    with suppress(FileNotFoundError):
+        os.unlink(path)
 
 
 def start_stage() -> None:

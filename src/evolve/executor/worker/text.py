@@ -43,6 +43,10 @@ class OutputBuffer:
         self._head = self._tail = self._latest = b""
         self.size = 0
 
+    def go_on_from(self, earlier: "OutputBuffer") -> None:
+        """Start with the output that another buffer holds, which has no `START_MARK`."""
+        self._head, self._tail, self.size = earlier._head, earlier._tail, earlier.size  # noqa: SLF001
+
     def add(self, chunk: bytes) -> None:
         """Add a chunk of output."""
         _, mark, after = (joined := self._latest + chunk).rpartition(START_MARK)  # Two chunks may share the mark.

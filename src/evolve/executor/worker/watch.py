@@ -1,7 +1,6 @@
 """Tells whether any target ran. It stops looking at the first one, so the rest of the evaluation runs at full speed."""
 
 import os
-import resource
 import sys
 import threading
 import time
@@ -10,6 +9,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from types import CodeType, FrameType
 
+from evolve.executor.worker.processes import has_started_processes
 from evolve.program import Target
 
 _COMPILERS = ("numba", "triton", "taichi", "warp", "cython", "pythran", "torch._dynamo", "tensorflow", "cupyx.jit")
@@ -74,7 +74,7 @@ class TargetWatch:
         """Return whether a target was called, or `None` if that cannot be known."""
         if self._ran:
             return True
-        if not self._certain or any(name in sys.modules for name in _COMPILERS) or _has_started_processes():
+        if not self._certain or any(name in sys.modules for name in _COMPILERS) or has_started_processes():
             return None
         return False
 
@@ -118,13 +118,3 @@ def _list_nested_code(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _list_nested_code(constant) if constant.co_name.startswith("<generic") else [constant]
-
-
-def _has_started_processes() -> bool:
-    if resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt:
-        return True
-    try:
-        os.waitpid(-1, os.WNOHANG)
-    except ChildProcessError:
-        return False
-    return True

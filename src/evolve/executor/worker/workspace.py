@@ -57,6 +57,11 @@ class Workspace:
         for mirror in self._mirrors:
             mirror.restore()
 
+    def identify_changes(self) -> object:
+        """Return a value that differs after anything more has been written, moved or removed."""
+        paths = sorted(path for mirror in self._mirrors for path in mirror.list_written())
+        return paths, set(map(_fingerprint, walk_statuses(paths)))
+
     def wrote_more_than(self, limit: int, unnamed: Iterable[os.stat_result]) -> bool:
         """Return whether the written files, with the deleted but open files in `unnamed`, exceed `limit` bytes."""
         used = 0

@@ -39,6 +39,8 @@ _OWN_SCORE = (
 class CommandScorer(ScriptScorer):
     """Reads metrics from a command's output. Without `checks`, the project's tests check each candidate."""
 
+    _imports_candidates = False
+
     def __init__(self, *, has_checks: bool, judged: frozenset[str] = frozenset()) -> None:
         """`judged` names the metrics that a judge adds, which the command need not give."""
         self._has_checks = has_checks

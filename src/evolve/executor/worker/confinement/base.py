@@ -44,6 +44,10 @@ class Confinement:
     def before_child(self) -> None:
         """Prepare for a child. The worker calls this before each fork."""
 
+    def list_descriptors(self) -> list[int]:
+        """Return the descriptors that `confine` needs, and closes. The child closes the worker's others first."""
+        return []
+
     def confine(self) -> None:
         """Confine the child. The child calls this before it runs any of the user's code."""
 

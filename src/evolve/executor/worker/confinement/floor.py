@@ -62,6 +62,10 @@ class Floor(Confinement):
         """Open the socket through which the child sends its seccomp listener."""
         self._ours, self._theirs = socket.socketpair()
 
+    def list_descriptors(self) -> list[int]:
+        """Return the descriptors of the rules and of the socket."""
+        return [each.fileno() for each in (self._ruleset, self._ours, self._theirs)]
+
     def confine(self) -> None:
         """Enforce the Landlock rules, and send the worker a listener for the supervised calls."""
         ruleset = self._ruleset

@@ -134,8 +134,17 @@ class Ruleset:
 
     def enforce(self) -> None:
         """Restrict this process and its future children to these rules."""
-        libc.call("syscall", _RESTRICT_SELF, self._descriptor, 0)
-        os.close(self._descriptor)
+        enforce_ruleset(self._descriptor)
+
+    def fileno(self) -> int:
+        """Return the descriptor by which another process can enforce these rules."""
+        return self._descriptor
+
+
+def enforce_ruleset(descriptor: int) -> None:
+    """Restrict this process and its future children to a `Ruleset`, and close its descriptor."""
+    libc.call("syscall", _RESTRICT_SELF, descriptor, 0)
+    os.close(descriptor)
 
 
 def forbid_new_privileges() -> None:

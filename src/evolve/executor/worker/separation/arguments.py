@@ -114,14 +114,18 @@ def _stays_live(value: Any, modules: ProjectModules) -> bool:
 class Crossing:
     """What the scorer's process needs in order to pass values to the candidate."""
 
-    def __init__(self, separation: Separation, facts: Facts, modules: ProjectModules, handles: Handles) -> None:
+    def __init__(self, facts: Facts, modules: ProjectModules, handles: Handles) -> None:
         self.modules = modules
         self.handles = handles
         self.generators = Generators(facts)
         self._facts = facts
+        self._rewritten = self._defined = frozenset[str]()
+        self._known: dict[Any, bool] = {}
+
+    def set_candidate(self, separation: Separation) -> None:
+        """Take note of what the candidate's process defines, before the first value is passed."""
         self._rewritten = frozenset(separation.candidate_files)
         self._defined = frozenset(separation.definitions)
-        self._known: dict[Any, bool] = {}
 
     def has_definition(self, definition: Any, *, of_an_instance: bool = False) -> bool:
         """Tell whether the candidate's process can find a function or a class by its name."""

@@ -32,10 +32,15 @@ class Clocks:
         self._offsets = {"wall": 0.0, "cpu": 0.0}
         self._read_before_a_call: set[str] = set()
         self._read: set[str] = set()
+        self._readings: dict[object, float] = {}
         self.uses_cpu = facts.is_survey or facts.has("clock", "cpu")
         self.is_adjusted = not facts.is_survey and (self.uses_cpu or facts.has("clock", "wall"))
         if facts.is_survey or self.is_adjusted:
             self._install()
+
+    def restart(self) -> None:
+        """Forget the last readings, since a forked process's processor time starts again from zero."""
+        self._readings.clear()
 
     def mark(self) -> Mark:
         """Return the real time at which crossing begins."""
@@ -81,13 +86,12 @@ class Clocks:
         return read
 
     def _adjust(self, kind: str, real: Callable[[], float], scale: int) -> Callable[[], float]:
-        last = real()
+        readings = self._readings
 
         def read() -> float:
-            nonlocal last
-            offset = self._offsets[kind] * scale
+            offset, last = self._offsets[kind] * scale, readings.get(real, 0)
             least = last + 1 if scale > 1 else math.nextafter(last, math.inf)  # No interval may be zero, or less.
-            last = max(real() - (int(offset) if scale > 1 else offset), least)
+            readings[real] = last = max(real() - (int(offset) if scale > 1 else offset), least)
             return last
 
         return read

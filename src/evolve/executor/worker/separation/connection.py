@@ -38,10 +38,15 @@ class Connection:
         self.stream = stream
         self._buffer = b""
 
+    @staticmethod
+    def frame(message: bytes) -> bytes:
+        """Return a message as it is sent, after its length."""
+        return len(message).to_bytes(8, "big") + message
+
     def send(self, message: bytes) -> None:
         """Send one message."""
         try:
-            self.stream.sendall(len(message).to_bytes(8, "big") + message)
+            self.stream.sendall(self.frame(message))
         except ConnectionError as error:
             raise EOFError from error
 

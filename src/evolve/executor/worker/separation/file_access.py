@@ -1,14 +1,13 @@
-"""Gives the candidate its own folder, and keeps the scorer's files from it."""
+"""Keeps the scorer's files from the candidate."""
 
 import os
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from evolve.executor.worker.confinement import kernel
 from evolve.executor.worker.files import is_within, remove
-from evolve.executor.worker.layout import cover_except
 from evolve.executor.worker.separation.facts import Facts
 from evolve.program import Separation
 
@@ -21,9 +20,10 @@ _CHANGING_EVENTS = {"os.remove": 1, "os.truncate": 1, "os.chmod": 1, "os.rename"
 class Folders:
     """The folders of one separated job, and the names by which facts know the files in them."""
 
-    def __init__(self, view: str, top: str) -> None:
+    def __init__(self, view: str, top: str = "") -> None:
+        """By default, `top` has one name in every job, since a script's start that is reused may have noted it."""
         self.view = view
-        self.top = top
+        self.top = top = top or os.path.join(os.environ["TMPDIR"], ".job")
         self.candidate = os.path.join(top, "project")
         """The project as the candidate sees it."""
         self.temporary = os.path.join(top, "tmp")
@@ -74,7 +74,7 @@ def watch_files(on_open: Callable[[str, bool], None]) -> None:
 
 
 class CandidateFiles:
-    """Builds the candidate's folder, and limits what its process may open."""
+    """Limits what the candidate's process may open."""
 
     def __init__(self, separation: Separation, folders: Folders, facts: Facts) -> None:
         self._separation = separation
@@ -83,16 +83,13 @@ class CandidateFiles:
         self._withheld = frozenset(separation.withheld_files)
         self._written: set[str] = set()
 
-    def confine(self) -> None:
-        """Build the folder, and limit this process and all that it starts."""
-        separation, folders = self._separation, self._folders
-        inside = {name: None for name in self._withheld if not name.startswith(("/", "~/"))}
-        _link_folder(folders.view, folders.candidate, {**inside, **separation.candidate_files})
-        os.environ.update(dict.fromkeys(("TMPDIR", "XDG_CACHE_HOME", "MPLCONFIGDIR"), folders.temporary))
-        if not separation.shares_files and sys.platform == "linux":
-            with suppress(OSError):  # Without Landlock, the audit hook is all that holds.
-                self._enforce()
-                self._facts.note("landlock")
+    def confine(self, rules: int | None) -> None:
+        """Limit this process and all that it starts. Without the Landlock `rules`, the audit hook is all that holds."""
+        os.environ.update(dict.fromkeys(("TMPDIR", "XDG_CACHE_HOME", "MPLCONFIGDIR"), self._folders.temporary))
+        if rules is not None:
+            kernel.forbid_new_privileges()
+            kernel.enforce_ruleset(rules)
+            self._facts.note("landlock")
         watch_files(self._check)
 
     def remove_new_files(self) -> None:
@@ -122,39 +119,3 @@ class CandidateFiles:
             self._written.add(os.path.abspath(path))
         if self._facts.is_survey and (name or writes):
             self._facts.note("writes" if writes else "reads", name or "")
-
-    def _enforce(self) -> None:
-        separation, folders = self._separation, self._folders
-        names = (*self._withheld, *separation.candidate_files)
-        denied = [os.path.realpath(folders.path_of(name)) for name in names]
-        denied += [os.path.dirname(folders.top), *separation.copies]
-        ruleset = kernel.Ruleset(kernel.get_landlock_version())
-        for top in {os.path.realpath(path) for path in separation.readable}:
-            with suppress(OSError):
-                ruleset.allow(top, kernel.LIST)
-                for path in cover_except(top, *denied):
-                    ruleset.allow(path, kernel.READ)
-        ruleset.allow("/dev", kernel.USE)
-        ruleset.allow("/proc/self/task", kernel.USE)
-        for path in (folders.candidate, folders.temporary, "/dev/shm"):
-            ruleset.allow(path, kernel.WRITE)
-        kernel.forbid_new_privileges()
-        ruleset.enforce()
-
-
-def _link_folder(source: str, folder: str, special: Mapping[str, bytes | None]) -> None:
-    """Fill a new folder with links to the entries of `source`. A `special` path gets other content, or is left out."""
-    os.mkdir(folder)
-    inner: dict[str, dict[str, bytes | None]] = {}
-    for path, content in special.items():
-        name, _, rest = path.partition("/")
-        inner.setdefault(name, {})[rest] = content
-    for name in os.listdir(source):
-        original, path = os.path.join(source, name), os.path.join(folder, name)
-        if name not in inner:
-            os.symlink(original, path)
-        elif "" not in inner[name]:
-            _link_folder(original, path, inner[name])
-        elif (content := inner[name][""]) is not None:
-            with open(path, "wb") as file:
-                file.write(content)

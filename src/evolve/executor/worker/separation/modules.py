@@ -3,6 +3,7 @@
 import os
 import sys
 from functools import reduce
+from itertools import takewhile
 from types import ModuleType
 from typing import Any
 
@@ -16,8 +17,9 @@ class ProjectModules:
         self._own = sys.modules["evolve"].__path__[0] + os.sep
         self._by_path: dict[str, ModuleType] = {}
         self._count = 0
-        self._kept_alive = list(sys.modules.values())
-        self._preloaded = frozenset(() if is_loaded else map(id, sys.modules.values()))
+        self._last_preloaded = "" if is_loaded else "evolve"
+        if not is_loaded:  # A look at any module before this one would copy its page of memory.
+            sys.modules["evolve"] = sys.modules.pop("evolve")
 
     def path_of_file(self, file: object) -> str | None:
         """Return a file's path in the project, or `None` if it belongs to a library."""
@@ -36,9 +38,9 @@ class ProjectModules:
         """Return the project's modules by path."""
         if self._count != len(sys.modules):
             self._count = len(sys.modules)
-            for module in list(sys.modules.values()):
-                is_new = type(module) is ModuleType and id(module) not in self._preloaded
-                if is_new and (path := self.path_of_file(vars(module).get("__file__"))):
+            names = list(takewhile(self._last_preloaded.__ne__, reversed(sys.modules)))
+            for module in map(sys.modules.get, ("__main__", *reversed(names))):
+                if type(module) is ModuleType and (path := self.path_of_file(vars(module).get("__file__"))):
                     self._by_path.setdefault(path, module)
         return self._by_path
 

@@ -74,22 +74,18 @@ class ScorerProcess:
     """One of the scorer's processes, and its connection to one of the candidate's."""
 
     def __init__(
-        self,
-        separation: Separation,
-        folders: Folders,
-        stream: socket.socket | None = None,
-        report: Callable[[Evaluation], NoReturn] | None = None,
+        self, separation: Separation, folders: Folders, report: Callable[[Evaluation], NoReturn] | None = None
     ) -> None:
-        """Connect to the candidate. The script's own process has a `stream`, and can `report` a failure at once."""
+        """Prepare for any candidate of this scorer. The script's own process can `report` a failure at once."""
         global _current
         _current = self
         self._separation, self._folders, self._report = separation, folders, report
         self._pid = os.getpid()
         self._facts = Facts(separation.facts, is_survey=separation.is_survey, file=folders.facts)
         self._recorder = CallSummarizer(self._facts)
-        self._modules = ProjectModules(folders.view, is_loaded=stream is None)
+        self._modules = ProjectModules(folders.view, is_loaded=report is None)
         self._handles = Handles(self.operate)
-        self._crossing = Crossing(separation, self._facts, self._modules, self._handles)
+        self._crossing = Crossing(self._facts, self._modules, self._handles)
         self._clocks = Clocks(self._facts)
         self._lock = threading.RLock()
         self._targets: dict[str, str] = {}
@@ -100,10 +96,23 @@ class ScorerProcess:
         self._target_seconds = 0.0
         self._distinct_calls: set[int] = set()
         self._forking: tuple[socket.socket, socket.socket] | None = None
-        self._connect(stream)
-        os.register_at_fork(before=self._before_fork, after_in_parent=self._in_parent, after_in_child=self._in_child)
+        self._load_seconds = self._start_seconds = 0.0
+        self._began = wall_time()
+        self._is_connected = False
         if separation.is_survey:
             watch_files(self._note_file)
+
+    def connect(self, separation: Separation, stream: socket.socket | None = None) -> None:
+        """Connect this process to a candidate. One that has no `stream` asks the worker for a process."""
+        self._separation, self._pid, self._is_connected = separation, os.getpid(), True
+        self._crossing.set_candidate(separation)
+        self._clocks.restart()
+        self._connect(stream)
+        os.register_at_fork(before=self._before_fork, after_in_parent=self._in_parent, after_in_child=self._in_child)
+
+    def note_entry(self) -> None:
+        """Record how long the script took to reach its entry point, unless it has used the candidate by then."""
+        self._start_seconds = 0.0 if self._calls else wall_time() - self._began
 
     def finish(self, evaluation: Evaluation) -> Evaluation:
         """Return the evaluation with the job's facts as its answer, and failed if the candidate broke a rule."""
@@ -114,6 +123,7 @@ class ScorerProcess:
             evaluation = Evaluation(error=refusal)
         counts = {"calls": self._calls, "bytes": self._bytes, "distinct_calls": len(self._distinct_calls)}
         seconds = {"load_seconds": self._load_seconds, "target_seconds": self._target_seconds}
+        seconds["start_seconds"] = self._start_seconds
         return replace(evaluation, answer=json.dumps({"facts": facts, **counts, **seconds}))
 
     def forget_calls(self) -> None:
@@ -131,8 +141,11 @@ class ScorerProcess:
 
     def add_module(self, path: str, namespace: dict[str, Any]) -> None:
         """Take note of a module with a target, in case the scorer has loaded it by its path."""
-        if getattr(sys.modules.get(namespace["__name__"]), "__dict__", None) is not namespace:
+        module = sys.modules.get(namespace["__name__"])
+        if module is None or getattr(module, "__dict__", None) is not namespace:
             self._modules.add_namespace(path, namespace)
+        elif path not in self._modules.loaded():
+            self._modules.add(path, module)
 
     def _connect(self, stream: socket.socket | None = None) -> None:
         """Start on a new process of the candidate's, which knows nothing yet."""
@@ -150,6 +163,9 @@ class ScorerProcess:
 
     def operate(self, proxy: Proxy, operation: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Do something to a target or a live object, with the time of crossing kept off the scorer's clocks."""
+        if not self._is_connected:
+            assert self._report
+            self._report(Evaluation(error="The script's start uses the candidate."))
         with self._lock:
             timer = _Timer(self._clocks.mark())
             self._depth += 1
@@ -561,7 +577,9 @@ def _get_current() -> ScorerProcess:
     with open(folders.job, "rb") as file:
         job = protocol.decode(file.read())
     assert isinstance(job, Job) and job.separation
-    return ScorerProcess(job.separation, folders)
+    scorer = ScorerProcess(job.separation, folders)
+    scorer.connect(job.separation)
+    return scorer
 
 
 def define(namespace: dict[str, Any], path: str, kind: str, *names: str) -> None:
