@@ -30,8 +30,8 @@ import yaml
 import evolve
 from evolve.database import ProgramDatabase
 from evolve.proposers.model import prompt, steps
-from evolve.search.candidates import Repeats
 from evolve.search.population import Population
+from evolve.search.repeats import Repeats
 
 TASKS = (
     "ADRS/txn_scheduling",

@@ -22,6 +22,7 @@ from evolve.config_sources import Layer
 from evolve.program import OptimizeRequest
 from evolve.runner.execute import build_run
 from evolve.runner.request import request_for
+from evolve.search.noise import Noise
 from evolve.search.verdict import Verifier
 from evolve.source.splice import splice
 
@@ -71,7 +72,7 @@ async def judge(run, case, times, accepted, speedups):
                     run.evaluator, run.started.ranking, has_holdout=False, seed=seed, min_gain=run.min_gain
                 )
                 await verifier.admit(original)
-                verdict = await verifier.judge([finalist], noisy=["speedup"])
+                verdict = await verifier.judge([finalist], Noise(run.started.ranking))
                 assert "failed" not in verdict.reason, verdict.reason
                 accepted[kind] += verdict.winner is not None
             found = [each.evaluation.metrics["speedup"] for each in run.database.evaluations(finalist.id)]

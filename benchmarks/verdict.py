@@ -2,7 +2,8 @@
 
 These are whole runs of the real loop and verdict; only the proposer and the executor are simulated.
 
-False gains: 25 distinct candidates, each exactly as good as the original.
+False gains: 25 distinct candidates, each exactly as good as the original. A slow one says that it took 30 s. A steady
+original always scores the median of the noise, so that only the candidates vary.
 Three finalists: the verdict alone is given three programs, with the one that is better by two standard deviations of
 one execution in each place in turn.
 Three gains: the same, but all three beat the original by a further four standard deviations.
@@ -21,10 +22,18 @@ from simulated import Noisy, simulate
 
 from evolve.program import Evaluation, Program
 from evolve.ranking import Ranking
+from evolve.search.noise import Noise
 from evolve.search.verdict import Verifier
+
+SETTINGS = {"quick": {}, "slow": {"seconds": 30}, "slow beside a steady original": {"seconds": 30, "steady": True}}
 
 
 class DrawingScorer:
+    workers, may_be_timed = 2, False
+
+    def seconds_of(self, program):
+        return 0
+
     def __init__(self, seed, better, gain):
         self.rng, self.better, self.gain, self.executions = random.Random(seed), better, gain, 0
 
@@ -36,10 +45,13 @@ class DrawingScorer:
 
 async def three_finalists(seed, gain=0):
     scorer = DrawingScorer(seed, better=str(1 + seed % 3), gain=gain)
-    original, *finalists = (Program(id=str(number), metrics={"fitness": number and gain + 1}) for number in range(4))
+    original, *finalists = (
+        Program(id=str(number), parents=("0",)[:number], metrics={"fitness": number and gain + 1})
+        for number in range(4)
+    )
     judge = Verifier(scorer, Ranking(), has_holdout=False, seed=seed)
     await judge.admit(original)
-    verdict = await judge.judge(finalists, noisy=["fitness"])
+    verdict = await judge.judge(finalists, Noise(Ranking()))
     return verdict.best.id == scorer.better, scorer.executions
 
 
@@ -61,8 +73,9 @@ def main():
     won, extra = zip(*map(one_among_25, seeds), strict=True)
     print(f"One among 25: won {sum(won)} of {len(seeds)}, with {max(extra)} extra executions at most")
     for noise in ("normal", "student-t(3)", "log-normal", "coin"):
-        false = sum(simulate(Noisy(noise), seed).improved for seed in seeds)
-        print(f"False gains with {noise} noise: {false} of {len(seeds)}", flush=True)
+        false = [sum(simulate(Noisy(noise, **each), seed).improved for seed in seeds) for each in SETTINGS.values()]
+        counts = ", ".join(f"{count} {name}" for name, count in zip(SETTINGS, false, strict=True))
+        print(f"False gains in {len(seeds)} runs with {noise} noise: {counts}", flush=True)
 
 
 if __name__ == "__main__":

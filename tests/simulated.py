@@ -26,6 +26,7 @@ NOISES = {
     "coin": lambda rng: rng.randrange(2),
     "none": lambda rng: 0,
 }
+MEDIANS = {"log-normal": 1, "coin": 0.5}
 
 
 class Numbered(Proposer):
@@ -36,16 +37,21 @@ class Numbered(Proposer):
 
 
 class Noisy(Executor):
-    """Scores candidate n as `gains[n]`, or 0, plus noise. `jobs` keeps them all."""
+    """Scores candidate n as `gains[n]`, or 0, plus noise. `jobs` keeps them all.
 
-    def __init__(self, noise, gains=()):
+    Each candidate says that it took `seconds`. A `steady` original scores the median of the noise.
+    """
+
+    def __init__(self, noise, gains=(), *, seconds=0, steady=False):
+        self.seconds, self.median = seconds, MEDIANS.get(noise, 0) if steady else None
         self.noise, self.gains, self.jobs = NOISES[noise], dict(gains), []
 
     async def run(self, job):
         self.jobs.append(job)
         number = int(re.search(rb"return (\d+)", job.files["main.py"])[1]) - 100 if job.files else 0
         rng = random.Random(f"noise {job.seed}")
-        return Evaluation(metrics={"fitness": self.gains.get(number, 0) + self.noise(rng)})
+        noise = self.noise(rng) if number or self.median is None else self.median
+        return Evaluation(metrics={"fitness": self.gains.get(number, 0) + noise}, seconds=self.seconds if number else 0)
 
 
 def simulate(executor, seed, iterations=25, **settings):

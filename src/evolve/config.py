@@ -201,7 +201,7 @@ class EvolveConfig(BaseSettings):
     The original's evaluation counts, and the verdict's evaluations do not.
     """
     max_time: config_types.Duration | None = None
-    """Search for at most this long, as in `90` (seconds), `30min` or `1h30m`."""
+    """End the run, with its verdict, within this time, as in `90` (seconds), `30min` or `1h30m`."""
     target_score: Annotated[float, config_types.Number, Field(allow_inf_nan=False)] | None = None
     """Stop when the primary metric reaches this value."""
     patience: Annotated[int, config_types.Number, Field(gt=0)] | None = None

@@ -340,6 +340,17 @@ class Usage(Subscriptable):
         )
 
 
+@dataclass(frozen=True, kw_only=True)
+class VerdictProgress:
+    """How far the verdict has come."""
+
+    done: int
+    planned: int
+    """The runs that it takes at least, with those that are done. Noise or a failure can add to them."""
+    ends: float
+    """The time at which those runs are expected to end."""
+
+
 @dataclass(kw_only=True, eq=False)
 class ReplyProgress:
     """How far a reply has come, while it streams."""

@@ -6,7 +6,7 @@ from scripted import Stream, answer, chunk
 import evolve
 from evolve.cli import progress
 from evolve.events import Evaluated
-from evolve.program import Evaluation, Program
+from evolve.program import Evaluation, Program, VerdictProgress
 from evolve.ranking import Ranking
 
 
@@ -35,4 +35,9 @@ def test_a_combined_program_gets_no_ratio_before_the_verdict(capsys):
         "     0  original  1 s",
         "     1  combined  a.py::f is 3.0 times faster.",
     ]
-    assert not shown._verdict_runs
+
+
+def test_the_verdicts_progress_has_the_time_that_is_left(monkeypatch):
+    monkeypatch.setattr("time.time", lambda: 100)
+    running, ending = (progress._describe_verdict(VerdictProgress(done=2, planned=7, ends=at)) for at in (190, 99))
+    assert (running, ending) == (f"{ending}, with about 1 min 30 s left", "the verdict has made 2 of 7 runs")

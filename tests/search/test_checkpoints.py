@@ -144,8 +144,8 @@ def describe_run(run):
         "ranks": [(each.id, each.rank, each.example_wins) for each in leaders],
         "original": describe(candidates.original),
         "known": describe(candidates._known),
-        "noisy": describe(candidates.repeats.noisy),
-        "next repeat": candidates.repeats.noisy
+        "noisy": describe(candidates.repeats.noise.noisy),
+        "next repeat": candidates.repeats.noise.noisy
         and describe(candidates.repeats.choose_next(population.standings, candidates.original)),
         "cutoffs": describe([candidates._pruner._early, candidates._pruner.cutoffs(population.standings, 1)]),
         "learned": describe(learned),

@@ -3,7 +3,9 @@
 import asyncio
 import itertools
 import random
+import time
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -11,8 +13,10 @@ from evolve.database.charges import Charge, Charges
 from evolve.program import Evaluation, Program
 from evolve.ranking import Ranking
 from evolve.search.finalists import MOST_RUNS_EACH
+from evolve.search.fresh_runs import GRACE_SECONDS, Allowance
+from evolve.search.noise import Noise
 from evolve.search.spending import Cap
-from evolve.search.verdict import MOST_TIMED_RUNS, OUT_OF_BUDGET, Verifier
+from evolve.search.verdict import MOST_RUNS, OUT_OF_BUDGET, Verifier
 
 TWO = Ranking(then=(Ranking(metric="calls", direction="minimize"),))
 
@@ -31,35 +35,65 @@ def normal(rng, mean, spread=1):
 
 
 class Trial:
-    """`search` has the search's scores, the original's first. A program is as long as its name."""
+    """`search` has the search's scores, the original's first. A program is as long as its name.
 
-    def __init__(self, search, fresh=(), held=None, *, noisy=(), cheats=(), runs=10**6, ranking=None, **settings):
+    Another program has varied by `wobble` on the `noisy` objectives. `seconds` is what each program's run takes, on a
+    clock that passes only in these figures.
+    """
+
+    workers = 2
+
+    def __init__(self, search, fresh=(), held=None, *, noisy=(), wobble=3, cheats=(), runs=10**6, **settings):
         self.fresh, self.held, self.cheats, self.calls = search | dict(fresh), held, cheats, []
-        programs = [Program(id=id, targets={"f": id}, metrics=as_metrics(score)) for id, score in search.items()]
-        verifier = Verifier(
-            self,
-            ranking or Ranking(),
-            has_holdout=bool(held),
-            seed=0,
+        self.seconds, self.may_be_timed = settings.pop("seconds", {}), settings.pop("is_timed", True)
+        self.running = self.most_at_once = 0
+        self.progress = []
+        ranking, time_left = settings.pop("ranking", Ranking()), settings.pop("time_left", 10**6)
+        original, *finalists = (
+            Program(id=id, parents=("old",) * (id != "old"), targets={"f": id}, metrics=as_metrics(score))
+            for id, score in search.items()
+        )
+        allowance = Allowance(
             can_pay=lambda: len(self.calls) < runs,
             can_spare=lambda count: len(self.calls) + count < runs,
+            seconds_left=lambda: time_left - sum(self.seconds.get(id, 0) for id, _ in self.calls) / self.workers,
+        )
+        verifier = Verifier(
+            self,
+            ranking,
+            has_holdout=bool(held),
+            seed=0,
+            allowance=allowance,
+            on_progress=self.progress.append,
             **settings,
         )
+        noise, other = Noise(ranking), replace(original, id="other", parents=("old",))
+        noise.add(other, other.metrics | {name: other.metrics[name] + wobble for name in noisy})
 
         async def judge():
-            await verifier.admit(programs[0])
-            return await verifier.judge(programs[1:], noisy=noisy)
+            await verifier.admit(original)
+            return await verifier.judge(finalists, noise)
 
         verdict = asyncio.run(judge())
         self.winner, self.reason, self.gain = verdict.winner and verdict.winner.id, verdict.reason, verdict.gain
         self.runs = Counter(id for id, context in self.calls if context == "verdict")
-        assert self.runs.total() <= MOST_TIMED_RUNS and len(self.calls) <= runs
-        assert not self.winner or self.calls[-1] == (self.winner, "inspection")
+        assert self.runs.total() <= MOST_RUNS and len(self.calls) <= runs
+        assert not self.winner or self.calls.count((self.winner, "inspection")) == 1
+
+    def seconds_of(self, program):
+        return self.seconds.get(program.id, 0)
 
     async def score(self, program, context, *, alone=False):
         self.calls.append((program.id, context))
+        self.running += 1
+        self.most_at_once = max(self.most_at_once, self.running)
+        await asyncio.sleep(0)
+        self.running -= 1
+        if context == "inspection" and program.id in self.cheats:
+            return Evaluation(error="It cheats.")
         if context == "inspection":
-            return Evaluation(error="It cheats." if program.id in self.cheats else None)
+            seconds = self.seconds_of(program)
+            return Evaluation(metrics=as_metrics(self.fresh[program.id]), seconds=seconds) if seconds else Evaluation()
         score = (self.held if context == "holdout" else self.fresh)[program.id]
         return Evaluation(error="It broke.") if score is None else Evaluation(metrics=as_metrics(score))
 
@@ -67,6 +101,59 @@ class Trial:
 def test_steady_scores_cost_only_the_leaders_test():
     trial = Trial({"old": 0, "a": 3, "bb": 3, "c": 2})
     assert (trial.winner, trial.runs) == ("a", {"old": 3, "a": 3})
+
+
+def test_another_programs_noise_costs_a_steady_leader_nothing_unless_it_could_hide_the_gain():
+    assert Trial({"old": 0, "a": 9}, noisy=["fitness"], wobble=1).runs == {"old": 3, "a": 3}
+    assert Trial({"old": 0, "a": 9}, noisy=["fitness"], wobble=5).runs == {"old": 8, "a": 8}
+
+
+SLOW = {"seconds": {"a": 30, "b": 30}, "is_timed": False}
+FINE = 2.635983084917
+
+
+@pytest.mark.parametrize(
+    "search, fresh, runs",
+    [
+        ({"old": 2, "a": FINE}, {}, {"a": 1, "old": 4}),
+        ({"old": 2, "a": FINE, "b": FINE - 1e-3}, {"a": cycle(FINE - 2e-4, FINE + 1e-4)}, {"a": 1, "old": 4}),
+        ({"old": 2, "a": 2.75}, {}, {"a": 3, "old": 4}),
+        ({"old": 2, "a": FINE}, {"old": cycle(1.9, 2.1)}, {"a": 4, "old": 20}),
+        ({"old": 2, "a": FINE}, {"a": cycle(2.5, 2.7)}, {"a": 8, "old": 8}),
+    ],
+    ids=["steady", "a trace of noise", "a short number", "a noisy original", "noisy"],
+)
+def test_a_slow_finalist_is_run_no_more_than_its_evidence_needs(search, fresh, runs):
+    trial = Trial(search, fresh, **SLOW)
+    assert (trial.winner, trial.runs) == ("a", runs) and trial.most_at_once > 1
+
+
+def test_a_slow_finalist_that_was_lucky_or_fails_its_last_check_gives_way():
+    search = {"old": 2, "a": FINE, "b": FINE - 0.1}
+    assert Trial(search, {"a": cycle(FINE, 1, 1)}, **SLOW).winner == "b"
+    assert Trial(search, cheats=["a"], **SLOW).winner == "b"
+    rng = random.Random(0)
+    assert not any(Trial({"old": 2, "a": FINE}, {"a": normal(rng, 2, 0.4)}, **SLOW).winner for _ in range(100))
+
+
+@pytest.mark.parametrize("is_timed", [True, False])
+def test_only_timings_take_turns(is_timed):
+    noisy = {"old": cycle(0, 0.1), "a": cycle(5, 5.1)}
+    trial = Trial({"old": 0.05, "a": 5}, noisy, noisy, is_timed=is_timed)
+    assert trial.winner and (trial.most_at_once == 1) == is_timed
+
+
+def test_progress_counts_up_to_the_planned_runs_with_the_time_that_they_take():
+    first, *_, last = Trial({"old": 2, "a": FINE}, **SLOW).progress
+    assert (first.done, first.planned, last.done, last.planned) == (0, 6, 6, 6)
+    assert first.ends - time.time() == pytest.approx(30, abs=10)
+
+
+def test_a_finalist_that_the_time_does_not_cover_gives_way_to_a_quicker_one():
+    settings = SLOW | {"time_left": 29 - GRACE_SECONDS}
+    trial = Trial({"old": 2, "a": FINE, "quick": 2.5}, **settings)
+    assert trial.winner == "quick" and not trial.runs["a"] and "`max_time`" in trial.reason
+    assert Trial({"old": 2, "a": FINE}, **settings).reason.endswith(OUT_OF_BUDGET)
 
 
 def test_steady_finalists_below_min_gain_are_not_run():
@@ -107,7 +194,7 @@ def test_the_runs_that_chose_a_finalist_do_not_confirm_it():
     def lucky():
         return itertools.chain([9] * MOST_RUNS_EACH, itertools.repeat(0)).__next__
 
-    assert not Trial({"old": 0, "a": 9, "b": 9}, {"a": lucky(), "b": lucky()}, noisy=["fitness"]).winner
+    assert not Trial({"old": 0, "a": 9, "b": 9}, {"a": lucky(), "b": lucky()}, noisy=["fitness"], wobble=9).winner
 
 
 def test_equal_noisy_finalists_rarely_win_and_the_best_of_unequal_ones_mostly_does():
@@ -119,6 +206,11 @@ def test_equal_noisy_finalists_rarely_win_and_the_best_of_unequal_ones_mostly_do
 
     assert winners(100, 0, 0, 0, 0)[None] >= 99
     assert winners(40, 0, 3, 3, 5)["c"] >= 36
+
+
+def test_a_noisy_finalist_that_is_level_with_a_steady_original_rarely_wins():
+    fresh = {"a": normal(random.Random(0), 0)}
+    assert sum(bool(Trial({"old": 0, "a": 2}, fresh).winner) for _ in range(300)) <= 1
 
 
 def test_a_noisy_further_objective_chooses_only_among_those_level_on_the_first():

@@ -56,11 +56,11 @@ class SlowAtFirst(Proposer):
 
 
 class Flaky(Executor):
-    calls = 0
+    tried = set()
 
     async def run(self, job):
-        self.calls += 1
-        if self.calls % 2:
+        if job.seed not in self.tried:
+            self.tried.add(job.seed)
             raise SandboxError("Lost.")
         return Evaluation(metrics={"": len(job.files)})
 

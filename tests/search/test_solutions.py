@@ -44,7 +44,7 @@ def test_a_program_adds_to_the_solution_but_ranks_by_what_it_earns_alone(user, m
     borrower = user.candidates()[1]
     assert (kept(result), result.solution.program) == ([1, 2, 3, 0], borrower.id)
     assert (borrower.metrics, borrower.solution_metrics, borrower.solution_gain) == ({"fitness": 1}, {"fitness": 4}, 1)
-    assert result.best.metrics == {"fitness": 3} and "the same in each" in result.verdict
+    assert result.best.metrics == {"fitness": 3} and "the same over" in result.verdict
     assert "solution" not in borrower.notes
 
 

@@ -19,12 +19,12 @@ from evolve.cli.summary import describe_counts, describe_usage
 from evolve.cli.terminal import format_duration, format_number, make_console, to_safe_text
 from evolve.database import ProgramDatabase
 from evolve.events import Alerted, Evaluated, Event, Learned, Notice, Proposed, Reranked, RunStarted, Steered
-from evolve.program import TUNED, Program, ReplyProgress
+from evolve.program import TUNED, Program, ReplyProgress, VerdictProgress
 from evolve.ranking import Metrics
 from evolve.result import Counts
 from evolve.runner.monitoring.logs import LOGGER, json_handler, log_event
 from evolve.scorers import speedup
-from evolve.text import CHARACTERS_IN_A_TOKEN, format_count, last_line
+from evolve.text import CHARACTERS_IN_A_TOKEN, last_line
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 36
@@ -70,7 +70,6 @@ class _Progress:
         self._json: logging.Handler | None = None
         self._last_line = time.monotonic()
         self._stopped = threading.Event()
-        self._verdict_runs = 0
         self._is_whole_program = False
 
     def follow(self, database: ProgramDatabase) -> None:
@@ -113,8 +112,6 @@ class _Progress:
             self._show_candidate(event.program, event.program.status, _first_line(event.program.error or ""), "yellow")
         elif isinstance(event, Evaluated) and event.context == "search":
             self._show_score(event)
-        elif isinstance(event, Evaluated) and event.context in ("verdict", "holdout") and not self._is_whole_program:
-            self._verdict_runs += not event.program.endswith(".0")
         elif isinstance(event, Reranked):
             self._gains.append((self._database.tally.finished, event.metrics))
 
@@ -161,8 +158,8 @@ class _Progress:
 
     def _describe_activity(self) -> str:
         """Say which phase the run is in, and how far it has come."""
-        if self._verdict_runs:
-            return f"the verdict has made {format_count(self._verdict_runs, 'fresh run')} of the finalists"
+        if verdict := self._database.verdict_progress:
+            return _describe_verdict(verdict)
         if not self._gains:
             return "examining the original"
         if self._started.plan and self._database.so_far:  # The candidates are those of its stages.
@@ -242,6 +239,8 @@ class _Progress:
             live = ", ".join(stage.name for stage in result.stages if stage.status == "running")
             label = to_safe_text(f"{clock}; {live:.60}").plain
             counts, usage = result.counts, result.usage
+        if verdict := self._database.verdict_progress:
+            share, label = verdict.done / max(1, verdict.planned), f"{clock}; {_describe_verdict(verdict)}"
         first, best = (format_number(gains[index][1][started.ranking.metric]) for index in (0, -1))
         grid = Table.grid(padding=(0, 2))
         grid.add_row(Text("Progress", "dim"), ProgressBar(1, min(share, 1), width=_WIDTH), Text(label))
@@ -252,8 +251,6 @@ class _Progress:
                 to_safe_text(f"{started.ranking.metric} {best}", "bold") + Text(f" from {first}", "not bold dim"),
             )
         lines = [describe_counts(counts)]
-        if self._verdict_runs:
-            lines.append(self._describe_activity())
         if started.settings.get("models"):
             lines.append(describe_usage(usage))
         return Group("", grid, *(to_safe_text(f"{'':10}{line}", "dim") for line in (*lines, *replies)))
@@ -266,6 +263,12 @@ class _Progress:
         keys = [self._started.ranking.key(metrics)[0] / 2 for _, metrics in shown]
         worst, best = max(keys), min(keys)
         return "".join(bars[round((worst - key) / (worst - best or 1) * (len(bars) - 1))] for key in keys)
+
+
+def _describe_verdict(progress: VerdictProgress) -> str:
+    """Say how many runs the verdict has made, and how long the planned ones will still take."""
+    text, left = f"the verdict has made {progress.done} of {progress.planned} runs", progress.ends - time.time()
+    return f"{text}, with about {format_duration(left)} left" if left >= 1 else text
 
 
 def _describe_replies(streaming: list[ReplyProgress]) -> list[str]:

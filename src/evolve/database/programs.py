@@ -31,7 +31,7 @@ from evolve.events import (
     Steered,
     Unanswered,
 )
-from evolve.program import Evaluation, Program, ReplyProgress
+from evolve.program import Evaluation, Program, ReplyProgress, VerdictProgress
 from evolve.ranking import Ranking, mean_metrics
 from evolve.result import Result
 from evolve.serialization import from_plain, to_plain
@@ -85,6 +85,8 @@ class ProgramDatabase:
         """A live run's result and progress, as last published, for a watcher in this process."""
         self.streaming: list[ReplyProgress] = []
         """The replies that are on their way, for a watcher in this process."""
+        self.verdict_progress: VerdictProgress | None = None
+        """How far a live run's verdict has come, for a watcher in this process."""
         self.ranking = Ranking()
         self.tally = Tally()
         self.learned = Learned()

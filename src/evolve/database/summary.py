@@ -11,7 +11,7 @@ from evolve.database.log import Log, read_question_usage
 from evolve.database.storage import Storage
 from evolve.errors import DatabaseError
 from evolve.events import RunStarted
-from evolve.program import Target, Usage
+from evolve.program import Target, Usage, VerdictProgress
 from evolve.result import Result
 from evolve.serialization import from_plain
 from evolve.source.document import Document
@@ -36,6 +36,8 @@ class Summary:
     """The result so far. While the run is live, its `best` has not been measured again."""
     progress: float = 0.0
     """From 0 to 1."""
+    verdict: VerdictProgress | None = None
+    """How far the verdict has come, while it is being given."""
     paused: bool = False
     steered: str = ""
     """The id of the latest steering request that the run has handled."""

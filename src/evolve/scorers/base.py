@@ -83,6 +83,11 @@ class Scorer(ABC):
     setup: ScorerSetup
     """A run sets this before it calls `prepare`."""
 
+    @property
+    def may_be_timed(self) -> bool:
+        """Whether a score may be a measured time. If it may, the verdict's runs of a noisy score take turns."""
+        return True
+
     async def prepare(self, run_job: RunJob) -> None:
         """Learn what is needed about the original, before any program is scored. A resumed run calls this again.
 

@@ -20,6 +20,11 @@ class JudgedScorer(Scorer):
         self._rubrics = rubrics
         self.runs_user_script = scorer.runs_user_script
 
+    @property
+    def may_be_timed(self) -> bool:
+        """Whether the other scorer's score may be a time."""
+        return self._scorer.may_be_timed
+
     async def prepare(self, run_job: RunJob) -> None:
         """Prepare the other scorer."""
         self._scorer.setup = self.setup

@@ -31,6 +31,11 @@ class ScriptScorer(Scorer):
     _imports_candidates = True
     """Whether a job's own process imports the candidate, and so gains from having its libraries loaded."""
 
+    @property
+    def may_be_timed(self) -> bool:
+        """Whether the scorer reads a clock around a call, or could not be watched for that."""
+        return any(each.obstacle or each.list_details("clock") for each in self._guards.values())
+
     async def prepare(self, run_job: RunJob) -> None:
         """Take up the guards that an earlier part of the run found."""
         project, database = self.setup.project, self.setup.database
@@ -224,6 +229,7 @@ class ScriptScorer(Scorer):
             return replace(plain, error=f"{plain.error}\nIn a plain run it fails: {last_line(plain.error)}")
         if plain.error or guard.list_details("draws") or not guard.is_exact or not request.job.files:
             return passed
+        passed = Evaluation(metrics=plain.metrics, seconds=plain.seconds)
         self._original = self._original or await run_job(replace(request.job, files={}))  # A resumed run has none.
         new, old = self._list_losses(plain), self._list_losses(self._original)
         if (

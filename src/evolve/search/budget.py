@@ -4,8 +4,9 @@ It counts from the run's events, so a resumed run counts its earlier part too.
 """
 
 import asyncio
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from time import time
@@ -23,6 +24,7 @@ from evolve.serialization import from_plain
 
 UNUSABLE_LIMIT, BUILTIN_UNUSABLE_LIMIT = 25, 20_000
 """A search ends after this many proposals in a row that were rejected or duplicates."""
+_TIME_MARGIN = 1.25
 
 
 class Steering:
@@ -93,6 +95,10 @@ class Budget:
         """Models that are about to be tried. Until each has answered, the price of a request is not known."""
         self.shared = WaitingLine()
         """A second line that its requests wait in, if it shares its limits with other runs."""
+        self.max_time: float | None = None
+        """The limit on the search and the verdict together. A stage's time is for its search alone."""
+        self.estimate_ending: Callable[[], float] = float
+        """Returns the seconds that the run would still take if no further step began."""
         self.steering = Steering(database)
         self._database = database
         self._tally = database.tally
@@ -197,10 +203,18 @@ class Budget:
     def seconds_left(self) -> float | None:
         """Return the time that the search has left, or `None` if it has no time limit."""
         limits, tally = self.limits, self._tally
-        left = [] if limits.seconds is None else [limits.seconds - tally.seconds()]
+        left = [] if limits.seconds is None else [limits.seconds - tally.seconds() - self.reserve_seconds()]
         if limits.search_seconds is not None and not (limits.cost and self.cap.evaluation.cost):
             left.append(limits.search_seconds - tally.searched())
         return max(0.0, min(left)) if left else None
+
+    def seconds_left_in_all(self) -> float:
+        """Return what is left of `max_time`, for the search and the verdict together."""
+        return math.inf if self.max_time is None else self.max_time - self._tally.seconds()
+
+    def reserve_seconds(self) -> float:
+        """Return the part of `max_time` that is kept for the verdict, which is at most half."""
+        return 0 if self.max_time is None else min(self.max_time / 2, _TIME_MARGIN * self.estimate_ending())
 
     def stop(self, reason: StopReason) -> None:
         """End the search. The first reason that is given stands."""
@@ -212,9 +226,13 @@ class Budget:
 
     def note_best(self, best: Metrics) -> None:
         """End the search if the best program has reached `target_score`."""
-        ranking, target = self._database.ranking, self.limits.target_score
-        if target is not None and ranking.key(best)[0] <= ranking.loss(target):
+        if self.is_on_target(best):
             self.stop("target")
+
+    def is_on_target(self, metrics: Metrics) -> bool:
+        """Tell whether the metrics reach `target_score`."""
+        ranking, target = self._database.ranking, self.limits.target_score
+        return target is not None and ranking.key(metrics)[0] <= ranking.loss(target)
 
     def count_candidate(self, program: Program, *, gained: bool) -> None:
         """Count a finished candidate, and end the search after too many without a gain or with nothing to run."""

@@ -1,9 +1,6 @@
 """Takes a proposal through splicing, screening and scoring into the population."""
 
-import math
-import re
-import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,11 +11,13 @@ from evolve.errors import RejectedError
 from evolve.events import Context, Evaluated, Proposed, Reranked
 from evolve.program import UNPAID, Evaluation, Program, number_of
 from evolve.proposers import Proposal, Proposer
-from evolve.ranking import Metrics, Ranking, is_tie, mean_metrics
+from evolve.ranking import mean_metrics
 from evolve.search.budget import Budget
 from evolve.search.evaluator import Evaluator
+from evolve.search.noise import SLOW_SECONDS
 from evolve.search.population import Population
 from evolve.search.pruning import Pruner
+from evolve.search.repeats import Repeats
 from evolve.search.solutions import Solutions, make_import_optional
 from evolve.source.cheat_checks import check_for_cheats
 from evolve.source.fingerprint import fingerprint
@@ -26,67 +25,9 @@ from evolve.source.project import Project
 from evolve.source.splice import splice
 from evolve.text import shorten
 
-MOST_RUNS = 4
-_CONTENDERS = 12
 _LONGEST_IDEA = 4000
 _ALONE = "With `best_solution()` returning None, as it does for a patch:\n"
 _NOT_ALONE = "The budget left no room to score it with `best_solution()` returning None."
-_CHANCE = re.compile(r"random|rng|urandom|uuid|time\(|perf_counter", re.IGNORECASE)
-
-
-class Repeats:
-    """Chooses programs to measure again, so that one lucky run does not rule the population."""
-
-    def __init__(self, ranking: Ranking) -> None:
-        self._ranking = ranking
-        self._runs: dict[str, list[Metrics]] = {}
-        """All runs of the programs that have been measured again."""
-        self.busy: set[str] = set()
-        self.noisy: set[str] = set()
-        """The objectives on which one program has scored two ways, by more than rounding."""
-        self.borrowed: set[str] = set()
-        """The programs whose only score is from the kept solution. A repeat has none, and replaces that score."""
-        self.excluded: set[str] = set()
-        """The programs that are known to need the kept solution."""
-
-    def add(self, program: Program, metrics: Metrics) -> list[Metrics]:
-        """Record one more run of a program, and return all of its runs."""
-        runs = self._runs.setdefault(program.id, [] if program.id in self.borrowed else [program.metrics])
-        self.borrowed.discard(program.id)
-        runs.append(metrics)
-        names = (each.metric for each in self._ranking.objectives)
-        self.noisy |= {name for name in names if not is_tie(metrics[name], runs[0][name])}
-        return runs
-
-    def choose_next(self, standings: Sequence[Program], original: Program) -> Program | None:
-        """Return a program to measure again, if any. `standings` holds the best programs, best first."""
-        standings = [each for each in standings if each.id not in self.excluded] or [original]
-        leader = standings[0]
-        if leader.id in self.borrowed and leader.id not in self.busy:
-            return leader
-        if not self.noisy:
-            return self._choose_probe(leader, original)
-        losses = [self._ranking.losses(run)[0] for run in self._runs.get(leader.id, ())]
-        if len(losses) < MOST_RUNS:
-            return None if leader.id in self.busy else leader
-        spread, mark = statistics.stdev(losses), self._ranking.key(leader.metrics)[0]
-        for program in standings[1:_CONTENDERS]:
-            runs = len(self._runs.get(program.id, [None]))
-            may_be_best = self._ranking.key(program.metrics)[0] - spread / math.sqrt(runs) < mark
-            if may_be_best and runs < MOST_RUNS and program.id not in self.busy:
-                return program
-        return None
-
-    def _choose_probe(self, leader: Program, original: Program) -> Program | None:
-        """Return a program whose repeat may show that scores are noisy, while none has shown it yet.
-
-        Those are the original, the first leader, and any leader that starts to use chance or a clock.
-        """
-        if not leader.parents:
-            return None
-        brings_chance = bool(_CHANCE.search(leader.code)) and not _CHANCE.search(original.code)
-        doubtful = [original, leader] if brings_chance or len(self._runs.keys() | self.busy) < 2 else [original]
-        return next((each for each in doubtful if each.id not in self._runs and each.id not in self.busy), None)
 
 
 class Candidates:
@@ -108,7 +49,7 @@ class Candidates:
         self.solutions = solutions
         self.project = project
         self.population = population
-        self.repeats = Repeats(database.ranking)
+        self.repeats = Repeats(database.ranking, budget.limits.target_score)
         self.number = 0
         """The number of the latest program."""
         self._proposer = proposer
@@ -157,11 +98,15 @@ class Candidates:
             event = await self._evaluator.measure(draft, "search", draft=key, borrows=True)
             return apply_evaluation(draft, self._evaluator.record(event))
 
-    async def measure_leaders_again(self) -> None:
-        """Repeat the evaluations of the best programs for as long as noise could change their order."""
+    def is_slow(self, program: Program) -> bool:
+        """Tell whether one more run of the program is too long to wait for without good cause."""
+        return self._evaluator.seconds_of(program) > SLOW_SECONDS
+
+    async def measure_leaders_again(self, may_run: Callable[[Program], bool] = lambda program: True) -> None:
+        """Repeat the best programs' evaluations while noise could change their order, and `may_run` allows it."""
         while not self._budget.is_over() and self._budget.allows_evaluation():
             program = self.repeats.choose_next(self.population.standings, self.original)
-            if program is None:
+            if program is None or not may_run(program):
                 break
             self.repeats.busy.add(program.id)
             try:
@@ -172,7 +117,7 @@ class Candidates:
                     self._add_repeat(program, self._evaluator.record(replace(event, context="repeat")))
             finally:
                 self.repeats.busy.discard(program.id)
-            if self.repeats.noisy:
+            if self.repeats.noise.noisy:
                 best = self.population.standings[0]
                 self._database.record(Reranked(program=best.id, metrics=best.metrics))
         if self.population.standings[0].id not in self.repeats.busy:
@@ -203,14 +148,16 @@ class Candidates:
             "known": self._known,
             "population": self.population.dump(),
             "pruner": self._pruner.dump(members),
-            "noisy": list(self.repeats.noisy),
+            "noisy": list(self.repeats.noise.noisy),
+            "widest": self.repeats.noise.widest,
             "members": sorted(members, key=number_of),
         }
 
     def load(self, state: dict[str, Any], length: int) -> None:
         """Take up the state after `length` records of the log. The runs of the members are read from those records."""
         self._known = state["known"]
-        self.repeats.noisy.update(state["noisy"])
+        self.repeats.noise.noisy.update(state["noisy"])
+        self.repeats.noise.widest.update(state["widest"])
         for id in state["members"]:
             program, runs = self._database.read_search_results(id, before=length)
             assert program

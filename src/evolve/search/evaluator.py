@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -42,6 +42,11 @@ class Slots:
         self.size = size
         self._held: Counter[str] = Counter()
         self._waiting: dict[str, deque[tuple[asyncio.Future[None], int]]] = {}
+
+    @property
+    def idle(self) -> int:
+        """The number of slots that nobody holds or waits for."""
+        return 0 if self._waiting else self.size - self._held.total()
 
     @asynccontextmanager
     async def taken(self, run: str, *, alone: bool = False) -> AsyncIterator[None]:
@@ -133,6 +138,12 @@ class _JobTotals:
     cost_usd: float = 0.0
 
 
+def _read_seconds(database: ProgramDatabase, id: str) -> float:
+    """Return what a stored program's evaluation takes. The first may have waited for a worker to start."""
+    runs = [each for each in database.evaluations(id) if each.context in ("search", "repeat")]
+    return min((each.evaluation.seconds or each.took for each in runs), default=0.0)
+
+
 class Evaluator:
     """Has a scorer score programs on an executor, with what all scorers share: slots, checks, retries and records.
 
@@ -162,6 +173,8 @@ class Evaluator:
         self._commands = tuple(commands)
         self._models = models
         self._slots = slots or Slots(executor.settings.workers)
+        self._running: Counter[str] = Counter()
+        self._read_seconds = lru_cache(maxsize=128)(partial(_read_seconds, database))
         self._lost = 0
         self._opened = AsyncExitStack()
         self._has_opened_models = False
@@ -176,6 +189,25 @@ class Evaluator:
 
     async def __aexit__(self, *exception: object) -> None:
         await self._opened.aclose()
+
+    @property
+    def workers(self) -> int:
+        """How many evaluations can run at once."""
+        return self._slots.size
+
+    @property
+    def has_idle_worker(self) -> bool:
+        """Whether a further evaluation would start at once, and leave a worker for the next candidate."""
+        return self._slots.idle > 0 and self.workers > 1
+
+    @property
+    def may_be_timed(self) -> bool:
+        """Whether a score may be a measured time."""
+        return self._scorer.may_be_timed
+
+    def seconds_of(self, program: Program) -> float:
+        """Return the seconds that a program's quickest evaluation in the search took."""
+        return self._read_seconds(program.id)
 
     async def prepare(self) -> None:
         """Let the scorer learn what it needs about the original."""
@@ -221,7 +253,25 @@ class Evaluator:
         Raises:
             SandboxError: If the executor keeps failing.
         """
-        totals, job = _JobTotals(), self._build_job(program, context, timeout or self._find_timeout(program, context))
+        job = self._build_job(program, context, timeout or self._find_timeout(program, context))
+        self._running[program.id] += 1
+        try:
+            return await self._measure(program, context, job, cutoffs, alone=alone, draft=draft, borrows=borrows)
+        finally:
+            self._running -= Counter([program.id])
+
+    async def _measure(
+        self,
+        program: Program,
+        context: Context,
+        job: Job,
+        cutoffs: Callable[[], tuple[Cutoff, ...]],
+        *,
+        alone: bool,
+        draft: str,
+        borrows: bool,
+    ) -> Evaluated:
+        totals = _JobTotals()
         solutions = self._solutions if context in _KEEP_SOLUTIONS else None
         if solutions:
             job = replace(job, wants_solution=True, solution=solutions.text if borrows else "")
@@ -274,10 +324,11 @@ class Evaluator:
         """Build the job that runs the project's script on a program."""
         project, number = self._executor.project, number_of(program.id)
         files = project.sources.render(program)
+        earlier = self._database.count_records(program.id) + self._running[program.id]
         return Job(
             files={**project.snapshot.held, **files} if context == "holdout" else files,
             # A new one for each run of each program, which depends on the run's seed and never on timing.
-            seed=zlib.crc32(f"{self._seed} {number} {self._database.count_records(program.id)}".encode()),
+            seed=zlib.crc32(f"{self._seed} {number} {earlier}".encode()),
             timeout=timeout,
             checks=project.checks,
             holdout=context == "holdout",

@@ -1,9 +1,11 @@
 """Whether a finalist's gain also shows on data that the search never saw."""
 
+from collections.abc import Awaitable, Callable, Sequence
+
 from evolve.program import Program
 from evolve.ranking import Metrics, Ranking, mean_metrics
 from evolve.search import statistics
-from evolve.search.comparison import ScoresPrograms, losses_of
+from evolve.search.comparison import losses_of
 from evolve.search.finalists import Finalist
 
 STEADY_RUNS = 2
@@ -17,8 +19,14 @@ _NO_GAIN = "shows no gain on unseen data, since it ties with the original on the
 class HoldoutCheck:
     """Compares finalists with the original on the holdout. They all share the original's runs."""
 
-    def __init__(self, evaluator: ScoresPrograms, ranking: Ranking, target_score: float | None) -> None:
-        self._evaluator = evaluator
+    def __init__(
+        self,
+        score: Callable[[Sequence[Program]], Awaitable[list[Metrics]]],
+        ranking: Ranking,
+        target_score: float | None,
+    ) -> None:
+        """`score` runs each of the programs on the holdout."""
+        self._score = score
         self._ranking = ranking
         self._target_score = target_score
         self.original_runs: list[Metrics] = []
@@ -75,7 +83,7 @@ class HoldoutCheck:
 
     async def _run(self, finalist: Finalist, original: Program, count: int) -> None:
         """Run both in turn until each has `count` runs."""
-        for done in range(count):
-            for program, runs in ((finalist.program, finalist.holdout_runs), (original, self.original_runs)):
-                if len(runs) == done:
-                    runs.append((await self._evaluator.score(program, "holdout")).metrics)
+        sides = (finalist.program, finalist.holdout_runs), (original, self.original_runs)
+        due = [(program, runs) for done in range(count) for program, runs in sides if len(runs) <= done]
+        for (_, runs), metrics in zip(due, await self._score([program for program, _ in due]), strict=True):
+            runs.append(metrics)

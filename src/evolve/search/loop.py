@@ -9,10 +9,11 @@ from functools import lru_cache, partial
 
 from evolve.database import ProgramDatabase
 from evolve.errors import BudgetSpentError, RejectedError
-from evolve.program import Program, number_of
+from evolve.program import PAID, Program, number_of
 from evolve.proposers import Proposal, ProposalRequest, Proposer
 from evolve.search.budget import Budget
 from evolve.search.candidates import Candidates
+from evolve.search.evaluator import Evaluator
 from evolve.search.tuning import Tuning
 
 _Work = Callable[[], Awaitable[object]]
@@ -30,6 +31,7 @@ class Loop:
         budget: Budget,
         seed: int,
         proposals_at_once: int,
+        evaluator: Evaluator,
         tuning: Tuning | None = None,
     ) -> None:
         self._candidates = candidates
@@ -42,6 +44,9 @@ class Loop:
         self._proposing = asyncio.Semaphore(proposals_at_once)
         self._read_evaluations = lru_cache(maxsize=128)(lambda id, records: database.list_search_evaluations(id))
         self._unfinished: deque[_Work] = deque()
+        self._evaluator = evaluator
+        self._repeating: set[asyncio.Task[None]] = set()
+        self._waits_for_repeats = False
 
     def resume(self) -> None:
         """Queue the work that an earlier part of the run left. The population must have been restored."""
@@ -66,9 +71,18 @@ class Loop:
 
     async def search(self, steps_at_once: int) -> None:
         """Finish the queued work, and then take steps until the budget ends the search."""
-        if self._unfinished:  # First, so that new proposals can build on it.
-            await asyncio.gather(*(self._work_until_done(self._next_unfinished) for _ in range(steps_at_once)))
-        await asyncio.gather(*(self._work_until_done(self._next_step) for _ in range(steps_at_once)))
+        started = self._database.started
+        # A free search that takes one step at a time must give the same run for the same seed.
+        self._waits_for_repeats = steps_at_once == 1 and not (started and started.proposer in PAID)
+        try:
+            if self._unfinished:  # First, so that new proposals can build on it.
+                await asyncio.gather(*(self._work_until_done(self._next_unfinished) for _ in range(steps_at_once)))
+            await asyncio.gather(*(self._work_until_done(self._next_step) for _ in range(steps_at_once)))
+            await self._end_repeats()
+        except Exception as error:
+            self._budget.fail(error)
+        finally:
+            await self._cancel_repeats()
 
     async def _work_until_done(self, next_work: Callable[[], _Work | None]) -> None:
         """Do one piece of work after another, and after each one repeat and tune the leaders if that is due."""
@@ -80,7 +94,7 @@ class Loop:
                 except BudgetSpentError:
                     self._budget.taken -= 1
                 with suppress(BudgetSpentError):
-                    await self._candidates.measure_leaders_again()
+                    await self._repeat_leaders()
                     if self._tuning:
                         await self._tuning.tune_the_leader()
                 await asyncio.sleep(0)  # A step that runs nothing may never have waited.
@@ -88,8 +102,48 @@ class Loop:
             self._budget.fail(error)
 
     async def _next_after_pause(self, next_work: Callable[[], _Work | None]) -> _Work | None:
+        if self._repeating and not self._budget.allows_evaluation():  # The room may be held only for a repeat.
+            await asyncio.wait(self._repeating)
         await self._budget.steering.wait_if_paused()
         return next_work()
+
+    async def _repeat_leaders(self) -> None:
+        """Have the leaders measured again beside the steps. Only a claim to `target_score` is worth waiting for."""
+        if self._waits_for_repeats or self._budget.is_on_target(self._population.standings[0].metrics):
+            await asyncio.gather(*self._repeating)
+            await self._candidates.measure_leaders_again()
+        elif len(self._repeating) < max(1, self._evaluator.workers // 2):
+            self._repeating.add(task := asyncio.create_task(self._repeat_beside_steps()))
+            task.add_done_callback(self._repeating.discard)
+
+    async def _repeat_beside_steps(self) -> None:
+        """Measure the leaders again. A slow program gets only a worker that would be idle otherwise."""
+        candidates = self._candidates
+        try:
+            with suppress(BudgetSpentError):
+                await candidates.measure_leaders_again(
+                    lambda program: self._evaluator.has_idle_worker or not candidates.is_slow(program)
+                )
+        except Exception as error:
+            self._budget.fail(error)
+
+    async def _end_repeats(self) -> None:
+        """Finish the repeats that are quick or paid for. The verdict measures slow programs itself."""
+        candidates = self._candidates
+        busy = filter(None, map(self._population.get, candidates.repeats.busy))
+        if not self._budget.cap.evaluation and any(map(candidates.is_slow, busy)):
+            await self._cancel_repeats()
+        await asyncio.gather(*self._repeating)
+        with suppress(BudgetSpentError):
+            await candidates.measure_leaders_again(
+                lambda program: program.id in candidates.repeats.borrowed or not candidates.is_slow(program)
+            )
+
+    async def _cancel_repeats(self) -> None:
+        for task in self._repeating:
+            task.cancel()
+        await asyncio.gather(*self._repeating, return_exceptions=True)
+        self._repeating.clear()
 
     def _next_unfinished(self) -> _Work | None:
         return self._unfinished.popleft() if self._unfinished else None

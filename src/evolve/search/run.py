@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,7 @@ from evolve.search.budget import Budget
 from evolve.search.candidates import Candidates
 from evolve.search.checkpoints import Checkpoints
 from evolve.search.evaluator import Evaluator, Slots, require_working_original
+from evolve.search.fresh_runs import Allowance
 from evolve.search.loop import Loop
 from evolve.search.population import Population
 from evolve.search.solutions import SOLUTION_FILE, Solutions
@@ -112,8 +114,12 @@ class Run:
             seed=seed,
             min_gain=self.min_gain,
             target_score=self.budget.limits.target_score,
-            can_pay=self.budget.allows_verdict_run,
-            can_spare=self.budget.cap.can_spare,
+            allowance=Allowance(
+                can_pay=self.budget.allows_verdict_run,
+                can_spare=self.budget.cap.can_spare,
+                seconds_left=self.budget.seconds_left_in_all,
+            ),
+            on_progress=partial(setattr, self.database, "verdict_progress"),
         )
         self.candidates = Candidates(
             project=self._project,
@@ -124,7 +130,8 @@ class Run:
             budget=self.budget,
             solutions=self.solutions,
         )
-        self.budget.cap.is_noisy = lambda: bool(self.candidates.repeats.noisy)
+        self.budget.max_time = None if self.started.part_of else self.budget.limits.seconds
+        self.budget.cap.is_noisy = lambda: bool(self.candidates.repeats.noise.noisy)
         self._loop = Loop(
             candidates=self.candidates,
             proposer=self.proposer,
@@ -132,6 +139,7 @@ class Run:
             budget=self.budget,
             seed=seed,
             proposals_at_once=self.proposals_at_once,
+            evaluator=self.evaluator,
             tuning=Tuning(self.candidates, self.database, self.budget, seed, self.executor.settings.workers)
             if self.tunes
             else None,
@@ -253,8 +261,14 @@ class Run:
         self._original = self.candidates.original
         self._effect_is_unproven = evaluation.target_ran is None and not earlier
         self._loop.start_from(self.starters)
+        self.budget.estimate_ending = self._estimate_ending
         self._publish()
         return evaluation
+
+    def _estimate_ending(self) -> float:
+        """Return the seconds that scoring one more candidate like the leader, and then the verdict, would take."""
+        leader = self._population.standings[0]
+        return self.evaluator.seconds_of(leader) + self.verifier.estimate_seconds(leader, self.candidates.repeats.noise)
 
     async def give_verdict(self) -> Verdict:
         """Test the search's best programs against the original, with fresh evaluations."""
@@ -273,7 +287,7 @@ class Run:
             )
         self.database.notify("Measuring the original and the best again.")
         self.budget.cap.verdict_share = None  # What was kept for it may now be spent.
-        return await self.verifier.judge(finalists, noisy=self.candidates.repeats.noisy)
+        return await self.verifier.judge(finalists, self.candidates.repeats.noise)
 
     def _find_earlier_verdict(self) -> Verdict | None:
         """Return the verdict from before a resume, if nothing has been scored since.

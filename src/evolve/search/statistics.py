@@ -14,10 +14,16 @@ from evolve.ranking import is_tie, merge_ties
 
 FALSE_POSITIVES = 0.003
 TESTS = 3
-LOOKS = {8: 0.15, 11: 0.2, 15: 0.25, 22: 0.4}
+LOOKS = {8: 0.1, 11: 0.2, 15: 0.25, 22: 0.35}
 """Runs of each side at a look, with the look's share of one test's false positives."""
+UNEVEN_LOOK = (4, 20)
+"""Runs of the costlier and of the cheaper side at a look that comes first. It has the share that `LOOKS` leaves."""
 _HOPELESS = {4: 0.4, 6: 0.55, 8: 0.62, 11: 0.68, 15: 0.72}
 """Runs of each side, with the share of pairs that the new must win for more runs to be worth their cost."""
+_WIDE_MARGIN = 5
+"""Standard errors."""
+STOPS = sorted({*LOOKS, *_HOPELESS})
+"""The runs of each side after which `decide` can end the test."""
 
 
 def decide(new: Sequence[float], old: Sequence[float]) -> Literal["better", "not shown"] | None:
@@ -25,10 +31,17 @@ def decide(new: Sequence[float], old: Sequence[float]) -> Literal["better", "not
     runs = len(new)
     new, old = _without_rounding(new, old)
     threshold = FALSE_POSITIVES / TESTS * LOOKS.get(runs, 0)
-    if threshold and p_value(new, old) <= threshold and statistics.fmean(new) < statistics.fmean(old):
+    is_ahead = threshold and p_value(new, old) <= threshold and statistics.fmean(new) < statistics.fmean(old)
+    if is_ahead and (varies(new) == varies(old) or _beats_a_constant(new, old)):
         return "better"
     wins = sum((one < other) + (one == other) / 2 for one in new for other in old) / (runs * len(old))
     return "not shown" if runs >= max(LOOKS) or wins < _HOPELESS.get(runs, 0) else None
+
+
+def is_separated(new: Sequence[float], old: Sequence[float]) -> bool:
+    """Test whether `new` is better than `old` at the uneven look."""
+    threshold = FALSE_POSITIVES / TESTS * (1 - sum(LOOKS.values()))
+    return p_value(new, old) <= threshold and statistics.fmean(new) < statistics.fmean(old)
 
 
 def p_value(new: Sequence[float], old: Sequence[float]) -> float:
@@ -63,6 +76,17 @@ def varies(values: Sequence[float]) -> bool:
 def standard_error(new: Sequence[float], old: Sequence[float]) -> float:
     """Return the standard error of the difference between the two means."""
     return math.sqrt(sum(statistics.variance(values) / len(values) for values in (new, old)))
+
+
+def _beats_a_constant(new: Sequence[float], old: Sequence[float]) -> bool:
+    """Test a gain where only one side varies, by the sign test or by a wide margin.
+
+    The rank sum would count each run of the steady side as new evidence, and pass five times too often.
+    """
+    runs, wins = len(new), sum(one < other for one, other in zip(new, old, strict=True))
+    chance = sum(math.comb(runs, count) for count in range(wins, runs + 1)) / 2**runs
+    gap = statistics.fmean(old) - statistics.fmean(new)
+    return chance <= FALSE_POSITIVES / TESTS or gap > _WIDE_MARGIN * standard_error(new, old)
 
 
 def _without_rounding(new: Sequence[float], old: Sequence[float]) -> tuple[list[float], list[float]]:

@@ -41,6 +41,7 @@ class StatusWriter:
             reserved=cap.in_flight() + cap.reserved(self.budget.steps) if result.status == "running" else Charge(),
             questions=tally.charges.questions,
             progress=progress,
+            verdict=database.verdict_progress if result.status == "running" else None,
             paused=tally.is_paused,
             steered=self.budget.steering.latest,
         )

@@ -3,25 +3,26 @@
 import math
 import random
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from evolve.errors import BudgetSpentError
-from evolve.events import Context
-from evolve.program import Evaluation, Program
-from evolve.ranking import Metrics, Ranking, is_tie, mean_metrics
+from evolve.program import Evaluation, Program, VerdictProgress
+from evolve.ranking import Metrics, Ranking, mean_metrics
 from evolve.result import Gain, Version
 from evolve.scorers import speedup
 from evolve.search import statistics
-from evolve.search.comparison import SAME_RUNS, PairedComparison, losses_of
-from evolve.search.evaluator import Evaluator
-from evolve.search.finalists import Finalist, Standings
-from evolve.search.holdout import HoldoutCheck
-from evolve.text import last_line
+from evolve.search.comparison import SAME_RUNS, losses_of
+from evolve.search.finalists import MOST_RUNS_EACH, Finalist, Standings
+from evolve.search.fresh_runs import Allowance, FreshRun, FreshRuns, TimesPrograms
+from evolve.search.holdout import STEADY_RUNS, HoldoutCheck
+from evolve.search.noise import SLOW_SECONDS, Noise
+from evolve.search.sequential import Counts, SequentialTest, reaches_min_gain
+from evolve.text import format_count, last_line
 
-MOST_TIMED_RUNS = 90
+MOST_RUNS = 90
 MOST_CHOOSING_RUNS = 24
-"""How many of the timed runs may go to choosing among the finalists."""
+"""How many of the runs may go to choosing among the finalists."""
 _SHORTEST_TEST = 2 * min(statistics.LOOKS)
 _CHOOSING_SECONDS = 3
 """How long choosing may take when the finalists are timed against the original."""
@@ -45,6 +46,11 @@ class Verdict:
 class _FinalistError(Exception):
     """Why a finalist does not win. The text follows its id in a sentence."""
 
+    def __init__(self, text: str, program: Program | None = None) -> None:
+        """`program` is the one that failed, where several were run."""
+        super().__init__(text)
+        self.program = program
+
 
 class Verifier:
     """Chooses the best finalist by fresh evaluations, and tests it against the original and on the holdout.
@@ -52,39 +58,37 @@ class Verifier:
     All that is known of a finalist counts in choosing it, but its test uses only runs that are made after it was
     chosen. So the luck that got it chosen cannot also get it confirmed.
 
-    It runs one evaluation at a time, after the search has ended, so the machine is quiet.
+    It begins after the search has ended, so the machine is quiet.
     """
 
     def __init__(
         self,
-        evaluator: Evaluator,
+        evaluator: TimesPrograms,
         ranking: Ranking,
         *,
         has_holdout: bool,
         seed: int,
         min_gain: float = 0,
         target_score: float | None = None,
-        can_pay: Callable[[], bool] = lambda: True,
-        can_spare: Callable[[int], bool] = lambda runs: True,
+        allowance: Allowance | None = None,
+        on_progress: Callable[[VerdictProgress], None] = lambda progress: None,
     ) -> None:
-        """`can_pay` says whether the budget has room for one more evaluation.
-
-        `can_spare` says whether it has room for so many, beside those of the holdout and the last check.
-        """
-        self._can_pay, self._can_spare = can_pay, can_spare
+        self._allowance = allowance or Allowance()
+        self._fresh = FreshRuns(evaluator, self._allowance, on_progress)
         self._min_gain = min_gain
         self._evaluator = evaluator
         self._ranking = ranking
         self._has_holdout = has_holdout
         self._rng = random.Random(seed)
         self._tests_left = statistics.TESTS
-        self._runs_left = MOST_TIMED_RUNS
+        self._runs_left = MOST_RUNS
         self._choosing_runs_left = MOST_CHOOSING_RUNS
         self._original_runs: list[Metrics] = []
-        self._holdout = HoldoutCheck(self, ranking, target_score)
+        self._holdout = HoldoutCheck(self._score_on_holdout, ranking, target_score)
         self._is_speedup = False
         """Whether the score is a ratio of times that were measured in turns, and so is 1 for the original."""
         self._began = self._slowest_run = 0.0
+        self._is_out_of_time = False
         self._confirmed: dict[str, Verdict] = {}
         """The verdict that each finalist would get, for those that lack only the last check."""
 
@@ -103,12 +107,24 @@ class Verifier:
         baseline = self._build_version(self._original, self._original_runs, self._holdout.original_runs)
         return Verdict(reason=reason, baseline=baseline, best=baseline)
 
-    async def judge(self, finalists: Sequence[Program], *, noisy: Iterable[str]) -> Verdict:
-        """Return the verdict for the best finalist that passes. The winner's last check is the last evaluation.
+    def estimate_seconds(self, leader: Program, noise: Noise) -> float:
+        """Return how long the verdict would take to confirm this program, if its gain is clear."""
+        test = self._make_test(leader, noise)
+        counts = test.advance()
+        assert isinstance(counts, tuple)
+        new, old = test.count_fewest_runs(counts)
+        held, choosing = STEADY_RUNS * self._has_holdout, 0 if test.is_steady else MOST_RUNS_EACH
+        runs: list[FreshRun] = [(leader, "verdict")] * (new + held + choosing + 1)
+        return self._fresh.estimate_seconds(runs + [(self._original, "verdict")] * (old + held), is_timed=test.is_timed)
 
-        `finalists` are in the search's order, and `noisy` holds the objectives on which it has seen noise.
+    async def judge(self, finalists: Sequence[Program], noise: Noise) -> Verdict:
+        """Return the verdict for the best finalist that passes.
+
+        `finalists` are in the search's order, and `noise` holds the runs that it repeated.
         """
-        self._standings = standings = Standings(self._ranking, finalists, noisy)
+        self._noise = noise
+        entries = [Finalist(each, is_slow=self._evaluator.seconds_of(each) > SLOW_SECONDS) for each in finalists]
+        self._standings = standings = Standings(self._ranking, entries, self._original, noise)
         self._is_speedup = speedup.ranks_by_speedup(self._ranking) and all(
             speedup.is_timing(each.metrics) for each in (self._original, *finalists)
         )
@@ -116,23 +132,27 @@ class Verifier:
         refusals: list[str] = []
         is_paid = True
         while contenders := self._list_contenders(confirmed_only=not is_paid):
-            rerun = standings.find_undecided(contenders) if is_paid and self._can_choose() else None
-            finalist = rerun or standings.choose(contenders)
+            self._fresh.must_leave_room = bool(self._confirmed)
+            reruns = self._list_reruns(contenders) if is_paid else []
+            finalist = reruns[0] if reruns else standings.choose(contenders)
             program = finalist.program
             self._objective = self._find_objective(program)
             try:
-                if rerun:
-                    await self._run_to_choose(rerun)
+                if reruns:
+                    await self._run_to_choose(reruns)
                 elif program.id not in self._confirmed:
                     await self._confirm(finalist, has_rivals=len(contenders) > 1)
                 else:
-                    await self.score(program, "inspection")
+                    if not finalist.is_checked:
+                        await self._run([(program, "inspection")])
                     verdict = self._confirmed[program.id]
                     lines = [*refusals, *self._explain_choice(finalist), verdict.reason]
                     if self._is_speedup:
                         lines = [verdict.reason, *refusals]
                     return replace(verdict, reason="\n".join(lines))
             except _FinalistError as why:
+                finalist = next((each for each in contenders if each.program is why.program), finalist)
+                program = finalist.program
                 if self._is_speedup:
                     refusals.append(f"{program.id} was {self._format(program.metrics)}, in the search, but {why}.")
                 else:
@@ -147,6 +167,8 @@ class Verifier:
                 return self.no_gain("\n".join(refusals))
         if not is_paid:
             refusals.append(f"The other finalists could not be confirmed. {OUT_OF_BUDGET}")
+        elif self._is_out_of_time:
+            refusals.append(OUT_OF_BUDGET)
         return self.no_gain("\n".join(refusals))
 
     def _list_contenders(self, *, confirmed_only: bool) -> list[Finalist]:
@@ -165,20 +187,35 @@ class Verifier:
     def _may_reach_min_gain(self, program: Program) -> bool:
         """Tell whether the program may pass. It cannot if scores have proved steady and its own is too poor."""
         objective = self._find_objective(program)
-        if objective.metric in self._standings.noisy or len(self._original_runs) < SAME_RUNS:
+        if objective.metric in self._noise.noisy or len(self._original_runs) < SAME_RUNS:
             return True
-        return self._reaches_min_gain(objective, program.metrics, self._original.metrics)
+        return reaches_min_gain(objective, self._min_gain, program.metrics, self._original.metrics)
 
-    def _can_choose(self) -> bool:
-        """Tell whether one more run can go to choosing, and still leave enough to confirm the choice."""
+    def _list_reruns(self, contenders: Sequence[Finalist]) -> list[Finalist]:
+        """Return the contenders to run now, to choose among them."""
+        undecided = self._standings.list_undecided(contenders)[: 1 if self._is_timed(self._noise) else None]
+        while undecided and not self._can_choose(undecided):
+            undecided.pop()
+        return undecided
+
+    def _can_choose(self, reruns: Sequence[Finalist]) -> bool:
+        """Tell whether these runs can go to choosing, and still leave enough to confirm the choice."""
         if self._is_speedup and time.monotonic() - self._began > _CHOOSING_SECONDS:
             return False
-        return self._choosing_runs_left > 0 and self._runs_left > _SHORTEST_TEST and self._can_spare(1 + _SHORTEST_TEST)
+        count, program = len(reruns), reruns[0].program
+        if self._choosing_runs_left < count or self._runs_left < count + _SHORTEST_TEST:
+            return False
+        seconds = count * self._evaluator.seconds_of(program) + self.estimate_seconds(program, self._noise)
+        return self._allowance.can_spare(count + _SHORTEST_TEST) and seconds <= self._allowance.seconds_left()
 
-    async def _run_to_choose(self, finalist: Finalist) -> None:
-        self._choosing_runs_left -= 1
-        self._runs_left -= 1
-        self._standings.add_run(finalist, (await self.score(finalist.program, "verdict")).metrics)
+    async def _run_to_choose(self, finalists: Sequence[Finalist]) -> None:
+        self._choosing_runs_left -= len(finalists)
+        self._runs_left -= len(finalists)
+        first = finalists[0].program
+        later = self._list_due_runs(self._make_test(first, self._noise), (min(statistics.LOOKS),) * 2)
+        runs = await self._run([(each.program, "verdict") for each in finalists], [*later, (first, "inspection")])
+        for finalist, evaluation in zip(finalists, runs, strict=True):
+            self._standings.add_run(finalist, evaluation.metrics)
 
     def _explain_choice(self, winner: Finalist) -> list[str]:
         """Say what became of the finalists that the search had put above the winner."""
@@ -197,23 +234,24 @@ class Verifier:
             new, old = mean_metrics(held), mean_metrics(self._holdout.original_runs)
             scores = self._format_runs(held) if self._is_speedup else f"{self._format(new)} against {self._format(old)}"
             raise _FinalistError(f"{flaw}: {scores}")
-        if pairs := await self._measure(finalist, has_rivals=has_rivals):
-            verdict = self._build_verdict(finalist.program, pairs.runs, pairs.reference_runs, held)
-            self._confirmed[finalist.program.id] = verdict
+        if test := await self._test(finalist, has_rivals=has_rivals):
+            self._confirmed[finalist.program.id] = self._build_verdict(test, held)
 
     async def _find_holdout_flaw(self, finalist: Finalist) -> str | None:
         """Return why the holdout rules the finalist out, if it does. A clear speedup needs only one run."""
         if self._is_speedup:
             if not finalist.holdout_runs:
-                finalist.holdout_runs.append((await self.score(finalist.program, "holdout")).metrics)
+                finalist.holdout_runs += await self._score_on_holdout([finalist.program])
             if speedup.is_clear_gain(finalist.holdout_runs, self._holdout.original_runs):
                 return None
         return await self._holdout.find_flaw(finalist, self._original, self._objective)
 
-    def _build_verdict(
-        self, finalist: Program, new: Sequence[Metrics], old: Sequence[Metrics], held: Sequence[Metrics]
-    ) -> Verdict:
-        """Return the verdict that this finalist wins, from the runs of its test."""
+    async def _score_on_holdout(self, programs: Sequence[Program]) -> list[Metrics]:
+        return [each.metrics for each in await self._run([(program, "holdout") for program in programs])]
+
+    def _build_verdict(self, test: SequentialTest, held: Sequence[Metrics]) -> Verdict:
+        """Return the verdict that a finalist wins, from the runs of its test."""
+        finalist, new, old = test.finalist, test.new, test.old
         baseline, best = (
             self._build_version(self._original, old, self._holdout.original_runs),
             self._build_version(finalist, new, held),
@@ -225,10 +263,13 @@ class Verifier:
             if not math.isnan(baseline.metrics.get(name, math.nan))
         ]
         size, low, high = statistics.estimate_gain(self._losses(new), self._losses(old))
-        if self._varies(new) or self._varies(old):
-            how = f"{size:.4g} (95% interval {low:.4g} to {high:.4g}), over {len(new)} fresh runs of each"
+        runs = _describe_runs(test)
+        if not (self._varies(new) or self._varies(old)):
+            how = f"{size:.6g}, and the same over {runs}"
+        elif test.is_steady:
+            how = f"{size:.4g} (from {low:.4g} to {high:.4g}), over {runs}"
         else:
-            how = f"{size:.6g}, and the same in each of {len(new)} fresh runs of both"
+            how = f"{size:.4g} (95% interval {low:.4g} to {high:.4g}), over {runs}"
         where = f' in "{self._objective.metric}"' if self._ranking.then else ""
         reason = f"The gain of {finalist.id}{where} is {how}."
         if best.holdout and baseline.holdout:
@@ -252,65 +293,107 @@ class Verifier:
             reason=reason, baseline=baseline, best=best, winner=finalist, gain=gain, warnings=tuple(warnings)
         )
 
-    async def _measure(self, finalist: Finalist, *, has_rivals: bool) -> PairedComparison | None:
-        """Run the finalist and the original in pairs until the test decides, and return the pairs if it passes.
+    async def _test(self, finalist: Finalist, *, has_rivals: bool) -> SequentialTest | None:
+        """Run the finalist and the original until the test decides, and return the test if it passes.
 
         Returns `None` if the runs are the first to show noise, so that the choice must be made again.
         """
-        standings, objective = self._standings, self._objective
-        pairs = PairedComparison(self, "verdict", finalist.program, self._original, self._rng)
-        new, old = pairs.runs, pairs.reference_runs
-        was_steady = objective.metric not in standings.noisy
-        decision, is_test = None, False
-        while decision is None and self._runs_left >= 2:
-            await pairs.run_pairs(len(new) + 1)
-            self._runs_left -= 2
-            self._original_runs.append(old[-1])
-            standings.add_run(finalist, new[-1])
-            standings.note_noise(self._original.metrics, old[-1])
-            if objective.metric in standings.noisy:
-                if not is_test:
-                    if was_steady and has_rivals and self._can_choose():
-                        return None
-                    self._tests_left -= 1
-                    is_test = True
-                    # With no budget for choosing, the test goes on unless these runs have cost it the lead.
-                    if was_steady and has_rivals and self._tests_left and not standings.leads(finalist):
-                        return None
-                decision = statistics.decide(self._losses(new), [self._raise_bar(loss) for loss in self._losses(old)])
-                may_end_early = len(new) == SAME_RUNS and speedup.ranks_by_speedup(self._ranking)
-                if may_end_early and speedup.is_clear_gain(new, old, self._min_gain):
-                    decision = "better"
-            elif len(new) == SAME_RUNS:
-                decision = "better" if self._reaches_min_gain(objective, new[0], old[0]) else "not shown"
-        if decision != "better" or not self._ranking.beats(mean_metrics(new), mean_metrics(old)):
-            means = f"{self._format(mean_metrics(new))} against the original's {self._format(mean_metrics(old))}"
-            why = (
-                f"does not show a gain of {self._min_gain * 100:g}% (`min_gain`)"
-                if self._min_gain
-                else "could be noise"
+        test = self._make_test(finalist.program, self._noise)
+        was_steady, is_counted = test.is_steady, False
+        while isinstance(step := test.advance(), tuple):
+            if not test.is_steady and not is_counted:
+                if was_steady and has_rivals and self._can_choose([finalist]):
+                    return None
+                self._tests_left -= 1
+                is_counted = True
+                # With no budget for choosing, the test goes on unless these runs have cost it the lead.
+                if was_steady and has_rivals and self._tests_left and not self._standings.leads(finalist):
+                    return None
+            if len(self._list_due_runs(test, step)) > self._runs_left:
+                break
+            await self._reach_look(test, finalist, step)
+        new, old = mean_metrics(test.new) or finalist.metrics, mean_metrics(test.old) or self._original.metrics
+        if step == "better" and self._ranking.beats(new, old):
+            return test
+        why = f"does not show a gain of {self._min_gain * 100:g}% (`min_gain`)" if self._min_gain else "could be noise"
+        if self._is_speedup:
+            raise _FinalistError(
+                f"in {len(test.new)} fresh runs it was {self._format_runs(test.new or [new])}, which {why}"
             )
-            if self._is_speedup:
-                raise _FinalistError(f"in {len(new)} fresh runs it was {self._format_runs(new)}, which {why}")
-            raise _FinalistError(f"scored {means} over {len(new)} fresh runs of each, which {why}")
-        return pairs
+        means = f"{self._format(new)} against the original's {self._format(old)}"
+        raise _FinalistError(f"scored {means} over {_describe_runs(test)}, which {why}")
 
-    async def score(self, program: Program, context: Context) -> Evaluation:
-        """Score a program for the verdict. A failure rules out the finalist that is being tested."""
-        must_leave_room = bool(self._confirmed) and context != "inspection"
-        if not self._can_pay() or (must_leave_room and not self._can_spare(1)):
-            raise BudgetSpentError("`max_cost` leaves no room for another evaluation.")
-        is_timing = context == "verdict" and bool(self._standings.noisy)
+    async def _reach_look(self, test: SequentialTest, finalist: Finalist, counts: Counts) -> None:
+        """Make the runs that a look lacks. A slow finalist's last check runs beside them, and may stand for one."""
+        check: list[FreshRun] = [] if finalist.is_checked else [(finalist.program, "inspection")]
+        is_brief = test.is_steady and (test.is_timed or not self._allowance.can_spare(sum(counts) + _SHORTEST_TEST))
+        checks_now = bool(check) and finalist.is_slow and test.is_steady and not is_brief
+        # One pair at a time, so that no run is wasted if noise shows and the choice is made again.
+        runs = self._list_due_runs(test, (counts[0] - checks_now, counts[1]))[: 2 if is_brief else None]
+        later = self._list_due_runs(test, test.count_fewest_runs(counts))[len(runs) + checks_now :]
+        self._runs_left -= len(runs)
+        runs, later = (runs + check, later) if checks_now else (runs, later + check)
+        for (program, context), evaluation in zip(runs, await self._run(runs, later), strict=True):
+            if context == "inspection":
+                finalist.is_checked = True
+                test.is_check_scored = evaluation.seconds > 0
+                if test.is_check_scored:  # It may have run with no guard, so it can only show noise, and never a gain.
+                    self._noise.add(program, evaluation.metrics)
+            elif program is self._original:
+                test.old.append(evaluation.metrics)
+                self._original_runs.append(evaluation.metrics)
+                self._noise.add(program, evaluation.metrics)
+            else:
+                test.new.append(evaluation.metrics)
+                self._standings.add_run(finalist, evaluation.metrics)
+
+    def _make_test(self, program: Program, noise: Noise) -> SequentialTest:
+        return SequentialTest(
+            finalist=program,
+            original=self._original,
+            objective=self._find_objective(program),
+            noise=noise,
+            min_gain=self._min_gain,
+            seconds=(self._evaluator.seconds_of(program), self._evaluator.seconds_of(self._original)),
+            is_timed=self._is_timed(noise),
+        )
+
+    def _list_due_runs(self, test: SequentialTest, counts: Counts) -> list[FreshRun]:
+        """Return the runs that a test lacks. Each pair is in a random order, so that drift favours neither side."""
+        sides = (test.finalist, len(test.new), counts[0]), (test.original, len(test.old), counts[1])
+        pairs = ([program for program, has, needs in sides if has <= place < needs] for place in range(max(counts)))
+        return [(program, "verdict") for pair in pairs for program in self._rng.sample(pair, len(pair))]
+
+    def _is_timed(self, noise: Noise) -> bool:
+        """Tell whether runs must take turns. A score that the original has repeated exactly is no measured time."""
+        original = self._original
+        varies = any(noise.measure_range(original, each) for each in self._ranking.objectives)
+        return self._evaluator.may_be_timed and (varies or original.id not in noise.runs)
+
+    async def _run(self, runs: Sequence[FreshRun], later: Sequence[FreshRun] = ()) -> list[Evaluation]:
+        """Make runs for the verdict. A failure rules out the finalist that failed, or the one that is being tested.
+
+        A last check is never refused for lack of time, since all that came before it would be lost.
+        """
+        is_last_check = all(context == "inspection" for _, context in runs)
+        on_holdout = any(context == "holdout" for _, context in runs)
+        is_timed = self._evaluator.may_be_timed if on_holdout else self._is_timed(self._noise)
         began, limit = time.monotonic(), max(_TIMING_SECONDS, _TIMING_RUNS * self._slowest_run)
-        if self._is_speedup and context != "inspection" and began - self._began > limit:
+        if self._is_speedup and not is_last_check and began - self._began > limit:
             raise _FinalistError(f"was not confirmed within the verdict's time limit of {limit:.0f} s")
-        evaluation = await self._evaluator.score(program, context, alone=is_timing)
-        self._slowest_run = max(self._slowest_run, time.monotonic() - began)
-        if evaluation.error:
-            who = "could not be compared: the original " if program is self._original else ""
-            where = {"holdout": "on the holdout", "inspection": "its last check"}.get(context, "when it was run again")
-            raise _FinalistError(f"{who}failed {where}: {last_line(evaluation.error).rstrip('.')}")
-        return evaluation
+        if not is_last_check and not self._fresh.has_time_for([*runs, *later], is_timed=is_timed):
+            self._is_out_of_time = True
+            raise _FinalistError("could not be confirmed within `max_time`")
+        done = await self._fresh.make(runs, is_timed=is_timed, later=later)
+        self._slowest_run = max(self._slowest_run, (time.monotonic() - began) / max(1, len(done)))
+        for (program, context), evaluation in zip(runs, done, strict=False):
+            if evaluation.error:
+                who = "could not be compared: the original " if program is self._original else ""
+                where = {"holdout": "on the holdout", "inspection": "its last check"}.get(
+                    context, "when it was run again"
+                )
+                raise _FinalistError(f"{who}failed {where}: {last_line(evaluation.error).rstrip('.')}", program)
+        return done
 
     def _build_version(self, program: Program, runs: Sequence[Metrics], held: Sequence[Metrics]) -> Version:
         return Version(id=program.id, metrics=mean_metrics(runs) or program.metrics, holdout=mean_metrics(held) or None)
@@ -321,14 +404,6 @@ class Verifier:
     def _find_objective(self, program: Program) -> Ranking:
         """Return the objective on which the search claims a gain for the program."""
         return self._ranking.find_deciding_objective(program.metrics, self._original.metrics)
-
-    def _raise_bar(self, loss: float) -> float:
-        """Return a loss of the original's, lowered by `min_gain`."""
-        return loss - self._min_gain * abs(loss) if self._min_gain else loss
-
-    def _reaches_min_gain(self, objective: Ranking, new: Metrics, old: Metrics) -> bool:
-        [loss], bar = objective.losses(new), self._raise_bar(objective.losses(old)[0])
-        return loss < bar or is_tie(loss, bar)
 
     def _varies(self, runs: Sequence[Metrics]) -> bool:
         """Tell whether the runs differ on the objective that is being tested."""
@@ -341,3 +416,10 @@ class Verifier:
         if self._is_speedup:
             return self._format_runs([metrics])
         return " and ".join(f"{metrics[each.metric]:.6g}" for each in self._ranking.over(metrics).objectives)
+
+
+def _describe_runs(test: SequentialTest) -> str:
+    new, old = format_count(len(test.new), "fresh run"), len(test.old)
+    if test.is_check_scored:
+        return f"{new} and its last check, against {old} of the original"
+    return f"{new} of each" if len(test.new) == old else f"{new}, against {old} of the original"

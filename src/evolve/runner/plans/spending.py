@@ -178,6 +178,7 @@ class PlanSpending:
         self.caps = caps
         self._live = live
         self._cap = cap = run.budget.cap
+        run.budget.max_time = caps.get(_TIME)
         cap.cost = caps.get("max_cost")
         cap.tokens = int(caps["max_total_tokens"]) if "max_total_tokens" in caps else None
         cap.spent_elsewhere = self._spent_by_stages
@@ -214,7 +215,7 @@ class PlanSpending:
     def left(self) -> dict[str, float]:
         """Return what the stages may still use, after a reserve for scoring their best again and for the verdict."""
         used = total(attempt.used for attempt in self._state.attempts) | {
-            "max_time": self._run.database.tally.seconds()
+            _TIME: self._run.database.tally.seconds() + self._run.budget.reserve_seconds()
         }
         unspent, reserved = self._cap.left(), self._cap.reserved(BEST_SUBMITTED)
         priced = {"max_cost": unspent.cost - reserved.cost, "max_total_tokens": unspent.tokens - reserved.tokens}

@@ -46,6 +46,11 @@ class CommandScorer(ScriptScorer):
         self._has_checks = has_checks
         self._judged = judged
 
+    @property
+    def may_be_timed(self) -> bool:
+        """Whether the ranking is by `wall_time`, or the command may read a clock."""
+        return WALL_TIME in self._ranked or super().may_be_timed
+
     async def prepare(self, run_job: RunJob) -> None:
         """Take up what an earlier part of the run learned about the original."""
         await super().prepare(run_job)

@@ -34,6 +34,11 @@ class PromptScorer(Scorer):
     def __init__(self, spec: OptimizeSpec) -> None:
         self._spec = spec
 
+    @property
+    def may_be_timed(self) -> bool:
+        """A prompt is scored by its answers."""
+        return False
+
     async def prepare(self, run_job: RunJob) -> None:
         """Read the examples, and find the original's placeholders."""
         project = self.setup.project
