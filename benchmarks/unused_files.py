@@ -2,8 +2,10 @@
 
 It times `python main.py --evolve` from start to exit, for 20 proposals from a scripted model that answers at once,
 in a project that holds only the script and in one that also holds the unused files, of 25 kB each. The two alternate,
-and each figure is the median of the rounds. Every run starts with no `.evolve` folder, and Evolve's cache holds
-nothing about the project. The files have just been written, so the system has them in memory.
+and each figure is the median of the rounds. Every run starts with no `.evolve` folder, and reads every file once. The
+files have just been written, so the system has them in memory.
+
+For the sandbox without namespaces, put `python tests/executor/without_namespaces.py` before the command.
 
 The temporary space is what the run's `TMPDIR` holds when the model gets its last request. It is measured in one more
 run, which is not timed. The stored size is that of `.evolve` afterwards.

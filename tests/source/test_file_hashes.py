@@ -1,7 +1,11 @@
+import hashlib
 import os
 
+from evolve.database.summary import hashes_of
 from evolve.source import file_hashes
 from evolve.source.file_hashes import describe_files, is_same_content
+from evolve.source.project import Command, Project
+from evolve.source.snapshot import take_snapshot
 
 
 def test_data_is_compared_by_content_and_read_only_after_it_is_touched(tmp_path, monkeypatch):
@@ -25,3 +29,16 @@ def test_data_is_compared_by_content_and_read_only_after_it_is_touched(tmp_path,
     monkeypatch.setattr(file_hashes, "MAX_HASHED_BYTES", 2)
     assert is_same_content(first, describe(b"aaa")) and not is_same_content(first, describe(b"aba", time=3))
     assert len(read) == 3
+
+
+def test_a_run_that_stored_sha256_hashes_still_tells_edited_files_from_others(tmp_path):
+    (root := tmp_path / "project").mkdir()
+    for name in ("same", "edited", "held"):
+        (root / name).write_text(name)
+    stored = {name: hashlib.sha256(name.encode()).hexdigest() for name in ("same", "edited", "held")}
+    (root / "edited").write_text("other")
+    snapshot = take_snapshot(root, tmp_path / "copy", hold=[root / "held"])
+
+    now = hashes_of(Project(snapshot=snapshot, command=Command(script="main.py")), stored)
+
+    assert [path for path in stored if not is_same_content(stored[path], now[path])] == ["edited"]

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -180,7 +181,7 @@ class ProjectCopy:
         with suppress(OSError):
             file = f"{self.root}/{path}"
             if stat.S_ISREG((status := os.lstat(file)).st_mode):
-                content = mask_keys(read_file(file, status.st_size), self._keys)
+                content = mask_keys(read_file(file, status), self._keys)
                 if self._is_unchanged(path, content) or not _has_become_secret(path, file):
                     return content
         return None
@@ -214,9 +215,12 @@ def find_touched(root: Path, listing: Listing) -> Iterator[str]:
             yield path
 
 
-def read_file(file: str, size: int) -> bytes:
-    """Return the content of a file of about `size` bytes, with fewer system calls than `open` makes."""
-    descriptor = os.open(file, _READ_FLAGS)
+def read_file(file: str, status: os.stat_result) -> bytes:
+    """Return the content of a file that had this status, with less work for the system than `open` makes."""
+    size, flags = status.st_size, _READ_FLAGS
+    if sys.platform == "linux" and status.st_uid == os.geteuid():
+        flags |= os.O_NOATIME  # Only the owner may spare the disk this write.
+    descriptor = os.open(file, flags)
     try:
         content = os.read(descriptor, size + 1)
         while len(content) != size and (more := os.read(descriptor, 1 << 20)):

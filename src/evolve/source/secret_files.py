@@ -31,7 +31,7 @@ _NAME_PATTERNS = (
     *(f"{stem}.{suffix}" for stem in _STEMS for suffix in _SETTINGS_SUFFIXES),
 )
 _NAMES = GitIgnoreSpec.from_lines(_NAME_PATTERNS)
-_POSSIBLE_NAMES = compile_name_filter(_NAME_PATTERNS)
+_is_possible_name = compile_name_filter(_NAME_PATTERNS)
 _FOLDERS = {"secrets", "credentials"}
 """Everything in these folders except code is secret. So is a file that has one of these names."""
 _CREDENTIAL_FILE = re.compile(
@@ -88,12 +88,12 @@ def list_some(paths: Sequence[str]) -> str:
 
 def _matches_a_name(path: str) -> bool:
     folder, _, name = path.rstrip("/").rpartition("/")
-    return bool(_POSSIBLE_NAMES.fullmatch(name) or _has_possible_name(folder)) and _NAMES.match_file(path)
+    return (_is_possible_name(name) or _has_possible_name(folder)) and _NAMES.match_file(path)
 
 
 @lru_cache(maxsize=1)  # A folder's entries come one after the other.
 def _has_possible_name(folder: str) -> bool:
-    return any(map(_POSSIBLE_NAMES.fullmatch, folder.split("/")))
+    return any(map(_is_possible_name, folder.split("/")))
 
 
 def _is_certificates(entry: os.DirEntry[str]) -> bool:

@@ -28,7 +28,7 @@ _NOT_THE_PROJECTS = (
     *("__pycache__/", ".mypy_cache/", ".pytest_cache/", ".ruff_cache/", ".hypothesis/", ".tox/", ".nox/"),
 )
 _IS_NOT_THE_PROJECTS = GitIgnoreSpec.from_lines(_NOT_THE_PROJECTS)
-_MAY_NOT_BE_THE_PROJECTS = compile_name_filter(_NOT_THE_PROJECTS)
+_may_not_be_the_projects = compile_name_filter(_NOT_THE_PROJECTS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -227,9 +227,7 @@ class _Walk:
 
 
 def _is_not_the_projects(path: str, entry: os.DirEntry[str]) -> bool:
-    return bool(_MAY_NOT_BE_THE_PROJECTS.fullmatch(entry.name.lower())) and _IS_NOT_THE_PROJECTS.match_file(
-        path.lower()
-    )
+    return _may_not_be_the_projects(entry.name.lower()) and _IS_NOT_THE_PROJECTS.match_file(path.lower())
 
 
 def _list_within_limits(root: Path, walk: _Walk) -> list[tuple[str, os.DirEntry[str]]]:
@@ -269,7 +267,7 @@ def _list_folder(folder: str) -> list[os.DirEntry[str]]:
 
 def _read(entry: os.DirEntry[str]) -> bytes:
     try:
-        return read_file(entry.path, entry.stat().st_size)
+        return read_file(entry.path, entry.stat())
     except OSError as error:
         raise _make_read_error(error) from error
 
