@@ -59,9 +59,10 @@ class DeferringExecutor(ProcessExecutor):
                 await asyncio.gather(self._copying, return_exceptions=True)
             self._report_edits()
         finally:
-            await super().__aexit__(*exception)
             if self._substitutes:
                 self._substitutes.close()
+                self._substitutes = None  # The jobs that now fail must not start a copy.
+            await super().__aexit__(*exception)
 
     async def run(self, job: Job) -> Evaluation:
         """Score a job, again if a folder turns out to be needed while it runs."""
