@@ -1,6 +1,6 @@
 """Takes a proposal through splicing, screening and scoring into the population."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
