@@ -241,8 +241,8 @@ class Job:
     """What `best_solution()` gives, in the form of `evolve.solution_format`. If it is empty, that gives `None`."""
     wants_solution: bool = False
     """Report the solution that the evaluation makes."""
-    preloads: Literal["none", "top-level", "all"] = "none"
-    """Which imports in the candidate's files may be done beforehand. One in a function may be part of a timing."""
+    imports: tuple[str, ...] = ()
+    """The dotted names that the candidate imports, which a worker may load beforehand. Some may not be modules."""
     afresh: bool = False
     """Run the script from its first line, and use nothing that an earlier job prepared. The verdict asks for this."""
     separation: Separation | None = None

@@ -1005,9 +1005,32 @@ def test_a_candidate_may_use_a_budget_in_new_ways_and_may_not_reset_it(user):
     assert fitness(in_bulk) == 6 and "`reset` turns the scorer's `used` back" in reset.error
 
 
+def test_the_scorer_gets_no_package_that_a_candidate_brings(user):
+    script = """
+        import sys
+
+        @evolve
+        def answer():
+            return [0]
+
+        @main_entrypoint
+        def main():
+            return {"fitness": answer()[0], "shared": "scipy" in sys.modules}
+        """
+    reply = """
+        import sys
+
+        def answer():
+            was_loaded = "scipy" in sys.modules
+            import numpy, scipy
+            return numpy.array([int(was_loaded)])
+        """
+    assert score(user, script, reply)[1].metrics == {"fitness": 1, "shared": False}
+
+
 SLOW_START = """
 import os, random, time
-WAITED = time.sleep(0.11)
+time.sleep(0.11)
 STARTED_IN = int(open("/proc/self/stat").read().split()[0])
 DATA = [1, 2]
 print("loaded")
@@ -1037,6 +1060,12 @@ def test_a_slow_start_is_run_once_for_all_candidates(user, start):
     assert (fitness(first), fitness(second)) == (5, 6) and "code 3" in crashed.error
     assert first.metrics["reused"] == second.metrics["reused"] != 0 and second.output == "loaded\n"
     assert len({each.metrics["drawn"] for each in (original, first, second)}) == (1 if start else 3)
+
+
+@pytest.mark.parametrize(("seed", "is_reused"), [(5, True), (None, False)])
+def test_a_start_may_draw_from_numpy_generators_only_if_they_have_a_seed(user, seed, is_reused):
+    start = f"import numpy\nSEED = {seed}\nOLD = numpy.random.RandomState(SEED)\nNEW = numpy.random.default_rng(1)"
+    assert bool(score(user, SLOW_START.format(start=start), ANSWERS[0])[1].metrics["reused"]) == is_reused
 
 
 def test_the_verdict_runs_a_slow_start_afresh(user):

@@ -13,6 +13,7 @@ from evolve.scorers.isolated import NO_WORKER, Guard, Isolation, have_same_metri
 from evolve.scorers.remarks import store_machine, write_remarks
 from evolve.serialization import from_plain
 from evolve.source.cheat_checks import describe_cheat
+from evolve.source.import_lines import list_imports
 from evolve.text import last_line
 
 _BLOBS = {False: "guard", True: "holdout guard"}
@@ -66,7 +67,8 @@ class ScriptScorer(Scorer):
         if not guard.keeps_solutions:
             job = replace(job, wants_solution=False)
         if self._imports_candidates:
-            job = replace(job, preloads="all" if guard.keeps_solutions and not guard.obstacle else "top-level")
+            is_untimed = guard.keeps_solutions and not guard.obstacle  # An import in a function is part of its time.
+            job = replace(job, imports=list_imports(program, nested=is_untimed))
         request = replace(request, job=job)
         if request.context == "inspection":
             return await self._check_finalist(request, guard, run_job)

@@ -529,9 +529,9 @@ def _write_program(file: TargetFile, original: _CandidateFile, program: Program)
 def _is_library_call(node: ast.stmt, imports: Mapping[str, str]) -> bool:
     """Tell whether a statement only sets up a library, as `sys.setrecursionlimit(9000)` does."""
     call = node.value if isinstance(node, ast.Expr) else None
-    return (
-        isinstance(call, ast.Call) and root_name(call.func) in imports and not dotted_name(call.func).endswith("exit")
-    )
+    if not (isinstance(call, ast.Call) and root_name(call.func) in imports):
+        return False
+    return not dotted_name(call.func).endswith(("exit", "sleep"))
 
 
 def _has_methods(node: ast.stmt) -> bool:

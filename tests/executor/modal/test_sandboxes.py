@@ -2,6 +2,8 @@ import os
 
 from modal_proto import api_pb2 as api
 
+from evolve.program import Separation
+
 
 def test_a_warm_candidate_costs_one_write_and_one_read(remote, cloud, monkeypatch):
     monkeypatch.setattr("evolve.executor.modal.fleet.HEARTBEAT_SECONDS", 40)
@@ -11,6 +13,13 @@ def test_a_warm_candidate_costs_one_write_and_one_read(remote, cloud, monkeypatc
     assert [remote.value(f"return {number}") for number in range(10)] == list(range(10))
     assert (cloud.calls - before, cloud.chunks_read - chunks) == ({"TaskExecStdinWrite": 10}, 10)
     assert len(cloud.sandboxes) == 1
+
+
+def test_a_container_reuses_a_scripts_start(remote):
+    script = "import os\nSTARTED_IN = int(os.readlink('/proc/self'))\n" + remote.entry("return STARTED_IN")
+    remote.write("main.py", script)
+    first, second = (remote.run(separation=Separation(reuses_start=True)) for _ in range(2))
+    assert first.error is None and first.metrics == second.metrics
 
 
 def test_the_pool_grows_to_its_size_and_counts_its_seconds(remote, cloud):

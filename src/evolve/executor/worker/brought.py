@@ -1,22 +1,18 @@
-"""Finds the installed modules that a candidate's files import and that the worker has not loaded.
+"""Finds the installed modules that a candidate imports and that the worker has not loaded.
 
-The answer depends only on those files, so a program gets the same modules whatever ran before it.
+The answer depends only on the job, so a program gets the same modules whatever ran before it.
 """
 
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from importlib.machinery import PathFinder, all_suffixes
 
 from evolve.executor.worker.protocol import Start
 from evolve.program import Job
 
-_IMPORT = re.compile(
-    rb"^([ \t]*)(?:from[ \t]+(\w[\w.]*)[ \t]+)?import\b[ \t]*(\([^)]*\)|[\w., \t*]+)", re.MULTILINE | re.ASCII
-)
-_COMMENT = re.compile(rb"#.*")
 _SETS_VARIABLES = re.compile(
     rb"\benviron(?:\[[^\]]*\]\s*=(?!=)|\.(?:setdefault|update|pop)\b)|\b(?:putenv|load_dotenv)\b"
 )
@@ -34,13 +30,11 @@ class BroughtModules:
 
     def find(self, job: Job) -> tuple[str, ...]:
         """Return the modules' names. The view must hold no candidate's files."""
-        if job.afresh or job.preloads == "none":
+        if job.afresh or not job.imports:
             return ()
-        files = {**job.files, **job.separation.candidate_files} if job.separation else job.files
-        sources = [content for path, content in files.items() if path.endswith(".py")]
-        names = {name for source in sources for name in _list_imports(source, nested=job.preloads == "all")}
-        wanted = {name for name in names if name.partition(".")[0] not in self._skipped and name not in sys.modules}
+        wanted = (name for name in job.imports if name.partition(".")[0] not in self._skipped)
         found = {module for name in wanted if (module := self._resolve(name)) and module not in sys.modules}
+        sources = (content for path, content in job.files.items() if path.endswith(".py"))
         if not found or any(map(_SETS_VARIABLES.search, sources)) or self._sets_variables:
             return ()
         return tuple(sorted(name for name in found if not any(other.startswith(f"{name}.") for other in found)))
@@ -53,15 +47,6 @@ class BroughtModules:
                 if _SETS_VARIABLES.search(file.read()):
                     return True
         return False
-
-
-def _list_imports(source: bytes, *, nested: bool) -> Iterator[str]:
-    """Yield the dotted names that a file's import lines may load. Parsing the file would cost more than a fork."""
-    for indent, package, listed in _IMPORT.findall(source):
-        if nested or not indent:
-            items = (item.split() for item in _COMMENT.sub(b"", listed).strip(b"()").split(b","))
-            names = (b".".join(filter(None, (package, words[0]))) for words in items if words)
-            yield from (name.decode(errors="replace") for name in names)
 
 
 def _find_installed_module(name: str) -> str | None:

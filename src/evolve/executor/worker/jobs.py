@@ -39,7 +39,7 @@ class JobRunner:
     def evaluate(self, job: Job) -> Evaluation:
         """Write a candidate's files into the view, and score it."""
         try:
-            libraries = self._templates.get_libraries(job) if self._templates else None
+            libraries, for_scorer = self._templates.get_libraries(job) if self._templates else (None, None)
             files = {**job.files, **job.separation.scorer_files} if job.separation else job.files
             try:
                 self._sandbox.view.write(files)
@@ -55,7 +55,7 @@ class JobRunner:
         del files
         with Launcher(self._sandbox) as launcher:
             if job.separation:
-                pid = self._start_separated(launcher, job, libraries, start)
+                pid = self._start_separated(launcher, job, libraries, start or for_scorer)
             else:
                 pid = self._launch(launcher, ChildTask(job, result=launcher.their_result), libraries)
                 launcher.close(launcher.their_output)
@@ -80,7 +80,7 @@ class JobRunner:
             return Monitor(pid, shell, launcher, OutputBuffer(self._sandbox.redact)).wait()
 
     def _start_separated(
-        self, launcher: Launcher, job: Job, libraries: TemplateProcess | None, start: TemplateProcess | None
+        self, launcher: Launcher, job: Job, libraries: TemplateProcess | None, for_scorer: TemplateProcess | None
     ) -> int:
         """Start the scorer's process and the candidate's, and return the id of the scorer's."""
         assert job.separation
@@ -100,7 +100,7 @@ class JobRunner:
         ours, theirs = socket.socketpair()
         with ours:
             scoring = ChildTask(job, result=launcher.their_result, stream=ours.fileno())
-            pid = self._launch(launcher, scoring, start or libraries)
+            pid = self._launch(launcher, scoring, for_scorer)
             start_candidate(theirs)
         return pid
 

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NoReturn
 
 from evolve.executor.worker import processes
@@ -52,6 +53,7 @@ class Launcher:
         """What to call when a descriptor is readable."""
         self.needs_polling = False
         """Whether something can happen that no descriptor announces."""
+        self._closers: dict[int, Callable[[], None]] = {}
         self._streams: dict[int, socket.socket] = {}
 
     def __enter__(self) -> "Launcher":
@@ -84,12 +86,15 @@ class Launcher:
                 traceback.print_exc()
             finally:
                 os._exit(1)
-        self.supervise(self.opened.enter_context(confinement.supervise()))
+        opened = self.opened.enter_context(ExitStack())
+        if supervisor := opened.enter_context(confinement.supervise()):
+            self.supervise(supervisor)
+            self._closers[supervisor.descriptor] = opened.close
         return pid
 
-    def supervise(self, supervisor: Supervisor | None) -> None:
+    def supervise(self, supervisor: Supervisor) -> None:
         """Answer a supervisor's calls while the request runs."""
-        if supervisor and supervisor not in self.supervisors:
+        if supervisor not in self.supervisors:
             self.supervisors.append(supervisor)
             self.handlers[supervisor.descriptor] = supervisor.answer
             self.needs_polling = True
@@ -103,7 +108,15 @@ class Launcher:
             self.needs_polling = True
         else:
             self._open.add(ended)
-            self.handlers[ended] = lambda: self.handlers.pop(ended)
+            self.handlers[ended] = partial(self.release, ended)
+            self._closers[ended] = partial(self.close, ended)
+
+    def release(self, descriptor: int) -> None:
+        """Stop watching a descriptor whose processes have ended. A scorer may start thousands, one after another."""
+        del self.handlers[descriptor]
+        self.supervisors = [each for each in self.supervisors if each.descriptor != descriptor]
+        if close := self._closers.pop(descriptor, None):
+            close()
 
     def report_exit(self, pid: int, code: int) -> None:
         """Tell the scorer how a process has ended, if it is one of the candidate's."""

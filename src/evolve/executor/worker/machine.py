@@ -1,7 +1,6 @@
 """Looks at the machine that an evaluation runs on, which only the sandbox itself can see."""
 
 import os
-import platform
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -39,7 +38,7 @@ def describe_machine() -> str:
     threads = os.environ.get("OMP_NUM_THREADS", "")  # Every executor sets this to one evaluation's share.
     share = min(cores, int(threads)) if threads.isdecimal() else cores
     packages = dict(each for folder in sys.path[::-1] for each in _list_packages(str(folder)))
-    return to_json(Machine(".".join(platform.python_version_tuple()[:2]), max(1, share), packages))
+    return to_json(Machine(".".join(map(str, sys.version_info[:2])), max(1, share), packages))
 
 
 def _list_packages(folder: str) -> Iterator[tuple[str, Package]]:

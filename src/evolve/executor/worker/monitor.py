@@ -84,6 +84,8 @@ class Monitor:
             for descriptor, events in poll.poll(1000 * max(0, pause)):
                 if descriptor == channel.incoming:
                     channel.fill()
+                elif not events & select.POLLIN and descriptor in launcher.handlers:
+                    launcher.release(descriptor)
                 elif not events & select.POLLIN:
                     closed.add(descriptor)
                 elif descriptor == launcher.output:

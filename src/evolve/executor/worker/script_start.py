@@ -5,6 +5,7 @@ candidate yet, so any use of a target ends the attempt. The worker checks that n
 """
 
 import gc
+import linecache
 import os
 import random
 import re
@@ -13,6 +14,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
+from types import FrameType
 from typing import Any
 
 from evolve.executor.worker import processes
@@ -25,6 +27,7 @@ from evolve.executor.worker.templates import refuse, serve_copies
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime")
 _VARYING_NAMES = re.compile(rb"\b(?:now|utcnow|today|getpid|getrusage|times|localtime|gmtime|ctime)\(")
 """These calls give another value in each run, and cannot all be wrapped."""
+_SEEDED_STATE = re.compile(r"[^(]*\bRandomState\((?:seed=)?(\w+)\)\s*(?:#.*\s*)?")
 _STATE_FUNCTIONS = {"random": "getstate", "numpy.random": "get_state", "torch": "get_rng_state"}
 
 
@@ -126,13 +129,24 @@ class ReusedStart:
         return note
 
     def _note_entropy(self, first: object = None, seed: object = None, *others: object) -> None:
-        if seed is None or not isinstance(first, random.Random):
+        is_seeded = seed is not None and isinstance(first, random.Random)
+        if not (is_seeded or _is_making_a_seeded_state(sys._getframe(2))):
             self._found.append("it makes a random generator with no seed")
 
     def _note_clock(self, *arguments: object) -> None:
         """Object to a reading that the project's code takes. A library's is for its own timeouts and logs."""
         if self._modules.path_of_file(sys._getframe(2).f_code.co_filename):
             self._found.append("it reads a clock")
+
+
+def _is_making_a_seeded_state(frame: FrameType) -> bool:
+    """Tell whether random bytes are for NumPy's `RandomState(number)`, which draws some and then discards them."""
+    while frame.f_back and frame.f_globals is vars(random):
+        frame = frame.f_back
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    if not (call := _SEEDED_STATE.fullmatch(line)):
+        return False
+    return call[1].isdecimal() or isinstance(frame.f_locals.get(call[1], frame.f_globals.get(call[1])), int)
 
 
 def _read_state(name: str) -> object:

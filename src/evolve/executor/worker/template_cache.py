@@ -45,9 +45,16 @@ class TemplateCache:
         self._start_key: object = None
         self._may_reuse_start = True
 
-    def get_libraries(self, job: Job) -> TemplateProcess | None:
-        """Return the template with the modules that a job's files import, if any. The view must hold no candidate."""
-        modules = self._brought.find(job)
+    def get_libraries(self, job: Job) -> tuple[TemplateProcess | None, TemplateProcess | None]:
+        """Return the templates, if any, for a job's candidate and for its scorer. The view must hold no candidate.
+
+        A candidate must not choose what a separate scorer imports. That gets only NumPy, to read arrays with.
+        """
+        candidates = self._get_modules(self._brought.find(job))
+        is_shared = job.separation and candidates and candidates.has_numpy and "numpy" not in sys.modules
+        return candidates, self._get_modules(("numpy",)) if is_shared else None
+
+    def _get_modules(self, modules: tuple[str, ...]) -> TemplateProcess | None:
         if not modules or modules in self._unsafe:
             return None
         if not (template := self._keep_if_intact(self._libraries.pop(modules, None))):
@@ -77,7 +84,7 @@ class TemplateCache:
         if not (self._may_reuse_start and is_plain and job.separation and job.separation.reuses_start):
             return None
         separation = replace(job.separation, candidate_files={}, definitions=(), variables=(), replaces_infinity=False)
-        common = replace(job, separation=separation, seed=0, cutoffs=(), solution="", is_original=False)
+        common = replace(job, separation=separation, seed=0, cutoffs=(), solution="", is_original=False, imports=())
         key = (common, {path: hashlib.sha256(content).digest() for path, content in files.items()})
         if self._start and key != self._start_key:
             self._start = self._discard(self._start)
@@ -109,7 +116,8 @@ class TemplateCache:
                 raise CancelledError
             if pid not in self._sandbox.descendants.spared:
                 return None
-            return TemplateProcess(pid, ours, launcher.supervisors, launcher.opened.pop_all(), outcome.seconds, output)
+            opened, has_numpy = launcher.opened.pop_all(), bool(outcome.metrics["has_numpy"])
+            return TemplateProcess(pid, ours, launcher.supervisors, opened, outcome.seconds, output, has_numpy)
 
     def _keep_if_intact(self, template: TemplateProcess | None) -> TemplateProcess | None:
         return template if template is None or template.is_intact() else self._discard(template)

@@ -9,6 +9,7 @@ import os
 import pickle
 import signal
 import socket
+import sys
 import traceback
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -39,6 +40,7 @@ class TemplateProcess:
     seconds: float
     output: OutputBuffer
     """What its work took, and what it printed."""
+    has_numpy: bool
     is_usable: bool = True
     """It is not once it has failed to fork."""
 
@@ -87,7 +89,7 @@ def serve_copies(control: int, result: int) -> ChildTask:
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     was_dumpable = libc.call("prctl", _GET_DUMPABLE, 0, 0, 0, 0) == 1
     libc.prctl(_SET_DUMPABLE, 0)
-    Channel(result, result).send(Evaluation())
+    Channel(result, result).send(Evaluation(metrics={"has_numpy": "numpy" in sys.modules}))
     os.close(result)
     with socket.socket(fileno=control) as requests:
         requests.settimeout(None)  # The script may have set a default.

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from functools import partial
 from types import CoroutineType, FunctionType, ModuleType
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 from evolve.executor.worker.files import is_within
 from evolve.executor.worker.separation.arguments import ArgumentLoader
@@ -100,7 +100,7 @@ class CandidateProcess:
         self._seeded: dict[str, bytes] = {}
         """The state that was given to each global generator that a timed scorer draws from too."""
         self._lock = threading.RLock()
-        self._lock_file = tempfile.TemporaryFile(dir=folders.temporary)  # noqa: SIM115
+        self._lock_file: IO[bytes] | None = None
         self._pinned: list[Proxy] = []
         """The proxies that were pickled, as for a process pool. They must outlive their pickles."""
         self._has_forked = False
@@ -109,7 +109,7 @@ class CandidateProcess:
         self._loop: Any = None
         self._is_running = False
         signal.signal(INTERRUPT, self._interrupt)
-        os.register_at_fork(before=lambda: setattr(self, "_has_forked", True))
+        os.register_at_fork(before=self._note_fork)
 
     def serve(self) -> NoReturn:
         """Answer calls until the scorer's process has gone, and then end."""
@@ -207,6 +207,11 @@ class CandidateProcess:
         except BaseException as raised:
             error = raised
         return result, error, wall_time() - began, cpu_time() - cpu if reads_cpu else 0.0
+
+    def _note_fork(self) -> None:
+        """Prepare to share the connection with a child."""
+        self._has_forked = True
+        self._lock_file = self._lock_file or tempfile.TemporaryFile(dir=self._folders.temporary)  # noqa: SIM115
 
     def _interrupt(self, *signalled: object) -> None:
         if self._is_running:
@@ -404,8 +409,8 @@ class CandidateProcess:
             args = (None, None, None)
         with self._lock:
             began, cpu = wall_time(), cpu_time()
-            if is_shared := self._has_forked:
-                fcntl.lockf(self._lock_file, fcntl.LOCK_EX)
+            if shared := self._lock_file if self._has_forked else None:
+                fcntl.lockf(shared, fcntl.LOCK_EX)
             try:
                 values = self._make_writer(allows_live=True).write([list(args), kwargs])
                 self._send({"callback": [handle, operation, values]})
@@ -413,8 +418,8 @@ class CandidateProcess:
                     self._answer(message)
                 (value,) = self._load(message[1], 1)[0]
             finally:
-                if is_shared:
-                    fcntl.lockf(self._lock_file, fcntl.LOCK_UN)
+                if shared:
+                    fcntl.lockf(shared, fcntl.LOCK_UN)
                 self._waited[0] += wall_time() - began
                 self._waited[1] += cpu_time() - cpu
         if message[0] == "value":

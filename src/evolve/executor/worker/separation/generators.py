@@ -26,7 +26,7 @@ def is_generator(value: object) -> bool:
 
 def derive_seed(state: object) -> int:
     """Return a seed from which nothing can be told of the state."""
-    return int.from_bytes(hashlib.sha256(pickle.dumps(state)).digest()[:4], "big")
+    return int.from_bytes(hashlib.blake2b(pickle.dumps(state)).digest()[:4], "big")
 
 
 def set_global_state(name: str, state: Any) -> None:
