@@ -54,6 +54,29 @@ def test_other_versions_are_shown_unless_they_are_near_copies_or_poor(user):
     assert re.findall(r"Another version, version (\d)", text) == ["3"]
 
 
+def test_what_is_kept_of_earlier_prompts_never_changes_a_later_one(user):
+    user.write(script(TARGET, "answer()"))
+    project, kept = user.load()[1], {}
+    original, child = version(0, 0), version(1, 5, notes={"feedback": "A long note. " * 300})
+    tried, once = Attempt(child, original), [Evaluation(metrics={"fitness": 5})]
+    twice = [*once, Evaluation(metrics={"fitness": 7})]
+    later = Attempt(version(1, 6), original)
+    for parent, attempt, runs, room in [
+        (original, tried, once, 50_000),
+        (child, tried, once, 50_000),
+        (original, tried, twice, 50_000),
+        (original, tried, twice, 4_000),
+        (original, later, twice, 4_000),
+        (original, Attempt(version(2, 1), original), once, 4_000),
+    ]:
+        more = {"history": (attempt,), "evaluations": lambda id, runs=runs: runs}
+        request = ProposalRequest(id="run.99", project=project, parent=parent, rng=random.Random(1), **more)
+        assert format_feedback(request, Step("edit"), (), room, kept) == format_feedback(
+            request, Step("edit"), (), room
+        )
+    assert list(kept) == ["run.2"]
+
+
 def test_a_noisy_score_comes_with_its_count_and_spread_and_time(user):
     runs = [Evaluation(metrics={"fitness": value}, seconds=12.3) for value in (4, 5, 6)]
     text = feedback(user, version(1, 5), evaluations=lambda id: runs)
