@@ -1,3 +1,4 @@
+import tempfile
 import textwrap
 from dataclasses import replace
 
@@ -33,6 +34,7 @@ class Pair:
         )
         run = CodeProcess(request, original=True).run_or_raise
         made = [run(pack_live_call, None, 60)] if host_test else run(run_drafted_generator, 0, 60)
+        assert made or not calls
         self.cases = tuple(replace(each, origin="recorded") for each in made)
         self.start(replace(request, generator="", baseline=replace(request.baseline, cases=self.cases)))
 
@@ -59,5 +61,6 @@ def yielding(calls):
 @pytest.fixture
 def pair(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tempfile.tempdir", tempfile.mkdtemp(dir=tmp_path))
     monkeypatch.setattr("sys.dont_write_bytecode", True)
     return lambda *parts, **options: Pair(tmp_path, *parts, **options)

@@ -45,6 +45,14 @@ def test_what_one_call_did_to_its_files_is_seen_and_does_not_reach_the_next(fold
     assert not describe_file_changes(files_of(case))
 
 
+@pytest.mark.parametrize("worker", ["", "popen-gw1"])
+def test_a_call_keeps_only_its_own_tests_folder(folder, worker):
+    base = folder.parent / "pytest-of-me" / "pytest-1" / worker
+    for name in ("test_own0", "test_other0"):
+        (base / name).mkdir(parents=True)
+    assert list(files_of(recorded(base / "test_own0"))) == ["test_own0"]
+
+
 def test_a_folder_of_too_many_files_is_not_kept(folder):
     for number in range(200):
         (folder / str(number)).touch()

@@ -1,9 +1,6 @@
 """The check of a leader, and the calls that need more than plain arguments."""
 
 import random
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -116,17 +113,11 @@ def test_a_database_is_replayed_and_compared_by_its_rows(pair):
         pair(body.format(1), body.format(2), "(DB,)", shared=shared).compare()
 
 
-def test_a_callback_may_not_be_called_more_often(tmp_path):
-    """In a new Python, as in a sandbox. A fork of a process that has run other tests can miss the extra call."""
+def test_a_callback_may_not_be_called_more_often(pair):
     old = "def f(xs, key):\n    return [k for x in xs if (k := key(x))]"
     new = "def f(xs, key):\n    return [key(x) for x in xs if key(x)]"
-    code = (
-        "import pathlib, runpy, sys\n"
-        "Pair = runpy.run_path(sys.argv[1])['Pair']\n"
-        "Pair(pathlib.Path(), *sys.argv[2:]).probe()"
-    )
-    words = [sys.executable, "-B", "-c", code, Path(__file__).with_name("conftest.py"), old, new, "([1], lambda x: -x)"]
-    assert "A callback may have effects" in subprocess.run(words, cwd=tmp_path, capture_output=True, text=True).stderr
+    with pytest.raises(RefusalError, match="A callback may have effects"):
+        pair(old, new, "([1], lambda x: -x)").probe()
 
 
 def test_a_public_list_that_is_changed_in_place_may_not_be_replaced(pair):

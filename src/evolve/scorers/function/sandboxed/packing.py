@@ -220,7 +220,7 @@ class _FileCollector:
             return None
         parts = Path(path).relative_to(self.temporary).parts
         if path.startswith(f"{self.temporary}pytest-of-"):
-            depth = 3
+            depth = 4 if parts[2:3] and parts[2].startswith("popen-") else 3  # pytest-xdist adds a folder.
         elif parts[:1] == (RECORDED,):
             depth = 2
         else:
