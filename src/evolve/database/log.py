@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from evolve import events
 from evolve.database.storage import Storage
@@ -29,6 +29,8 @@ MOST_NOTES = 100
 _NOTES_LEASE = "notes"
 _NOTES_LEASE_SECONDS = 5
 _PAGE = 1000
+_Event = TypeVar("_Event", bound=Event)
+_TYPE = re.compile(r'\{"format": \d+, "type": "(\w+)"')
 _SUBJECT = re.compile(r'\{"format": \d+, "type": "\w+", "time": [^,]+, "program": (\{"id": )?"([^"]+)"')
 
 _EVENTS: dict[str, type[Event]] = {
@@ -64,6 +66,13 @@ class Log:
     def at(self, position: int) -> Event:
         """Return the event at a position."""
         return self._decode_event(self.storage.read(self.run, position, 1)[0])
+
+    def at_if(self, position: int, kind: type[_Event]) -> _Event | None:
+        """Return the event at a position if it is of this kind. A record that names another is not decoded."""
+        record = self.storage.read(self.run, position, 1)[0]
+        if (named := _TYPE.match(record)) and not issubclass(_EVENTS.get(named[1], kind), kind):
+            return None
+        return event if isinstance(event := self._decode_event(record), kind) else None
 
     def put(self, name: str, value: object) -> None:
         """Store a value as JSON in a named blob."""

@@ -323,8 +323,8 @@ class ProgramDatabase:
 
     def _read_events(self, id: str, kind: type[_Event]) -> Iterator[tuple[int, _Event]]:
         """Yield a program's events of one kind, each with its index among all of that program's events."""
-        numbered = enumerate(self.log.at(at) for at in self._positions.get(id, ()) if at != _NOT_STORED)
-        return ((number, event) for number, event in numbered if isinstance(event, kind))
+        numbered = enumerate(self.log.at_if(at, kind) for at in self._positions.get(id, ()) if at != _NOT_STORED)
+        return ((number, event) for number, event in numbered if event)
 
     def read_search_results(self, id: str, before: float = math.inf) -> tuple[Program | None, list[Evaluation]]:
         """Return a program as it was proposed, with its evaluations in the search that are `before` that position."""
