@@ -134,7 +134,7 @@ NOT_FROM_THE_LOG = ("_strategy", "_standings", "_database", "_directions", "_beg
 
 def describe_run(run):
     database, candidates, proposer = run.database, run.candidates, run.proposer
-    population, leaders = candidates.population, run.leaders()
+    population, leaders, noise = candidates.population, run.leaders(), candidates.repeats.noise
     if isinstance(proposer, Listening):
         learned = proposer.told
     else:
@@ -144,9 +144,8 @@ def describe_run(run):
         "ranks": [(each.id, each.rank, each.example_wins) for each in leaders],
         "original": describe(candidates.original),
         "known": describe(candidates._known),
-        "noisy": describe(candidates.repeats.noise.noisy),
-        "next repeat": candidates.repeats.noise.noisy
-        and describe(candidates.repeats.choose_next(population.standings, candidates.original)),
+        "noise": describe([noise.noisy, sorted(noise.widest.items()), *map(noise.list_runs, leaders)]),
+        "next repeat": describe(candidates.repeats.choose_next(population.standings, candidates.original)),
         "cutoffs": describe([candidates._pruner._early, candidates._pruner.cutoffs(population.standings, 1)]),
         "learned": describe(learned),
         "budget": (run.budget.taken, run.budget.since_gain, run.budget.stop_reason, candidates.number),

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from evolve.database import ProgramDatabase
@@ -143,7 +144,8 @@ class Candidates:
 
     def dump(self) -> dict[str, Any]:
         """Return what follows from the candidates so far, for a checkpoint."""
-        members = dict.fromkeys(program.id for program in (self.original, *self.population.leaders()))
+        probes = islice(self.repeats.noise.runs, 2)  # These show that a first leader has been repeated.
+        members = {self.original.id, *probes, *(program.id for program in self.population.leaders())}
         return {
             "known": self._known,
             "population": self.population.dump(),

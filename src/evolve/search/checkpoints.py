@@ -47,7 +47,7 @@ class Checkpoints:
         parts = [*_describe_class(type(strategy)), *_describe_class(type(proposer))]
         self._settings = repr([hash_own_code(), database.ranking, parts, options, strategy.max_population])
         self._saved: int | None = None
-        """The log's length at the latest checkpoint. It is `None` until the state has been restored."""
+        """The log's length at the latest checkpoint. It is `None` before the search and after it."""
 
     def restore(self) -> None:
         """Take up the stored checkpoint if it fits this run, and replay the records that follow it."""
@@ -67,6 +67,11 @@ class Checkpoints:
         """Store the checkpoints if the log has grown enough."""
         if self._saved is not None and self._database.length >= self._saved + count_records_between(self._saved):
             self.save()
+
+    def save_last(self) -> None:
+        """Store the checkpoints once the search is over. The verdict then adds runs that a replay would leave out."""
+        self.save()
+        self._saved = None
 
     def save(self) -> None:
         """Store the checkpoints, unless the log is short.

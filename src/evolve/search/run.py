@@ -181,6 +181,7 @@ class Run:
         try:
             async with AsyncExitStack() as parts:
                 await self._until_interrupted(asyncio.create_task(self._start_and_search(parts)))
+                self._checkpoints.save_last()
                 if self._original.status == "ok":
                     verdict = await self.give_verdict()
         except Exception as error:
@@ -335,7 +336,6 @@ class Run:
         """Write the winner's patch, record the end of the run, and return its result."""
         for watcher in self.on_heartbeat:
             watcher()
-        self._checkpoints.save()
         self.winner = verdict.winner if verdict else None
         patch_file, warnings = None, list(verdict.warnings if verdict else ())
         if self.winner:
