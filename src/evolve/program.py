@@ -244,7 +244,7 @@ class Job:
     imports: tuple[str, ...] = ()
     """The dotted names that the candidate imports, which a worker may load beforehand. Some may not be modules."""
     afresh: bool = False
-    """Run the script from its first line, and use nothing that an earlier job prepared. The verdict asks for this."""
+    """Run the script from its first line, and use no template that an earlier job made. The verdict asks for this."""
     separation: Separation | None = None
     """How to keep the candidate from the scorer. An executor that does not run Evolve's worker may ignore it."""
 

@@ -85,7 +85,7 @@ class TemplateCache:
             return None
         separation = replace(job.separation, candidate_files={}, definitions=(), variables=(), replaces_infinity=False)
         common = replace(job, separation=separation, seed=0, cutoffs=(), solution="", is_original=False, imports=())
-        key = (common, {path: hashlib.sha256(content).digest() for path, content in files.items()})
+        key = (replace(common, timeout=0), {path: hashlib.sha256(data).digest() for path, data in files.items()})
         if self._start and key != self._start_key:
             self._start = self._discard(self._start)
         self._start, self._start_key = self._keep_if_intact(self._start), key
