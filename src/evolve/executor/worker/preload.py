@@ -1,5 +1,6 @@
 """Imports libraries in advance, so that each forked child starts quickly, and finds out whether forking is safe."""
 
+import gc
 import os
 import sys
 import time
@@ -21,6 +22,7 @@ def preload(libraries: Sequence[str], is_own: Callable[[str], bool]) -> str | No
     """
     guard = _ProjectImportGuard(is_own)
     sys.meta_path.insert(0, guard)
+    gc.disable()  # Nearly all that an import makes stays, so collections would only slow it.
     try:
         for library in libraries:
             guard.library = library
@@ -30,6 +32,7 @@ def preload(libraries: Sequence[str], is_own: Callable[[str], bool]) -> str | No
             with suppress(Exception):
                 import_module("numpy.random")
     finally:
+        gc.enable()
         sys.meta_path.remove(guard)
     return guard.fork_hazard or find_fork_hazard()
 
