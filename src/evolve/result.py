@@ -59,7 +59,7 @@ class Gain(Subscriptable):
     low: float
     high: float
     runs: int
-    """The number of fresh evaluations of the winner, and of the original."""
+    """The number of fresh evaluations of the winner in its test."""
 
 
 @dataclass(frozen=True, kw_only=True)

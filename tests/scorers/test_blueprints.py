@@ -11,7 +11,7 @@ from evolve.errors import ConfigurationError, InvalidConfigError
 from evolve.scorers import blueprints
 from evolve.scorers.prompt.examples import read_examples
 from evolve.scorers.prompt.scorer import require_model
-from evolve.scorers.prompt.text import Placeholders, text_of
+from evolve.scorers.prompt.text import PromptPlaceholders, text_of
 
 SOUND = 'goal = "Go"\n[evaluators]\nspeed = 1\n'
 ANIMALS = {"cat": "meow", "dog": "woof", "cow": "moo", "duck": "quack", "owl": "hoot", "bee": "buzz"}
@@ -164,13 +164,13 @@ def test_a_constant_is_the_text_that_it_gives(written, text):
     ],
 )
 def test_placeholders_are_filled_as_the_program_would(prompt, filled):
-    placeholders = Placeholders(prompt, ["text", "n"])
+    placeholders = PromptPlaceholders(prompt, ["text", "n"])
     assert placeholders.fill(prompt, {"text": "x{n}", "n": "3"}) == filled and not placeholders.find_flaw(prompt)
 
 
 @pytest.mark.parametrize("prompt", ['Reply {"a": {"b": 1}}', r"Put $ab$ in \boxed{}", "Keep $HOME, $5 and 10%."])
 def test_signs_that_are_plain_text_are_no_placeholders(prompt):
-    assert not Placeholders(prompt, ["text"]).names
+    assert not PromptPlaceholders(prompt, ["text"]).names
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ def test_signs_that_are_plain_text_are_no_placeholders(prompt):
 )
 def test_a_placeholder_that_no_input_fills_is_refused(before, mark):
     with pytest.raises(InvalidConfigError) as refusal:
-        Placeholders(f"{before} {mark}", ["text", "notes"])
+        PromptPlaceholders(f"{before} {mark}", ["text", "notes"])
     assert f"placeholder {mark}. Their inputs are: text, notes." in str(refusal.value)
 
 
@@ -206,4 +206,4 @@ def test_an_example_that_cannot_fill_a_placeholder_is_refused(tmp_path):
     ],
 )
 def test_a_candidate_that_the_program_could_not_fill_is_told_why(original, candidate, flaw):
-    assert flaw in Placeholders(original, ["text", "notes"]).find_flaw(candidate)
+    assert flaw in PromptPlaceholders(original, ["text", "notes"]).find_flaw(candidate)

@@ -324,19 +324,23 @@ class Verifier:
         raise _FinalistError(f"scored {means} over {_describe_runs(test)}, which {why}")
 
     async def _reach_look(self, test: SequentialTest, finalist: Finalist, counts: Counts) -> None:
-        """Make the runs that a look lacks. A slow finalist's last check runs beside them, and may stand for one."""
+        """Make the runs that a look lacks. A steady finalist's last check runs beside them.
+
+        If the finalist is slow, that check may stand for one of them.
+        """
         check: list[FreshRun] = [] if finalist.is_checked else [(finalist.program, "inspection")]
         is_brief = test.is_steady and (test.is_timed or not self._allowance.can_spare(sum(counts) + _SHORTEST_TEST))
-        checks_now = bool(check) and finalist.is_slow and test.is_steady and not is_brief
+        checks_now = bool(check) and test.is_steady and not is_brief
+        saved = checks_now and finalist.is_slow
         # One pair at a time, so that no run is wasted if noise shows and the choice is made again.
-        runs = self._list_due_runs(test, (counts[0] - checks_now, counts[1]))[: 2 if is_brief else None]
-        later = self._list_due_runs(test, test.count_fewest_runs(counts))[len(runs) + checks_now :]
+        runs = self._list_due_runs(test, (counts[0] - saved, counts[1]))[: 2 if is_brief else None]
+        later = self._list_due_runs(test, test.count_fewest_runs(counts))[len(runs) + saved :]
         self._runs_left -= len(runs)
         runs, later = (runs + check, later) if checks_now else (runs, later + check)
         for (program, context), evaluation in zip(runs, await self._run(runs, later), strict=True):
             if context == "inspection":
                 finalist.is_checked = True
-                test.is_check_scored = evaluation.seconds > 0
+                test.is_check_scored = saved and evaluation.seconds > 0
                 if test.is_check_scored:  # It may have run with no guard, so it can only show noise, and never a gain.
                     self._noise.add(program, evaluation.metrics)
             elif program is self._original:

@@ -24,7 +24,7 @@ from evolve.proposers.agent import find_agent
 from evolve.proposers.agent.command import find_installed_paths
 from evolve.proposers.agent.presets import PRESETS
 from evolve.proposers.agent.proposer import AgentAnswer
-from evolve.proposers.agent.sandbox import ProjectCopy
+from evolve.proposers.agent.sandbox import AgentFolder
 from evolve.proposers.model.left_out import describe_left_out_of_files
 from evolve.ranking import Ranking
 from evolve.runner.builders.proposer import build_briefing
@@ -197,7 +197,7 @@ def test_what_the_holdout_filter_hides_is_neither_in_the_copy_nor_a_context_file
     exam = "# exam wants seven\n\n# Seven again.\n@holdout\ndef exam():\n    return len(open('answers.txt').read())\n"
     user.write(f"from evolve import holdout\n{user.read()}\n# This stays.\n\n{exam}")
     holdout_filter = HoldoutFilter(user.load()[1], [user.folder / "examples.jsonl"])
-    copy = ProjectCopy(holdout_filter, tmp_path / "copy")
+    copy = AgentFolder(holdout_filter, tmp_path / "copy")
     assert os.listdir(copy.folder) == ["main.py"]
     assert (copy.folder / "main.py").read_text().split()[-3:] == ["#", "This", "stays."]
     with pytest.raises(ConfigurationError, match=r"examples\.jsonl holds held-out data"):

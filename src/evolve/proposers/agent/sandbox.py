@@ -72,7 +72,7 @@ class AgentSandbox:
         self._read_paths = (*map(str, granted), *get_certificate_paths(self._env))
         self._scratch = Scratch()
         try:
-            self._copy = await asyncio.to_thread(ProjectCopy, self.holdout_filter, self._scratch.path / "project")
+            self._copy = await asyncio.to_thread(AgentFolder, self.holdout_filter, self._scratch.path / "project")
         except BaseException:
             await self.close()
             raise
@@ -123,7 +123,7 @@ class AgentSandbox:
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
 
-class ProjectCopy:
+class AgentFolder:
     """A copy of the project in `folder` for an agent to read.
 
     It leaves out the holdout and the agents' own configuration, and its credentials are masked.

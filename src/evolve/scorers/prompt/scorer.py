@@ -19,7 +19,7 @@ from evolve.proposers.llm.router import Purpose
 from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerReport
 from evolve.scorers.optimize_spec import OptimizeSpec
 from evolve.scorers.prompt.examples import Example, read_examples, read_input_names
-from evolve.scorers.prompt.text import Placeholders, text_of
+from evolve.scorers.prompt.text import PromptPlaceholders, text_of
 from evolve.source.project import Project
 from evolve.source.syntax import parse
 from evolve.text import shorten
@@ -158,9 +158,9 @@ def examples_of(spec: OptimizeSpec, project: Project) -> tuple[list[Example], li
     return read_examples(find_examples_file(spec, project), _placeholders_of(spec, project).names)
 
 
-def _placeholders_of(spec: OptimizeSpec, project: Project) -> Placeholders:
+def _placeholders_of(spec: OptimizeSpec, project: Project) -> PromptPlaceholders:
     text = _get_prompt_text(project.targets[0], project.sources.original("")) or ""
-    return Placeholders(text, read_input_names(find_examples_file(spec, project)))
+    return PromptPlaceholders(text, read_input_names(find_examples_file(spec, project)))
 
 
 def _get_prompt_text(target: Target, program: Program) -> str | None:

@@ -100,7 +100,7 @@ _PERCENT = _Style(re.compile(r"(?P<doubled>%%)|%\((?P<name>[^()]*)\)[-+#.\d]*[a-
 _STYLES = (_DOLLAR, _FORMAT, _JINJA, _PERCENT)
 
 
-class Placeholders:
+class PromptPlaceholders:
     """The placeholders of the original prompt, in the style that names the most inputs.
 
     If several styles tie, a candidate must suit them all. An original with stray signs, as in a sample of JSON, can
