@@ -8,6 +8,7 @@ from people import SCRIPT
 from scripted import answer
 from simulated import Noisy, simulate
 
+from evolve.database.tally import Tally
 from evolve.program import Program
 from evolve.ranking import Ranking
 from evolve.search.repeats import Repeats
@@ -77,3 +78,16 @@ def test_the_search_leaves_the_verdict_its_time(monkeypatch, limit, left):
     monkeypatch.setattr("evolve.search.budget.Budget.note_best", lambda budget, _: seen.append(budget.seconds_left()))
     simulate(Noisy("none", {1: 1}, seconds=30), 0, iterations=1, workers=1, max_time=limit)
     assert seen[-1] == pytest.approx(left, abs=20)
+
+
+def test_a_candidate_that_overruns_the_limit_does_not_cost_the_gain(user, model, monkeypatch):
+    class Overrunning(Noisy):
+        async def run(self, job):
+            if b"102" in job.files.get("main.py", b""):
+                monkeypatch.setattr(Tally, "seconds", lambda tally: 2000)
+            return await super().run(job)
+
+    user.write(SCRIPT)
+    model.script(lambda n, _: answer(101 + n))
+    result = user.run(2, executor=Overrunning("none", {1: 1}, seconds=2), workers=1, max_time=1000)
+    assert result.improved, result.verdict

@@ -216,6 +216,12 @@ class Budget:
         """Return the part of `max_time` that is kept for the verdict, which is at most half."""
         return 0 if self.max_time is None else min(self.max_time / 2, _TIME_MARGIN * self.estimate_ending())
 
+    def begin_verdict(self) -> None:
+        """Release what was kept for the verdict. It gets its time even if a slow candidate has overrun the search's."""
+        self.cap.verdict_share = None
+        if self.max_time is not None:
+            self.max_time = max(self.max_time, self._tally.seconds() + self.reserve_seconds())
+
     def stop(self, reason: StopReason) -> None:
         """End the search. The first reason that is given stands."""
         self.stop_reason = self.stop_reason or reason

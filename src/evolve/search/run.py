@@ -287,7 +287,7 @@ class Run:
                 "No candidate beat the original." if counts.proposed else "No candidate was tried."
             )
         self.database.notify("Measuring the original and the best again.")
-        self.budget.cap.verdict_share = None  # What was kept for it may now be spent.
+        self.budget.begin_verdict()
         return await self.verifier.judge(finalists, self.candidates.repeats.noise)
 
     def _find_earlier_verdict(self) -> Verdict | None:
