@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 
-from evolve.executor.worker.protocol import Overlay
 from evolve.masking import Mask
 from evolve.source.snapshot import take_snapshot
 
@@ -24,25 +23,15 @@ def add_data(sandbox, folder="data"):
 
 
 @pytest.fixture
-def mounted(sandbox):
-    if sandbox.level != "namespaces":
-        pytest.skip("this machine has no namespaces")
-    add_data(sandbox)
-    return sandbox
+def large(anywhere):
+    if anywhere.level not in ("namespaces", "floor"):
+        pytest.skip("this level has no placeholders")
+    add_data(anywhere)
+    return anywhere
 
 
 def count_copies(sandbox, folder="data"):
     return len(list((sandbox.outside / "snapshot" / folder).rglob("*.csv")))
-
-
-def test_a_large_folder_is_read_without_being_copied(mounted):
-    mounted.write("data/a,b:c/1.csv", "1")
-    mounted.write("odd,name:here/" + "x/" * 8 + "1.csv", "1")
-    (mounted.root / "data/link").symlink_to(mounted.root / "data/part0/0.csv")
-
-    assert mounted.value(f"open('new', 'w'); return {TOTAL}") == FILES + 2
-    assert mounted.value(f"return os.path.exists('new') + {TOTAL}") == FILES + 2
-    assert count_copies(mounted) == count_copies(mounted, "odd,name:here") == 0
 
 
 @pytest.mark.parametrize(
@@ -52,17 +41,27 @@ def test_a_large_folder_is_read_without_being_copied(mounted):
         ("os.path.isdir('data/part0') + 1", 2),
         ("len(subprocess.check_output(['find', 'data', '-type', 'f']).split())", FILES),
         ("open('data/new', 'w').write('ab')", 2),
+        ("1 + os.system('ln data/part0/0.csv new 2> /dev/null')", 1),
+        ("1 + os.system('touch new; ln new data/new 2> /dev/null')", 1),
+        ("1 + os.system('mv data moved 2> /dev/null; test -f moved/part0/0.csv')", 1),
     ],
 )
-def test_without_mounts_a_large_folder_is_copied_at_its_first_use(floor, use, expected):
-    add_data(floor)
-    add_data(floor, "node_modules")
-    assert floor.value("return len(os.listdir('.')) + os.path.exists('data/new')") == 3
-    assert count_copies(floor) == 0
+def test_a_large_folder_is_copied_at_its_first_use(large, use, expected):
+    add_data(large, "node_modules")
+    assert large.value("return len(os.listdir('.')) + os.path.exists('data/new')") == 3
+    assert count_copies(large) == 0
 
-    assert floor.value(f"return {use}") == expected
-    assert floor.value(f"return {TOTAL}") == FILES
-    assert (count_copies(floor), count_copies(floor, "node_modules")) == (FILES, 0)
+    assert large.value(f"return {use}") == expected
+    assert large.value(f"return {TOTAL}") == FILES
+    assert (count_copies(large), count_copies(large, "node_modules")) == (FILES, 0)
+
+
+def test_a_script_that_follows_no_link_sees_the_files(large):
+    add_data(large, "node_modules")
+    large.write("count.sh", "find data/part0 -type f | wc -l")
+
+    assert large.value("return int(subprocess.check_output(['sh', 'count.sh']))") == FILES / 2
+    assert count_copies(large, "node_modules") == 0
 
 
 def test_secret_and_excluded_files_in_a_large_folder_stay_hidden(anywhere):
@@ -83,59 +82,56 @@ def test_secret_and_excluded_files_in_a_large_folder_stay_hidden(anywhere):
         "os.chmod('data', 0)",
     ],
 )
-def test_what_code_changes_in_a_large_folder_is_gone_for_the_next_evaluation(mounted, change):
-    add_data(mounted, "other")
+def test_what_code_changes_in_a_large_folder_is_gone_for_the_next_evaluation(large, change):
+    add_data(large, "other")
 
-    assert mounted.value(f"{change}; return 1") == 1
-    assert mounted.value(f"return {TOTAL}") == FILES
-    assert [file.read_text() for file in (mounted.root / "data").rglob("*") if file.is_file()] == ["1"] * FILES
-    assert mounted.notices == []
-
-
-def test_only_the_folder_that_is_written_to_is_copied(mounted):
-    add_data(mounted, "other")
-
-    assert mounted.run({"main.py": mounted.entry(f"return {TOTAL}"), "data/new": "5"}).metrics == {"": FILES + 5}
-    assert (count_copies(mounted), count_copies(mounted, "other")) == (FILES, 0)
+    assert large.value(f"{change}; return 1") == 1
+    assert large.value(f"return {TOTAL}") == FILES
+    assert [file.read_text() for file in (large.root / "data").rglob("*") if file.is_file()] == ["1"] * FILES
+    assert large.notices == []
 
 
-def test_a_file_that_the_user_adds_during_the_run_is_never_seen(mounted):
-    assert mounted.value(f"return {TOTAL}") == FILES
-    mounted.write("data/part0/credentials.json", "1000")
+def test_only_the_folder_that_is_written_to_is_copied(large):
+    add_data(large, "other")
 
-    assert mounted.value(f"return {TOTAL}") == FILES
-    assert mounted.notices == []
-
-
-def test_an_edit_to_a_large_folder_is_reported_and_later_ones_are_not_seen(mounted):
-    assert mounted.value(f"return {TOTAL}") == FILES
-    mounted.write("data/part0/0.csv", "2")
-    assert mounted.value(f"return {TOTAL}") == FILES + 1
-    mounted.write("data/part0/0.csv", "3")
-
-    assert mounted.value(f"return {TOTAL}") == FILES + 1
-    assert [notice.partition(" changed during the run")[0] for notice in mounted.notices] == ["data/part0/0.csv"]
+    assert large.run({"main.py": large.entry(f"return {TOTAL}"), "data/new": "5"}).metrics == {"": FILES + 5}
+    assert (count_copies(large), count_copies(large, "other")) == (FILES, 0)
 
 
-def test_edits_that_the_kernel_does_not_report_are_found_by_the_end(mounted):
-    os.link(mounted.root / "data/part0/0.csv", mounted.outside / "other name")
-    mounted.write("large.bin", "0" * (5 << 20))
-    mounted.start()
-    (mounted.outside / "other name").write_text("2")
-    mounted.write("large.bin", "1")
-    mounted.stop()
+def test_a_file_that_the_user_adds_during_the_run_is_never_seen(large):
+    assert large.value(f"return {TOTAL}") == FILES
+    large.write("data/part0/credentials.json", "1000")
 
-    assert [notice.partition(" changed")[0] for notice in mounted.notices] == ["data/part0/0.csv, large.bin"]
+    assert large.value(f"return {TOTAL}") == FILES
+    assert large.notices == []
 
 
-def test_a_large_folder_is_copied_if_it_cannot_be_mounted(mounted, monkeypatch):
-    # The kernel refuses one folder in both roles.
-    monkeypatch.setattr(
-        "evolve.executor.deferred.overlays.Overlay", lambda **given: Overlay(**given | {"work": given["upper"]})
-    )
+def test_an_edit_never_reaches_a_folder_that_a_score_has_used(large):
+    add_data(large, "unused")
+    assert large.value(f"return {TOTAL}") == FILES
+    large.write("data/part0/0.csv", "2")
+    large.write("unused/part0/0.csv", "2")
 
-    assert mounted.value(f"return {TOTAL}") == FILES
-    assert count_copies(mounted) == FILES
+    assert large.value(f"return {TOTAL}") == FILES
+    large.stop()
+    assert large.notices == []
+
+
+def test_an_edit_before_the_first_use_is_reported(large):
+    large.start()
+    large.write("data/part0/0.csv", "2")
+
+    assert large.value(f"return {TOTAL}") == FILES + 1
+    assert [notice.partition(" changed")[0] for notice in large.notices] == ["data/part0/0.csv"]
+
+
+def test_an_edit_to_a_large_data_file_is_reported(large):
+    large.write("large.bin", "0" * (5 << 20))
+    large.start()
+    large.write("large.bin", "1")
+    large.stop()
+
+    assert [notice.partition(" changed")[0] for notice in large.notices] == ["large.bin"]
 
 
 def test_the_whole_copy_has_no_key_and_no_file_that_has_become_a_secret(tmp_path):

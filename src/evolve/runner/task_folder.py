@@ -142,7 +142,6 @@ def _remove_outside_links(snapshot: Snapshot, folder: Path, config: EvolveConfig
         ):
             link.unlink()
             removed.append(link.relative_to(snapshot.copy.folder).as_posix())
-    snapshot.copy.left_out += removed
     external = tuple(path for path in snapshot.external if path not in removed)
     return replace(snapshot, external=external), [f"the link {path} (see `read_paths`)" for path in removed]
 

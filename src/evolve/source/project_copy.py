@@ -17,7 +17,7 @@ from evolve.source.secret_files import is_secret
 ALWAYS_COPIED_FILES = 500
 """The smallest folders are copied at once, up to the cost of this many small files."""
 MAX_DEFERRED_FOLDERS = 128
-"""Every worker needs a substitute for each one."""
+"""Every worker needs a placeholder for each one."""
 _BYTES_PER_FILE = 64 << 10
 """Copying this many bytes costs about as much as making one file."""
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
@@ -27,18 +27,13 @@ Listing = dict[str, os.stat_result]
 
 
 class ProjectCopy:
-    """A copy of the project at `root` in `folder`, which lacks the files of the `deferred` folders.
-
-    A deferred folder is complete when the user's own folder is laid under it, without the `left_out` paths.
-    """
+    """A copy of the project at `root` in `folder`, which lacks the files of the `deferred` folders."""
 
     def __init__(self, root: Path, folder: Path, keys: Sequence[str] = ()) -> None:
         self.root = root
         self.folder = folder
         self.deferred: dict[str, Listing] = {}
         """What has yet to be copied, by the topmost folder that holds it."""
-        self.left_out: list[str] = []
-        """The secret, held and excluded paths."""
         self.edited: set[str] = set()
         """The files that were changed or removed before they could be copied."""
         self.large_files: Listing = {}
@@ -48,12 +43,12 @@ class ProjectCopy:
         self.lock = threading.RLock()
         """Held while files are copied."""
 
-    def defer(self, listing: Listing, hashes: Mapping[str, str], left_out: Sequence[str]) -> None:
+    def defer(self, listing: Listing, hashes: Mapping[str, str]) -> None:
         """Take on the files and folders of `listing`, and copy all but the large folders.
 
         A file that has no hash is large data.
         """
-        self._hashes, self.left_out = hashes, list(left_out)
+        self._hashes = hashes
         self.large_files = {
             path: status for path, status in listing.items() if path not in hashes and stat.S_ISREG(status.st_mode)
         }
@@ -100,14 +95,9 @@ class ProjectCopy:
                 self._copy(self.deferred[folder])
                 del self.deferred[folder]
 
-    def find_edits(self, listing: Listing) -> Iterator[str]:
-        """Yield the files of a listing whose content is no longer that of the snapshot."""
-        for path in find_touched(self.root, listing):
-            if path in self._hashes:
-                if not self._is_unchanged(path, self._read_original(path)):
-                    yield path
-            elif path in self.large_files and not _has_same_size_and_time(self.root / path, listing[path]):
-                yield path
+    def find_edited_large_files(self) -> Iterator[str]:
+        """Yield the large data files that have changed since the snapshot."""
+        return (path for path, then in self.large_files.items() if not _has_same_size_and_time(self.root / path, then))
 
     def list_deferred(self) -> dict[str, Listing]:
         """Return what `deferred` holds now."""
@@ -200,19 +190,6 @@ def list_parents(path: str) -> Iterator[str]:
     end = 0
     while (end := path.find("/", end + 1)) >= 0:
         yield path[:end]
-
-
-def find_touched(root: Path, listing: Listing) -> Iterator[str]:
-    """Yield the paths whose status is no longer that of the listing."""
-    prefix = f"{root}/"
-    for path, then in listing.items():
-        try:
-            now = os.lstat(prefix + path)
-        except OSError:
-            yield path
-            continue
-        if (now.st_ctime_ns, now.st_size, now.st_ino) != (then.st_ctime_ns, then.st_size, then.st_ino):
-            yield path
 
 
 def read_file(file: str, status: os.stat_result) -> bytes:

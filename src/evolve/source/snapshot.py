@@ -142,7 +142,7 @@ def take_snapshot(
             if is_python(path) and b"evolve" in content:
                 naming_evolve.append(path)
     copy = ProjectCopy(root, folder, key_values)
-    copy.defer(listing, hashes, [*walk.skipped, *held])
+    copy.defer(listing, hashes)
     copy.copy_files(masked)
     return Snapshot(
         root=root,
@@ -199,8 +199,6 @@ class _Walk:
     excluded: GitIgnoreSpec
     secrets: list[str] = field(default_factory=list)
     """The secrets that it has skipped so far."""
-    skipped: list[str] = field(default_factory=list)
-    """Every path that it has skipped so far."""
 
     def __iter__(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
         """Yield each entry that evaluated code may see, a folder before its contents."""
@@ -213,17 +211,14 @@ class _Walk:
                 path = prefix + entry.name
                 as_matched = f"{path}/" if is_folder else path
                 if _is_not_the_projects(as_matched, entry) or (has_patterns and self.excluded.match_file(as_matched)):
-                    self.skipped.append(path)
-                elif is_secret(as_matched, entry):
+                    continue
+                if is_secret(as_matched, entry):
                     self.secrets.append(as_matched)
-                    self.skipped.append(path)
                 elif is_folder and entry.path != copy and not is_environment(entry.path):
                     prefixes.append(as_matched)
                     yield path, entry
                 elif entry.is_symlink() or entry.is_file():
                     yield path, entry
-                else:
-                    self.skipped.append(path)
 
 
 def _is_not_the_projects(path: str, entry: os.DirEntry[str]) -> bool:

@@ -31,7 +31,7 @@ class Layout:
     borrowed: tuple[str, ...]
     """What the view links to in `origin`, relative to both: large data, the interpreter, some of `read_paths`."""
     substituted: tuple[str, ...] = ()
-    """The folders of the view that are overlays or placeholders, relative to it."""
+    """The folders of the view that are placeholders, relative to it."""
     environments: tuple[str, ...]
     """The interpreter's own folders. Inside the project they are not the user's code."""
     readable: tuple[str, ...]
@@ -71,7 +71,7 @@ def make_layout(start: Start) -> Layout:
         first_home=start.home,
         origin=start.root,
         borrowed=(*start.linked, *_find_missing_from_snapshot(inside, start)),
-        substituted=(*(overlay.path for overlay in start.overlays), *start.placeholders),
+        substituted=tuple(start.placeholders),
         environments=environments,
         readable=tuple(path for path in (*needed, *tools, *_list_importable(folders)) if os.path.isabs(path)),
         listable=tuple(filter(os.path.isdir, folders)),

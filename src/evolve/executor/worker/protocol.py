@@ -32,18 +32,6 @@ class ResourceLimits:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Overlay:
-    """An overlay mount that stands for a folder of the view. The worker does not restore it."""
-
-    path: str
-    """The folder, relative to the project."""
-    lower: tuple[str, ...]
-    """The layers that are only read, topmost first."""
-    upper: str
-    work: str
-
-
-@dataclass(frozen=True, kw_only=True)
 class Start:
     """All that a worker needs for its life. Paths are absolute and on the worker's machine, unless said otherwise."""
 
@@ -58,10 +46,8 @@ class Start:
     packages: str | None = None
     linked: tuple[str, ...] = ()
     """Large files that are read in their place under `root`, relative to it."""
-    overlays: tuple[Overlay, ...] = ()
-    """The folders that `project` lacks. Only the level `namespaces` can mount them."""
     placeholders: Mapping[str, str] = field(default_factory=dict)
-    """More folders that `project` lacks, each with the folder to move into its place. They are not restored."""
+    """The folders that `project` lacks, each with the folder to move into its place. They are not restored."""
     script: str = ""
     module: str | None = None
     arguments: tuple[str, ...] = ()

@@ -4,7 +4,6 @@ import os
 import re
 import stat
 import struct
-from collections.abc import Sequence
 
 from evolve.executor.worker import libc
 
@@ -60,18 +59,6 @@ def switch_root(folder: str) -> None:
 def mount_new(kind: str, target: str, options: str) -> None:
     """Mount a new file system of the type `kind` at `target`."""
     _mount(kind, target, kind, _NO_SUID, options)
-
-
-def mount_overlay(target: str, lower: Sequence[str], upper: str, work: str) -> None:
-    """Show the `lower` folders at `target`, the first on top. Whatever is written there goes to `upper`."""
-    opened = [os.open(path, os.O_PATH | os.O_DIRECTORY) for path in (upper, work, *lower)]
-    try:
-        upper, work, *lower = (f"/proc/self/fd/{each}" for each in opened)  # A real path may hold a comma or a colon.
-        # Without `volatile`, the end of the mount would wait for the whole disk to be synchronised.
-        mount_new("overlay", target, f"lowerdir={':'.join(lower)},upperdir={upper},workdir={work},userxattr,volatile")
-    finally:
-        for descriptor in opened:
-            os.close(descriptor)
 
 
 def bind(source: str, target: str) -> None:

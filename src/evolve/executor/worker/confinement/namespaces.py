@@ -15,7 +15,6 @@ from evolve.executor.worker.confinement.base import Confinement
 from evolve.executor.worker.confinement.seccomp import Argument, Filter, Rule, fail
 from evolve.executor.worker.files import is_within
 from evolve.executor.worker.layout import Layout
-from evolve.executor.worker.protocol import Overlay
 
 _SANDBOX_FOLDER = "/.sandbox"
 _SHARED_PARENTS = ("/", "/tmp", "/dev/shm")
@@ -68,8 +67,6 @@ class Namespaces(Confinement):
         for secret in start.hidden:
             root.cover(secret)
         root.bind(outside.view, inside.view, writable=True)
-        for overlay in start.overlays:
-            root.mount_overlay(overlay, os.path.join(inside.view, overlay.path))
         root.enter()
         if not start.network:
             with socket.socket() as any_socket:
@@ -110,12 +107,6 @@ class _Root:
         kernel.bind(source, place)
         if writable:
             self._writable.append(target)
-
-    def mount_overlay(self, overlay: Overlay, target: str) -> None:
-        """Mount a writable overlay at `target`."""
-        os.makedirs(self._folder + target)
-        kernel.mount_overlay(self._folder + target, overlay.lower, overlay.upper, overlay.work)
-        self._writable.append(target)
 
     def show(self, paths: Iterable[str], hidden: str) -> None:
         """Make each path lead where it does outside, read-only, unless that is under `hidden`."""
