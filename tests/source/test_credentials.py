@@ -5,7 +5,7 @@ from people import KEY, script
 
 from evolve.errors import EvolveError, InvalidConfigError, RejectedError
 from evolve.masking import Mask, find_passwords, without_password
-from evolve.proposers.agent.sandbox import ProjectCopy
+from evolve.proposers.agent.sandbox import AgentFolder
 from evolve.source.credentials import Credentials
 from evolve.source.holdout_filter import HoldoutFilter
 from evolve.source.patch import apply_program, render_patch
@@ -148,7 +148,7 @@ def test_an_agents_copy_and_a_teams_tools_have_masks(user, tmp_path):
     user.write("rate: 0.1\nlayers: 12\npassword: hunter\n", "config.yaml")
     project = user.load()[1]
     holdout_filter, parent = HoldoutFilter(project), project.sources.original("0")
-    copy = ProjectCopy(holdout_filter, tmp_path / "copy")
+    copy = AgentFolder(holdout_filter, tmp_path / "copy")
     shown = [file.read_text() for file in copy.folder.iterdir()]
     shown += [line for path in holdout_filter.paths for _, line in holdout_filter.lines(path)]
     assert not [text for text in shown if RANDOM in text or "hunter" in text]

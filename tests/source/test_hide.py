@@ -12,7 +12,7 @@ from evolve.config_sources import Layer
 from evolve.errors import InvalidConfigError
 from evolve.executor.hiding import HidingExecutor
 from evolve.program import Evaluation, Job, OptimizeRequest
-from evolve.proposers.agent.sandbox import ProjectCopy
+from evolve.proposers.agent.sandbox import AgentFolder
 from evolve.runner.optimize import load_optimize
 from evolve.runner.request import request_for
 from evolve.source.holdout_filter import HoldoutFilter
@@ -44,7 +44,7 @@ def test_what_only_a_hidden_name_uses_is_hidden_from_prompts_teams_and_agents(us
     user.write(script(GRADED, "grade(answer())"))
     project = user.load(hide="grade")[1]
     files = HoldoutFilter(project)
-    copy = ProjectCopy(files, tmp_path / "copy").folder / "main.py"
+    copy = AgentFolder(files, tmp_path / "copy").folder / "main.py"
     for text in (show(project), files.document("main.py").text(), str(list(files.lines("main.py"))), copy.read_text()):
         assert "SCALE = 2" in text
         assert not [secret for secret in SECRETS if secret in text]

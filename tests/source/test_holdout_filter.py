@@ -3,7 +3,7 @@ import runpy
 import pytest
 from people import script
 
-from evolve.proposers.agent.sandbox import ProjectCopy
+from evolve.proposers.agent.sandbox import AgentFolder
 from evolve.ranking import Ranking
 from evolve.runner.builders.proposer import choose_proposer
 from evolve.source.holdout_filter import HoldoutFilter
@@ -88,7 +88,7 @@ def test_the_copy_runs_without_the_held_out_values(user, tmp_path, monkeypatch, 
     user.write("TRAIN, TEST = [1], [71717]\n", "cases.py")
     user.write(f"{script(SHARING.format(definitions), 'sum(TRAIN)')}\nif __name__ == '__main__':\n    {ending}\n")
     holdout_filter = HoldoutFilter(user.load()[1])
-    folder = ProjectCopy(holdout_filter, tmp_path / "copy").folder
+    folder = AgentFolder(holdout_filter, tmp_path / "copy").folder
     paths = ["main.py", "cases.py"] if "cases" in definitions else ["main.py"]
     copied = "".join((folder / path).read_text() for path in paths)
     read = "".join(line for path in paths for _, line in holdout_filter.lines(path))

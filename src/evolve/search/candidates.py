@@ -106,6 +106,9 @@ class Candidates:
     async def measure_leaders_again(self, may_run: Callable[[Program], bool] = lambda program: True) -> None:
         """Repeat the best programs' evaluations while noise could change their order, and `may_run` allows it."""
         while not self._budget.is_over() and self._budget.allows_evaluation():
+            if self._database.tally.is_paused:
+                await self._budget.steering.wait_if_paused()
+                continue
             program = self.repeats.choose_next(self.population.standings, self.original)
             if program is None or not may_run(program):
                 break

@@ -140,7 +140,7 @@ class _JobTotals:
 
 def _read_seconds(database: ProgramDatabase, id: str) -> float:
     """Return what a stored program's evaluation takes. The first may have waited for a worker to start."""
-    runs = [each for each in database.evaluations(id) if each.context in ("search", "repeat")]
+    runs = [each for each in database.store(database.evaluations, id) or () if each.context in ("search", "repeat")]
     return min((each.evaluation.seconds or each.took for each in runs), default=0.0)
 
 

@@ -282,6 +282,10 @@ class Run:
             self.database.notify(
                 "No change moved any metric. Check that the entry point uses the targets.", warning=True
             )
+        if not counts.proposed and self.budget.stop_reason == "time":
+            return self.verifier.no_gain(
+                "No candidate was tried before the time was up. Raise `max_time`, and add `--resume`."
+            )
         if not finalists:
             return self.verifier.no_gain(
                 "No candidate beat the original." if counts.proposed else "No candidate was tried."
