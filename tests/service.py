@@ -4,7 +4,8 @@ import re
 import shutil
 import signal
 import subprocess
-from contextlib import contextmanager
+import threading
+from contextlib import closing, contextmanager
 
 import httpx
 from people import COMMAND
@@ -13,9 +14,8 @@ from people import COMMAND
 class Service(httpx.Client):
     """The owner's client."""
 
-    def __init__(self, process, **options):
-        self.process = process
-        self.link = re.search(r"http\S+", process.stdout.readline())[0]
+    def __init__(self, link, process=None, **options):
+        self.link, self.process = link, process
         self.url, _, self.token = self.link.partition("#token=")
         headers = {"Authorization": f"Bearer {self.token}"}
         super().__init__(base_url=self.url, headers=headers, timeout=300, trust_env=False, **options)
@@ -40,11 +40,38 @@ def served(folder, *flags, **options):
         subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=log, text=True) as process,
     ):
         try:
-            with Service(process, **options) as service:
+            with Service(re.search(r"http\S+", process.stdout.readline())[0], process, **options) as service:
                 yield service
         finally:
             process.send_signal(signal.SIGTERM)
             process.wait(120)
+
+
+@contextmanager
+def served_here(folder, max_tasks=4):
+    """The same server in a thread of this process, which starts far sooner. `tasks` is its task service."""
+    from evolve.config_sources import Layer
+    from evolve.integrations.server.app import build_server, open_listener
+    from evolve.integrations.server.auth import AccessStore
+    from evolve.integrations.server.middleware import RequestRules
+    from evolve.runner.tasks.service import TaskService
+
+    with (
+        open_listener("127.0.0.1", 0) as listener,
+        closing(TaskService(folder, Layer("flags", folder, {}), max_tasks)) as tasks,
+        closing(AccessStore(tasks.state.service_file)) as access,
+    ):
+        server = build_server(tasks, access, RequestRules(hosts=("127.0.0.1",), rate=100_000), None, None)
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        try:
+            link = f"http://127.0.0.1:{listener.getsockname()[1]}/#token={access.create_owner_token()}"
+            with Service(link) as service:
+                service.tasks = tasks
+                yield service
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 @contextmanager

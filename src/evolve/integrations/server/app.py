@@ -20,7 +20,10 @@ from evolve.integrations.server.dashboard.document import render_page
 from evolve.integrations.server.middleware import RequestGuard, RequestRules, Viewer
 from evolve.integrations.server.routes.admin import build_admin_routes
 from evolve.integrations.server.routes.monitoring import Health, PrometheusMetrics
+from evolve.integrations.server.routes.programs import build_program_routes
+from evolve.integrations.server.routes.run_list import build_run_list_routes
 from evolve.integrations.server.routes.runs import build_run_routes
+from evolve.integrations.server.routes.steering import build_steering_routes
 from evolve.integrations.server.routes.tasks import build_task_routes
 from evolve.integrations.server.schemas import Problem
 from evolve.integrations.server.streams import Streams
@@ -64,7 +67,10 @@ def build_app(
     app.add_middleware(RequestGuard, access=access, rules=rules, count=metrics.count)
     for router in (
         build_task_routes(task_service),
+        build_run_list_routes(task_service),
         build_run_routes(task_service, streams),
+        build_program_routes(task_service),
+        build_steering_routes(task_service),
         build_admin_routes(access),
         *routers,
     ):

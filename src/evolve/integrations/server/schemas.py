@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Generic, TypeVar
 
-from fastapi import Query
+from fastapi import Path, Query
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from evolve.events import MAX_GUIDANCE
@@ -13,6 +13,7 @@ from evolve.runner.history import RunState
 _Item = TypeVar("_Item")
 Offset = Annotated[int, Query(ge=0, le=10**9)]
 Limit = Annotated[int, Query(ge=1, le=200)]
+RunId = Annotated[str, Path(pattern=r"^\w{1,40}$", description="A run's id, which is also its task's.")]
 
 
 class Page(BaseModel, Generic[_Item]):

@@ -1,16 +1,11 @@
 """The page in Chromium."""
 
 import json
-import shutil
 
-import pytest
 from people import SCRIPT, eventually
 from playwright.sync_api import expect
 from scripted import answer, fenced
-from service import chromium, served
-
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-expect.set_options(timeout=120_000)
+from service import served
 
 MARKUP = "</script><img src=x onerror=document.title=1 class=planted>"
 RICH = f"""\
@@ -29,18 +24,6 @@ def main():
     picture = f'<svg viewBox="0 0 20 20" onload="top.document.title=1"><circle r="{{value}}"/></svg>'
     return {{"fitness": -abs(value - 7), "size": value, "{MARKUP}": 1, "note": "{MARKUP}", "drawn": picture}}
 """
-
-
-@pytest.fixture
-def page():
-    """It fails the test for any error in the page's script, and for any element that planted markup makes."""
-    with chromium() as browser:
-        page, errors = browser.new_page(viewport={"width": 1400, "height": 900}), []
-        page.set_default_timeout(120_000)
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        page.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
-        yield page
-        assert (errors, page.locator(".planted").count()) == ([], 0)
 
 
 def points(page, chart):
@@ -81,7 +64,7 @@ def test_a_report_shows_the_whole_run_offline_and_keeps_markup_as_text(user, mod
     page.locator("summary", has_text="Prompt").last.click()
     assert page.locator("details[open] pre").text_content().endswith(model.requests[-1]["messages"][-1]["content"])
 
-    page.locator("#failures button").press("Enter")
+    page.locator("#failures a").press("Enter")
     expect(page.locator("#program-title")).to_have_text("Program 2")
     expect(page.locator("#inspector")).to_be_focused()
     page.locator("#shown").fill("1")

@@ -7,7 +7,7 @@ from evolve.database.overview import OVERVIEW, OverviewBuilder
 from evolve.database.programs import ProgramIndex
 from evolve.events import Evaluated, Proposed, Reranked
 from evolve.executor import Evaluation
-from evolve.integrations.server.dashboard.view import highlight_code
+from evolve.integrations.server.dashboard.program_view import highlight_code
 from evolve.runner.history import History
 from evolve.serialization import to_json
 

@@ -9,7 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from evolve.integrations.server.dashboard.view import build_program_view, build_run_view
+from evolve.integrations.server.dashboard.program_view import build_program_view
+from evolve.integrations.server.dashboard.view import build_run_view
 from evolve.program import number_of
 from evolve.runner.history import StoredRun
 from evolve.source.patch import render_patch
@@ -19,17 +20,7 @@ _MAX_UNABRIDGED_BYTES, _MAX_BYTES = 2_200_000, 3_000_000
 """Limits in compressed bytes. With Base64, the libraries and one last program, a report stays under 5 MB."""
 
 _STATIC = Path(__file__).with_name("static")
-_SCRIPTS = (
-    "vendor/chart.umd.min.js",
-    "vendor/diff.min.js",
-    "dom.js",
-    "sources.js",
-    "charts.js",
-    "cards.js",
-    "program.js",
-    "conversation.js",
-    "app.js",
-)
+_FIRST_SCRIPTS = ("vendor/chart.umd.min.js", "vendor/diff.min.js", "dom.js", "router.js", "sources.js", "run.js")
 
 
 def render_page(packed: bytes = b"") -> str:
@@ -42,8 +33,10 @@ def render_page(packed: bytes = b"") -> str:
 def _build_template() -> str:
     """Return the HTML with its style and scripts inlined, and their hashes in its content security policy."""
     licences = "\n".join(_read_static(f"vendor/{name}.LICENSE") for name in ("chart", "diff"))
-    script = "\n;".join(_read_static(name).partition("//# sourceMappingURL")[0] for name in _SCRIPTS)
-    parts = {"style": _read_static("page.css"), "script": f"/*\n{licences}*/\n{script}"}
+    scripts = _list_static("*.js", first=_FIRST_SCRIPTS, last=("app.js",))
+    script = "\n;".join(_read_static(name).partition("//# sourceMappingURL")[0] for name in scripts)
+    style = "\n".join(map(_read_static, _list_static("*.css", first=("page.css",))))
+    parts = {"style": style, "script": f"/*\n{licences}*/\n{script}"}
     page = _read_static("index.html")
     for name, text in parts.items():
         digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
@@ -51,6 +44,12 @@ def _build_template() -> str:
             f"<{name}></{name}>", f"<{name}>{text}</{name}>"
         )
     return page
+
+
+def _list_static(pattern: str, *, first: tuple[str, ...], last: tuple[str, ...] = ()) -> list[str]:
+    """Return the names of all the page's files of one kind, in the order in which they are loaded."""
+    others = {file.name for file in _STATIC.glob(pattern)} - {*first, *last}
+    return [*first, *sorted(others), *last]
 
 
 def _read_static(name: str) -> str:

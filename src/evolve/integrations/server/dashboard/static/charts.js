@@ -1,8 +1,69 @@
 // The charts. A point that has a `program` opens it.
 
+const AXES = { candidates: "Candidates", seconds: "Time", cost_usd: "Cost" };
+
+addPart("main", 30, () => {
+  const canvas = el("canvas#curve", { role: "img", ariaLabel: "The best score so far" });
+  const choose = ([axis, name]) => el("button", { value: axis, onclick: () => go({ axis }) }, name);
+  const axes = el("div#axes.choices", { role: "group", ariaLabel: "Plot against" }, Object.entries(AXES).map(choose));
+  const note = el("p#curve-note.soft");
+  const update = whenChanged((...data) => drawCurve(canvas, ...data));
+
+  function draw({ result, overview }, address) {
+    const chosen = Object.hasOwn(AXES, address.get("axis")) ? address.get("axis") : "candidates";
+    const { usage } = result, tokens = usage.input_tokens + usage.output_tokens;
+    axes.hidden = result.stages?.length > 0; // A plan's run knows only when each stage reported its best.
+    const axis = axes.hidden ? "seconds" : chosen === "cost_usd" && !usage.cost_usd && tokens ? "tokens" : chosen;
+    const ends = { candidates: result.counts.proposed, seconds: result.seconds, cost_usd: usage.cost_usd ?? 0, tokens };
+    const notes = {
+      tokens: "The model has no known price, so this counts tokens.",
+      cost_usd: ends.cost_usd ? "" : "This run has cost nothing.",
+    };
+    for (const button of axes.children) button.ariaPressed = button.value === chosen;
+    update(overview.curve, ends[axis], axis, result.primary_metric);
+    fill(note, overview.curve.length ? notes[axis] : "Nothing has been scored yet.");
+  }
+
+  const header = el("header", {}, el("h2", {}, "Best score"), axes);
+  return { node: el("section.card", {}, header, el("div.chart", {}, canvas), note), draw };
+});
+
+addPart("main", 40, () => {
+  const canvas = el("canvas#tree", { role: "img", ariaLabel: "The tree of descent" });
+  const [note, links] = [el("span#tree-note.soft"), el("p#line.links")];
+  const update = whenChanged((tree, line, metric) => {
+    drawTree(canvas, tree, line, metric);
+    fill(links, el("span.soft", {}, "The best one's line:"), line.map(link));
+  });
+
+  function draw({ result, overview }) {
+    const [shown, all] = [overview.tree.programs.length, result.counts.proposed];
+    update(overview.tree, overview.line, result.primary_metric);
+    fill(note, shown < all ? `${count(shown)} of ${count(all + 1)} programs` : "");
+  }
+
+  const header = el("header", {}, el("h2", {}, "Descent"), note);
+  return { node: el("section.card", {}, header, el("div.chart", {}, canvas), links), draw };
+});
+
+addPart("main", 50, () => {
+  const canvas = el("canvas#front", { role: "img", ariaLabel: "The Pareto front" });
+  const list = el("div#front-table.scroll.short");
+  const node = el("section#front-card.card", {}, heading("Pareto front"), el("div.chart", {}, canvas), list);
+  const update = whenChanged((front, objectives) => {
+    const names = Object.keys(objectives);
+    node.hidden = names.length < 2;
+    if (node.hidden) return;
+    drawFront(canvas, front, objectives);
+    const rows = front.map(({ id, metrics }) => [link(numberOf(id)), ...names.map((name) => figure(metrics[name]))]);
+    fill(list, table(["Program", ...names.map((name) => `>${name}`)], rows));
+  });
+  return { node, draw: ({ result }) => update(result.front, result.objectives) };
+});
+
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
-function plot(id, datasets, x, y, legend = false) {
+function plot(canvas, datasets, x, y, legend = false) {
   const axis = ({ title, format = (value) => figure(value, 5), ...more }) => ({
     type: "linear",
     title: { display: true, text: title, color: colour("soft") },
@@ -26,8 +87,8 @@ function plot(id, datasets, x, y, legend = false) {
       tooltip: { displayColors: false, filter: (item, place) => place === 0, callbacks: { label: ({ raw }) => raw.label } },
     },
   };
-  const chart = Chart.getChart(id);
-  if (!chart) return new Chart($(id), { type: "scatter", data: { datasets }, options });
+  const chart = Chart.getChart(canvas);
+  if (!chart) return new Chart(canvas, { type: "scatter", data: { datasets }, options });
   datasets.forEach((dataset, place) => (dataset.hidden = !chart.isDatasetVisible(place)));
   chart.data.datasets = datasets;
   chart.options = options;
@@ -36,7 +97,7 @@ function plot(id, datasets, x, y, legend = false) {
 
 const series = (tone, data, more) => ({ data, borderColor: colour(tone), backgroundColor: colour(tone), ...more });
 
-function drawCurve(curve, end, axis, metric) {
+function drawCurve(canvas, curve, end, axis, metric) {
   const x = {
     candidates: { title: "Candidates", precision: 0 },
     seconds: { title: "Time", format: (value) => (value ? duration(value) : "0") },
@@ -48,10 +109,10 @@ function drawCurve(curve, end, axis, metric) {
   const steps = last ? [...points, { ...last, x: Math.max(last.x, end) }] : [];
   const radius = steps.map((point, place) => (place < points.length ? 3 : 0));
   const line = series("accent", steps, { showLine: true, stepped: "before", borderWidth: 2, pointRadius: radius, clip: 6 });
-  plot("curve", [line], { ...x, min: 0, bounds: "data" }, { title: metric, grace: "6%" });
+  plot(canvas, [line], { ...x, min: 0, bounds: "data" }, { title: metric, grace: "6%" });
 }
 
-function drawTree({ programs, parents, generations, statuses, scores }, line, metric) {
+function drawTree(canvas, { programs, parents, generations, statuses, scores }, line, metric) {
   const nodes = programs.map((program, row) => ({
     x: program,
     y: generations[row],
@@ -71,12 +132,12 @@ function drawTree({ programs, parents, generations, statuses, scores }, line, me
     dots("Pruned, duplicate or pending", "faint", "pruned", "duplicate", "pending"),
     series(nodes.length > 300 ? "edge" : "faint", edges, { label: "", showLine: true, borderWidth: 0.7, pointRadius: 0 }),
   ];
-  plot("tree", datasets, { title: "Program", min: 0, precision: 0, bounds: "data" }, { title: "Generation", min: 0, precision: 0 }, true);
+  plot(canvas, datasets, { title: "Program", min: 0, precision: 0, bounds: "data" }, { title: "Generation", min: 0, precision: 0 }, true);
 }
 
-function drawFront(front, objectives) {
+function drawFront(canvas, front, objectives) {
   const [first, second] = Object.keys(objectives);
   const points = front.map(({ id, metrics }) => ({ x: metrics[first], y: metrics[second], program: numberOf(id), label: `#${numberOf(id)}` }));
   const axis = (name) => ({ title: `${name} (${objectives[name]})`, grace: "6%" });
-  plot("front", [series("accent", points, { pointRadius: 5 })], axis(first), axis(second));
+  plot(canvas, [series("accent", points, { pointRadius: 5 })], axis(first), axis(second));
 }

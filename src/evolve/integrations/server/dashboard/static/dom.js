@@ -3,9 +3,11 @@
 
 const $ = (id) => document.getElementById(id);
 
+// `tag` is like "section#stages.card". Properties are those of the DOM, such as `ariaLabel` and `onclick`.
 function el(tag, properties, ...children) {
-  const [name, ...classes] = tag.split(".");
-  const node = Object.assign(document.createElement(name), properties);
+  const [start, ...classes] = tag.split(".");
+  const [name, id] = start.split("#");
+  const node = Object.assign(document.createElement(name), id && { id }, properties);
   node.classList.add(...classes.filter(Boolean));
   node.append(...children.flat(Infinity).filter((child) => child !== null && child !== undefined && child !== false));
   return node;
@@ -13,10 +15,33 @@ function el(tag, properties, ...children) {
 
 // A live page redraws its parts, which must not move the keyboard focus.
 function fill(node, ...children) {
-  const buttons = () => [...node.querySelectorAll("button")];
-  const focused = buttons().includes(document.activeElement) && document.activeElement.textContent;
+  const controls = () => [...node.querySelectorAll("a, button")];
+  const nameOf = (control) => `${control.textContent} ${control.hash}`;
+  const focused = controls().includes(document.activeElement) && nameOf(document.activeElement);
   node.replaceChildren(...el("div", {}, children).childNodes);
-  if (focused) buttons().find((button) => button.textContent === focused)?.focus({ preventScroll: true });
+  if (focused) controls().find((control) => nameOf(control) === focused)?.focus({ preventScroll: true });
+}
+
+// Wraps `draw` so that it is skipped while its arguments and the theme stay the same.
+function whenChanged(draw) {
+  let last;
+  return (...data) => {
+    const now = JSON.stringify([document.documentElement.dataset.theme, data]);
+    if (now === last) return;
+    last = now;
+    draw(...data);
+  };
+}
+
+const problems = new Map();
+
+// Shows a sentence at the top of the page, until the same `cause` is given without one or the view changes.
+function setProblem(cause, sentence) {
+  if (problems.get(cause) === (sentence || undefined)) return;
+  if (sentence) problems.set(cause, sentence);
+  else problems.delete(cause);
+  $("problem").hidden = !problems.size;
+  fill($("problem"), [...new Set(problems.values())].map((text) => el("p", {}, text)));
 }
 
 // A heading that starts with ">" marks a column of numbers.
@@ -30,7 +55,9 @@ function table(headings, rows) {
 const heading = (text, note) => el("header", {}, el("h2", {}, text), note ? el("span.soft", {}, note) : null);
 const nothing = (text) => el("p.soft", {}, text);
 const pill = (status) => el(`span.pill.${status.replace(/\W/g, "")}`, {}, status);
-const link = (number) => el("button.link", { type: "button", onclick: () => inspect(number) }, `#${number}`);
+const link = (number) => linkTo({ program: number, against: null }, `#${number}`, "a.link");
+const inspect = (number, against = null) => go({ program: number, against });
+const notice = (title, ...more) => el("section#blank.card.blank", {}, el("h1", {}, title), more);
 const numberOf = (id) => Number(id.split(".").pop());
 const count = (value) => value.toLocaleString("en");
 

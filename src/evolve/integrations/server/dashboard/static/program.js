@@ -1,26 +1,59 @@
 // One program, beside the one that it is compared with.
 
-const CONTEXT_LINES = 4;
-const MOST_LINES = 3000;
 const PICTURE = /^data:image\/(png|jpeg|gif|svg\+xml);base64,/;
 const opened = new Set();
 
-function diffOf(before = [], after = []) {
-  const text = (line) => line.map(([, piece]) => piece).join("");
-  const whole = [{ removed: true, count: before.length }, { added: true, count: after.length }];
-  const parts = Diff.diffArrays(before.map(text), after.map(text), { timeout: 500 }) ?? whole;
-  const isSame = parts.every((part) => !part.added && !part.removed);
-  const [older, newer] = [[...before], [...after]];
-  const rows = parts.flatMap(({ added, removed, count: length }) => {
-    const [gone, come] = [older.splice(0, added ? 0 : length), newer.splice(0, removed ? 0 : length)];
-    if (added || removed) return (added ? come : gone).map((line) => [added ? "added" : "removed", line]);
-    const kept = come.map((line) => ["", line]);
-    const skipped = ["skipped", [["", `… ${length - 2 * CONTEXT_LINES} unchanged lines`]]];
-    return !isSame && length > 3 * CONTEXT_LINES ? [...kept.slice(0, CONTEXT_LINES), skipped, ...kept.slice(-CONTEXT_LINES)] : kept;
-  });
-  if (rows.length > MOST_LINES) rows.splice(MOST_LINES, Infinity, ["skipped", [["", "… `evolve diff` prints the rest"]]]);
-  return el("div.diff", { tabIndex: 0 }, rows.map(([kind, line]) => el(`div.${kind}`, {}, line.map(([tone, piece]) => el(`span.${tone}`, {}, piece)))));
-}
+addPart("side", 20, (run) => {
+  const nodes = { title: el("h2#program-title", {}, "Program"), status: el("span"), body: el("div#program") };
+  const shown = el("input#shown", { type: "number", min: 0, required: true });
+  const against = el("input#against", { type: "number", min: 0, placeholder: "parent" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    inspect(shown.value, against.value);
+  };
+  const toBest = el("button#to-best", { type: "button", onclick: () => inspect(null) }, "Best");
+  const inputs = [el("label", {}, "Show ", shown), el("label", {}, "against ", against)];
+  const pick = el("form#pick.pick", { onsubmit }, inputs, el("button", {}, "Compare"), toBest);
+  const header = el("header", {}, nodes.title, nodes.status);
+  const node = el("section#inspector.card", { tabIndex: -1, ariaLabel: "Program" }, header, pick, nodes.body);
+  let loads = 0, lastChosen;
+
+  // Without `other`, the comparison is with the parent.
+  async function load(number, other) {
+    const turn = ++loads, get = (each) => run.source.program(run.id, Number(each));
+    [shown.value, against.value] = [number, other ?? ""];
+    try {
+      const program = await get(number);
+      const [parent] = program.parents;
+      const base = other !== null ? await get(other) : parent >= 0 ? await get(parent).catch(() => null) : null;
+      if (turn !== loads) return;
+      Object.assign(run, { shown: program.number, compared: base?.number ?? null });
+      showProgram(nodes, program, base);
+    } catch (error) {
+      if (turn !== loads) return;
+      run.shown = run.compared = null;
+      fill(nodes.title, "Program");
+      fill(nodes.status);
+      fill(nodes.body, nothing(error.message));
+    }
+  }
+
+  const update = whenChanged(load);
+
+  function draw({ result, stage }, address) {
+    const chosen = address.get("program"), best = numberOf(result.best.id);
+    const isTyping = [shown, against].includes(document.activeElement);
+    if (chosen !== null) update(chosen, address.get("against"));
+    else if (!isTyping) update(best, best ? 0 : null, stage === "initializing", result.status);
+    if (lastChosen !== undefined && chosen !== lastChosen && !pick.contains(document.activeElement)) {
+      node.focus({ preventScroll: true });
+      node.scrollIntoView({ block: "nearest" });
+    }
+    lastChosen = chosen;
+  }
+
+  return { node, draw };
+});
 
 function folded(title, content) {
   const ontoggle = ({ target }) => (target.open ? opened.add(title) : opened.delete(title));
@@ -28,7 +61,7 @@ function folded(title, content) {
   return content ? el("details", { open: opened.has(title), ontoggle }, el("summary", {}, title), body) : null;
 }
 
-function showProgram(program, other) {
+function showProgram(nodes, program, other) {
   const sides = other ? [other, program] : [program];
   const union = (field) => [...new Set([...sides].reverse().flatMap((side) => Object.keys(side[field])))];
   const own = (record, name) => (Object.hasOwn(record, name) ? record[name] : undefined);
@@ -39,10 +72,10 @@ function showProgram(program, other) {
     el("figure", {}, el("img", { src: side.images[name], alt: `${name} of program ${side.number}` }), el("figcaption.soft", {}, `#${side.number}`));
   const began = program.timeline[0]?.start;
   const spans = program.timeline.map((span) => [span.name, span.facts.context ?? span.facts.model ?? "", duration(span.start - began), duration(span.end - span.start)]);
-  fill($("program-title"), program.number ? `Program ${program.number}` : "The original");
-  fill($("program-status"), pill(program.status));
+  fill(nodes.title, program.number ? `Program ${program.number}` : "The original");
+  fill(nodes.status, pill(program.status));
   fill(
-    $("program"),
+    nodes.body,
     program.parents.length > 0 && el("p.actions.soft", {}, "Child of", program.parents.map(link), [program.step, program.model].filter(Boolean).join(" by ")),
     el("p.idea", {}, program.idea),
     program.error && el("pre", { tabIndex: 0 }, program.error),

@@ -7,10 +7,15 @@ class Refusal extends Error {
   }
 }
 
+const explainFailure = (error) => error.status ? error.message : "The server does not answer. The page keeps trying.";
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 class Server {
   isLive = true;
+
+  constructor(onRefusedToken) {
+    this.onRefusedToken = onRefusedToken;
+  }
 
   async request(path, body, signal) {
     const headers = { Authorization: `Bearer ${sessionStorage.token ?? ""}`, "Content-Type": "application/json" };
@@ -20,6 +25,7 @@ class Server {
     });
     if (response.ok) return response;
     const said = await response.json().catch(() => ({}));
+    if (response.status === 401) this.onRefusedToken(said.detail);
     throw new Refusal(response.status, said.detail ?? `The server answered ${response.status}.`);
   }
 
