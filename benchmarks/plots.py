@@ -1,7 +1,6 @@
-"""Draws the plots of docs/benchmarks.md.
+"""Draws the plot of docs/benchmarks.md.
 
-python benchmarks/plots.py speed docs/images/speed.svg speed.json                    # from peers/speed.py --json
-python benchmarks/plots.py curves docs/images/curves.svg weighted.json islands.json  # from rules.py --curves
+python benchmarks/plots.py docs/images/curves.svg weighted.json islands.json  # from rules.py --curves
 
 A curve is the median over tasks and seeds of the best training loss so far, as a share of the way from the start to
 the lowest loss that any of the runs reached on that task.
@@ -14,14 +13,6 @@ from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
-
-
-def speed(axes, files):
-    rows = [row for file in files for row in json.loads(file.read_text())["rows"] if row["case"] == "instant"]
-    rates = {row["tool"]: row["rate"] for row in sorted(rows, key=lambda row: row["rate"])}
-    colours = ["tab:green" if tool == "evolve" else "tab:gray" for tool in rates]
-    axes.bar_label(axes.barh(list(rates), list(rates.values()), color=colours), fmt="%.0f", padding=3)
-    axes.set_xlabel("Candidates a second")
 
 
 def curves(axes, files):
@@ -45,13 +36,12 @@ def curves(axes, files):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("kind", choices=["speed", "curves"])
     parser.add_argument("picture", type=Path)
     parser.add_argument("results", type=Path, nargs="+")
     options = parser.parse_args()
     matplotlib.rcParams.update({"svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False})
     figure = Figure(figsize=(7, 3), layout="constrained")
-    {"speed": speed, "curves": curves}[options.kind](figure.subplots(), options.results)
+    curves(figure.subplots(), options.results)
     figure.savefig(options.picture, metadata={"Date": None})
 
 
