@@ -7,6 +7,7 @@ from evolve.database.lease import hold_lease
 from evolve.database.log import CONVERSATION, QUESTION_USAGE, SOLUTION
 from evolve.database.overview import OVERVIEW
 from evolve.database.programs import ProgramDatabase
+from evolve.database.segments import list_segment_names
 from evolve.database.storage import Storage
 from evolve.database.summary import BASELINE, PLAN_STATE
 from evolve.errors import DatabaseError
@@ -77,3 +78,4 @@ def _list_blob_names(database: ProgramDatabase) -> Iterator[str]:
     yield from ("hashes", BASELINE)
     yield from {f"file/{target.path}" for target in database.started.targets} if database.started else ()
     yield from (name for _, name in database.bulky_blobs())
+    yield from list_segment_names(database.length)

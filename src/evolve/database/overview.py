@@ -2,13 +2,13 @@
 
 import base64
 import math
-import re
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, get_args
 
+from evolve.database.failures import OTHER_CAUSES, extract_cause, merge_causes, strip_details
 from evolve.database.tally import Tally
 from evolve.events import Alerted, Answered, Evaluated, Event, Notice, Proposed, Reranked, RunStarted, Steered
 from evolve.program import Status, number_of
@@ -18,8 +18,6 @@ from evolve.serialization import from_plain
 OVERVIEW = "overview"
 _MOST_POINTS, _MOST_NODES, _MOST_CAUSES, _EXAMPLES, _MOST_MESSAGES = 300, 1200, 40, 5, 100
 _STATUSES: tuple[Status, ...] = get_args(Status)
-_VARYING_DETAILS = re.compile(r"\b[a-f][\da-f]{7}\.\d+|0x[\da-f]+|-?\d[\d.,]*(?:e[-+]?\d+)?|'[^']*'|`[^`]*`")
-"""Matches the ids, numbers and quoted names by which errors with the same cause differ."""
 _COLUMNS = ("_parents", "_generations", "_scores", "_statuses")
 _Item = TypeVar("_Item")
 
@@ -56,6 +54,7 @@ class FailureGroup:
 
     status: Status
     cause: str
+    """It has `…` in place of each number or name by which the failures differ."""
     count: int = 0
     programs: list[int] = field(default_factory=list)
 
@@ -274,20 +273,15 @@ class OverviewBuilder:
         self._statuses[number] = _STATUSES.index(status)
         if status == "ok":
             return
-        cause = _extract_cause(error, status)
-        kind = f"{status} {_VARYING_DETAILS.sub('_', cause)}"
+        cause = extract_cause(error, status)
+        kind = f"{status} {strip_details(cause)}"
         if kind not in self._failures and len(self._failures) >= _MOST_CAUSES:
-            kind, cause = status, "Other causes"
+            kind, cause = status, OTHER_CAUSES
         failure = self._failures.setdefault(kind, FailureGroup(status=status, cause=cause))
+        if cause != failure.cause:
+            failure.cause = merge_causes(failure.cause, cause)
         failure.count += 1
         failure.programs = [*failure.programs, number][-_EXAMPLES:]
-
-
-def _extract_cause(error: str, status: Status) -> str:
-    """Return an error's most useful line: a traceback's exception, or else the first line."""
-    lines = error.strip().split("\n")
-    raised = [line for line in lines if re.match(r"[\w.]+(:|$)", line)] if status == "failed" else []
-    return (raised[-1] if raised else lines[0])[:200]
 
 
 def _downsample(items: Sequence[_Item], most: int) -> list[_Item]:

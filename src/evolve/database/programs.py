@@ -15,6 +15,7 @@ from evolve.database.checkpoint import DATABASE_CHECKPOINT, Checkpoint, load_che
 from evolve.database.location import open_storage
 from evolve.database.log import Log
 from evolve.database.overview import OverviewBuilder
+from evolve.database.segments import Segment, SegmentReader, SegmentWriter
 from evolve.database.storage import Storage
 from evolve.database.tally import Tally
 from evolve.errors import DatabaseError
@@ -105,6 +106,7 @@ class ProgramDatabase:
         """The answers for the latest programs, so that a step need not read its own records back."""
         self._subscribers: list[Callable[[Event], None]] = []
         self._overview_builder = overview_builder
+        self._segment_writer = SegmentWriter(self.log, self._read_program)
         self._load()
 
     def _load(self) -> None:
@@ -150,6 +152,8 @@ class ProgramDatabase:
             "overview": self._overview_builder.dump(),
         }
         self.store(store_checkpoint, self.log, DATABASE_CHECKPOINT, Checkpoint(self.length, state))
+        for start in self._segment_writer.list_unchecked(self.length):
+            self.store(self._segment_writer.store_if_missing, start)
 
     def add(self, program: Program) -> None:
         """Store a program as it is.
@@ -176,7 +180,11 @@ class ProgramDatabase:
         Returns:
             The program, whose metrics are the means of its evaluations in the search, or `None` if there is none.
         """
-        program, evaluations = self.read_search_results(id)
+        return self._read_program(id)
+
+    def _read_program(self, id: str, before: float = math.inf) -> Program | None:
+        """Return a program as the records `before` that position describe it."""
+        program, evaluations = self.read_search_results(id, before)
         if program is None or not evaluations:
             return program
         failure = next((each for each in evaluations if each.error and program.parents), None)
@@ -240,6 +248,8 @@ class ProgramDatabase:
             stored = replace(event, evaluation=replace(event.evaluation, output="", images={}))
         position = self.store(self.log.append, stored)
         self._index(_NOT_STORED if position is None else position, event)
+        if position is not None:
+            self.store(self._segment_writer.add, position, event)
         for subscriber in self._subscribers:
             subscriber(event)
 
@@ -420,6 +430,7 @@ class ProgramIndex(ProgramDatabase):
 
     def _load(self) -> None:
         self._lock = threading.Lock()
+        self._segment_reader = SegmentReader(self.log, self._read_program)
 
     def refresh(self) -> "ProgramIndex":
         """Index the records that were added since the last call, and return this index."""
@@ -437,7 +448,6 @@ class ProgramIndex(ProgramDatabase):
     def __len__(self) -> int:
         return len(self._order)
 
-    def page(self, offset: int, limit: int, *, newest_first: bool = False) -> list[Program]:
-        """Return up to `limit` programs, after skipping `offset`."""
-        ids = (self._order[::-1] if newest_first else self._order)[offset : offset + limit]
-        return [program for id in ids if (program := self.get(id))]
+    def read_segments(self) -> Iterator[Segment]:
+        """Yield the segments of the log, as far as it has been indexed."""
+        return self._segment_reader.read(self.length)

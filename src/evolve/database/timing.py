@@ -65,7 +65,8 @@ def suggest_speedup(seconds: Mapping[str, float], *, is_held_back: bool = False,
         return f"Evaluations waited {waiting:.0%} of the time and ran {evaluating:.0%}: raise `workers`."
     if waiting + evaluating >= 0.5:
         remedy = "yield a cheap first score" if has_script else "make each one shorter"
-        return f"Evaluations took {waiting + evaluating:.0%} of the time: {remedy}, or add `workers`."
+        waited = f", and waited {waiting:.0%}" if waiting > 0.005 else ""
+        return f"Evaluations took {evaluating:.0%} of the time{waited}: {remedy}, or add `workers`."
     if is_held_back and model:
         return (
             "Requests took turns, to keep within `max_cost` or `max_total_tokens`. A larger one lets more out at once."

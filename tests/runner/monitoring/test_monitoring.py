@@ -116,6 +116,7 @@ def test_a_collector_and_a_webhook_that_never_answer_do_not_hold_up_a_run(user, 
         ({"model": 80, "proposing": 15, "evaluating": 5}, "80% of the time: raise `concurrency`"),
         ({"queued": 70, "model": 25, "evaluating": 5}, "for their turn: raise `concurrency`"),
         ({"proposing": 1, "evaluating": 9}, "cheap first score"),
+        ({"proposing": 9, "waiting": 23, "evaluating": 68}, "took 68% of the time, and waited 23%: "),
         ({"proposing": 9, "evaluating": 1}, "no setting"),
     ],
 )

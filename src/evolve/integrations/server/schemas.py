@@ -123,6 +123,7 @@ class ProgramRow(BaseModel):
     status: Status
     metrics: dict[str, Any]
     idea: str
+    cause: str | None = Field(description="The line of its error that says why it has no score.")
 
 
 class Problem(BaseModel):

@@ -27,7 +27,7 @@ def test_the_overview_of_a_long_run_is_small_and_has_both_ends_of_the_line():
         0,
         5998,
     )
-    assert [(each.cause, each.count) for each in overview.failures] == [("KeyError: 1", 3000)]
+    assert [(each.cause, each.count) for each in overview.failures] == [("KeyError: …", 3000)]
     assert (overview.kinds["mutation"].new_bests, overview.kinds["mutation"].gain) == (2999, 5998)
 
 

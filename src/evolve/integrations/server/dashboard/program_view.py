@@ -12,6 +12,7 @@ from pygments.lexers import TextLexer, get_lexer_for_filename
 from pygments.token import Token, is_token_subtype
 from pygments.util import ClassNotFound
 
+from evolve.database.failures import extract_cause
 from evolve.database.timing import build_timeline
 from evolve.program import Program, number_of
 from evolve.runner.history import StoredRun
@@ -63,6 +64,7 @@ def build_program_row(program: Program) -> dict[str, Any]:
         "status": program.status,
         "metrics": to_plain(program.metrics),
         "idea": program.idea,
+        "cause": None if program.status in ("ok", "pending") else extract_cause(program.error or "", program.status),
     }
 
 
@@ -74,6 +76,7 @@ def build_program_view(run: StoredRun, program: Program) -> dict[str, Any]:
     code = {**helpers, **program.targets}
     return {
         **build_program_row(program),
+        "runs": len(catalogue.read_search_results(program.id)[1]),
         "notes": dict(program.notes),
         "error": program.error,
         "step": answers[-1].kind if answers else None,
