@@ -33,6 +33,19 @@ class Limits:
     target_score: float | None = None
     patience: int | None = None
 
+    def by_setting(self) -> dict[str, float]:
+        """Return the limits that are set, each by the name of its setting."""
+        limits = {
+            "iterations": self.iterations,
+            "max_cost": self.cost,
+            "max_total_tokens": self.tokens,
+            "max_evaluations": self.evaluations,
+            "max_time": self.search_seconds or self.seconds,
+            "target_score": self.target_score,
+            "patience": self.patience,
+        }
+        return {name: limit for name, limit in limits.items() if limit is not None}
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Event:
@@ -71,6 +84,16 @@ class RunStarted(Event):
     """The `command` setting, if the script was generated for it."""
     task_folder: str = ""
     """The folder of another tool's task, relative to `root`, if the script was generated for it."""
+
+    @property
+    def models(self) -> list[str]:
+        """The names of the models that the run asks."""
+        return list(self.settings.get("models") or ())
+
+    @property
+    def strategy(self) -> str:
+        """The name of the run's sampling strategy."""
+        return str(self.settings.get("strategy") or "")
 
     @property
     def scored_by(self) -> str:

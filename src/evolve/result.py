@@ -84,6 +84,14 @@ class StageResult(Subscriptable):
     candidates: int = 0
     metrics: Mapping[str, float] = field(default_factory=dict)
     """The metrics of its best program, as measured in the search."""
+    failed: int = 0
+    """The candidates that failed or timed out."""
+    usage: Usage = field(default_factory=Usage)
+    seconds: float = 0.0
+    proposer: str = ""
+    """The name of its proposer, once it has begun."""
+    strategy: str = ""
+    models: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

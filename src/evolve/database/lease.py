@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import stat
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -55,7 +56,7 @@ def hold_lease(storage: Storage, run: str) -> Iterator[Lease]:
         owner = f"{socket.gethostname()} {os.getpid()} {lock}"
         holder = storage.claim(run, owner, LEASE_SECONDS)
         dead_owner = ""
-        if holder != owner and _is_dead(holder):
+        if holder != owner and is_dead(holder):
             dead_owner = holder
             storage.claim(run, holder, 0)
             holder = storage.claim(run, owner, LEASE_SECONDS)
@@ -87,7 +88,7 @@ def _remove_abandoned_folders(dead_owner: str) -> None:
                 shutil.rmtree(folder)
 
 
-def _is_dead(owner: str) -> bool:
+def is_dead(owner: str) -> bool:
     """Return whether a lease's owner is known to have ended. That can only be known on its own machine."""
     host, pid, lock = [*owner.split(" ", 2), "", ""][:3]
     if host != socket.gethostname():
@@ -98,9 +99,18 @@ def _is_dead(owner: str) -> bool:
 
 
 def _is_unlocked(lock: str) -> bool:
+    """Return whether no process holds a lock. A shared lock tests it, so that two who test do not see each other."""
     try:
-        with FileLock(lock, blocking=False):
+        if sys.platform == "win32":
+            with FileLock(lock, blocking=False):
+                return True
+        import fcntl
+
+        with open(lock, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             return True
+    except FileNotFoundError:
+        return True
     except (Timeout, OSError):
         return False
 

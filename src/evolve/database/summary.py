@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from evolve.database.charges import Charge
 from evolve.database.log import Log, read_question_usage
@@ -12,17 +13,20 @@ from evolve.database.storage import Storage
 from evolve.errors import DatabaseError
 from evolve.events import RunStarted
 from evolve.program import Target, Usage, VerdictProgress
-from evolve.result import Result
+from evolve.result import Result, Version
 from evolve.serialization import from_plain
 from evolve.source.document import Document
 from evolve.source.file_hashes import describe_files, hash_like, is_sha256
 from evolve.source.project import Project, Sources
 from evolve.source.target_file import TargetFile
 
+SUMMARY = "summary"
 BASELINE = "dossier"
 """The name of the blob with the baseline: what the scorer knows about the original function."""
 PLAN_STATE = "ledger"
 """The blob with what a plan's stages have done and spent."""
+Ending = Literal["stopping", "confirming"]
+"""What a live run does once its search is over: finish the work in flight, and then give the verdict."""
 _RUNS_RECALLED = 100
 _MIN_SIMILARITY = 0.5
 
@@ -39,6 +43,15 @@ class Summary:
     verdict: VerdictProgress | None = None
     """How far the verdict has come, while it is being given."""
     paused: bool = False
+    ending: Ending | None = None
+    owner: str = ""
+    """The holder of the run's lease, which tells a reader on the same machine whether the process is alive."""
+    leader: Version | None = None
+    """The search's best program, whatever the verdict says of it."""
+    caps: Mapping[str, float] = field(default_factory=dict)
+    """For a plan, the limits of all its stages together, by setting."""
+    used: Mapping[str, float] = field(default_factory=dict)
+    """How much of each budget is used, by setting."""
     steered: str = ""
     """The id of the latest steering request that the run has handled."""
     reserved: Charge = field(default_factory=Charge)
@@ -97,12 +110,12 @@ def _extract_words(targets: Sequence[Target]) -> set[str]:
 
 def store_summary(log: Log, summary: Summary) -> None:
     """Store a run's summary, replacing the previous one."""
-    log.put("summary", summary)
+    log.put(SUMMARY, summary)
 
 
 def load_summary(log: Log) -> Summary | None:
     """Read a run's summary. Its usage includes the questions that were asked after it was stored."""
-    if not (stored := log.get("summary")):
+    if not (stored := log.get(SUMMARY)):
         return None
     summary, asked = from_plain(Summary, stored), read_question_usage(log)
     if asked == summary.questions:

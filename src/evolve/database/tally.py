@@ -6,7 +6,7 @@ from typing import Any
 
 from evolve.database.charges import Charges
 from evolve.events import Answered, Evaluated, Event, Limits, Proposed, RunStarted, Steered
-from evolve.program import TUNED, UNPAID, Usage
+from evolve.program import STARTER, TUNED, UNPAID, Usage
 from evolve.result import Counts
 
 _FINISHED = ("ok", "failed", "timeout", "rejected", "duplicate", "pruned")
@@ -28,6 +28,8 @@ class Tally:
         self._times = dict.fromkeys(("queued", "model", "proposing", "waiting", "evaluating"), 0.0)
         self._paused_at: float | None = None
         self._statuses: Counter[str] = Counter()
+        self._starter_statuses: Counter[str] = Counter()
+        self._starters: list[str] = []
         self._original: str | None = None
         self._earlier_seconds = 0.0
         self._began = self._latest = time.time()
@@ -41,6 +43,12 @@ class Tally:
     def counts(self) -> Counts:
         """The number of candidates with each status."""
         return Counts(**{status: count for status, count in self._statuses.items() if status != "pending"})
+
+    @property
+    def own_counts(self) -> Counts:
+        """The counts without the programs that the run started from, which a stage has from other stages."""
+        statuses = self._statuses - self._starter_statuses
+        return Counts(**{status: count for status, count in statuses.items() if status != "pending"})
 
     @property
     def finished(self) -> int:
@@ -71,16 +79,14 @@ class Tally:
 
     def spent(self, limits: Limits) -> dict[str, tuple[float, float]]:
         """Return the amount used and the limit of each budget that is set, by the setting's name."""
-        budgets = {
-            "iterations": (self.finished - self.unpaid, limits.iterations),
-            "max_cost": (self.charges.total.cost, limits.cost),
-            "max_total_tokens": (self.charges.total.tokens, limits.tokens),
-            "max_evaluations": (self.evaluations, limits.evaluations),
-            "max_time": (self.searched(), limits.search_seconds)
-            if limits.search_seconds
-            else (self.seconds(), limits.seconds),
+        used = {
+            "iterations": self.finished - self.unpaid,
+            "max_cost": self.charges.total.cost,
+            "max_total_tokens": self.charges.total.tokens,
+            "max_evaluations": self.evaluations,
+            "max_time": self.searched() if limits.search_seconds else self.seconds(),
         }
-        return {name: (used, limit) for name, (used, limit) in budgets.items() if limit}
+        return {name: (used[name], limit) for name, limit in limits.by_setting().items() if limit and name in used}
 
     def progress(self, limits: Limits) -> float:
         """Return the used share, from 0 to 1, of the budget that is nearest its end."""
@@ -104,6 +110,8 @@ class Tally:
             self._times["proposing"] += event.seconds
             if event.program.applied_by in UNPAID:
                 self.unpaid += 1
+            if event.program.applied_by == STARTER:
+                self._starters.append(event.program.id)
             if event.program.applied_by == TUNED:
                 self.tuned.update(event.program.parents[:1])
             self._count(event.program.id, "proposed", event.program.status)
@@ -120,6 +128,7 @@ class Tally:
         self.charges.load(state["charges"])
         vars(self).update(state, charges=self.charges)
         self.tuned, self._statuses = Counter(state["tuned"]), Counter(state["_statuses"])
+        self._starter_statuses = Counter(self._starter_statuses)
 
     def _add_evaluation(self, event: Evaluated) -> None:
         status = event.evaluation.status
@@ -131,8 +140,12 @@ class Tally:
             self._count(event.program, status)
         elif event.context == "repeat" and status != "ok" and event.program != self._original:
             self._statuses.update({"ok": -1, status: 1})
+            if event.program in self._starters:
+                self._starter_statuses.update({"ok": -1, status: 1})
 
     def _count(self, id: str, *statuses: str) -> None:
         """Count a program under these statuses, unless it is the original."""
         if id != self._original:
             self._statuses.update(statuses)
+        if id in self._starters:
+            self._starter_statuses.update(statuses)

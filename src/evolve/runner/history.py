@@ -3,30 +3,32 @@
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from evolve.config import EvolveConfig
 from evolve.config_sources import read_saved_settings
 from evolve.database import Program, ProgramDatabase, Storage
-from evolve.database.lease import LEASE_SECONDS, hold_lease
+from evolve.database.lease import LEASE_SECONDS, hold_lease, is_dead
 from evolve.database.location import open_storage
-from evolve.database.log import Log
+from evolve.database.log import QUESTION_USAGE, Log
 from evolve.database.overview import OVERVIEW, OverviewBuilder
 from evolve.database.programs import ProgramIndex, is_stage_run, list_run_ids
 from evolve.database.storage import restrict_to_owner
-from evolve.database.summary import Summary, list_stage_runs, load_sources, load_summary
-from evolve.errors import EvolveError, InvalidConfigError, NoRunError, UnknownNameError
+from evolve.database.summary import SUMMARY, Summary, list_stage_runs, load_sources, load_summary
+from evolve.errors import DatabaseError, EvolveError, InvalidConfigError, NoRunError, UnknownNameError
 from evolve.masking import HIDDEN, without_password
 from evolve.plugins import is_file
 from evolve.program import number_of
+from evolve.runner.account import RunAccount, build_account, build_task_account
 from evolve.runner.state_folder import StateFolder
+from evolve.runner.tasks.store import Task, TaskStore
 from evolve.serialization import to_plain
 from evolve.source.project import Sources
 
-RunState = Literal["idle", "initializing", "running", "paused", "completed", "failed"]
 _CACHED_INDEXES = 8
 _LATEST_RUNS = 50
 
@@ -41,6 +43,12 @@ class StoredRun:
     is_ours: bool
     """Whether it is this project's, and not another's that shares the database."""
     index_of: "Callable[[str], ProgramIndex]"
+    task: Task | None = None
+
+    @cached_property
+    def account(self) -> RunAccount:
+        """The run's state and figures."""
+        return build_account(self.log, self.summary, self.task)
 
     def read_index(self) -> ProgramIndex:
         """Return the index of the run's programs, brought up to date with its log."""
@@ -84,23 +92,6 @@ class StoredRun:
             message += f"\nIts best so far is {result.best.id}: name that to use it unchecked."
         return message
 
-    @property
-    def stage(self) -> RunState:
-        """The run's state, in the words of the task API."""
-        summary, status = self.summary, self.summary.result.status
-        if summary.result.awaits_review:
-            return "paused"
-        if status == "running" and summary.paused:
-            return "paused"
-        if status == "running":
-            return "running" if summary.result.baseline.metrics else "initializing"
-        return "idle" if status == "interrupted" else status
-
-    @property
-    def progress(self) -> float:
-        """How much of the run is done, from 0 to 100."""
-        return 100 if self.stage in ("completed", "failed") else min(99, round(100 * self.summary.progress, 1))
-
 
 class History:
     """The runs in the database that `location` names, or else in the one that the project's latest run used."""
@@ -141,6 +132,9 @@ class History:
         self.location = location
         self.storage: Storage = open_storage(location, folders)
         self._index_of = lru_cache(_CACHED_INDEXES)(lambda run: ProgramIndex(self.storage, run))
+        self.tasks = TaskStore(self._state.tasks_folder) if self._state else None
+        self._accounts: dict[str, tuple[int, RunAccount]] = {}
+        """The accounts of ended runs, each with a hash of what it was made from."""
 
     def close(self) -> None:
         """Close the database."""
@@ -149,6 +143,38 @@ class History:
     def runs(self) -> list[StoredRun]:
         """Read all the runs, oldest first, except the stages of plans."""
         return [run for name in list_run_ids(self.storage) if (run := self.read(name))]
+
+    def accounts(self) -> list[RunAccount]:
+        """Return the accounts of all runs and tasks, oldest first, without the stages of plans or any damaged run."""
+        ids, tasks = list_run_ids(self.storage), set(self.tasks.ids() if self.tasks else ())
+        accounts = []
+        for id in [*ids, *tasks.difference(ids)]:
+            with suppress(DatabaseError):  # A damaged run reports its error when it is asked for alone.
+                if account := self._read_account(id, self._find_task(id) if id in tasks else None):
+                    accounts.append(account)
+        return sorted(accounts, key=lambda account: account.started)
+
+    def account(self, name: str | None = None) -> RunAccount:
+        """Return the account of the named run or task, or else of the project's latest run."""
+        task = self._find_task(name) if name else None
+        return (task and self._read_account(task.id, task)) or self.run(name).account
+
+    def _read_account(self, id: str, task: Task | None) -> RunAccount | None:
+        """Return an account. That of an ended run is decoded again only when what it is made from has changed."""
+        version = hash((self.storage.get(id, SUMMARY), self.storage.get(id, QUESTION_USAGE), repr(task)))
+        if (known := self._accounts.get(id)) and known[0] == version:
+            return known[1]
+        if not (summary := self._read_summary(log := Log(self.storage, id))):
+            return build_task_account(task) if task else None
+        account = build_account(log, summary, task)
+        if summary.result.stop_reason and not summary.result.awaits_review:
+            self._accounts[id] = version, account
+        return account
+
+    def _find_task(self, id: str) -> Task | None:
+        with suppress(DatabaseError):  # The run can be shown without it.
+            return self.tasks.find(id) if self.tasks else None
+        return None
 
     def run(self, name: str | None = None, *, or_older: bool = True) -> StoredRun:
         """Read the named run, or else the project's latest.
@@ -184,10 +210,10 @@ class History:
     def live_run(self) -> StoredRun:
         """Read the project's latest run or, if that has ended, its only live run."""
         latest = self.run()
-        if latest.summary.result.status == "running":
+        if latest.account.is_live:
             return latest
         recent = (run for id in list_run_ids(self.storage)[-_LATEST_RUNS:] if (run := self.read(id)) and run.is_ours)
-        live = [run for run in recent if run.summary.result.status == "running"]
+        live = [run for run in recent if run.account.is_live]
         if len(live) > 1:
             raise InvalidConfigError(f"Several runs are live. Name one: {', '.join(run.log.run for run in live)}.")
         return live[0] if live else latest
@@ -201,17 +227,25 @@ class History:
         return matches[0]
 
     def read(self, name: str) -> StoredRun | None:
-        """Read the run with this exact id. One that has been silent for longer than its lease counts as interrupted."""
-        log = Log(self.storage, name)
-        summary = load_summary(log)
-        if summary is None:
+        """Read the run with this exact id."""
+        log, task = Log(self.storage, name), self._find_task(name)
+        if (summary := self._read_summary(log)) is None:
             return None
-        if summary.result.status == "running" and time.time() - summary.updated > LEASE_SECONDS:
-            result = replace(summary.result, status="interrupted", verdict="The run was killed before its verdict.")
-            summary = replace(summary, result=result)
         root = self._find_root(name, Path(summary.started.root))
         is_ours = bool(self._state and root in (self._state.root, self._state.tasks_folder / name / root.name))
-        return StoredRun(log, summary, root, is_ours, self._index_of)
+        return StoredRun(log, summary, root, is_ours, self._index_of, task)
+
+    def _read_summary(self, log: Log) -> Summary | None:
+        """Read a summary. A run whose process is gone, or has been silent for longer than its lease, is interrupted."""
+        summary = load_summary(log)
+        if summary is None or summary.result.status != "running":
+            return summary
+        if time.time() - summary.updated <= LEASE_SECONDS and not is_dead(summary.owner):
+            return summary
+        if (latest := load_summary(log)) is None or latest.updated != summary.updated:  # It has just ended.
+            return latest
+        result = replace(summary.result, status="interrupted", verdict="The run was killed before its verdict.")
+        return replace(summary, result=result)
 
     def _find_root(self, run: str, stored: Path) -> Path:
         """Return the folder of a run's project.

@@ -149,7 +149,13 @@ class Run:
         self._effect_is_unproven = False
         self._original_seconds = 0.0
         self._status_writer = StatusWriter(
-            self.started, self.database, self.overview_builder, self._population, self.budget, self.executor
+            self.started,
+            self.database,
+            self.overview_builder,
+            self._population,
+            self.budget,
+            self.executor,
+            self.lease.owner,
         )
 
     @property
@@ -160,6 +166,7 @@ class Run:
     def interrupt(self) -> None:
         """End the search now and go to the verdict. Call it from the run's own event loop."""
         self.database.notify("Stopping, and checking the best so far. Interrupt again to leave at once.")
+        self._status_writer.ending = self._status_writer.ending or "stopping"
         self._interrupted.set()
 
     def leaders(self) -> list[Program]:
@@ -174,6 +181,10 @@ class Run:
         """Return the share of the search that is done, from 0 to 1."""
         return self.database.tally.progress(self.started.limits)
 
+    def spent(self) -> dict[str, tuple[float, float]]:
+        """Return the amount used and the limit of each budget that is set, by the setting's name."""
+        return self.database.tally.spent(self.started.limits)
+
     async def run(self) -> Result:
         """Carry out the run, and return its result. An error that ended it early is left in `budget.error`."""
         self._begin()
@@ -183,6 +194,7 @@ class Run:
                 await self._until_interrupted(asyncio.create_task(self._start_and_search(parts)))
                 self._checkpoints.save_last()
                 if self._original.status == "ok":
+                    self._status_writer.ending = "confirming"  # The next heartbeat stores it.
                     verdict = await self.give_verdict()
         except Exception as error:
             self.budget.fail(error)
@@ -358,7 +370,7 @@ class Run:
         )
         if self.started.settings.get("objectives") and not result.front:  # There is only one.
             result = replace(result, front=[result.best])
-        self._status_writer.publish(result, self.database.tally.progress(self.started.limits))
+        self._status_writer.publish(result, self.progress(), self.spent())
         self.database.record(RunEnded(result=result))
         return result
 
@@ -405,7 +417,7 @@ class Run:
         return str(self.patch_file)
 
     def _publish(self) -> None:
-        self._status_writer.publish(self.so_far(), self.progress())
+        self._status_writer.publish(self.so_far(), self.progress(), self.spent())
 
     def _count_questions(self) -> None:
         """Add what questions from other processes have cost to the run's charges."""

@@ -1,11 +1,12 @@
 """What a run stores of itself for other processes: its result so far, and its overview."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from evolve.database import ProgramDatabase
 from evolve.database.charges import Charge
 from evolve.database.overview import OVERVIEW, OverviewBuilder
-from evolve.database.summary import Summary, store_summary
+from evolve.database.summary import Ending, Summary, store_summary
 from evolve.database.timing import suggest_speedup
 from evolve.events import RunStarted
 from evolve.executor import Executor
@@ -25,15 +26,21 @@ class StatusWriter:
     population: Population
     budget: Budget
     executor: Executor
+    owner: str
+    """The holder of the run's lease."""
+    ending: Ending | None = None
     _published: int = -1
     """The log's length when the overview was last stored."""
 
-    def publish(self, result: Result, progress: float) -> None:
-        """Store the summary, and also the overview if the log has grown."""
+    def publish(self, result: Result, progress: float, spent: Mapping[str, tuple[float, float]]) -> None:
+        """Store the summary, and also the overview if the log has grown. `spent` is as in `Tally.spent`."""
         database, tally, cap = self.database, self.database.tally, self.budget.cap
+        leader = next((Version(id=each.id, metrics=each.metrics) for each in self.population.standings), None)
+        is_plan_stage = self.started.part_of and not self.started.optimize_request
+        best = leader if leader and is_plan_stage else result.best
         if database.length != self._published or result.status != "running":
             self._published = database.length
-            overview = self.overview_builder.overview(number_of(result.best.id), self.population.niches())
+            overview = self.overview_builder.overview(number_of(best.id), self.population.niches())
             database.store(database.log.put, OVERVIEW, overview)
         summary = Summary(
             started=replace(self.started, limits=replace(self.started.limits, cost=cap.cost, tokens=cap.tokens)),
@@ -43,6 +50,11 @@ class StatusWriter:
             progress=progress,
             verdict=database.verdict_progress if result.status == "running" else None,
             paused=tally.is_paused,
+            ending=self.ending or ("stopping" if self.budget.steering.stops else None),
+            owner=self.owner,
+            leader=leader,
+            caps={name: limit for name, (_, limit) in spent.items()} if self.started.plan else {},
+            used={name: used for name, (used, _) in spent.items()},
             steered=self.budget.steering.latest,
         )
         database.so_far = result, summary.progress
@@ -67,7 +79,7 @@ class StatusWriter:
             best=Version(id=leader.id, metrics=leader.metrics),
             front=[Version(id=each.id, metrics=each.metrics) for each in self.population.front.programs()],
             lessons=list(self.database.learned.lessons),
-            counts=tally.counts,
+            counts=tally.own_counts if self.started.part_of else tally.counts,
             usage=tally.usage,
             sandbox_seconds=getattr(self.executor, "sandbox_seconds", None),
             time_spent=tally.time_spent,

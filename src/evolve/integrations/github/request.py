@@ -16,8 +16,8 @@ from evolve.program import OptimizeRequest
 from evolve.runner.markup import format_prose
 from evolve.runner.monitoring.logs import LOGGER
 from evolve.runner.tasks.policy import grant_of
-from evolve.runner.tasks.scheduler import CANCELLED
 from evolve.runner.tasks.service import TaskResult, TaskService
+from evolve.runner.tasks.store import CANCELLED
 
 POLL_SECONDS, LISTEN_SECONDS = 0.5, 30.0
 EDIT_SECONDS, HEARTBEAT_SECONDS = 60.0, 300.0

@@ -150,6 +150,10 @@ class PlanExecution:
         partly = sum(each.run.database.tally.progress(each.run.started.limits) for each in self._live.values())
         return min(1, (ended + partly) / len(self._stages))
 
+    def spent(self) -> dict[str, tuple[float, float]]:
+        """Return the amount used and the limit of each of the plan's budgets."""
+        return self._spending.spent()
+
     def so_far(self) -> Result:
         """Return the result as it stands.
 

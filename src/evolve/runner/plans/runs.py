@@ -42,6 +42,10 @@ class PlanRun(Run):
         """Return the share of the stages that is done."""
         return self.execution.progress()
 
+    def spent(self) -> dict[str, tuple[float, float]]:
+        """Return what all the stages have used of the plan's limits."""
+        return self.execution.spent()
+
     async def score_from_stage(self, proposals: Sequence[Proposal]) -> None:
         """Score programs that a stage found."""
         candidates = self.candidates

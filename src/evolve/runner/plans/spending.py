@@ -212,6 +212,13 @@ class PlanSpending:
         has_a_price = "max_cost" in self.caps and self._cap.charges.largest_evaluation.cost
         return 1 if has_a_price or (self._run.started.settings["judge"] and self._cap.is_set) else _MOST_STAGES_AT_ONCE
 
+    def spent(self) -> dict[str, tuple[float, float]]:
+        """Return the amount used and the limit of each of the plan's budgets."""
+        tally, stages = self._run.database.tally, total(attempt.used for attempt in self._state.attempts)
+        charge = self._spent_by_stages() + tally.charges.total
+        used = {**stages, _TIME: tally.seconds(), "max_cost": charge.cost, "max_total_tokens": charge.tokens}
+        return {key: (used[key], limit) for key, limit in self.caps.items()}
+
     def left(self) -> dict[str, float]:
         """Return what the stages may still use, after a reserve for scoring their best again and for the verdict."""
         used = total(attempt.used for attempt in self._state.attempts) | {

@@ -9,7 +9,7 @@ from evolve.database import ProgramDatabase, Storage
 from evolve.database.charges import Charge
 from evolve.database.summary import load_summary
 from evolve.database.tally import Tally
-from evolve.program import STARTER, Usage
+from evolve.program import Usage
 from evolve.result import Counts, Result, StageResult, StopReason
 from evolve.runner.plans.budget import subtract_used, total
 from evolve.runner.plans.stages import Stage
@@ -25,6 +25,10 @@ class StageAttempt:
     used: dict[str, float] = field(default_factory=dict)
     counts: Counts = field(default_factory=Counts)
     usage: Usage = field(default_factory=Usage)
+    time_spent: dict[str, float] = field(default_factory=dict)
+    proposer: str = ""
+    strategy: str = ""
+    models: list[str] = field(default_factory=list)
     largest_request: Charge = field(default_factory=Charge)
     largest_scoring_request: Charge = field(default_factory=Charge)
     """A resumed plan expects requests as large as these."""
@@ -77,16 +81,10 @@ class LiveAttempt:
 
     attempt: StageAttempt
     run: Run
-    _starters: Counts | None = None
-    """The counts of the programs that it started from, kept once they are all scored."""
 
     def update(self) -> None:
         """Copy the run's counts, spending and best metrics into the attempt."""
-        database = self.run.database
-        starters = self._starters or _count_starters(database)
-        is_scored = sum(asdict(starters).values()) == 2 * starters.proposed
-        self._starters = starters if is_scored and database.tally.counts.proposed else None
-        _update_attempt(self.attempt, database, starters)
+        _update_attempt(self.attempt, self.run.database)
         self.attempt.metrics = dict(next((each.metrics for each in self.run.leaders()), {}))
 
 
@@ -95,16 +93,17 @@ def catch_up(state: PlanState, storage: Storage) -> None:
     for attempt in (attempt for attempt in state.attempts if not attempt.stop_reason):
         database = ProgramDatabase(storage, attempt.run)
         database.tally.charges.charge_in_flight()
-        _update_attempt(attempt, database, _count_starters(database))
+        _update_attempt(attempt, database)
         summary = load_summary(database.log)  # The tally's clock has run on since then.
         attempt.used["max_time"] = summary.result.seconds if summary else 0
 
 
-def _update_attempt(attempt: StageAttempt, database: ProgramDatabase, starters: Counts) -> None:
+def _update_attempt(attempt: StageAttempt, database: ProgramDatabase) -> None:
     """Copy a run's tally into its attempt. Its starters are not counted, since they were other stages' candidates."""
     tally = database.tally
-    attempt.counts = Counts(**{name: max(0, count - starters[name]) for name, count in asdict(tally.counts).items()})
-    attempt.usage = tally.usage
+    attempt.counts, attempt.usage, attempt.time_spent = tally.own_counts, tally.usage, tally.time_spent
+    if started := database.started:
+        attempt.proposer, attempt.strategy, attempt.models = started.proposer, started.strategy, started.models
     update_spending(attempt, tally)
 
 
@@ -121,18 +120,10 @@ def update_spending(attempt: StageAttempt, tally: Tally) -> None:
     }
 
 
-def _count_starters(database: ProgramDatabase) -> Counts:
-    """Count, by status, the programs that a run started from."""
-    statuses = list[str]()
-    while (program := database.get(f"{database.run}.{len(statuses) + 1}")) and program.applied_by == STARTER:
-        statuses.append(program.status)
-    return Counts(proposed=len(statuses), **Counter(status for status in statuses if status != "pending"))
-
-
 def add_stage_results(
     result: Result, stages: Sequence[Stage], state: PlanState, stop_reason: StopReason | None
 ) -> Result:
-    """Return the result with a row for each stage, and with the stages' candidates and usage.
+    """Return the result with a row for each stage, and with the stages' candidates, usage and times.
 
     `stop_reason` says why the plan's search has ended, or is `None` while it goes on.
     """
@@ -147,16 +138,31 @@ def add_stage_results(
             status = "stopped"
         else:
             status = entry.status
-        rows.append(
-            StageResult(
-                name=stage.name,
-                status=status,
-                runs=[attempt.run for attempt in attempts],
-                candidates=sum(attempt.counts.proposed for attempt in attempts),
-                metrics=attempts[-1].metrics if attempts else {},
-            )
-        )
+        rows.append(_sum_attempts(StageResult(name=stage.name, status=status), attempts))
     counts = Counts(**{name: sum(attempt.counts[name] for attempt in state.attempts) for name in asdict(Counts())})
     usage = sum((attempt.usage for attempt in state.attempts), Usage()) + result.usage
     is_due = state.awaits_review and stop_reason in (None, "interrupted", "error")
-    return replace(result, stages=rows, counts=counts, usage=usage, advice="", awaits_review=is_due)
+    time_spent = Counter(result.time_spent)
+    for attempt in state.attempts:
+        time_spent.update(attempt.time_spent)
+    times = {part: round(seconds, 3) for part, seconds in time_spent.items()}
+    return replace(result, stages=rows, counts=counts, usage=usage, time_spent=times, advice="", awaits_review=is_due)
+
+
+def _sum_attempts(row: StageResult, attempts: Sequence[StageAttempt]) -> StageResult:
+    """Return a stage's row with the figures of its attempts."""
+    if not attempts:
+        return row
+    last = attempts[-1]
+    return replace(
+        row,
+        runs=[attempt.run for attempt in attempts],
+        candidates=sum(attempt.counts.proposed for attempt in attempts),
+        failed=sum(attempt.counts.failed + attempt.counts.timeout for attempt in attempts),
+        usage=sum((attempt.usage for attempt in attempts), Usage()),
+        seconds=round(sum(attempt.used.get("max_time", 0) for attempt in attempts), 3),
+        metrics=last.metrics,
+        proposer=last.proposer,
+        strategy=last.strategy,
+        models=last.models,
+    )

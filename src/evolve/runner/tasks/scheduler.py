@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -11,10 +12,9 @@ from filelock import FileLock
 
 from evolve.errors import DatabaseError, EvolveError, MissingAPIKeyError, RunOwnedError
 from evolve.runner.monitoring.logs import LOGGER, log_event
-from evolve.runner.tasks.store import Task, TaskStore
+from evolve.runner.tasks.store import CANCELLED, Task, TaskStore
 from evolve.search.run import Run
 
-CANCELLED = "The task was cancelled while it waited."
 _RESPONSE_SECONDS, _RETRY_SECONDS = 8, 15
 
 
@@ -26,7 +26,8 @@ class Scheduler:
 
     def __init__(self, tasks: TaskStore, prepare: Callable[[Task, ExitStack], Run], at_once: int) -> None:
         self.waiting: set[str] = set()
-        self.active: set[str] = set()
+        self.active: dict[str, float] = {}
+        """The tasks that have their turn, each with the time at which it came."""
         self.declined: dict[str, str] = {}
         """Why an earlier engine's task cannot go on here. It is left as it is, and tried again now and then."""
         self._tasks = tasks
@@ -94,7 +95,7 @@ class Scheduler:
     async def _run_task(self, task: Task, is_new: bool) -> None:
         """Wait for a free place, run the task, and store how it ended."""
         async with self._semaphore:
-            self.active.add(task.id)
+            self.active[task.id] = time.time()
             self.waiting.discard(task.id)
             try:
                 error = await self._run(task)
@@ -108,7 +109,7 @@ class Scheduler:
             except EvolveError as error:
                 LOGGER.error("Task %s has ended, but that could not be noted. %s", task.id, error)
             finally:
-                self.active.discard(task.id)
+                del self.active[task.id]
 
     def _decline(self, task: Task, error: Exception) -> None:
         """Leave a task that cannot run here for another engine, and try it again later."""

@@ -14,15 +14,16 @@ from evolve.config import EvolveConfig, find_setting
 from evolve.config_sources import Layer, read_saved_settings
 from evolve.database.log import Log
 from evolve.database.programs import new_run_id
-from evolve.errors import BusyError, EvolveError, InvalidConfigError, NoRunError, NotLiveError, RunOwnedError
+from evolve.errors import BusyError, EvolveError, InvalidConfigError, NotLiveError, RunOwnedError
 from evolve.events import Action
 from evolve.masking import without_password
 from evolve.program import OptimizeRequest, Subscriptable
 from evolve.result import Result, metric_of_gain
+from evolve.runner.account import RunAccount, State, TaskStage, build_task_account
 from evolve.runner.builders.executor import is_on_modal, workers_for
 from evolve.runner.control import clean_guidance, post, steer
 from evolve.runner.execute import build_run, require_buildable
-from evolve.runner.history import History, RunState, StoredRun
+from evolve.runner.history import History, StoredRun
 from evolve.runner.request import RunRequest
 from evolve.runner.state_folder import StateFolder
 from evolve.runner.tasks.policy import Operator, grant_of, may_ask, restrict_to_grant
@@ -43,10 +44,12 @@ class TaskStatus(Subscriptable):
     """How far a task has got."""
 
     task_id: str
-    stage: RunState
+    stage: TaskStage
     progress: float
     """From 0 to 100, by the budget that is nearest its end; 100 once the task has ended."""
     error: str | None = None
+    state: State
+    """The state of its run, which tells more cases apart than `stage` does."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +91,7 @@ class TaskService:
         home.create()
         self.tasks = TaskStore(home.tasks_folder)
         self.history = History(self._location, folder, create=True)
+        self.history.tasks = self.tasks
         self._slots = Slots(workers_for(config, "modal" if is_on_modal(config) else config.executor))
         shares_no_device = bool(config.gpus or config.cpus)  # A run pins its workers as if it were alone.
         self._scheduler = Scheduler(self.tasks, self._prepare, 1 if shares_no_device else at_once)
@@ -105,7 +109,7 @@ class TaskService:
     @property
     def active(self) -> set[str]:
         """The ids of the tasks that are running."""
-        return self._scheduler.active.copy()
+        return set(self._scheduler.active.copy())
 
     @property
     def waiting(self) -> set[str]:
@@ -118,9 +122,7 @@ class TaskService:
 
     def task(self, id: str) -> Task | None:
         """Return the task with this id, or `None` if there is none."""
-        with suppress(NoRunError):
-            return self.tasks.get(id)
-        return None
+        return self.tasks.find(id)
 
     def resolve_id(self, name: str) -> str:
         """Return the full id of the task with this id, or of the run whose id starts with `name`."""
@@ -129,7 +131,7 @@ class TaskService:
     def has_ended(self, id: str) -> bool:
         """Return whether a task or a run has ended."""
         task = self.task(id)
-        return task.ended if task else self.history.run(id).summary.result.status != "running"
+        return task.ended if task else not self.history.run(id).account.is_live
 
     def start(
         self,
@@ -182,18 +184,48 @@ class TaskService:
 
     def status(self, id: str) -> TaskStatus:
         """Return how far a task has got. If the engine that had it is gone, queue it here."""
-        is_waiting, is_active = id in self._scheduler.waiting, id in self._scheduler.active
-        task, run = self.tasks.get(id), self.history.read(id)
-        if task.ended:
-            return TaskStatus(task_id=id, stage="failed" if task.error else "completed", progress=100, error=task.error)
-        if why := self._scheduler.declined.get(id):
-            return TaskStatus(task_id=id, stage="idle", progress=min(99, run.progress) if run else 0, error=why)
-        stage: RunState = "initializing" if is_active else "idle"
-        if run and not is_waiting and (is_active or run.summary.result.status == "running"):
-            stage = run.stage if run.summary.result.status == "running" else "running"
-        elif not is_waiting and not is_active:
+        self.tasks.get(id)
+        account = self.account(id)
+        return TaskStatus(
+            task_id=id, stage=account.stage, state=account.state, progress=account.progress, error=account.error
+        )
+
+    def account(self, name: str) -> RunAccount:
+        """Return the account of a run, or of a task that may have no run yet."""
+        return self.read(name)[0]
+
+    def accounts(self) -> list[RunAccount]:
+        """Return the accounts of all runs and tasks, oldest first, without the stages of plans or any damaged run."""
+        return [
+            self.account(each.run) if each.is_task and not self._is_settled(each) else each
+            for each in self.history.accounts()
+        ]
+
+    def _is_settled(self, account: RunAccount) -> bool:
+        """Return whether a task's stored account is all there is to say, so that the queue need not be asked."""
+        scheduler = self._scheduler
+        is_here = account.run in scheduler.waiting or account.run in scheduler.active
+        return account.stage in ("completed", "failed") and not is_here and account.run not in scheduler.declined
+
+    def read(self, name: str) -> tuple[RunAccount, StoredRun | None]:
+        """Return the account of a run or a task, together with the run that it was made from, if there is one yet."""
+        id = self.resolve_id(name)
+        is_waiting, began = id in self._scheduler.waiting, self._scheduler.active.get(id)
+        task = self.task(id)  # A run ends before its task does, so this order never shows an ended task as live.
+        run = self.history.read(id) if task else self.history.run(id)
+        account = replace(run, task=task).account if run else build_task_account(self.tasks.get(id))
+        if not task or task.ended:
+            return account, run
+        why = self._scheduler.declined.get(id)
+        if account.is_live and not is_waiting and not why:
+            return account, run
+        account = replace(account, error=why, stop_reason=None)
+        if began and not why:
+            is_closing = run is not None and run.summary.updated > began
+            return account.with_state("confirming" if is_closing else "starting", is_live=True), run
+        if not is_waiting and not why:
             self._scheduler.enqueue(id)  # The engine that had it is gone.
-        return TaskStatus(task_id=id, stage=stage, progress=min(99, run.progress) if run else 0)
+        return account.with_state("queued", is_live=False, why=why and f"This engine cannot run it. {why}"), run
 
     def result(self, id: str) -> TaskResult:
         """Return the result of a task that has ended. If it failed, raise an error that holds the result so far."""

@@ -5,6 +5,7 @@ import re
 import shutil
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -19,6 +20,7 @@ from evolve.source.snapshot import walk_shareable
 
 SCRIPT = "main.py"
 MAX_FILES = 1000
+CANCELLED = "The task was cancelled while it waited."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +97,16 @@ class TaskStore:
         if re.fullmatch(r"\w{1,40}", id) and (task := serialization.read_record(file, Task, remedy=remedy)):
             return task
         raise NoRunError(f'There is no task "{id:.100}".')
+
+    def find(self, id: str) -> Task | None:
+        """Return the task with this id, or `None` if there is none."""
+        with suppress(NoRunError):
+            return self.get(id)
+        return None
+
+    def ids(self) -> list[str]:
+        """Return the names of the tasks' folders, without reading the tasks."""
+        return os.listdir(self.folder) if self.folder.is_dir() else []
 
     def all(self) -> list[Task]:
         """Read all the tasks, oldest first. One that cannot be read is logged and skipped."""

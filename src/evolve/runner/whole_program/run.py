@@ -114,6 +114,10 @@ class WholeProgramRun(Run):
         left = self._spending.left()
         return min(1, max((1 - left[key] / limit for key, limit in self.caps.items() if limit), default=0))
 
+    def spent(self) -> dict[str, tuple[float, float]]:
+        """Return what all the stages have used of the run's limits."""
+        return self._spending.spent()
+
     def get_program(self, id: str) -> Program:
         """Return one of the run's own programs."""
         program = self.database.get(id)

@@ -12,8 +12,8 @@ def build_run_row(run: StoredRun) -> dict[str, Any]:
     started, result = run.summary.started, run.summary.result
     return {
         "run": result.run,
-        "stage": run.stage,
-        "progress": run.progress,
+        "stage": run.account.stage,
+        "progress": run.account.progress,
         "started": started.time,
         "script": started.scored_by,
         "goal": " ".join(dict.fromkeys(target.goal for target in started.targets)).strip(),
@@ -28,6 +28,7 @@ def build_run_view(run: StoredRun) -> dict[str, Any]:
         del version["files"]
     return {
         **build_run_row(run),
+        "account": to_plain(run.account),
         "targets": [target.id for target in started.targets],
         "models": started.settings.get("models") or [],
         "strategy": started.settings.get("strategy"),
