@@ -24,6 +24,8 @@ class Finalist:
     program: Program
     runs: list[Metrics] = field(default_factory=list)
     holdout_runs: list[Metrics] = field(default_factory=list)
+    test_runs: tuple[Sequence[Metrics], Sequence[Metrics]] = ((), ())
+    """Its own runs and the original's in its latest test."""
     is_slow: bool = False
     is_checked: bool = False
     """Whether it has passed its last check."""

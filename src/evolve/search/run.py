@@ -16,6 +16,7 @@ from evolve.database.log import read_question_usage
 from evolve.database.overview import OverviewBuilder
 from evolve.database.programs import apply_evaluation
 from evolve.database.summary import store_project
+from evolve.database.verdict_record import VERDICT_RECORD, VerdictRecord
 from evolve.events import Evaluated, Event, Proposed, RunEnded, RunStarted, Steered
 from evolve.executor import Executor
 from evolve.executor.hiding import HidingExecutor
@@ -323,6 +324,7 @@ class Run:
             winner=self.database.get(ended.best.id) if ended.improved else None,
             gain=ended.gain,
             warnings=tuple(ended.warnings),
+            is_new=False,
         )
 
     def _on_event(self, event: Event) -> None:
@@ -361,6 +363,7 @@ class Run:
         report = self.scorer.report(self.winner) if verdict else ScorerReport()
         if verdict and report.verdict and report.verdict[0] not in verdict.reason:  # A resumed run may have them.
             verdict = replace(verdict, reason=" ".join([verdict.reason, *report.verdict]))
+        self._store_verdict(verdict, report)
         for warning in (*warnings, *report.warnings):
             self.database.notify(warning, warning=True)
         if self.database.failure:
@@ -373,6 +376,13 @@ class Run:
         self._status_writer.publish(result, self.progress(), self.spent())
         self.database.record(RunEnded(result=result))
         return result
+
+    def _store_verdict(self, verdict: Verdict | None, report: ScorerReport) -> None:
+        """Store what the verdict measured and decided, for the page."""
+        if verdict and verdict.is_new:
+            guard = tuple(report.verdict) if verdict.winner else ()
+            record = VerdictRecord(verdict=verdict.reason, finalists=verdict.finalists, guard=guard)
+            self.database.store(self.database.log.put, VERDICT_RECORD, record)
 
     def _build_result(self) -> Result:
         """Return the result so far, with how the search ended and the files of its Pareto front."""

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from evolve.database.verdict_record import FAILURES, FinalistOutcome, FinalistRecord, compare_runs
 from evolve.errors import BudgetSpentError
 from evolve.program import Evaluation, Program, VerdictProgress
 from evolve.ranking import Metrics, Ranking, mean_metrics
@@ -41,14 +42,18 @@ class Verdict:
     winner: Program | None = None
     gain: Gain | None = None
     warnings: tuple[str, ...] = ()
+    finalists: tuple[FinalistRecord, ...] = ()
+    is_new: bool = True
+    """It is false for a verdict that an earlier part of the run gave, whose record is stored already."""
 
 
 class _FinalistError(Exception):
     """Why a finalist does not win. The text follows its id in a sentence."""
 
-    def __init__(self, text: str, program: Program | None = None) -> None:
+    def __init__(self, outcome: FinalistOutcome, text: str, program: Program | None = None) -> None:
         """`program` is the one that failed, where several were run."""
         super().__init__(text)
+        self.outcome = outcome
         self.program = program
 
 
@@ -91,6 +96,7 @@ class Verifier:
         self._is_out_of_time = False
         self._confirmed: dict[str, Verdict] = {}
         """The verdict that each finalist would get, for those that lack only the last check."""
+        self._fallen: dict[str, _FinalistError] = {}
 
     async def admit(self, original: Program) -> Evaluation | None:
         """Remember the original, and score its holdout, so that a broken holdout shows before anything is spent."""
@@ -124,11 +130,17 @@ class Verifier:
         """
         self._noise = noise
         entries = [Finalist(each, is_slow=self._evaluator.seconds_of(each) > SLOW_SECONDS) for each in finalists]
-        self._standings = standings = Standings(self._ranking, entries, self._original, noise)
+        self._standings = Standings(self._ranking, entries.copy(), self._original, noise)
         self._is_speedup = speedup.ranks_by_speedup(self._ranking) and all(
             speedup.is_timing(each.metrics) for each in (self._original, *finalists)
         )
         self._began = time.monotonic()
+        verdict = await self._find_winner()
+        return replace(verdict, finalists=tuple(self._record(each, verdict) for each in entries))
+
+    async def _find_winner(self) -> Verdict:
+        """Choose a finalist and confirm it, until one passes or none is left."""
+        standings = self._standings
         refusals: list[str] = []
         is_paid = True
         while contenders := self._list_contenders(confirmed_only=not is_paid):
@@ -159,6 +171,7 @@ class Verifier:
                     refusals.append(f"{program.id}, at {self._format(program.metrics)} in the search, {why}.")
                 standings.finalists.remove(finalist)
                 self._confirmed.pop(program.id, None)
+                self._fallen[program.id] = why
             except BudgetSpentError as why:
                 if is_paid and self._confirmed:
                     is_paid = False
@@ -170,6 +183,39 @@ class Verifier:
         elif self._is_out_of_time:
             refusals.append(OUT_OF_BUDGET)
         return self.no_gain("\n".join(refusals))
+
+    def _record(self, finalist: Finalist, verdict: Verdict) -> FinalistRecord:
+        """Return a finalist's record. If its test decided, its figures are those of the test, as in the result."""
+        outcome, reason = self._find_outcome(finalist, verdict)
+        objective, held = self._find_objective(finalist.program), finalist.holdout_runs
+        is_tested = outcome in ("winner", "noise", "min_gain")
+        new, old = finalist.test_runs if is_tested else (finalist.runs, self._original_runs)
+        on_holdout = objective if all(objective.metric in run for run in held) else self._ranking
+        return FinalistRecord(
+            id=finalist.program.id,
+            outcome=outcome,
+            reason=reason,
+            metric=objective.metric,
+            search_score=finalist.program.metrics.get(objective.metric),
+            fresh=compare_runs(objective, new, old, is_speedup=self._is_speedup),
+            holdout=compare_runs(on_holdout, held, self._holdout.original_runs, is_speedup=self._is_speedup),
+        )
+
+    def _find_outcome(self, finalist: Finalist, verdict: Verdict) -> tuple[FinalistOutcome, str]:
+        """Return what became of a finalist, with a sentence on why it did not win."""
+        if why := self._fallen.get(finalist.program.id):
+            return why.outcome, f"It {why}."
+        if verdict.winner is finalist.program:
+            return "winner", ""
+        if verdict.winner and finalist.runs:
+            return "outranked", "It was run again, and gave way to the winner."
+        if verdict.winner:
+            return "untested", "The winner was confirmed first, and this one showed no clear lead over it."
+        if verdict.reason.endswith(OUT_OF_BUDGET):
+            return "unfinished", "The budget ran out before it could be confirmed."
+        if not self._may_reach_min_gain(finalist.program):
+            return "min_gain", f"Its score falls short of a gain of {self._min_gain * 100:g}% (`min_gain`)."
+        return "untested", "The verdict had used up its tests on other finalists."
 
     def _list_contenders(self, *, confirmed_only: bool) -> list[Finalist]:
         """Return the finalists that can still win. Once one is confirmed, another must clearly outdo it."""
@@ -233,7 +279,7 @@ class Verifier:
         if self._has_holdout and (flaw := await self._find_holdout_flaw(finalist)):
             new, old = mean_metrics(held), mean_metrics(self._holdout.original_runs)
             scores = self._format_runs(held) if self._is_speedup else f"{self._format(new)} against {self._format(old)}"
-            raise _FinalistError(f"{flaw}: {scores}")
+            raise _FinalistError("holdout", f"{flaw}: {scores}")
         if test := await self._test(finalist, has_rivals=has_rivals):
             self._confirmed[finalist.program.id] = self._build_verdict(test, held)
 
@@ -299,6 +345,7 @@ class Verifier:
         Returns `None` if the runs are the first to show noise, so that the choice must be made again.
         """
         test = self._make_test(finalist.program, self._noise)
+        finalist.test_runs = test.new, test.old
         was_steady, is_counted = test.is_steady, False
         while isinstance(step := test.advance(), tuple):
             if not test.is_steady and not is_counted:
@@ -316,12 +363,13 @@ class Verifier:
         if step == "better" and self._ranking.beats(new, old):
             return test
         why = f"does not show a gain of {self._min_gain * 100:g}% (`min_gain`)" if self._min_gain else "could be noise"
+        outcome: FinalistOutcome = "min_gain" if self._min_gain else "noise"
         if self._is_speedup:
             raise _FinalistError(
-                f"in {len(test.new)} fresh runs it was {self._format_runs(test.new or [new])}, which {why}"
+                outcome, f"was {self._format_runs(test.new or [new])}, in {len(test.new)} fresh runs, which {why}"
             )
         means = f"{self._format(new)} against the original's {self._format(old)}"
-        raise _FinalistError(f"scored {means} over {_describe_runs(test)}, which {why}")
+        raise _FinalistError(outcome, f"scored {means} over {_describe_runs(test)}, which {why}")
 
     async def _reach_look(self, test: SequentialTest, finalist: Finalist, counts: Counts) -> None:
         """Make the runs that a look lacks. A steady finalist's last check runs beside them.
@@ -384,19 +432,19 @@ class Verifier:
         is_timed = self._evaluator.may_be_timed if on_holdout else self._is_timed(self._noise)
         began, limit = time.monotonic(), max(_TIMING_SECONDS, _TIMING_RUNS * self._slowest_run)
         if self._is_speedup and not is_last_check and began - self._began > limit:
-            raise _FinalistError(f"was not confirmed within the verdict's time limit of {limit:.0f} s")
+            raise _FinalistError("unfinished", f"was not confirmed within the verdict's time limit of {limit:.0f} s")
         if not is_last_check and not self._fresh.has_time_for([*runs, *later], is_timed=is_timed):
             self._is_out_of_time = True
-            raise _FinalistError("could not be confirmed within `max_time`")
+            raise _FinalistError("unfinished", "could not be confirmed within `max_time`")
         done = await self._fresh.make(runs, is_timed=is_timed, later=later)
         self._slowest_run = max(self._slowest_run, (time.monotonic() - began) / max(1, len(done)))
         for (program, context), evaluation in zip(runs, done, strict=False):
             if evaluation.error:
-                who = "could not be compared: the original " if program is self._original else ""
-                where = {"holdout": "on the holdout", "inspection": "its last check"}.get(
-                    context, "when it was run again"
-                )
-                raise _FinalistError(f"{who}failed {where}: {last_line(evaluation.error).rstrip('.')}", program)
+                outcome, where = FAILURES[context]
+                why = f"failed {where}: {last_line(evaluation.error).rstrip('.')}"
+                if program is self._original:
+                    raise _FinalistError("unfinished", f"could not be compared: the original {why}")
+                raise _FinalistError(outcome, why, program)
         return done
 
     def _build_version(self, program: Program, runs: Sequence[Metrics], held: Sequence[Metrics]) -> Version:

@@ -10,6 +10,7 @@ from evolve.database import ProgramDatabase
 from evolve.database.log import STEERING, Log, add_notes
 from evolve.database.programs import stage_run_id
 from evolve.database.summary import PLAN_STATE, load_sources
+from evolve.database.verdict_record import ComparedRuns, FinalistOutcome, FinalistRecord
 from evolve.errors import ExecutionError, InvalidConfigError, SandboxError
 from evolve.events import Answered, Context, Evaluated, Event, Notice, Proposed, Steered, Unanswered
 from evolve.program import STARTER, Evaluation, Job, Program
@@ -327,14 +328,17 @@ class WholeProgramRun(Run):
         self.budget.cap.verdict_share = None  # What was kept for it may now be spent.
         self.database.notify(f"Checking the combined patch of {format_count(len(state.gains), 'gain')}.")
         if error := (await self.score(winner, "inspection")).error:
-            return self._refuse([f"The combined patch, {winner.id}, failed its last check: {last_line(error)}"])
+            return self._refuse(
+                [f"The combined patch, {winner.id}, failed its last check: {last_line(error)}"], "check"
+            )
         comparison = WorkloadComparison(self, winner, original, self.database.notify)
         try:
             is_faster = await self._time_program(comparison)
         except FailedRunError as failure:
             who = "original" if failure.program is original else f"combined patch, {winner.id},"
             return self._refuse(
-                [f"The {who} failed when it was timed. {_describe_error(failure.evaluation.error or '')}"]
+                [f"The {who} failed when it was timed. {_describe_error(failure.evaluation.error or '')}"],
+                "unfinished" if failure.program is original else "failed",
             )
         if not is_faster:
             return self._refuse(
@@ -342,7 +346,9 @@ class WholeProgramRun(Run):
                     f"The faster functions do not show a gain of {self.min_gain:.0%} (`min_gain`) in the workload: "
                     f"{describe_time(comparison.time)}. To see them anyway: evolve diff {winner.id}",
                     *lines,
-                ]
+                ],
+                "min_gain",
+                comparison.compared,
             )
         return self._accept(winner, comparison, lines)
 
@@ -383,14 +389,34 @@ class WholeProgramRun(Run):
             winner=winner,
             gain=comparison.gain if self._is_timed else None,
             warnings=tuple(f"{', '.join(names)}: {warning}" for warning, names in warned.items()),
+            finalists=self._record_finalists("winner", "", comparison.compared),
         )
 
-    def _refuse(self, lines: list[str]) -> Verdict:
+    def _refuse(
+        self, lines: list[str], outcome: FinalistOutcome = "unfinished", runs: ComparedRuns | None = None
+    ) -> Verdict:
         original = self.candidates.original
         seconds = self._time.before if self._time and self._is_timed else original.metrics.get("seconds")
         timing = {"seconds": seconds, "original_seconds": seconds} if seconds else {}
         version = Version(id=original.id, metrics={**original.metrics, "speedup": 1.0, **timing})
-        return Verdict(reason="\n".join(lines), baseline=version, best=version)
+        finalists = self._record_finalists(outcome, lines[0], runs)
+        return Verdict(reason="\n".join(lines), baseline=version, best=version, finalists=finalists)
+
+    def _record_finalists(
+        self, outcome: FinalistOutcome, reason: str, runs: ComparedRuns | None
+    ) -> tuple[FinalistRecord, ...]:
+        """Return the record of the combined patch, and of each program that was dropped for slowing the workload."""
+
+        def record(program: Program, outcome: FinalistOutcome, reason: str) -> FinalistRecord:
+            score = program.metrics.get("speedup")
+            return FinalistRecord(id=program.id, outcome=outcome, reason=reason, metric="speedup", search_score=score)
+
+        state = self.search_state
+        combined = [replace(record(self._combined, outcome, reason), fresh=runs)] if state.gains else []
+        dropped = [
+            (self.get_program(each.program), each) for each in state.steps if each.program and each.status == "no_gain"
+        ]
+        return (*combined, *(record(each, "slower", step.verdict) for each, step in dropped if each.status == "ok"))
 
     def _on_stage_event(self, attempt: StageAttempt, run: Run, event: Event) -> None:
         """Follow what a stage spends, and show what it does."""

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 
+from evolve.database.verdict_record import ComparedRuns
 from evolve.program import Program
 from evolve.result import Gain, WorkloadTime
 from evolve.scorers.speedup import format_seconds
@@ -70,6 +71,22 @@ class WorkloadComparison:
         new, old = ([-self.time.before / each for each in side] for side in self._list_seconds())
         size, low, high = estimate_gain(new, old)
         return Gain(metric="speedup", size=size, low=low, high=high, runs=len(new))
+
+    @property
+    def compared(self) -> ComparedRuns | None:
+        """The seconds of each run so far, if there is one of each side."""
+        new, old = self._list_seconds()
+        if not (new and old):
+            return None
+        return ComparedRuns(
+            metric="seconds",
+            direction="minimize",
+            runs=tuple(new),
+            original_runs=tuple(old),
+            score=self.time.after,
+            original_score=self.time.before,
+            average="median",
+        )
 
     async def _add_pair(self) -> None:
         await self._pairs.run_pairs(len(self._pairs.runs) + 1)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from evolve.database.log import CONVERSATION, read_notes
+from evolve.integrations.server.dashboard.evidence import build_outcomes
 from evolve.runner.history import StoredRun
 from evolve.serialization import to_plain
 
@@ -35,5 +36,6 @@ def build_run_view(run: StoredRun) -> dict[str, Any]:
         "part_of": started.part_of,
         "result": result,
         "overview": run.overview(),
+        "outcomes": build_outcomes(run),
         "conversation": read_notes(run.log, CONVERSATION),
     }

@@ -14,7 +14,7 @@ from evolve.scorers.function.sandboxed import outline
 from evolve.scorers.function.sandboxed.calls import LoadedCode, files_of, unpack_call, with_files
 from evolve.scorers.function.sandboxed.inputs.generate import name_missing_field
 from evolve.scorers.function.sandboxed.inputs.validate import validate_cases
-from evolve.scorers.function.sandboxed.messages import Case, RefusalError, ScoringRequest
+from evolve.scorers.function.sandboxed.messages import MISMATCH, Case, RefusalError, ScoringRequest
 from evolve.scorers.function.sandboxed.observe import Observation, format_call, observe, observe_twice
 from evolve.scorers.function.sandboxed.processes import CodeProcess, WorkFailure
 
@@ -126,7 +126,7 @@ class BehaviourCheck:
             else:
                 when = "After other calls, for" if observer in (observe, observe_twice) else when
         call = self._original.run_or_raise(format_call, case, time_limit_for(case))
-        return f"It does not behave as the original does.\n{when} {call}: {why}."
+        return f"{MISMATCH}\n{when} {call}: {why}."
 
     def _shrink_mismatch(self, observer: _Observer, case: Case, why: str) -> tuple[Case, str]:
         """Look briefly for a smaller case on which the two versions still differ."""

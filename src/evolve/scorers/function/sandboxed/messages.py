@@ -31,6 +31,8 @@ MIN_CASES = 5
 """With fewer inputs than this, a match is too little evidence."""
 TOO_FEW = f"Fewer than {MIN_CASES} different inputs"
 FAILED_TEST = "It fails the test"
+MISMATCH = "It does not behave as the original does."
+"""The first line of an error that goes on with a counterexample."""
 MISSING_FIELD = "missing field"
 """The note on a difference that does not count, since the input lacks what all the recorded ones have."""
 Origin = Literal["recorded", "enlarged", "generated", "drafted", "guessed"]
