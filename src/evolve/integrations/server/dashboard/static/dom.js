@@ -61,11 +61,23 @@ const notice = (title, ...more) => el("section#blank.card.blank", {}, el("h1", {
 const numberOf = (id) => Number(id.split(".").pop());
 const count = (value) => value.toLocaleString("en");
 
+// `digits` counts significant digits, but none before the decimal point is rounded away.
 function figure(value, digits = 6) {
   if (typeof value !== "number") return String(value ?? "–");
-  if (Number.isInteger(value) && Math.abs(value) < 1e15) return count(value);
-  const rounded = Number(value.toPrecision(digits));
-  return Math.abs(rounded) < 1e-4 || Math.abs(rounded) >= 1e15 ? rounded.toExponential() : String(rounded);
+  if (value === 0) return "0"; // Also for -0.
+  const size = Math.abs(value), wholeDigits = Math.floor(Math.log10(size)) + 1;
+  if (!(size >= 1e-4 && size < 1e15)) return Number(value.toPrecision(digits)).toExponential();
+  return value.toLocaleString("en", { maximumSignificantDigits: Math.max(digits, wholeDigits) });
+}
+
+// Returns a `figure` with enough digits to tell `values` apart, unless they differ only by rounding.
+function figuresFor(values, fewestDigits = 6) {
+  const numbers = values.filter(Number.isFinite);
+  const countDistinct = (digits) => new Set(numbers.map((value) => value.toPrecision(digits))).size;
+  const wanted = countDistinct(12);
+  let digits = fewestDigits;
+  while (countDistinct(digits) < wanted) digits++;
+  return (value) => figure(value, digits);
 }
 
 const dollars = (value, isEstimate) =>
