@@ -68,7 +68,7 @@ def prune(name: RunName = None, database: Database = None) -> None:
             raise InvalidConfigError(f'"{name}" is not a run. Only whole runs can be pruned.')
         run = history.run(name)
         with hold_lease(history.storage, run.log.run):
-            freed = prune_run(run.database) + sum(prune_run(each.database) for _, each in history.stages_of(run))
+            freed = prune_run(run.database) + sum(prune_run(each.database) for _, each in run.stages())
         _compact(history.storage)
     say(f"Dropped {freed / 1e6:.2f} MB from run {run.log.run}. All its programs and scores are kept.")
 

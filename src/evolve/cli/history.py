@@ -134,7 +134,7 @@ def export(name: RunName = None, database: Database = None) -> None:
     """Print a run's programs as JSON Lines, the original first."""
     with open_history(database) as history:
         run = history.run(name)
-        for stage, each in [(None, run), *history.stages_of(run)]:
+        for stage, each in [(None, run), *run.stages()]:
             catalogue = each.read_index()
             for program in catalogue:
                 print(to_json({**_export_program(each, catalogue, program), "stage": stage}))

@@ -258,7 +258,7 @@ class OverviewBuilder:
             Point(
                 program=number,
                 score=score,
-                candidates=tally.finished,
+                candidates=tally.own_finished,
                 seconds=round(tally.seconds(time), 3),
                 cost_usd=tally.charges.total.cost,
                 tokens=int(tally.charges.total.tokens),

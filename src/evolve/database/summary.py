@@ -124,6 +124,12 @@ def load_summary(log: Log) -> Summary | None:
     return replace(summary, result=result, questions=asked)
 
 
+def abandon(result: Result, verdict: str) -> Result:
+    """Return the result of a run whose process ended before the verdict, together with any stage that was live."""
+    stages = [replace(each, status="stopped") if each.status == "running" else each for each in result.stages]
+    return replace(result, status="interrupted", verdict=verdict, stages=stages)
+
+
 def list_stage_runs(log: Log) -> dict[str, str]:
     """Map the id of each run that a plan started to the name of its stage."""
     stages = (log.get(PLAN_STATE) or {}).get("stages", {})

@@ -30,6 +30,7 @@ class Tally:
         self._statuses: Counter[str] = Counter()
         self._starter_statuses: Counter[str] = Counter()
         self._starters: list[str] = []
+        self._is_stage = False
         self._original: str | None = None
         self._earlier_seconds = 0.0
         self._began = self._latest = time.time()
@@ -46,9 +47,14 @@ class Tally:
 
     @property
     def own_counts(self) -> Counts:
-        """The counts without the programs that the run started from, which a stage has from other stages."""
+        """The counts, without the programs that a stage started from. Those are other stages' candidates."""
         statuses = self._statuses - self._starter_statuses
         return Counts(**{status: count for status, count in statuses.items() if status != "pending"})
+
+    @property
+    def own_finished(self) -> int:
+        """The number of `own_counts` that are no longer pending."""
+        return self.finished - sum(self._starter_statuses[status] for status in _FINISHED)
 
     @property
     def finished(self) -> int:
@@ -99,6 +105,7 @@ class Tally:
             self._earlier_seconds = self.seconds(self._latest)
             self._began = event.time
             self._paused_at = None
+            self._is_stage = bool(event.part_of)
         elif isinstance(event, Steered) and event.action != "guide":
             self._earlier_seconds, self._began = self.seconds(event.time), event.time
             self._paused_at = event.time if event.action == "pause" else None
@@ -110,7 +117,7 @@ class Tally:
             self._times["proposing"] += event.seconds
             if event.program.applied_by in UNPAID:
                 self.unpaid += 1
-            if event.program.applied_by == STARTER:
+            if event.program.applied_by == STARTER and self._is_stage:
                 self._starters.append(event.program.id)
             if event.program.applied_by == TUNED:
                 self.tuned.update(event.program.parents[:1])

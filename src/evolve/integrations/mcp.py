@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -13,9 +13,8 @@ from mcp.server.mcpserver.exceptions import MCPServerError, ResourceError, ToolE
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from evolve.database.programs import list_run_ids
 from evolve.errors import EvolveError, NotLiveError
-from evolve.integrations.server.dashboard.view import build_run_row
+from evolve.runner.account import find_best
 from evolve.runner.tasks.policy import make_optimize_request
 from evolve.runner.tasks.service import TaskService
 from evolve.scorers import blueprints
@@ -24,18 +23,12 @@ from evolve.source.patch import render_patch
 
 _SENDER = "mcp"
 _MAX_LISTED_RUNS = 50
-_RESULT_FIELDS = (
-    "improved",
-    "verdict",
-    "checked",
-    "stop_reason",
-    "counts",
-    "usage",
-    "lessons",
-    "advice",
-    "warnings",
-    "error",
+_ROW_FIELDS = (
+    *("run", "state", "stage", "why", "progress", "started", "title", "script", "goal", "improved"),
+    *("metric", "direction", "best_source", "candidates", "failed", "tokens", "cost_usd", "error"),
 )
+_ACCOUNT_FIELDS = (*_ROW_FIELDS, "stop_reason", "counts", "usage", "limits", "used", "plan", "stage_name")
+_RESULT_FIELDS = ("verdict", "checked", "lessons", "advice", "warnings")
 _READ_ONLY = ToolAnnotations(read_only_hint=True)
 _Value = TypeVar("_Value")
 
@@ -144,6 +137,11 @@ async def _call_in_thread(call: Callable[[], _Value], failure: type[MCPServerErr
         raise failure(str(error)) from error
 
 
+def _select(record: object, names: Iterable[str]) -> dict[str, Any]:
+    """Return some fields of a dataclass as plain data."""
+    return {name: to_plain(getattr(record, name)) for name in names}
+
+
 class _RunReader:
     """Reads runs as plain data for the tools and resources."""
 
@@ -152,23 +150,21 @@ class _RunReader:
 
     def list_latest(self) -> list[dict[str, Any]]:
         """Return a row for each of the latest runs, newest first."""
-        history = self._task_service.history
-        return [
-            build_run_row(run)
-            for id in list_run_ids(history.storage)[::-1][:_MAX_LISTED_RUNS]
-            if (run := history.read(id))
-        ]
+        latest = self._task_service.accounts()[::-1][:_MAX_LISTED_RUNS]
+        return [_select(account, (*_ROW_FIELDS, "original", "best")) for account in latest]
 
     def describe(self, id: str) -> dict[str, Any]:
-        """Return the state of a run, with its result so far and its task's progress."""
-        state: dict[str, Any] = {"run": id}
-        status = self._task_service.status(id) if self._task_service.task(id) else None
-        if run := self._task_service.history.read(id):
-            result, overview = run.summary.result, run.overview()
-            state |= {**build_run_row(run), **{name: to_plain(getattr(result, name)) for name in _RESULT_FIELDS}}
-            state |= {"original": to_plain(result.baseline.metrics), "best": to_plain(result.best.metrics)}
-            state["failures"] = overview["failures"][:5]
-        return state | ({"stage": status.stage, "progress": status.progress, "error": status.error} if status else {})
+        """Return how a run or a task stands, with its result so far."""
+        account, run = self._task_service.read(id)
+        if run is None:
+            return _select(account, _ACCOUNT_FIELDS)
+        return {
+            **_select(account, _ACCOUNT_FIELDS),
+            **_select(run.summary.result, _RESULT_FIELDS),
+            "original": to_plain(run.summary.result.baseline.metrics),
+            "best": to_plain(find_best(run.summary).metrics),
+            "failures": run.overview()["failures"][:5],
+        }
 
     def render_patch(self, name: str) -> str:
         """Return the winner's patch. Raises `NotLiveError` if the run has no winner."""

@@ -224,7 +224,7 @@ def _describe_run(log: Log, summary: Summary) -> RunAccount:
 
 def _add_scores(account: RunAccount, summary: Summary) -> RunAccount:
     """Add the scores of the original and of the best program."""
-    result, best = summary.result, _find_best(summary)
+    result, best = summary.result, find_best(summary)
     objectives = [
         Objective(
             metric=each.metric,
@@ -250,13 +250,13 @@ def _add_scores(account: RunAccount, summary: Summary) -> RunAccount:
     )
 
 
-def _find_best(summary: Summary) -> Version:
+def find_best(summary: Summary) -> Version:
     """Return the best program. A plan's stage has no verdict, and a plan scores a stage's best only when it ends."""
     result, started = summary.result, summary.started
     if started.part_of and not started.optimize_request:
         return summary.leader or result.best
-    live = [Version(id="", metrics=stage.metrics) for stage in result.stages if stage.status == "running"]
-    if live and not started.optimize_request:
+    live = [Version(id="", metrics=stage.metrics) for stage in result.stages if stage.status in ("running", "stopped")]
+    if live and not started.optimize_request and result.stop_reason is None:
         ranking, leaders = started.ranking, [result.best, *live]
         scored = [each for each in leaders if all(goal.metric in each.metrics for goal in ranking.objectives)]
         return min(scored, key=lambda each: ranking.key(each.metrics), default=result.best)

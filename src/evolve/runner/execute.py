@@ -17,7 +17,7 @@ from evolve.database.charges import Charge
 from evolve.database.log import Log
 from evolve.database.memory import MemoryStorage
 from evolve.database.programs import ProgramIndex
-from evolve.database.summary import BASELINE, Summary, load_summary, store_summary
+from evolve.database.summary import BASELINE, Summary, abandon, load_summary, store_summary
 from evolve.errors import ConvergenceError, DatabaseError, EvolutionError, EvolveError, NoImprovementError
 from evolve.result import Result
 from evolve.runner.builders.executor import Confirm
@@ -218,8 +218,8 @@ def _mark_interrupted(database: ProgramDatabase) -> None:
     with suppress(DatabaseError):  # The interrupt is what the caller must see.
         summary = load_summary(database.log)
         if summary and summary.result.status == "running":
-            verdict = "The run was interrupted before its verdict."
-            result = replace(summary.result, status="interrupted", stop_reason="interrupted", verdict=verdict)
+            result = abandon(summary.result, "The run was interrupted before its verdict.")
+            result = replace(result, stop_reason="interrupted")
             database.store(store_summary, database.log, replace(summary, result=result, reserved=Charge()))
 
 

@@ -18,12 +18,13 @@ from evolve.database.log import QUESTION_USAGE, Log
 from evolve.database.overview import OVERVIEW, OverviewBuilder
 from evolve.database.programs import ProgramIndex, is_stage_run, list_run_ids
 from evolve.database.storage import restrict_to_owner
-from evolve.database.summary import SUMMARY, Summary, list_stage_runs, load_sources, load_summary
+from evolve.database.summary import SUMMARY, Summary, abandon, list_stage_runs, load_sources, load_summary
 from evolve.errors import DatabaseError, EvolveError, InvalidConfigError, NoRunError, UnknownNameError
 from evolve.masking import HIDDEN, without_password
 from evolve.plugins import is_file
 from evolve.program import number_of
 from evolve.runner.account import RunAccount, build_account, build_task_account
+from evolve.runner.plan_overview import RunOverview, sum_overviews
 from evolve.runner.state_folder import StateFolder
 from evolve.runner.tasks.store import Task, TaskStore
 from evolve.serialization import to_plain
@@ -55,11 +56,21 @@ class StoredRun:
         return self.index_of(self.log.run).refresh()
 
     def overview(self) -> dict[str, Any]:
-        """Return the run's `Overview`, as plain data."""
-        if (stored := self.log.get(OVERVIEW)) is None:
-            overview_builder = OverviewBuilder.of(event for _, event in self.log.read())
-            stored = to_plain(overview_builder.overview(number_of(self.summary.result.best.id)))
-        return dict(stored)
+        """Return the run's `Overview`, as plain data. A plan's is the sum of its stages'."""
+        own = _read_overview(self.log, self.summary)
+        if not self.summary.started.plan:
+            return own.overview
+        logs = [Log(self.log.storage, id) for id in list_stage_runs(self.log)]
+        return sum_overviews(own, [_read_overview(log, summary) for log in logs if (summary := load_summary(log))])
+
+    def stages(self) -> list[tuple[str, "StoredRun"]]:
+        """Read the runs of a plan's stages, each with its stage's name."""
+        logs = [(name, Log(self.log.storage, id)) for id, name in list_stage_runs(self.log).items()]
+        return [
+            (name, replace(self, log=log, summary=summary, task=None))
+            for name, log in logs
+            if (summary := _read_summary(log))
+        ]
 
     @cached_property
     def database(self) -> ProgramDatabase:
@@ -164,7 +175,7 @@ class History:
         version = hash((self.storage.get(id, SUMMARY), self.storage.get(id, QUESTION_USAGE), repr(task)))
         if (known := self._accounts.get(id)) and known[0] == version:
             return known[1]
-        if not (summary := self._read_summary(log := Log(self.storage, id))):
+        if not (summary := _read_summary(log := Log(self.storage, id))):
             return build_task_account(task) if task else None
         account = build_account(log, summary, task)
         if summary.result.stop_reason and not summary.result.awaits_review:
@@ -181,16 +192,14 @@ class History:
 
         If the database lacks the latest, `or_older` allows the newest run that it does hold.
         """
+        if name and name.isalnum() and (run := self.read(name)):
+            return run
         known = list_run_ids(self.storage)
         latest = [run for run in known if run == self._latest] or (known[-1:] if or_older or not self._latest else [])
         for id in [self.run_id(name)] if name else latest:
             if run := self.read(id):
                 return run
         raise NoRunError("The database holds no run yet.")
-
-    def stages_of(self, run: StoredRun) -> list[tuple[str, StoredRun]]:
-        """Read the runs of a plan's stages, each with its stage's name."""
-        return [(stage, each) for id, stage in list_stage_runs(run.log).items() if (each := self.read(id))]
 
     def has_tasks(self) -> bool:
         """Return whether any task is stored in the project."""
@@ -229,23 +238,11 @@ class History:
     def read(self, name: str) -> StoredRun | None:
         """Read the run with this exact id."""
         log, task = Log(self.storage, name), self._find_task(name)
-        if (summary := self._read_summary(log)) is None:
+        if (summary := _read_summary(log)) is None:
             return None
         root = self._find_root(name, Path(summary.started.root))
         is_ours = bool(self._state and root in (self._state.root, self._state.tasks_folder / name / root.name))
         return StoredRun(log, summary, root, is_ours, self._index_of, task)
-
-    def _read_summary(self, log: Log) -> Summary | None:
-        """Read a summary. A run whose process is gone, or has been silent for longer than its lease, is interrupted."""
-        summary = load_summary(log)
-        if summary is None or summary.result.status != "running":
-            return summary
-        if time.time() - summary.updated <= LEASE_SECONDS and not is_dead(summary.owner):
-            return summary
-        if (latest := load_summary(log)) is None or latest.updated != summary.updated:  # It has just ended.
-            return latest
-        result = replace(summary.result, status="interrupted", verdict="The run was killed before its verdict.")
-        return replace(summary, result=result)
 
     def _find_root(self, run: str, stored: Path) -> Path:
         """Return the folder of a run's project.
@@ -256,6 +253,26 @@ class History:
             return self._state.tasks_folder / run / stored.name
         is_ours = self._state and (run == self._latest or self._state.patch_file(run).exists() or not stored.is_dir())
         return self._state.root if self._state and (is_ours or self._is_local) else stored
+
+
+def _read_summary(log: Log) -> Summary | None:
+    """Read a summary. A run whose process is gone, or has been silent for longer than its lease, is interrupted."""
+    summary = load_summary(log)
+    if summary is None or summary.result.status != "running":
+        return summary
+    if time.time() - summary.updated <= LEASE_SECONDS and not is_dead(summary.owner):
+        return summary
+    if (latest := load_summary(log)) is None or latest.updated != summary.updated:  # It has just ended.
+        return latest
+    return replace(summary, result=abandon(summary.result, "The run was killed before its verdict."))
+
+
+def _read_overview(log: Log, summary: Summary) -> RunOverview:
+    """Read a run's own overview, or build it from the log if none is stored."""
+    if (stored := log.get(OVERVIEW)) is None:
+        overview_builder = OverviewBuilder.of(event for _, event in log.read())
+        stored = to_plain(overview_builder.overview(number_of(summary.result.best.id)))
+    return RunOverview(summary, stored)
 
 
 def _restore_password(masked: str, folder: Path) -> str:

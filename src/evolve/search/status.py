@@ -79,7 +79,7 @@ class StatusWriter:
             best=Version(id=leader.id, metrics=leader.metrics),
             front=[Version(id=each.id, metrics=each.metrics) for each in self.population.front.programs()],
             lessons=list(self.database.learned.lessons),
-            counts=tally.own_counts if self.started.part_of else tally.counts,
+            counts=tally.own_counts,
             usage=tally.usage,
             sandbox_seconds=getattr(self.executor, "sandbox_seconds", None),
             time_spent=tally.time_spent,

@@ -91,8 +91,8 @@ class Streams:
                 del self._views[run]
 
     def _read_view(self, id: str, shared: _SharedView) -> None:
-        if run := self._task_service.history.read(id):
-            shared.event = format_sse_event(data_str=json.dumps(build_run_view(run)))
+        """Read a run's view. If the run has been deleted this raises, which ends the stream."""
+        shared.event = format_sse_event(data_str=json.dumps(build_run_view(*self._task_service.read(id))))
         shared.read_at = time.monotonic()
 
     async def _follow(self, run: str, start: int) -> AsyncIterator[bytes]:

@@ -207,14 +207,16 @@ class TaskService:
         is_here = account.run in scheduler.waiting or account.run in scheduler.active
         return account.stage in ("completed", "failed") and not is_here and account.run not in scheduler.declined
 
-    def read(self, name: str) -> tuple[RunAccount, StoredRun | None]:
+    def read(self, id: str) -> tuple[RunAccount, StoredRun | None]:
         """Return the account of a run or a task, together with the run that it was made from, if there is one yet."""
-        id = self.resolve_id(name)
         is_waiting, began = id in self._scheduler.waiting, self._scheduler.active.get(id)
         task = self.task(id)  # A run ends before its task does, so this order never shows an ended task as live.
-        run = self.history.read(id) if task else self.history.run(id)
-        account = replace(run, task=task).account if run else build_task_account(self.tasks.get(id))
-        if not task or task.ended:
+        if task is None:
+            found = self.history.run(id)  # It may be only the start of an id.
+            return self.read(found.log.run) if found.task and found.log.run != id else (found.account, found)
+        run = self.history.read(id)
+        account = replace(run, task=task).account if run else build_task_account(task)
+        if task.ended:
             return account, run
         why = self._scheduler.declined.get(id)
         if account.is_live and not is_waiting and not why:

@@ -3,8 +3,9 @@
 import base64
 import hashlib
 import json
+import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,14 +19,15 @@ from evolve.source.patch import render_patch
 MAX_PROGRAMS = 2500
 _MAX_UNABRIDGED_BYTES, _MAX_BYTES = 2_200_000, 3_000_000
 """Limits in compressed bytes. With Base64, the libraries and one last program, a report stays under 5 MB."""
+_FLUSH_EVERY = 8
 
 _STATIC = Path(__file__).with_name("static")
 _FIRST_SCRIPTS = ("vendor/chart.umd.min.js", "vendor/diff.min.js", "dom.js", "router.js", "sources.js", "run.js")
 
 
-def render_page(packed: bytes = b"") -> str:
-    """Return the page's HTML. If `packed` holds a run as gzipped JSON, the page needs no server."""
-    page, data = _build_template(), base64.b64encode(packed).decode()
+def render_page(packed: Sequence[bytes] = ()) -> str:
+    """Return the page's HTML. If `packed` holds runs, each as gzipped JSON, the page needs no server."""
+    page, data = _build_template(), " ".join(base64.b64encode(each).decode() for each in packed)
     return page.replace("{connect}", "'none'" if packed else "'self'", 1).replace("{data}", data, 1)
 
 
@@ -57,12 +59,27 @@ def _read_static(name: str) -> str:
 
 
 def render_report(run: StoredRun) -> str:
-    """Return a page that holds a run and works offline.
+    """Return a page that holds a run, with any stages, and works offline.
+
+    The runs share the room. What one does not need is left to those after it.
+    """
+    runs, packed, room = [run, *(stage for _, stage in run.stages())], [], 1.0
+    for place, each in enumerate(runs):
+        if room > 0:
+            share = room / 2 if place == 0 and len(runs) > 1 else room / (len(runs) - place)
+            packed.append(_pack_run(each, share))
+            room -= len(packed[-1]) / _MAX_BYTES
+    return render_page(packed)
+
+
+def _pack_run(run: StoredRun, share: float) -> bytes:
+    """Return a run as gzipped JSON Lines, in this share of a report's room.
 
     The most interesting programs are packed first. When space runs short, the others lose their prompts, images and
     output, and then are left out.
     """
-    view, result = build_run_view(run), run.summary.result
+    view, result = build_run_view(run.account, run), run.summary.result
+    view["report"] = {"taken": time.time(), "programs": len(run.read_index())}
     best = render_patch(run.sources, run.program(result.best.id))
     packer, packed = zlib.compressobj(9, wbits=31), bytearray()
     paragraphs: dict[str, int] = {}
@@ -72,17 +89,19 @@ def render_report(run: StoredRun) -> str:
 
     pack({"view": view, "patch": base64.b64encode(best).decode()})
     for count, number in enumerate(_order_by_interest(view, len(run.read_index()))):
-        if count == MAX_PROGRAMS or len(packed) > _MAX_BYTES:
+        if count == MAX_PROGRAMS or (count > 1 and len(packed) > share * _MAX_BYTES):
             break
         if program := run.read_index().get(f"{result.run}.{number}"):
             shown = build_program_view(run, program)
             del shown["code"]
-            if len(packed) > _MAX_UNABRIDGED_BYTES:
+            if len(packed) > share * _MAX_UNABRIDGED_BYTES:
                 shown |= {"exchanges": [], "images": {}, "output": "", "abridged": True}
             for exchange in shown["exchanges"]:
                 exchange["prompt"] = [_deduplicate(text, paragraphs) for text in exchange["prompt"].split("\n\n")]
             pack(shown)
-    return render_page(bytes(packed + packer.flush()))
+            if share < 1 and count % _FLUSH_EVERY == 0:  # The compressor holds back more than a small share.
+                packed.extend(packer.flush(zlib.Z_SYNC_FLUSH))
+    return bytes(packed + packer.flush())
 
 
 def _deduplicate(paragraph: str, known: dict[str, int]) -> str | int:
@@ -104,7 +123,7 @@ def _order_by_interest(view: dict[str, Any], count: int) -> Iterator[int]:
         0,
         *overview["line"][::-1],
         *(number_of(version["id"]) for version in result["front"]),
-        *(point["program"] for point in overview["curve"][::-1]),
+        *(point["program"] for point in overview["curve"][::-1] if "run" not in point),
         *(number for failure in overview["failures"] for number in failure["programs"]),
         *(overview["niches"] or {}).get("programs", ()),
         *tree["programs"],

@@ -3,9 +3,13 @@
 from typing import Any
 
 from evolve.database.log import CONVERSATION, read_notes
-from evolve.integrations.server.dashboard.evidence import build_outcomes
+from evolve.result import Result
+from evolve.runner.account import RunAccount
 from evolve.runner.history import StoredRun
 from evolve.serialization import to_plain
+
+_REPEATED = ("run", "stage", "progress", "started", "script", "goal", "improved", "targets", "models")
+"""The fields of the account that the API also gives beside it."""
 
 
 def build_run_row(run: StoredRun) -> dict[str, Any]:
@@ -22,20 +26,26 @@ def build_run_row(run: StoredRun) -> dict[str, Any]:
     }
 
 
-def build_run_view(run: StoredRun) -> dict[str, Any]:
-    """Return all that the page shows about a run. Its size is bounded, and the run's log is not replayed."""
-    started, result = run.summary.started, to_plain(run.summary.result)
-    for version in (result["best"], *result["front"]):
-        del version["files"]
+def build_run_view(account: RunAccount, run: StoredRun | None) -> dict[str, Any]:
+    """Return all that the page shows about a run. Its size is bounded, and the run's log is not replayed.
+
+    A task that has no run yet has no `result` and no `overview`.
+    """
+    plain = to_plain(account)
     return {
-        **build_run_row(run),
-        "account": to_plain(run.account),
-        "targets": [target.id for target in started.targets],
-        "models": started.settings.get("models") or [],
-        "strategy": started.settings.get("strategy"),
-        "part_of": started.part_of,
-        "result": result,
-        "overview": run.overview(),
-        "outcomes": build_outcomes(run),
-        "conversation": read_notes(run.log, CONVERSATION),
+        **{name: plain[name] for name in _REPEATED},
+        "strategy": ", ".join(account.strategies),
+        "part_of": account.plan or "",
+        "account": plain,
+        "result": run and _describe_result(run.summary.result),
+        "overview": run and run.overview(),
+        "conversation": read_notes(run.log, CONVERSATION) if run else [],
     }
+
+
+def _describe_result(result: Result) -> dict[str, Any]:
+    """Return a result without the text of any file."""
+    plain: dict[str, Any] = to_plain(result)
+    for version in (plain["best"], *plain["front"]):
+        del version["files"]
+    return plain

@@ -50,7 +50,7 @@ def build_program_routes(task_service: TaskService) -> APIRouter:
     def list_programs(_: Viewer, run: RunId, request: Annotated[ProgramListRequest, Query()]) -> Any:
         """List a run's programs, sorted and filtered."""
         stored = history.run(run)
-        stages = history.stages_of(stored) if request.with_stages or request.stage else []
+        stages = stored.stages() if request.with_stages or request.stage else []
         runs = [each for name, each in [("", stored), *stages] if request.stage in (None, name)]
         indexes = [each.read_index() for each in runs]
         page = find_programs(indexes, _build_query(request, stored), request.offset, request.limit)

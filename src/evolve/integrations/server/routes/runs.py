@@ -5,14 +5,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Request, Response
 
-from evolve.integrations.server.dashboard.view import (
-    build_run_view,
-)
+from evolve.integrations.server.dashboard.view import build_run_view
 from evolve.integrations.server.middleware import Viewer
-from evolve.integrations.server.schemas import (
-    Offset,
-    RunId,
-)
+from evolve.integrations.server.schemas import Offset, RunId
 from evolve.integrations.server.streams import Streams
 from evolve.runner.tasks.service import TaskService
 
@@ -21,15 +16,15 @@ _STREAM: dict[str, Any] = {"response_class": Response, "responses": {200: {"cont
 
 def build_run_routes(task_service: TaskService, streams: Streams) -> APIRouter:
     """Build the routes that read and follow a run."""
-    router, history = APIRouter(prefix="/api/runs", tags=["runs"]), task_service.history
+    router = APIRouter(prefix="/api/runs", tags=["runs"])
 
     @router.get("/{run}")
     def get_run(_: Viewer, run: RunId) -> dict[str, Any]:
-        """Return a run with its `result` so far, as `--json` prints it.
+        """Return a run's `account`, and its `result` so far, as `--json` prints it.
 
-        Its `overview` is for the page, and may change.
+        A task that has no run yet has no `result`. The `overview` is for the page, and may change.
         """
-        return build_run_view(history.run(run))
+        return build_run_view(*task_service.read(run))
 
     @router.get("/{run}/events", **_STREAM)
     async def follow_events(

@@ -20,8 +20,9 @@ function route() {
   const given = address();
   if (given.has("token") || given.has("code")) return start();
   if (!session.role) return;
-  const run = session.source.isLive ? given.get("run") : session.source.view.run;
-  const [name, open] = run ? [`run ${run}`, (context) => openRun(context, run)] : ["home", openHome];
+  const source = session.source.byRun?.get(given.get("run")) ?? session.source;
+  const run = source.isLive ? given.get("run") : source.view.run;
+  const [name, open] = run ? [`run ${run}`, (context) => openRun({ ...context, source }, run)] : ["home", openHome];
   if (name !== current.name) openView(name, open);
   current.draw();
 }

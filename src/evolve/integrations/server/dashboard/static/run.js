@@ -98,6 +98,7 @@ async function followRun(run, receive) {
       await run.source.watch(run.id, show, run.signal);
     } catch (error) {
       if (run.signal.aborted) return;
+      if (error.status === 404 && run.view) return showNotice("This run has been deleted");
       if ([404, 422].includes(error.status)) return showNotice("No such run", el("p", {}, error.message));
       run.problem("connection", explainFailure(error));
     }

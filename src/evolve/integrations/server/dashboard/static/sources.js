@@ -30,6 +30,7 @@ class Server {
   }
 
   json = async (path, body) => (await this.request(path, body)).json();
+  holds = () => true;
   role = async () => (await this.json("me")).role;
   runs = async () => (await this.json("runs?limit=100")).items;
   program = (run, number) => this.json(`runs/${run}/programs/${number}`);
@@ -52,7 +53,15 @@ class Server {
 class Report {
   isLive = false;
 
+  // A plan's report holds its stages too, each as a report of its own.
   static async unpack(text) {
+    const reports = await Promise.all(text.split(" ").map(Report.unpackRun));
+    const byRun = new Map(reports.map((report) => [report.view.run, report]));
+    for (const report of reports) report.byRun = byRun;
+    return reports[0];
+  }
+
+  static async unpackRun(text) {
     const bytes = (base64) => new Blob([Uint8Array.from(atob(base64), (character) => character.charCodeAt(0))]);
     const lines = await new Response(bytes(text).stream().pipeThrough(new DecompressionStream("gzip"))).text();
     const [{ view, patch }, ...programs] = lines.trimEnd().split("\n").map((line) => JSON.parse(line));
@@ -66,6 +75,7 @@ class Report {
   }
 
   role = async () => "viewer";
+  holds = (run) => this.byRun.has(run);
   runs = async () => [this.view];
   programs = async (run, offset, limit) => ({ items: this.all.slice(offset, offset + limit), total: this.all.length });
   patch = async () => this.bytesOfPatch;
@@ -73,7 +83,7 @@ class Report {
   async program(run, number) {
     const found = this.all.find((program) => program.number === number);
     if (found) return found;
-    const isWhole = this.all.length > this.view.result.counts.proposed;
+    const isWhole = this.all.length === this.view.report.programs;
     throw new Refusal(404, isWhole ? `There is no program ${number}.` : `This report leaves out program ${number}. \`evolve serve\` shows them all.`);
   }
 
