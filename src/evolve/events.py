@@ -1,7 +1,7 @@
 """What happens in a run. Events are the only way out of the loop, and a stored run is their log."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -16,7 +16,17 @@ AlertKind = Literal["stalled", "failures", "budget", "memory", "disk"]
 JUDGE, EXAMPLE, HELD_OUT_EXAMPLE = SCORING_KINDS = "judge", "example", "held-out example"
 """The kinds of request that score a program."""
 MAX_GUIDANCE = 4000
-"""Characters in one piece of guidance, and of the latest pieces in a prompt."""
+"""Characters in one piece of guidance."""
+GUIDANCE_CHARACTERS, GUIDANCE_PIECES = 3 * MAX_GUIDANCE, 20
+"""The most guidance that a prompt holds."""
+
+
+def fit_guidance(texts: Sequence[str]) -> list[str]:
+    """Return as many of the latest pieces of guidance as a prompt holds, oldest first."""
+    kept = list(texts[-GUIDANCE_PIECES:])
+    while len(kept) > 1 and sum(map(len, kept)) > GUIDANCE_CHARACTERS:
+        del kept[0]
+    return kept
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,10 +12,14 @@ from redis_server import RedisServer
 from scripted import answer
 
 from evolve.database import ProgramDatabase
+from evolve.database.log import MOST_NOTES, read_steering
+from evolve.database.summary import store_summary
 from evolve.database.tally import Tally
+from evolve.errors import BusyError, NotLiveError
 from evolve.events import Notice, RunEnded, RunStarted, Steered
-from evolve.runner.control import post, steer
+from evolve.runner.control import SILENT, Control, post
 from evolve.runner.history import History
+from evolve.runner.tasks.store import Task
 from evolve.search.budget import Steering
 
 
@@ -40,7 +44,7 @@ def notices():
 
 def tell(action, text=""):
     with closing(History()) as history:
-        return steer(history.run(), action, text)
+        return Control.of(history).send(action, text)
 
 
 def test_a_run_is_paused_guided_continued_and_stopped(user, model, database):
@@ -59,7 +63,7 @@ def test_a_run_is_paused_guided_continued_and_stopped(user, model, database):
     assert all("Try seven <b>[hidden]</b>" in prompt for prompt in model.prompts[asked:])
     assert (result["status"], result["improved"], run.returncode) == ("completed", True, 0)
     assert result["stop_reason"] == "stopped"
-    assert "not live" in user.types("evolve", "continue", exits=1).stderr
+    assert "has ended" in user.types("evolve", "continue", exits=1).stderr
 
 
 def test_a_stop_waits_for_a_paid_reply_and_a_second_does_not(user, model):
@@ -90,15 +94,14 @@ def test_a_run_that_is_interrupted_twice_is_not_shown_as_running(user, model):
         run.communicate(timeout=300)
     result = user.summary().result
     assert (result.status, result.stop_reason, result.improved) == ("interrupted", "interrupted", False)
-    assert "not live" in user.types("evolve", "stop", exits=1).stderr
+    assert "has ended" in user.types("evolve", "stop", exits=1).stderr
 
 
-def test_a_resumed_run_keeps_its_guidance_and_forgets_its_pause(user, model):
+def test_a_resumed_run_keeps_its_guidance(user, model):
     model.script(lambda number, request: answer(100 + number))
     first = user.run(1)
     with closing(History()) as history:
         post(history.run().log, "guide", "Go lower")
-        post(history.run().log, "pause")
     assert user.run(2, resume=True).counts.proposed == 2 and "Go lower" in model.prompts[-1]
     assert user.run(3, resume=True).run == first.run and model.prompts[-1].count("Go lower") == 1
 
@@ -127,3 +130,60 @@ def test_a_stop_stands_at_a_later_start_only_until_it_has_been_obeyed(user):
         stops.append(steering.stops)
         stored.record(RunEnded(result=replace(ended, stop_reason=reason)))
     assert stops == [1, 1, 0]
+
+
+def begin_steering(database, plan=None):
+    steering = Steering(database)
+    steering.plan = plan
+    steering.begin(keeps_pause_and_stop=False)
+    return steering
+
+
+def test_a_note_is_kept_for_a_silent_run_and_refused_by_one_that_has_ended(user, monkeypatch):
+    monkeypatch.setattr("evolve.runner.control.ANSWER_SECONDS", 0)
+    user.run(0)
+    with closing(History()) as history:
+        ended, log = history.run().summary, history.run().log
+        live = replace(ended.result, status="running")
+        store_summary(log, replace(ended, result=live, ending=None, owner="elsewhere 1", updated=ended.updated + 999))
+        assert tell("pause") == SILENT
+        control = Control.of(history)
+        store_summary(log, ended)
+        with pytest.raises(NotLiveError, match="just before it could read this"):
+            control.send("guide", "Late")
+        assert [note.action for note in read_steering(log)] == ["pause"]
+
+        paused = []
+        for _ in range(2):  # The first resume reads the pause, and the second takes it as over.
+            resumed = ProgramDatabase(history.storage, log.run)
+            resumed.record(ended.started)
+            begin_steering(resumed)
+            paused.append(resumed.tally.is_paused)
+    assert paused == [True, False]
+
+
+def test_a_stage_that_begins_later_follows_what_its_plan_was_told():
+    plan, stage = ProgramDatabase(), ProgramDatabase()
+    of_the_plan = begin_steering(plan)
+    for action, text in [("pause", ""), ("continue", ""), ("guide", "Go lower"), ("pause", "")]:
+        post(plan.log, action, text)
+    of_the_plan.look()
+    steering = begin_steering(stage, of_the_plan)
+    assert stage.tally.is_paused and [note.text for note in stage.guidance] == ["Go lower"]
+    post(plan.log, "stop")
+    steering.look()
+    assert (steering.stops, of_the_plan.stops) == (1, 1)
+
+
+def test_the_terminal_steers_a_waiting_task_and_no_note_is_pushed_out(user):
+    with closing(History(create=True)) as history:
+        history.tasks.write_project("waiting", {})
+        history.tasks.save(Task(id="waiting"))
+        control = Control.of(history, "waiting")
+        assert "when it begins" in control.send("guide", "Go lower")
+        post(control.log, "continue", times=MOST_NOTES)
+        assert read_steering(control.log)[0].text == "Go lower"
+        with pytest.raises(BusyError, match="unread messages"):
+            Control.of(history, "waiting").send("pause")
+        assert Control.of(history, "waiting").send("stop") == "The task is cancelled."
+        assert history.account("waiting").state == "cancelled"

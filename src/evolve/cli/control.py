@@ -8,7 +8,7 @@ from evolve.cli.history import Database, RunName, open_history
 from evolve.cli.terminal import get_user_name, say
 from evolve.errors import EvolveError
 from evolve.events import Action
-from evolve.runner.control import SILENT, steer
+from evolve.runner.control import SILENT, Control
 
 RunFlag = Annotated[
     str | None, typer.Option("--run", metavar="RUN", help="Name the run with a flag in place of the argument.")
@@ -46,7 +46,7 @@ def continue_(
 
 
 def stop(name: RunName = None, run: RunFlag = None, database: Database = None) -> None:
-    """End the search of a live run. The run still gives its verdict."""
+    """End the search of a live run. The run still gives its verdict. A task that waits is cancelled."""
     confirmation = (
         "Run {} is scoring what is in flight, and then gives its verdict. A second stop does not wait for that."
     )
@@ -56,7 +56,9 @@ def stop(name: RunName = None, run: RunFlag = None, database: Database = None) -
 def _steer(action: Action, name: str | None, database: str | None, confirmation: str, words: str = "") -> None:
     """Send an action to a run, and print the run's own note or else `confirmation` with the run's id in it."""
     with open_history(database) as history:
-        run = history.run(name) if name else history.live_run()
-        if (note := steer(run, action, words, get_user_name())) == SILENT:
+        control = Control.of(history, name)
+        if (note := control.send(action, words, get_user_name())).startswith(SILENT):
             raise EvolveError(note)
-    say(note or confirmation.format(run.log.run))
+    if control.stage:
+        say(f"Run {control.stage} is a stage, so this goes to its plan, run {control.log.run}.")
+    say(note or confirmation.format(control.log.run))

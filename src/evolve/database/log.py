@@ -7,7 +7,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from evolve import events
 from evolve.database.storage import Storage
 from evolve.errors import DatabaseError
-from evolve.events import Event
+from evolve.events import Event, Steered
 from evolve.program import Usage
 from evolve.serialization import from_plain, to_json, to_plain_fields
 
@@ -121,6 +121,26 @@ def add_notes(log: Log, name: str, *notes: object) -> None:
     """Add notes to a named blob. Only the latest `MOST_NOTES` are kept."""
     with _lock_notes(log):
         log.put(name, [*read_notes(log, name), *notes][-MOST_NOTES:])
+
+
+def read_steering(log: Log) -> list[Steered]:
+    """Return the guidance, pauses and stops that have been posted for a run, oldest first."""
+    return [from_plain(Steered, note) for note in read_notes(log, STEERING)]
+
+
+def list_unread(notes: Sequence[Steered], latest_read: str) -> list[Steered]:
+    """Return the notes after the one with the id `latest_read`, or all of them if none has that id."""
+    ids = [note.id for note in notes]
+    return list(notes[ids.index(latest_read) + 1 :] if latest_read in ids else notes)
+
+
+@contextmanager
+def edit_steering(log: Log) -> Iterator[list[Steered]]:
+    """Yield a run's steering notes, and store the list as the block leaves it. No other writer comes between."""
+    with _lock_notes(log):
+        notes = read_steering(log)
+        yield notes
+        log.put(STEERING, notes)
 
 
 def read_question_usage(log: Log) -> Usage:

@@ -92,6 +92,8 @@ class ProgramDatabase:
         self.tally = Tally()
         self.learned = Learned()
         self.guidance: list[Steered] = []
+        self.steered: list[str] = []
+        """The ids of the steering notes that the run has read, in the order in which it first read them."""
         self.length = 0
         """The number of records that have been read or written."""
         self.warnings: list[str] = []
@@ -127,7 +129,7 @@ class ProgramDatabase:
         self.obeyed, self._stops = set(state["obeyed"]), set(state["stops"])
         self.learned = from_plain(Learned, state["learned"])
         self.guidance = [from_plain(Steered, note) for note in state["guidance"]]
-        self.warnings = state["warnings"]
+        self.steered, self.warnings = state["steered"], state["warnings"]
         self._unread, self._unscored = state["unread"], state["unscored"]
         self.tally.load(state["tally"])
         if self._overview_builder:
@@ -145,6 +147,7 @@ class ProgramDatabase:
             "stops": list(self._stops),
             "learned": self.learned,
             "guidance": self.guidance,
+            "steered": self.steered,
             "warnings": self.warnings,
             "unread": self._unread,
             "unscored": self._unscored,
@@ -363,12 +366,10 @@ class ProgramDatabase:
             self.result = event.result
             if event.result.stop_reason == "stopped":
                 self.obeyed |= self._stops
-        elif isinstance(event, Steered) and event.action == "stop":
-            self._stops.add(event.id)
+        elif isinstance(event, Steered):
+            self._index_steering(event)
         elif isinstance(event, Learned):
             self.learned = event
-        elif isinstance(event, Steered) and event.action == "guide":
-            self.guidance.append(event)
         elif isinstance(event, Notice) and event.warning:
             self.warnings.append(event.text)
         elif isinstance(event, Proposed):
@@ -383,6 +384,14 @@ class ProgramDatabase:
             elif isinstance(event, Evaluated) and event.context == "search":
                 self._unscored.pop(event.program, None)
             self._positions.setdefault(event.program, []).append(position)
+
+    def _index_steering(self, event: Steered) -> None:
+        if event.id not in self.steered:
+            self.steered.append(event.id)
+        if event.action == "stop":
+            self._stops.add(event.id)
+        elif event.action == "guide":
+            self.guidance.append(event)
 
     def _cache_answer(self, event: Answered) -> None:
         self._unread[event.program] = event.parent

@@ -6,21 +6,20 @@ It counts from the run's events, so a resumed run counts its earlier part too.
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from time import time
 
 from evolve.database import ProgramDatabase
 from evolve.database.charges import SETTINGS, format_charge
-from evolve.database.log import STEERING, add_notes, read_notes
+from evolve.database.log import STEERING, add_notes, list_unread, read_steering
 from evolve.errors import EvolutionError
 from evolve.events import Limits, Steered
 from evolve.program import UNPAID, Program
 from evolve.ranking import Metrics
 from evolve.result import StopReason
 from evolve.search.spending import Cap, WaitingLine
-from evolve.serialization import from_plain
 
 UNUSABLE_LIMIT, BUILTIN_UNUSABLE_LIMIT = 25, 20_000
 """A search ends after this many proposals in a row that were rejected or duplicates."""
@@ -32,37 +31,53 @@ class Steering:
 
     def __init__(self, database: ProgramDatabase) -> None:
         self.stops = 0
-        self.latest = ""
+        self.plan: Steering | None = None
+        """For a stage, the steering of its plan. A stage follows that, and has no notes of its own."""
         self._database = database
         self._seen: set[str] = set()
+        self.received: list[Steered] = []
+        """The notes that have been recorded since this start."""
+        self._followed = 0
+        """How many of the notes that its plan has received a stage has looked at."""
         self._stored: bytes | None = None
         self._released = asyncio.Event()
         self._released.set()
 
-    def begin(self, *, keeps_pause_and_stop: bool) -> None:
-        """Start to follow the notes. Guidance from before this start always stands.
+    @property
+    def latest(self) -> str:
+        """The id of the latest note that the run has read."""
+        return next(reversed(self._database.steered), "")
 
-        With `keeps_holds`, an earlier pause or stop stands too, unless the run obeyed it then.
+    def begin(self, *, keeps_pause_and_stop: bool) -> None:
+        """Start to follow the notes. Earlier guidance stands, and so does every note that the run has not read.
+
+        With `keeps_pause_and_stop`, a pause or stop that it has read stands too, unless that stop ended the run.
         """
         database = self._database
-        database.store(add_notes, database.log, STEERING)
-        holds = [note for note in database.store(self._notes) or () if note.action != "guide"]
-        outdated = [note for note in holds[:-1] if note.action != "stop"] if keeps_pause_and_stop else holds
-        self._seen = {note.id for note in (*database.guidance, *outdated)} | database.obeyed
+        self._seen = {note.id for note in database.guidance}
+        if self.plan:
+            self._followed = len(self.plan.received)
+            self._receive(self.plan.list_standing())
+        else:
+            database.store(add_notes, database.log, STEERING)
+            notes = database.store(read_steering, database.log) or []
+            read = notes[: len(notes) - len(list_unread(notes, self.latest))]
+            standing = _list_standing_holds(notes) if keeps_pause_and_stop else []
+            self._seen |= database.obeyed | {
+                note.id for note in read if note.action != "guide" and note not in standing
+            }
         self.look()
 
     def look(self) -> None:
         """Read and record any new notes, and pause or continue the run as they say."""
         database = self._database
-        stored = database.store(database.storage.get, database.run, STEERING)
-        if stored != self._stored:
+        if self.plan:
+            self.plan.look()
+            followed, self._followed = self._followed, len(self.plan.received)
+            self._receive(self.plan.received[followed:])
+        elif (stored := database.store(database.storage.get, database.run, STEERING)) != self._stored:
             self._stored = stored
-            for note in database.store(self._notes) or ():
-                if note.id not in self._seen:
-                    self._seen.add(note.id)
-                    self.latest = note.id
-                    self.stops += note.action == "stop"
-                    database.record(replace(note, time=time()))
+            self._receive(database.store(read_steering, database.log) or ())
         if database.tally.is_paused and not self.stops and not database.failure:
             self._released.clear()
         else:
@@ -73,8 +88,23 @@ class Steering:
         self.look()
         await self._released.wait()
 
-    def _notes(self) -> list[Steered]:
-        return [from_plain(Steered, note) for note in read_notes(self._database.log, STEERING)]
+    def _receive(self, notes: Iterable[Steered]) -> None:
+        for note in notes:
+            if note.id not in self._seen:
+                self._seen.add(note.id)
+                self.received.append(note)
+                self.stops += note.action == "stop"
+                self._database.record(replace(note, time=time()))
+
+    def list_standing(self) -> list[Steered]:
+        """Return the notes that hold for a stage that begins now."""
+        return [*self._database.guidance, *_list_standing_holds(self.received)]
+
+
+def _list_standing_holds(notes: Sequence[Steered]) -> list[Steered]:
+    """Return the stops among these notes, and the last pause unless the run was continued or stopped after it."""
+    holds = [note for note in notes if note.action != "guide"]
+    return [note for note in holds if note.action == "stop" or (note.action == "pause" and note is holds[-1])]
 
 
 class Budget:

@@ -80,7 +80,7 @@ class Run:
     slots: Slots | None = None
     """The evaluation slots, if it shares them with other runs."""
     keeps_pause_and_stop: bool = False
-    """Whether a pause or stop from before this start still stands."""
+    """Whether a pause or stop that it read before this start still stands."""
     on_heartbeat: list[Callable[[], None]] = field(default_factory=list)
     notices: list[tuple[str, bool]] = field(default_factory=list)
     """What to tell the user once the run has started, each with whether it is a warning."""

@@ -65,6 +65,12 @@ class Review(_RequestBody):
     parents: list[Annotated[int, Field(ge=0)]] = Field([], max_length=20, description="Programs to continue from.")
 
 
+class Stop(_RequestBody):
+    """A request to stop a run."""
+
+    at_once: bool | None = Field(None, description="Whether to drop the work in flight. Unset, a second stop does.")
+
+
 class NewToken(_RequestBody):
     """A request to create a token."""
 

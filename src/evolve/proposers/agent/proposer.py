@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from evolve.database.programs import Exchange, ProgramDatabase
 from evolve.errors import AgentError, InvalidConfigError, RejectedError
-from evolve.events import MAX_GUIDANCE, Answered, Requested, Unanswered
+from evolve.events import Answered, Requested, Unanswered, fit_guidance
 from evolve.masking import Mask
 from evolve.program import Usage
 from evolve.proposers.agent.presets import AgentReport
@@ -228,7 +228,7 @@ def build_prompt(request: ProposalRequest, briefing: PromptBuilder, direction: s
     project = request.project
     targets = "".join(f"\n- {f'`{each.name}` in' if each.name else 'all of'} {each.path}" for each in project.targets)
     to_read = ", ".join([project.command.script, *briefing.context_files])
-    guidance = shorten("\n- ".join(request.guidance), MAX_GUIDANCE)
+    guidance = "\n- ".join(fit_guidance(request.guidance))
     parts = [
         f"Improve these parts of the project in the current folder:{targets}",
         f"The goal:\n{briefing.describe_goal(project)}",

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 from evolve.database.charges import Charge, Unit
 from evolve.database.programs import Exchange, ProgramDatabase
 from evolve.errors import DSPyError
-from evolve.events import MAX_GUIDANCE, SCORING_KINDS, Answered, Requested, Unanswered
+from evolve.events import SCORING_KINDS, Answered, Requested, Unanswered, fit_guidance
 from evolve.masking import Mask
 from evolve.proposers.llm.endpoint import Endpoint
 from evolve.proposers.llm.reply import Message, RefusedError, Reply, UnansweredError
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from evolve.proposers.llm.client import ModelClient
 
 _MOST_FAILURES_IN_A_ROW = 8
-_MOST_GUIDANCE = 20
 _Result = TypeVar("_Result")
 
 
@@ -203,9 +202,7 @@ class ModelRouter:
 
     def format_guidance(self) -> str:
         """Return the text that adds the user's guidance to a prompt, with as many of the latest notes as fit."""
-        texts = [note.text for note in self.database.guidance[-_MOST_GUIDANCE:]]
-        while sum(map(len, texts[1:])) and sum(map(len, texts)) > MAX_GUIDANCE:
-            del texts[0]
+        texts = fit_guidance([note.text for note in self.database.guidance])
         heading = "\n\nFollow this guidance from the code's owner. Where it conflicts, the last counts:"
         return "\n- ".join([heading, *texts]) if texts else ""
 

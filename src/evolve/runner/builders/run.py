@@ -168,7 +168,9 @@ def assemble_stage_run(
         part_of=plan_run.database.run,
         starters=starters,
     )
-    return _assemble(partial(make_run, slots=plan_run.slots), setup, environment, resources)
+    run = _assemble(partial(make_run, slots=plan_run.slots), setup, environment, resources)
+    run.budget.steering.plan = plan_run.budget.steering
+    return run
 
 
 def location_of(config: EvolveConfig, project: Project) -> str:

@@ -17,7 +17,6 @@ from typing import Any
 
 from evolve.config import EvolveConfig, find_setting
 from evolve.config_sources import Layer
-from evolve.database.log import STEERING, Log, add_notes
 from evolve.database.programs import stage_run_id
 from evolve.database.summary import PLAN_STATE
 from evolve.errors import ConfigurationError, InvalidConfigError
@@ -106,7 +105,6 @@ class PlanExecution:
         self._had_ended = run.database.result is not None
         run.keeps_pause_and_stop = self._state.awaits_review
         run.database.subscribe(self._reviews.on_event)
-        run.database.subscribe(self._forward_steering)
 
     @property
     def ranking(self) -> Ranking:
@@ -269,9 +267,6 @@ class PlanExecution:
     async def _run_attempt(self, stage: Stage, entry: StageState, attempt: StageAttempt) -> None:
         """Build an attempt's run and carry it out. Raise its error only if the stage should be retried."""
         with ExitStack() as resources:
-            add_notes(
-                Log(self._database.storage, attempt.run), STEERING, *self._database.guidance
-            )  # Duplicates are ignored.
             plateau = patience_for(stage, budget=entry.budget, is_builtin=not self._is_paid(stage))
             room = {key: left + attempt.used.get(key, 0) for key, left in self._spending.left().items()}
             budget = {"iterations": 0} if find_exhausted(attempt.budget) else {**least(attempt.budget, room), **plateau}
@@ -345,12 +340,6 @@ class PlanExecution:
                 self._spending.is_over()
         elif isinstance(event, Notice) and event.warning:
             self._database.notify(event.text, warning=True)
-
-    def _forward_steering(self, event: Event) -> None:
-        """Pass guidance, pauses and stops on to the live stages."""
-        if isinstance(event, Steered):
-            for each in self._live.values():
-                add_notes(each.run.database.log, STEERING, event)
 
     def _save(self) -> None:
         self._database.store(self._database.log.put, PLAN_STATE, self._state)

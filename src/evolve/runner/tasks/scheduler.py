@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from evolve.errors import DatabaseError, EvolveError, MissingAPIKeyError, RunOwnedError
 from evolve.runner.monitoring.logs import LOGGER, log_event
-from evolve.runner.tasks.store import CANCELLED, Task, TaskStore
+from evolve.runner.tasks.store import Task, TaskStore
 from evolve.search.run import Run
 
 _RESPONSE_SECONDS, _RETRY_SECONDS = 8, 15
@@ -58,19 +58,17 @@ class Scheduler:
         self.waiting.add(task.id)
         self._loop.call_soon_threadsafe(begin)
 
-    def withdraw(self, task: Task) -> bool:
-        """Cancel a task that is still waiting. Return false if it is too late for that."""
+    def withdraw(self, id: str) -> None:
+        """Take a cancelled task out of the queue, unless its turn has come."""
 
-        async def withdraw() -> bool:
-            if task.id not in self.waiting and (task.id in self.active or task.id not in self.declined):
-                return False
-            self._tasks.save(replace(task, ended=True, error=CANCELLED))
-            self.waiting.discard(task.id)
-            if work := self._work.get(task.id):
-                work.cancel()
-            return True
+        async def withdraw() -> None:
+            if id not in self.active:
+                self.waiting.discard(id)
+                self.declined.pop(id, None)
+                if work := self._work.get(id):
+                    work.cancel()
 
-        return asyncio.run_coroutine_threadsafe(withdraw(), self._loop).result()
+        asyncio.run_coroutine_threadsafe(withdraw(), self._loop).result()
 
     def is_responsive(self) -> bool:
         """Return whether the event loop answers within a few seconds."""
@@ -98,6 +96,8 @@ class Scheduler:
             self.active[task.id] = time.time()
             self.waiting.discard(task.id)
             try:
+                if self._tasks.get(task.id).ended:  # Another process has cancelled it.
+                    return
                 error = await self._run(task)
                 if not is_new and isinstance(error, MissingAPIKeyError | RunOwnedError | DatabaseError):
                     self._decline(task, error)

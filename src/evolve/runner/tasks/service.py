@@ -4,7 +4,7 @@ import math
 import tempfile
 import textwrap
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
@@ -18,14 +18,16 @@ from evolve.errors import BusyError, EvolveError, InvalidConfigError, NotLiveErr
 from evolve.events import Action
 from evolve.masking import without_password
 from evolve.program import OptimizeRequest, Subscriptable
+from evolve.proposers.llm.endpoint import has_model
 from evolve.result import Result, metric_of_gain
 from evolve.runner.account import RunAccount, State, TaskStage, build_task_account
 from evolve.runner.builders.executor import is_on_modal, workers_for
-from evolve.runner.control import clean_guidance, post, steer
+from evolve.runner.control import Control, post
 from evolve.runner.execute import build_run, require_buildable
 from evolve.runner.history import History, StoredRun
 from evolve.runner.request import RunRequest
 from evolve.runner.state_folder import StateFolder
+from evolve.runner.tasks.keys import with_keys_from
 from evolve.runner.tasks.policy import Operator, grant_of, may_ask, restrict_to_grant
 from evolve.runner.tasks.scheduler import Scheduler
 from evolve.runner.tasks.store import SCRIPT, Task, TaskStore
@@ -80,6 +82,7 @@ class TaskService:
             raise InvalidConfigError(f"`max_tasks` cannot be {at_once!r}. Give a whole number, 1 or more.")
         self._saved, self._settings = read_saved_settings(folder), settings
         self.config = config = EvolveConfig(self._saved, [settings])
+        self._folder, self._first_config = folder.resolve(), config
         self.state = home = StateFolder.of(folder)
         self._location = config.resolve_database() if "database" in config.model_fields_set else home.default_database
         self._temporary_folder = (
@@ -153,6 +156,7 @@ class TaskService:
         """
         if [code, script, folder].count(None) != 2 or (files and code is None) or SCRIPT in files:
             raise InvalidConfigError(f"Give either `script`, or `code` (which is {SCRIPT}) with any other `files`.")
+        self.read_keys_again()
         for written, value in settings.items():
             if not may_ask(written, value, self.config):
                 raise InvalidConfigError(f"A task may not set `{written}` to that. Only whoever starts the engine may.")
@@ -240,47 +244,56 @@ class TaskService:
             raise error
         return _make_task_result(run)
 
-    def steer(self, id: str, action: Action, text: str = "", by: str = "") -> str:
-        """Send an action to a run, or to a task that may not have begun.
+    def control(self, name: str) -> Control:
+        """Return the control of a run, or of a task that may not have begun. A stage gives its plan's."""
+        return self.control_of(*self.read(name))
 
-        Return what the sender should know, if anything.
+    def control_of(self, account: RunAccount, run: StoredRun | None) -> Control:
+        """Return the control of what `read` has returned."""
+        stage = None
+        if account.plan and self.history.read(account.plan):
+            stage, (account, run) = account.run, self.read(account.plan)
+        return Control(account, Log(self.history.storage, account.run), run, self.tasks, stage)
+
+    def steer(self, name: str, action: Action, text: str = "", by: str = "") -> str:
+        """Send an action to a run or a task, and return what the sender should know, if anything.
+
+        `continue` also resumes a task that has failed.
         """
-        run, task = self.history.read(id), self.task(id)
-        status = run.summary.result.status if run else None
-        if task and task.ended:
-            self._reopen(task, is_asked=action == "continue" and status == "failed")
+        if action == "stop":
+            return self.stop(name, by)
+        control = self.control(name)
+        if action == "continue" and not text and control.account.is_task and control.account.state == "failed":
+            self._reopen(control.log, by)
             return ""
-        if task and self._steer_before_start(task, action, text, by, has_begun=status == "running"):
-            return ""
-        return steer(run or self.history.run(id), action, text, by, self.config)
+        return control.send(action, text, by, self.config)
+
+    def stop(self, name: str, by: str = "", *, at_once: bool | None = None) -> str:
+        """Stop a run, or cancel a task that waits, as `Control.stop` does."""
+        control = self.control(name)
+        note = control.stop(by, at_once=at_once)
+        if control.account.state == "queued":
+            self._scheduler.withdraw(control.log.run)
+        return note
 
     def cancel(self, id: str, by: str = "") -> None:
-        """Stop a task without waiting for the work in flight. Sending `stop` twice does that."""
+        """Stop a task without waiting for the work in flight."""
         self.tasks.get(id)
-        self.steer(id, "stop", by=by)
-        with suppress(NotLiveError):
-            self.steer(id, "stop", by=by)
+        self.stop(id, by, at_once=True)
 
-    def _reopen(self, task: Task, *, is_asked: bool) -> None:
-        """Queue a failed task again if it was asked to continue. Any other action on an ended task raises."""
-        if not (task.error and is_asked):
-            raise NotLiveError(f"Task {task.id} has ended.")
-        self.tasks.save(replace(task, ended=False, error=None))
-        self._scheduler.enqueue(task.id, is_new=True)
+    def read_keys_again(self) -> None:
+        """Take up the models' keys as they are saved now. That never gives the engine a model, or takes it away."""
+        if has_model(self._first_config):
+            saved = with_keys_from(read_saved_settings(self._folder), self._first_config)
+            if has_model(config := EvolveConfig(saved, [self._settings])):
+                self._saved, self.config = saved, config
 
-    def _steer_before_start(self, task: Task, action: Action, text: str, by: str, *, has_begun: bool) -> bool:
-        """Withdraw the task, or leave a note for when it begins. False if it has a live run, which can answer."""
-        if action == "stop" and self._scheduler.withdraw(task):
-            return True
-        if has_begun and task.id not in self._scheduler.waiting:
-            return False
-        post(
-            Log(self.history.storage, task.id),
-            action,
-            clean_guidance(text, self.config) if action == "guide" else "",
-            by,
-        )
-        return True
+    def _reopen(self, log: Log, by: str) -> None:
+        """Queue a failed task again. The note ends any pause that it failed in."""
+        self.read_keys_again()
+        post(log, "continue", by=by)
+        self.tasks.save(replace(self.tasks.get(log.run), ended=False, error=None))
+        self._scheduler.enqueue(log.run, is_new=True)
 
     def _database_name(self) -> str:
         """Return the database's location without its password, and relative to the project so that it can be moved."""

@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -86,6 +86,11 @@ class TaskStore:
         """Store a task's record."""
         with serialization.writing_to(self.folder, "Tasks"):
             serialization.write_record(self.folder / task.id / "task.json", task)
+
+    def cancel(self, id: str) -> None:
+        """Mark a task that waits as cancelled, so that no engine starts it."""
+        if not (task := self.get(id)).ended:
+            self.save(replace(task, ended=True, error=CANCELLED))
 
     def discard(self, id: str) -> None:
         """Delete a task's record and files."""

@@ -7,12 +7,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from evolve.database import ProgramDatabase
-from evolve.database.log import STEERING, Log, add_notes
 from evolve.database.programs import stage_run_id
 from evolve.database.summary import PLAN_STATE, load_sources
 from evolve.database.verdict_record import ComparedRuns, FinalistOutcome, FinalistRecord
 from evolve.errors import ExecutionError, InvalidConfigError, SandboxError
-from evolve.events import Answered, Context, Evaluated, Event, Notice, Proposed, Steered, Unanswered
+from evolve.events import Answered, Context, Evaluated, Event, Notice, Proposed, Unanswered
 from evolve.program import STARTER, Evaluation, Job, Program
 from evolve.proposers import Proposal
 from evolve.result import HotSpot, Result, Version, WorkloadTime
@@ -78,7 +77,6 @@ class WholeProgramRun(Run):
         """Whether the program's own time decides. That of tests or benchmarks says little about what users run."""
         if not self._is_timed:
             self._scorer.known_speedups[f"{self.database.run}.0"] = 1.0
-        self.database.subscribe(self._forward_steering)
 
     async def run(self) -> Result:
         """Store the hot spots before anything else, so that a resumed run has them."""
@@ -201,7 +199,6 @@ class WholeProgramRun(Run):
         budget = {key: _to_setting(key, amount) for key, amount in budget.items()}
         self._announce(step, attempt.run, budget)
         with ExitStack() as resources:
-            add_notes(Log(self.database.storage, attempt.run), STEERING, *self.database.guidance)
             files = self._project.sources.render(self._combined)
             try:
                 run = self.build_stage(self, attempt.run, step, files, budget, resources)
@@ -428,12 +425,6 @@ class WholeProgramRun(Run):
                 self._spending.is_over()
         if self._shows_stage and (text := _describe_event(event, every_candidate=self.is_paid)):
             self.database.notify(f"  {text}")
-
-    def _forward_steering(self, event: Event) -> None:
-        """Pass guidance, pauses and stops on to the live stage."""
-        if isinstance(event, Steered):
-            for each in self._live.values():
-                add_notes(each.run.database.log, STEERING, event)
 
     def _label(self, target: FunctionTarget) -> str:
         return label_of(target, self.spec.scope)
