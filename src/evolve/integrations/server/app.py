@@ -7,17 +7,16 @@ from importlib.metadata import version
 from pathlib import Path
 
 import uvicorn
-from fastapi import APIRouter, FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
+from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from evolve import errors
 from evolve.errors import EvolveError, InvalidConfigError
 from evolve.integrations.server.auth import AccessStore
 from evolve.integrations.server.dashboard.document import render_page
 from evolve.integrations.server.middleware import RequestGuard, RequestRules, Viewer
+from evolve.integrations.server.problems import add_error_handlers
 from evolve.integrations.server.routes.admin import build_admin_routes
 from evolve.integrations.server.routes.monitoring import Health, PrometheusMetrics
 from evolve.integrations.server.routes.programs import build_program_routes
@@ -31,17 +30,6 @@ from evolve.runner.tasks.service import TaskService
 from evolve.serialization import to_json
 
 PORT = 8765
-
-_STATUSES: dict[type[Exception], int] = {
-    errors.UnknownNameError: 404,
-    errors.NoRunError: 404,
-    errors.MissingAPIKeyError: 409,
-    errors.ConfigurationError: 422,
-    errors.BusyError: 429,
-    errors.IntegrationError: 502,
-    errors.DatabaseError: 503,
-    errors.EvolveError: 409,
-}
 
 
 class _AsciiResponse(JSONResponse):
@@ -64,6 +52,7 @@ def build_app(
         swagger_ui_parameters={"validatorUrl": None},
     )
     health, metrics = Health(task_service), PrometheusMetrics(task_service, streams)
+    add_error_handlers(app)
     app.add_middleware(RequestGuard, access=access, rules=rules, count=metrics.count)
     for router in (
         build_task_routes(task_service),
@@ -75,17 +64,6 @@ def build_app(
         *routers,
     ):
         app.include_router(router)
-
-    @app.exception_handler(errors.EvolveError)
-    async def explain(request: Request, error: errors.EvolveError) -> Response:
-        status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
-        return _AsciiResponse({"detail": str(error)}, status)
-
-    @app.exception_handler(RequestValidationError)
-    async def explain_invalid_request(request: Request, error: RequestValidationError) -> Response:
-        """Say which fields are invalid. The input is not quoted, because it may be long or secret."""
-        faults = (f"`{'.'.join(map(str, each['loc'])):.100}`: {each['msg']}." for each in error.errors()[:10])
-        return _AsciiResponse({"detail": "\n".join(faults)}, 422)
 
     @app.get("/", include_in_schema=False)
     def get_page() -> HTMLResponse:
