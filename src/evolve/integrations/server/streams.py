@@ -13,7 +13,7 @@ from fastapi.sse import EventSourceResponse, format_sse_event
 
 from evolve.errors import EvolveError
 from evolve.integrations.server.auth import AccessStore
-from evolve.integrations.server.dashboard.view import build_run_view
+from evolve.integrations.server.dashboard.steering_view import read_served_view
 from evolve.integrations.server.middleware import token_of
 from evolve.runner.tasks.service import TaskService
 
@@ -92,7 +92,7 @@ class Streams:
 
     def _read_view(self, id: str, shared: _SharedView) -> None:
         """Read a run's view. If the run has been deleted this raises, which ends the stream."""
-        shared.event = format_sse_event(data_str=json.dumps(build_run_view(*self._task_service.read(id))))
+        shared.event = format_sse_event(data_str=json.dumps(read_served_view(self._task_service, id)))
         shared.read_at = time.monotonic()
 
     async def _follow(self, run: str, start: int) -> AsyncIterator[bytes]:

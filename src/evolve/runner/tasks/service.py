@@ -25,6 +25,7 @@ from evolve.runner.builders.executor import is_on_modal, workers_for
 from evolve.runner.control import Control, post
 from evolve.runner.execute import build_run, require_buildable
 from evolve.runner.history import History, StoredRun
+from evolve.runner.monitoring.logs import LOGGER
 from evolve.runner.request import RunRequest
 from evolve.runner.state_folder import StateFolder
 from evolve.runner.tasks.keys import with_keys_from
@@ -282,15 +283,20 @@ class TaskService:
         self.stop(id, by, at_once=True)
 
     def read_keys_again(self) -> None:
-        """Take up the models' keys as they are saved now. That never gives the engine a model, or takes it away."""
-        if has_model(self._first_config):
+        """Take up the models' keys as they are saved now. If they cannot be read, log why and keep the present ones."""
+        try:
+            self._read_keys()
+        except InvalidConfigError as error:
+            LOGGER.warning("The keys could not be read again. %s", error)
+
+    def _read_keys(self) -> None:
+        if has_model(self._first_config):  # A key must not make a free engine start to spend.
             saved = with_keys_from(read_saved_settings(self._folder), self._first_config)
-            if has_model(config := EvolveConfig(saved, [self._settings])):
-                self._saved, self.config = saved, config
+            self._saved, self.config = saved, EvolveConfig(saved, [self._settings])
 
     def _reopen(self, log: Log, by: str) -> None:
         """Queue a failed task again. The note ends any pause that it failed in."""
-        self.read_keys_again()
+        self._read_keys()
         post(log, "continue", by=by)
         self.tasks.save(replace(self.tasks.get(log.run), ended=False, error=None))
         self._scheduler.enqueue(log.run, is_new=True)

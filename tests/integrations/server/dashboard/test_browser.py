@@ -122,7 +122,7 @@ def test_a_live_run_is_watched_paused_guided_asked_about_and_stopped(user, model
         page.get_by_role("button", name="Stop").click()
         expect(page.locator("#verdict")).to_contain_text("Improved")
         page.locator("#words").fill("Why is this one better?")
-        page.keyboard.press("Enter")
+        page.get_by_role("button", name="Ask").click()
         expect(page.locator("#messages")).to_contain_text(f"Because {MARKUP}")
         assert "which the asker is looking at" in model.prompts[-1]
 

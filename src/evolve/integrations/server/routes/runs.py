@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Request, Response
 
-from evolve.integrations.server.dashboard.view import build_run_view
+from evolve.integrations.server.dashboard.steering_view import read_served_view
 from evolve.integrations.server.middleware import Viewer
 from evolve.integrations.server.schemas import Offset, RunId
 from evolve.integrations.server.streams import Streams
@@ -24,7 +24,7 @@ def build_run_routes(task_service: TaskService, streams: Streams) -> APIRouter:
 
         A task that has no run yet has no `result`. The `overview` is for the page, and may change.
         """
-        return build_run_view(*task_service.read(run))
+        return read_served_view(task_service, run)
 
     @router.get("/{run}/events", **_STREAM)
     async def follow_events(

@@ -63,7 +63,7 @@ function openRun({ source, role, signal }, id) {
 // A view in which any of this has changed is drawn at once.
 function newsOf(view) {
   const said = [view?.overview?.messages.at(-1), view?.conversation?.at(-1)?.time];
-  return JSON.stringify([view?.stage, view?.account?.state, said]);
+  return JSON.stringify([view?.stage, view?.account?.state, view?.steering, said]);
 }
 
 function buildParts(run) {
