@@ -32,6 +32,18 @@ _MIN_SIMILARITY = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
+class PendingReply:
+    """A model's reply that is still arriving."""
+
+    model: str
+    is_writing: bool
+    """Whether the model has finished reasoning and begun its answer."""
+    seconds: float
+    tokens: int
+    """An estimate of what has arrived."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Summary:
     """The state of a run, stored so that it can be shown without reading the log."""
 
@@ -42,6 +54,8 @@ class Summary:
     """From 0 to 1."""
     verdict: VerdictProgress | None = None
     """How far the verdict has come, while it is being given."""
+    replies: list[PendingReply] = field(default_factory=list)
+    """The replies that a live run waits for, oldest first."""
     paused: bool = False
     ending: Ending | None = None
     owner: str = ""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from evolve.database.failures import OTHER_CAUSES, merge_causes, strip_details
 from evolve.database.summary import Summary
 from evolve.program import STARTER, number_of
 
@@ -106,11 +107,13 @@ def _merge_failures(stages: Sequence[RunOverview]) -> list[_Plain]:
     merged: dict[tuple[str, str], _Plain] = {}
     for stage in stages:
         for group in stage.overview["failures"]:
-            key = group["status"], group["cause"]
+            cause = group["cause"]
+            key = group["status"], strip_details(cause)
             if key not in merged and len(merged) >= _MOST_CAUSES:
-                key = group["status"], "Other causes"
-            total = merged.setdefault(key, {**group, "cause": key[1], "count": 0, "programs": [], "examples": []})
+                key, cause = (group["status"], OTHER_CAUSES), OTHER_CAUSES
+            total = merged.setdefault(key, {**group, "cause": cause, "count": 0, "programs": [], "examples": []})
             examples = [{"run": stage.summary.result.run, "program": number} for number in group["programs"]]
+            total["cause"] = merge_causes(total["cause"], cause)
             total["count"] += group["count"]
             total["examples"] = [*total["examples"], *examples][-_EXAMPLES:]
     return sorted(merged.values(), key=lambda group: -group["count"])

@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from evolve.database import ProgramDatabase
 from evolve.database.charges import Charge
 from evolve.database.overview import OVERVIEW, OverviewBuilder
-from evolve.database.summary import Ending, Summary, store_summary
+from evolve.database.summary import Ending, PendingReply, Summary, store_summary
 from evolve.database.timing import suggest_speedup
 from evolve.events import RunStarted
 from evolve.executor import Executor
-from evolve.program import Program, number_of
+from evolve.program import Program, ReplyProgress, number_of
 from evolve.result import Result, Version
 from evolve.search.budget import Budget
 from evolve.search.population import Population
+from evolve.text import CHARACTERS_IN_A_TOKEN
 
 
 @dataclass
@@ -49,6 +50,7 @@ class StatusWriter:
             questions=tally.charges.questions,
             progress=progress,
             verdict=database.verdict_progress if result.status == "running" else None,
+            replies=[_describe_reply(reply) for reply in database.streaming],
             paused=tally.is_paused,
             ending=self.ending or ("stopping" if self.budget.steering.stops else None),
             owner=self.owner,
@@ -86,3 +88,8 @@ class StatusWriter:
             advice=advice if tally.finished else "",
             warnings=list(self.database.warnings),
         )
+
+
+def _describe_reply(reply: ReplyProgress) -> PendingReply:
+    tokens = reply.characters // CHARACTERS_IN_A_TOKEN
+    return PendingReply(model=reply.model, is_writing=reply.is_writing, seconds=round(reply.seconds, 1), tokens=tokens)

@@ -64,7 +64,7 @@ def test_a_report_shows_the_whole_run_offline_and_keeps_markup_as_text(user, mod
     page.locator("summary", has_text="Prompt").last.click()
     assert page.locator("details[open] pre").text_content().endswith(model.requests[-1]["messages"][-1]["content"])
 
-    page.locator("#failures a").press("Enter")
+    page.locator("#failures a.link").press("Enter")
     expect(page.locator("#program-title")).to_have_text("Program 2")
     expect(page.locator("#inspector")).to_be_focused()
     page.locator("#shown").fill("1")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from evolve.database.log import CONVERSATION, read_notes
+from evolve.integrations.server.dashboard.evidence import build_outcomes
 from evolve.result import Result
 from evolve.runner.account import RunAccount
 from evolve.runner.history import StoredRun
@@ -39,6 +40,8 @@ def build_run_view(account: RunAccount, run: StoredRun | None) -> dict[str, Any]
         "account": plain,
         "result": run and _describe_result(run.summary.result),
         "overview": run and run.overview(),
+        "outcomes": build_outcomes(run) if run else {},
+        "replies": to_plain(run.summary.replies) if run and account.is_live else [],
         "conversation": read_notes(run.log, CONVERSATION) if run else [],
     }
 

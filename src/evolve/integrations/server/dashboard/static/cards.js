@@ -1,53 +1,95 @@
 // The cards that describe the whole search.
 
-addCard("niches", 60, ({ overview, result }) => [overview.niches, result.direction], showNiches);
-addCard("worth", 70, ({ overview }) => [overview.models, overview.kinds], showWorth);
-addCard("failures", 80, ({ overview }) => [overview.failures], showFailures);
-addCard("lessons", 90, ({ result }) => [result.lessons, result.proposer], showLessons);
+const STEP_PARTS = {
+  queued: "Waiting for a request's turn",
+  model: "Model requests",
+  proposing: "Other proposing",
+  waiting: "Waiting for a worker",
+  evaluating: "Evaluating",
+};
+const MOST_REPLIES = 3;
+
+addCard("failures", 58, ({ overview }) => [overview.failures], showFailures);
+addCard("niches", 60, ({ overview, account }) => [overview.niches, account.metric, account.direction], showNiches);
+addCard("worth", 70, ({ overview, account }) => [overview.models, overview.kinds, nameGain(account)], showWorth);
+addCard("lessons", 90, ({ result, account }) => [result.lessons, account.proposers.some(asksTheModel)], showLessons);
 addCard("time", 100, ({ result }) => [result.time_spent, result.advice], showTime);
 
-function showNiches(card, niches, direction) {
+addPart("head", 15, () => {
+  const node = el("p#replies.soft");
+  return { node, draw: ({ replies }) => fill(node, describeReplies(replies)) };
+});
+
+function describeReplies(replies) {
+  const lines = replies.slice(0, MOST_REPLIES).map(({ model, is_writing, seconds, tokens }) => {
+    const size = tokens ? `, about ${count(tokens)} tokens so far` : "";
+    return `${model} is ${is_writing ? "writing" : "thinking"}: ${duration(seconds)}${size}`;
+  });
+  if (replies.length > MOST_REPLIES) lines.push(`and ${replies.length - MOST_REPLIES} more`);
+  return lines.join(" · ");
+}
+
+function showNiches(card, niches, metric, direction) {
   card.hidden = !niches;
   if (!niches) return;
-  const { kind, axes, bins, cells, programs, scores } = niches;
+  const { kind, axes, cells, programs, scores } = niches, format = figuresFor(scores, 4);
   const ranked = [...new Set(scores)].sort((one, other) => (direction === "maximize" ? one - other : other - one));
   const cell = (place, ...more) => {
-    const button = el("button.cell", { onclick: () => inspect(programs[place]), title: `Program ${programs[place]}` }, more, figure(scores[place], 4));
+    const title = `Program ${programs[place]}: ${metric} ${format(scores[place])}`;
+    const button = el("button.cell", { onclick: () => inspect(programs[place]), title }, more, format(scores[place]));
     button.style.setProperty("--heat", `${8 + (40 * (ranked.indexOf(scores[place]) + 1)) / ranked.length}%`);
     return button;
   };
   if (kind === "islands") {
     const islands = cells.map(([island], place) => cell(place, el("small", {}, `Island ${island + 1}`)));
-    return fill(card, heading("Islands", "The best of each"), islands.length ? el("div.islands", {}, islands) : nothing("No candidate has been scored yet."));
+    const content = islands.length ? el("div.islands", {}, islands) : nothing("No candidate has been scored yet.");
+    return fill(card, heading("Islands", `The best ${metric} of each, in the search`), content);
   }
-  // Cells come best first, so with more than two features each square shows the best behind it.
+  const note = `${metric} in the search, with ${axes[0]} across${axes[1] ? ` and ${axes[1]} up` : ""}`;
+  fill(card, heading("MAP-Elites grid", note), el("div.scroll", {}, nicheGrid(niches, cell)));
+}
+
+// Cells come best first, so with more than two features each square shows the best behind it.
+function nicheGrid({ bins, cells }, cell) {
   const used = (axis) => [...new Set(cells.map((at) => at[axis] ?? 0))].sort((one, other) => one - other);
-  const label = (axis, bin) => el("th", {}, bins[axis] ? (bins[axis][bin] ?? "none") : "");
+  const label = (axis, bin) => (bins[axis] ? el("th", {}, bins[axis][bin] ?? "none") : el("td"));
   const rows = used(1).reverse().map((y) => {
     const places = used(0).map((x) => cells.findIndex((at) => at[0] === x && (at[1] ?? 0) === y));
     return el("tr", {}, label(1, y), places.map((place) => el("td", {}, place < 0 ? null : cell(place))));
   });
-  const grid = el("table.grid", {}, rows, el("tr", {}, el("td"), used(0).map((x) => label(0, x))));
-  fill(card, heading("MAP-Elites grid", `${axes[0]} across${axes[1] ? `, ${axes[1]} up` : ""}`), el("div.scroll", {}, grid));
+  return el("table.grid", {}, rows, el("tr", {}, el("td"), used(0).map((x) => label(0, x))));
 }
 
-function showWorth(card, models, kinds) {
-  const part = (title, worths) => {
-    const rows = Object.entries(worths).map(([name, worth]) => [
+function nameGain(account) {
+  return `Gains in ${isSpeedup(account) ? "speed-up" : account.metric}, as measured in the search`;
+}
+
+function showWorth(card, models, kinds, note) {
+  const format = figuresFor([models, kinds].flatMap(Object.values).map(({ gain }) => gain), 4);
+  const part = (title, contributions) => {
+    const rows = Object.entries(contributions).map(([name, each]) => [
       name,
-      ...[worth.proposals, worth.ran, worth.beat_parent, worth.new_bests].map(count),
-      figure(worth.gain, 4),
-      count(worth.tokens),
-      dollars(worth.cost_usd),
+      ...[each.proposals, each.ran, each.beat_parent, each.new_bests].map(count),
+      format(each.gain),
+      count(each.tokens),
+      dollars(each.cost_usd),
     ]);
-    return rows.length ? table([title, ">Proposals", ">Scored", ">Beat parent", ">New bests", ">Gain", ">Tokens", ">Cost"], rows) : null;
+    const headings = [title, ">Proposals", ">Scored", ">Beat parent", ">New bests", ">Gain", ">Tokens", ">Cost"];
+    return rows.length ? table(headings, rows) : null;
   };
-  const parts = [part("Kind of step", kinds), part("Model", models)];
-  fill(card, heading("Gain and cost"), parts[0] ? el("div.scroll", {}, parts) : nothing("Nothing has been proposed yet."));
+  const tables = [part("Kind of step", kinds), part("Model", models)];
+  const content = tables[0] ? el("div.scroll", {}, tables) : nothing("Nothing has been proposed yet.");
+  fill(card, heading("Gain and cost", note), content);
 }
 
+// In a plan's groups, `examples` name the stages' programs.
 function showFailures(card, failures) {
-  const rows = failures.map((each) => [count(each.count), pill(each.status), each.cause, el("span.actions", {}, each.programs.slice(-3).map(link))]);
+  const rows = failures.map(({ count: size, status, cause, programs, examples }) => {
+    const links = examples?.map(({ run, program }) => linkToProgram(`${run}.${program}`)) ?? programs.map(link);
+    const all = { status, cause, search: null, stage: null, page: null, as_of: null };
+    const words = cause ? linkTo(all, cause, "a.cause") : "";
+    return [count(size), pill(status), words, el("span.actions", {}, links.slice(-3))];
+  });
   const list = el("div.scroll", {}, table([">Count", "Status", "Cause", "Examples"], rows));
   fill(card, heading("Failures"), rows.length ? list : nothing("No candidate has failed."));
 }
@@ -56,19 +98,19 @@ function asksTheModel(proposer) {
   return ["model", "team"].includes(proposer);
 }
 
-function showLessons(card, lessons, proposer) {
-  card.hidden = !asksTheModel(proposer);
+function showLessons(card, lessons, hasModel) {
+  card.hidden = !hasModel;
   const list = el("ul", {}, lessons.map((lesson) => el("li", {}, lesson)));
-  fill(card, heading("Lessons", "As the model wrote them"), lessons.length ? list : nothing("None yet. The model draws them every so many proposals."));
+  const none = nothing("None yet. The model draws them every so many proposals.");
+  fill(card, heading("Lessons", "As the model wrote them"), lessons.length ? list : none);
 }
 
 function showTime(card, spent, advice) {
   const total = Object.values(spent).reduce((sum, seconds) => sum + seconds, 0);
-  const names = { queued: "Waiting for a request's turn", model: "Model requests", proposing: "Other proposing", waiting: "Waiting for a worker", evaluating: "Evaluating" };
   const rows = Object.entries(spent).filter(([, seconds]) => seconds > 0).map(([part, seconds]) => {
-    const bar = el("i");
-    bar.style.width = `${(160 * seconds) / total}px`;
-    return [names[part], el("span.meter", {}, bar, `${Math.round((100 * seconds) / total)}%`), duration(seconds)];
+    const bar = el("i"), share = (100 * seconds) / total;
+    bar.style.width = `calc(${share / 100} * min(160px, 18vw))`;
+    return [STEP_PARTS[part], el("span.meter", {}, bar, `${Math.round(share)}%`), duration(seconds)];
   });
   const found = [table(["Part of a step", "Share", ">All steps"], rows), el("p", {}, advice)];
   fill(card, heading("Where the time went"), advice ? found : nothing("No step has ended yet."));

@@ -1,94 +1,173 @@
-// One program, beside the one that it is compared with.
+// One program, beside the one that it is compared with. Both are in the address, as `program` and `against`.
 
 const PICTURE = /^data:image\/(png|jpeg|gif|svg\+xml);base64,/;
-const opened = new Set();
+const openFolds = new Set();
 
 addPart("side", 20, (run) => {
-  const nodes = { title: el("h2#program-title", {}, "Program"), status: el("span"), body: el("div#program") };
+  const [title, status, body] = [el("h2#program-title", {}, "Program"), el("span#program-status"), el("div#program")];
+  const picker = buildProgramPicker();
+  const header = el("header", {}, title, status);
+  const node = el("section#inspector.card", { tabIndex: -1, ariaLabel: "Program" }, header, picker.node, body);
+  let loads = 0, isSettled = true, lastChoice, afterLoad;
+
+  const show = whenChanged((program, other, problem, verdict) => {
+    fill(title, !program ? "Program" : program.number ? `Program ${program.number}` : "The original");
+    fill(status, program && statusPill(verdict, program));
+    fill(body, problem && nothing(problem), program && describeProgram(program, other, verdict));
+  });
+
+  async function load(number, against) {
+    const turn = ++loads;
+    const { program, other, problem } = await fetchPrograms(run, number, against);
+    if (turn !== loads || run.signal.aborted) return;
+    isSettled = !problem && program.status !== "pending";
+    Object.assign(run, { shown: program?.number ?? null, compared: other?.number ?? null });
+    show(program, other, problem, verdictOf(run.view));
+    afterLoad?.();
+    afterLoad = null;
+  }
+
+  const [update, setFields] = [whenChanged(load), whenChanged(picker.set)];
+
+  function draw(view, address) {
+    const { account, result } = view, chosen = address.get("program");
+    const best = numberOf(account.best_program ?? result.best.id);
+    const shown = [chosen ?? best, address.get("against") ?? (chosen === null && best ? 0 : null)];
+    const choice = `${chosen} ${address.get("against")}`;
+    if (choice === lastChoice && chosen === null && picker.isInUse()) return;
+    if (choice !== lastChoice) afterLoad = revealer(chosen !== null, lastChoice !== undefined);
+    lastChoice = choice;
+    setFields(...shown);
+    update(...shown, choice, account.state, verdictOf(view), isSettled || result.counts);
+  }
+
+  // The first drawing and Back must not take the focus from where the user is.
+  function revealer(isChosen, isChange) {
+    return () => {
+      if (isChosen || isChange) node.parentNode.scrollTop = node.offsetTop;
+      if (!isChosen) return;
+      const { top } = node.getBoundingClientRect();
+      if (top < 0 || top > innerHeight - 200) node.scrollIntoView({ block: "start" });
+      if (isChange && !picker.node.contains(document.activeElement)) node.focus({ preventScroll: true });
+    };
+  }
+
+  // A link to the program that is already open changes nothing in the address.
+  function revealAgain({ target }) {
+    const opensIt = target.closest?.("a.link")?.text === `#${address().get("program")}`;
+    if (opensIt && !afterLoad) revealer(true, true)();
+  }
+
+  document.addEventListener("click", revealAgain, { signal: run.signal });
+  return { node, draw };
+});
+
+function buildProgramPicker() {
   const shown = el("input#shown", { type: "number", min: 0, required: true });
   const against = el("input#against", { type: "number", min: 0, placeholder: "parent" });
   const onsubmit = (event) => {
     event.preventDefault();
-    inspect(shown.value, against.value);
+    inspect(shown.valueAsNumber, against.value && against.valueAsNumber);
   };
   const toBest = el("button#to-best", { type: "button", onclick: () => inspect(null) }, "Best");
   const inputs = [el("label", {}, "Show ", shown), el("label", {}, "against ", against)];
-  const pick = el("form#pick.pick", { onsubmit }, inputs, el("button", {}, "Compare"), toBest);
-  const header = el("header", {}, nodes.title, nodes.status);
-  const node = el("section#inspector.card", { tabIndex: -1, ariaLabel: "Program" }, header, pick, nodes.body);
-  let loads = 0, lastChosen;
-
-  // Without `other`, the comparison is with the parent.
-  async function load(number, other) {
-    const turn = ++loads, get = (each) => run.source.program(run.id, Number(each));
-    [shown.value, against.value] = [number, other ?? ""];
-    try {
-      const program = await get(number);
-      const [parent] = program.parents;
-      const base = other !== null ? await get(other) : parent >= 0 ? await get(parent).catch(() => null) : null;
-      if (turn !== loads) return;
-      Object.assign(run, { shown: program.number, compared: base?.number ?? null });
-      showProgram(nodes, program, base);
-    } catch (error) {
-      if (turn !== loads) return;
-      run.shown = run.compared = null;
-      fill(nodes.title, "Program");
-      fill(nodes.status);
-      fill(nodes.body, nothing(error.message));
-    }
-  }
-
-  const update = whenChanged(load);
-
-  function draw({ result, stage }, address) {
-    const chosen = address.get("program"), best = numberOf(result.best.id);
-    const isTyping = [shown, against].includes(document.activeElement);
-    if (chosen !== null) update(chosen, address.get("against"));
-    else if (!isTyping) update(best, best ? 0 : null, stage === "initializing", result.status);
-    if (lastChosen !== undefined && chosen !== lastChosen && !pick.contains(document.activeElement)) {
-      node.focus({ preventScroll: true });
-      node.scrollIntoView({ block: "nearest" });
-    }
-    lastChosen = chosen;
-  }
-
-  return { node, draw };
-});
-
-function folded(title, content) {
-  const ontoggle = ({ target }) => (target.open ? opened.add(title) : opened.delete(title));
-  const body = typeof content === "string" ? el("pre", { tabIndex: 0 }, content) : content;
-  return content ? el("details", { open: opened.has(title), ontoggle }, el("summary", {}, title), body) : null;
+  return {
+    node: el("form#pick.pick", { onsubmit }, inputs, el("button", {}, "Compare"), toBest),
+    set: (number, other) => ([shown.value, against.value] = [number, other ?? ""]),
+    isInUse: () => [shown, against].includes(document.activeElement),
+  };
 }
 
-function showProgram(nodes, program, other) {
+// Without `against`, the comparison is with the parent. A program is still shown if the other one cannot be.
+async function fetchPrograms(run, number, against) {
+  const get = async (each) => {
+    if (!/^\d{1,9}$/.test(each)) throw new Error(`There is no program ${each}.`);
+    return run.source.program(run.id, Number(each));
+  };
+  let program = null;
+  try {
+    program = await get(number);
+    const [parent] = program.parents;
+    const other = against !== null ? await get(against) : parent >= 0 ? await get(parent).catch(() => null) : null;
+    return { program, other };
+  } catch (error) {
+    return { program, problem: error.message };
+  }
+}
+
+// What the verdict says of single programs. It has fresh figures only for a winner and the original.
+function verdictOf({ account, result, outcomes }) {
+  const measured = account.best_source === "verdict" ? [result.baseline, result.best] : [];
+  return { outcomes, fresh: measured.map(({ id, metrics }) => ({ number: numberOf(id), metrics })) };
+}
+
+function describeProgram(program, other, { outcomes, fresh }) {
   const sides = other ? [other, program] : [program];
-  const union = (field) => [...new Set([...sides].reverse().flatMap((side) => Object.keys(side[field])))];
-  const own = (record, name) => (Object.hasOwn(record, name) ? record[name] : undefined);
-  const metrics = union("metrics").map((name) => [name, ...sides.map((side) => figure(own(side.metrics, name)))]);
+  const origin = [program.step, program.model].filter(Boolean).join(" by ");
+  const hasFresh = fresh.some(({ number }) => number === program.number);
+  return [
+    program.error && el("pre#program-error", { tabIndex: 0 }, program.error),
+    outcomes[program.number]?.reason && el("p#program-outcome", {}, outcomes[program.number].reason),
+    program.parents.length > 0 && el("p.actions.soft", {}, "Child of", program.parents.map(link), origin),
+    el("p.idea", {}, program.idea),
+    hasFresh && metricsTable("verdict", "In the verdict's fresh runs", fresh),
+    metricsTable("search", describeSearchRuns(program), sides),
+    Object.entries(program.notes).map(([name, text]) => el("p.idea", {}, el("span.soft", {}, `${name}: `), text)),
+    namesIn(sides, "images").map((name) => [
+      el("h3", {}, name),
+      el("div.pictures", {}, sides.map((side) => pictureOf(side, name))),
+    ]),
+    codeOf(program, other),
+    folded("Output", program.output),
+    program.exchanges.map(({ kind, prompt, reply }) => [
+      folded(`Prompt (${kind})`, prompt),
+      folded(`Reply (${kind})`, reply),
+    ]),
+    program.timeline.length > 0 && folded("Timeline", timelineOf(program)),
+    program.abridged && nothing("To stay small, this report leaves out its prompt, reply, output and images."),
+  ];
+}
+
+const describeSearchRuns = ({ runs }) => (runs > 1 ? `In the search, the mean of ${runs} runs` : "In the search");
+const namesIn = (sides, field) => [...new Set(sides.toReversed().flatMap((side) => Object.keys(side[field])))];
+const ownValue = (record, name) => (Object.hasOwn(record, name) ? record[name] : undefined);
+
+function metricsTable(source, title, sides) {
+  const rows = namesIn(sides, "metrics").map((name) => {
+    const values = sides.map((side) => metricOf(side, name));
+    return [name, ...values.map(figuresFor(values))];
+  });
+  const headings = [title, ...sides.map((side) => `>#${side.number}`)];
+  return rows.length > 0 && el(`div#${source}-metrics.scroll.short.metrics`, {}, table(headings, rows));
+}
+
+function pictureOf(side, name) {
+  if (!PICTURE.test(ownValue(side.images, name))) return null;
+  const image = el("img", { src: side.images[name], alt: `${name} of program ${side.number}` });
+  return el("figure", {}, image, el("figcaption.soft", {}, `#${side.number}`));
+}
+
+function codeOf(program, other) {
   const hasCode = (side) => Object.keys(side.highlighted).length > 0;
   const base = other && hasCode(other) ? other : program;
-  const picture = (side, name) => PICTURE.test(own(side.images, name)) &&
-    el("figure", {}, el("img", { src: side.images[name], alt: `${name} of program ${side.number}` }), el("figcaption.soft", {}, `#${side.number}`));
-  const began = program.timeline[0]?.start;
-  const spans = program.timeline.map((span) => [span.name, span.facts.context ?? span.facts.model ?? "", duration(span.start - began), duration(span.end - span.start)]);
-  fill(nodes.title, program.number ? `Program ${program.number}` : "The original");
-  fill(nodes.status, pill(program.status));
-  fill(
-    nodes.body,
-    program.parents.length > 0 && el("p.actions.soft", {}, "Child of", program.parents.map(link), [program.step, program.model].filter(Boolean).join(" by ")),
-    el("p.idea", {}, program.idea),
-    program.error && el("pre", { tabIndex: 0 }, program.error),
-    metrics.length > 0 && el("div.scroll.short", {}, table(["Metric", ...sides.map((side) => `>#${side.number}`)], metrics)),
-    Object.entries(program.notes).map(([name, text]) => el("p.idea", {}, el("span.soft", {}, `${name}: `), text)),
-    union("images").map((name) => [el("h3", {}, name), el("div.pictures", {}, sides.map((side) => picture(side, name)))]),
-    hasCode(program) && union("highlighted").map((name) => [
-      el("h3", {}, base === program ? name : `${name}, against #${base.number}`),
-      diffOf(own(base.highlighted, name), own(program.highlighted, name)),
-    ]),
-    folded("Output", program.output),
-    program.exchanges.map(({ kind, prompt, reply }) => [folded(`Prompt (${kind})`, prompt), folded(`Reply (${kind})`, reply)]),
-    spans.length > 0 && folded("Timeline", table(["Part", "For", ">After", ">Took"], spans)),
-    program.abridged && nothing("To stay small, this report leaves out this program's prompt, reply, output and images."),
-  );
+  return hasCode(program) && namesIn([base, program], "highlighted").map((name) => [
+    el("h3", {}, base === program ? name : `${name}, against #${base.number}`),
+    diffOf(ownValue(base.highlighted, name), ownValue(program.highlighted, name)),
+  ]);
+}
+
+function timelineOf({ timeline }) {
+  const rows = timeline.map(({ name, facts, start, end }) => [
+    name,
+    facts.context ?? facts.model ?? "",
+    duration(start - timeline[0].start),
+    duration(end - start),
+  ]);
+  return table(["Part", "For", ">After", ">Took"], rows);
+}
+
+function folded(title, content) {
+  const ontoggle = ({ target }) => (target.open ? openFolds.add(title) : openFolds.delete(title));
+  const body = typeof content === "string" ? el("pre", { tabIndex: 0 }, content) : content;
+  return content ? el("details", { open: openFolds.has(title), ontoggle }, el("summary", {}, title), body) : null;
 }

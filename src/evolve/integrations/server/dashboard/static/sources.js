@@ -10,6 +10,12 @@ class Refusal extends Error {
 const explainFailure = (error) => error.status ? error.message : "The server does not answer. The page keeps trying.";
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
+// A list gives its key several times, and a key without a value is left out.
+function queryOf(values) {
+  const pairs = Object.entries(values).flatMap(([key, value]) => [value ?? []].flat().map((each) => [key, each]));
+  return new URLSearchParams(pairs);
+}
+
 class Server {
   isLive = true;
 
@@ -34,7 +40,7 @@ class Server {
   role = async () => (await this.json("me")).role;
   runs = async () => (await this.json("runs?limit=100")).items;
   program = (run, number) => this.json(`runs/${run}/programs/${number}`);
-  programs = (run, offset, limit) => this.json(`runs/${run}/programs?newest_first=true&offset=${offset}&limit=${limit}`);
+  programs = (run, query) => this.json(`runs/${run}/programs?${queryOf(query)}`);
   patch = async (run, number) => (await this.request(`runs/${run}/patch?program=${number}`)).blob();
 
   // EventSource cannot send a token, so the stream is read by hand.
@@ -77,7 +83,7 @@ class Report {
   role = async () => "viewer";
   holds = (run) => this.byRun.has(run);
   runs = async () => [this.view];
-  programs = async (run, offset, limit) => ({ items: this.all.slice(offset, offset + limit), total: this.all.length });
+  programs = async (run, query) => queryReport(this, query);
   patch = async () => this.bytesOfPatch;
 
   async program(run, number) {
