@@ -173,18 +173,21 @@ class Engine:
         """
         return [task.id for task in await asyncio.to_thread(self._service.tasks.all)]
 
-    async def provide_guidance(self, task_id: str, guidance: str) -> None:
+    async def provide_guidance(self, task_id: str, guidance: str) -> str:
         """Add advice to a task's later prompts.
 
         Args:
             task_id: The id that `start_task` returned.
             guidance: The advice.
 
+        Returns:
+            What you should know, such as which earlier advice no longer fits in a prompt. It is usually empty.
+
         Raises:
             InvalidConfigError: If the advice is empty or too long.
-            NotLiveError: If the task has ended.
+            NotLiveError: If the task has ended, or is stopping.
         """
-        await asyncio.to_thread(self._service.steer, task_id, "guide", guidance)
+        return await asyncio.to_thread(self._service.steer, task_id, "guide", guidance)
 
     async def pause_task(self, task_id: str) -> None:
         """Pause a task until `continue_task` is called.

@@ -47,7 +47,7 @@ def test_a_queued_task_is_idle_and_can_be_guided_or_cancelled(user, model):
         await reaches(engine, first, "running")
         await engine.pause_task(first)
         assert [(await engine.get_task_status(task)).stage for task in (first, second)] == ["paused", "idle"]
-        await engine.provide_guidance(task_id=second, guidance="Try a heap")
+        assert "when it begins" in await engine.provide_guidance(task_id=second, guidance="Try a heap")
         await engine.cancel_task(third)
         await engine.cancel_task(first)
         with pytest.raises(errors.EvolveError, match="cancelled while it waited"):

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from evolve.integrations.github.commands import BLUEPRINTS, Comment, OptimizeCommand
 from evolve.integrations.github.queue import TaskStart
 from evolve.result import Result, metric_of_gain
+from evolve.runner.control import CANCELLED
 from evolve.runner.markup import escape_invisible, format_code, format_prose, make_backticks
 from evolve.runner.tasks.service import TaskResult, TaskStatus
 
@@ -81,6 +82,8 @@ def render_busy(url: str) -> str:
 
 def render_steered(action: str, note: str) -> str:
     """Render the reply to `/evolve guide` or `/evolve stop`."""
+    if note == CANCELLED:
+        return note
     done = "The run has your guidance." if action == "guide" else "The run is stopping. Its best still gets a verdict."
     return _join_paragraphs(done, format_prose(note))
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
-from evolve.errors import EvolveError, InvalidConfigError, NoRunError, NotLiveError
+from evolve.errors import BusyError, EvolveError, InvalidConfigError, NoRunError, NotLiveError
 from evolve.integrations.github import messages
 from evolve.integrations.github.client import GitHubClient, RetryPolicy, TransientError
 from evolve.integrations.github.commands import (
@@ -136,13 +136,17 @@ class Responder:
             if live:
                 return messages.render_status(live.url, live.text)
             return messages.ABOUT_TO_BEGIN if self._is_run_starting(thread, comment, replies) else messages.NO_RUN
+        start = self._find_local_task(comment)
         try:
-            if start := self._find_local_task(comment):
+            if start:
                 note = self._task_service.steer(start.task, command.action, command.text, f"github:{comment.author}")
                 return messages.render_steered(command.action, note)
-        except (NotLiveError, NoRunError):
+        except NoRunError:
             return messages.NO_RUN
-        except InvalidConfigError as error:
+        except NotLiveError as error:
+            is_ending = start is not None and not self._task_service.has_ended(start.task)
+            return format_prose(str(error)) if is_ending else messages.NO_RUN
+        except (InvalidConfigError, BusyError) as error:
             return format_prose(str(error))
         if live is None and not self._is_run_starting(thread, comment, replies):
             return messages.NO_RUN

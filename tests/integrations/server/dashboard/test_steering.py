@@ -4,13 +4,16 @@ import asyncio
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from people import KEY, SCRIPT, eventually
 from playwright.sync_api import expect
 from scripted import Refusal, answer
+from simulated import Noisy
 
 from evolve import Evolution
+from evolve.database.summary import store_summary
 from evolve.runner.plans.runs import PlanRun
 
 SETTINGS = {"concurrency": 1, "workers": 1, "lesson_interval": 0}
@@ -130,6 +133,30 @@ def test_tasks_are_steered_one_by_one_and_nothing_is_lost_or_paid_by_accident(
     press(page, "Ask (costs a request)")
     expect(page.locator("#messages")).to_contain_text("It is not.")
     assert len(model.requests) == 4
+
+
+def test_a_pause_that_a_killed_run_never_read_holds_after_the_resume(user, serve, page, monkeypatch):
+    monkeypatch.setattr("evolve.runner.control.ANSWER_SECONDS", 0)
+    settings = {"proposer": "simulated:Numbered", "executor": Noisy("none")}
+    id, service = user.run(0, **settings).run, serve()
+    run = service.tasks.history.run(id)
+    silent = replace(run.summary, result=replace(run.summary.result, status="running"), ending=None, owner="far 1")
+    store_summary(run.log, replace(silent, updated=silent.updated + 3600))
+    page.goto(f"{service.link}&run={id}")
+    press(page, "Pause")
+    expect(page.locator("#noted")).to_contain_text("The pause is noted. The run has not answered yet.")
+    store_summary(run.log, replace(silent, updated=0))
+    expect(page.locator("#noted")).to_have_text("The pause is noted. The run acts on it when it is resumed.")
+    with ThreadPoolExecutor() as threads:
+        resumed = threads.submit(user.run, 1, resume=True, **settings)
+        try:
+            expect_buttons(page, "Continue", "Stop")
+            expect(page.locator("#noted")).to_be_hidden()
+            expect(page.locator("#problem")).to_be_hidden()
+            assert service.tasks.account(id).candidates == 0
+        finally:
+            service.post(f"/api/runs/{id}/continue")
+    assert resumed.result().counts.proposed == 1
 
 
 def test_a_plan_is_steered_from_its_stages_and_a_review_outlives_its_process(
