@@ -1,7 +1,10 @@
 """What the page and the service cost. It needs Chromium.
 
-cold: from starting `evolve serve` to a drawn curve and the best program's diff, in a browser that is already open. The
-    runs are those of `long_run.py`, resumed once for one more candidate, which stores their overview. Medians of three.
+reach: the time from opening a link until the page is drawn, in a browser that is already open: the home page with 10
+    and with 1,000 runs, and a run of 1,000 and of 100,000 programs with its curve, its table and the best program's
+    diff. "Cold" is the first visit, counted from the start of `evolve serve`; "first" is the same visit, counted from
+    when the server answers; "again" is a later visit in a new tab. Each is the median for three servers. The runs are
+    those of `long_run.py`, and the many runs are copies of one.
 watched: candidates a second of a run with the built-in proposer and a trivial scorer, which keeps all cores busy, in
     alternating spells with and without its page open. The browser, which draws in software, and the server share them.
 crowd: 50 tasks at once, of 100 candidates each from a scripted model, with 200 clients that watch them to the end. A
@@ -14,6 +17,7 @@ import asyncio
 import json
 import random
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -25,7 +29,7 @@ from pathlib import Path
 
 import httpx
 import psutil
-from long_run import COMMAND, make_run
+from long_run import COMMAND, run_to_the_end, write_programs
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
@@ -33,29 +37,62 @@ sys.path.insert(0, str(ROOT / "tests"))
 from people import SCRIPT, User, eventually  # noqa: E402
 from scripted import edit, prompt_of, serving  # noqa: E402
 from service import chromium, served  # noqa: E402
+from stored import copy_run  # noqa: E402
 
 from evolve.database import ProgramDatabase  # noqa: E402
 from evolve.events import Evaluated  # noqa: E402
+from evolve.runner.history import History  # noqa: E402
 
-DRAWN = "window.Chart?.getChart('curve')?.data.datasets[0].data.length && document.querySelector('#program .added')"
+HOME_DRAWN = "document.querySelector('#runs tbody a')"
+RUN_DRAWN = """window.Chart?.getChart('curve')?.data.datasets[0].data.length
+    && document.querySelector('#program .added') && document.querySelector('#programs tbody a')"""
 
 
-def cold(home):
-    medians = []
+def make_run(folder, programs):
+    """Store an ended run of this many programs, and return its id."""
+    User(folder)
+    run_to_the_end(folder, 0, [])
+    write_programs(folder, range(1, programs + 1))
+    return run_to_the_end(folder, 0, ["--resume"])[0]["run"]
+
+
+def make_runs(folder, one, runs):
+    shutil.copytree(one, folder)
+    with closing(History(folder=folder)) as history:
+        copy_run(history.storage, history.run().log.run, runs - 1)
+
+
+def time_visit(browser, link, drawn):
+    with closing(browser.new_page(bypass_csp=True)) as page:
+        began = time.monotonic()
+        page.goto(link)
+        page.wait_for_function(drawn)
+        return time.monotonic() - began
+
+
+def time_server(browser, folder, address, drawn):
+    began = time.monotonic()
+    with served(folder) as service:
+        service.get("/api/me")
+        starting = time.monotonic() - began
+        first, again = (time_visit(browser, service.link + address, drawn) for _ in range(2))
+    return starting + first, first, again
+
+
+def compare(browser, title, drawn, small, large):
+    rounds = [[time_server(browser, *each, drawn) for each in (small, large)] for _ in range(3)]
+    for place, name in enumerate(("cold", "first", "again")):
+        few, many = (statistics.median(each[side][place] for each in rounds) for side in (0, 1))
+        print(f"{title}, {name}: {many:.2f} s against {few:.2f} s, a ratio of {many / few:.2f}", flush=True)
+
+
+def reach(home):
+    small, large = ((home / str(size), f"&run={make_run(home / str(size), size)}") for size in (1000, 100_000))
+    for runs in (10, 1000):
+        make_runs(home / f"{runs} runs", small[0], runs)
     with chromium() as browser:
-        for programs in (1000, 100_000):
-            make_run(folder := home / str(programs), programs)
-            subprocess.run([*COMMAND, str(programs + 1), "--resume"], cwd=folder, check=True, capture_output=True)
-            times = []
-            for _ in range(3):
-                page, began = browser.new_page(bypass_csp=True), time.monotonic()
-                with served(folder) as service:
-                    page.goto(service.link)
-                    page.wait_for_function(DRAWN)
-                    times.append(time.monotonic() - began)
-                    page.close()
-            medians.append(statistics.median(times))
-    print(f"Cold start: {medians[0]:.2f} s for 1,000 and {medians[1]:.2f} s for 100,000: {medians[1] / medians[0]:.2f}")
+        compare(browser, "1,000 runs against 10", HOME_DRAWN, (home / "10 runs", ""), (home / "1000 runs", ""))
+        compare(browser, "100,000 programs against 1,000", RUN_DRAWN, small, large)
 
 
 def watched(home, spells=8, seconds=10):
@@ -68,7 +105,7 @@ def watched(home, spells=8, seconds=10):
             page = browser.new_page()
             for is_open in [False, True, True, False] * (spells // 2):
                 if is_open != (page.url != "about:blank"):
-                    page.goto(service.link if is_open else "about:blank")
+                    page.goto(f"{service.link}&run={user.summary().result.run}" if is_open else "about:blank")
                     time.sleep(3)
                 before = user.summary().result
                 time.sleep(seconds)
@@ -153,7 +190,7 @@ def report(home):
 
 
 def main():
-    cases = {case.__name__: case for case in (cold, watched, crowd, report)}
+    cases = {case.__name__: case for case in (reach, watched, crowd, report)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
     for name in parser.parse_args().cases:

@@ -8,7 +8,6 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 from evolve.events import MAX_GUIDANCE
 from evolve.integrations.server.auth import Role
 from evolve.program import Status
-from evolve.runner.account import TaskStage
 
 _Item = TypeVar("_Item")
 Offset = Annotated[int, Query(ge=0, le=10**9)]
@@ -106,18 +105,6 @@ class AuditEntry(BaseModel):
     address: str
     action: str
     status: int
-
-
-class RunRow(BaseModel):
-    """One run in a list of runs."""
-
-    run: str
-    stage: TaskStage
-    progress: float
-    started: float
-    script: str
-    goal: str
-    improved: bool
 
 
 class ProgramRow(BaseModel):

@@ -27,7 +27,7 @@ def page(_chromium):
     """It fails the test for any error in the page's script, and for any element that planted markup makes."""
     browser, loop = _chromium
     asyncio._set_running_loop(loop)
-    page, errors = browser.new_page(viewport={"width": 1400, "height": 900}), []
+    page, errors = browser.new_context(viewport={"width": 1400, "height": 900}).new_page(), []
     page.set_default_timeout(120_000)
     page.on("pageerror", lambda error: errors.append(error.stack or str(error)))
     page.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))

@@ -109,7 +109,8 @@ def test_a_live_run_is_watched_paused_guided_asked_about_and_stopped(user, model
         assert service.token not in page.url and service.get("/api/me").status_code == 401
         service.headers["Authorization"] = f"Bearer {page.evaluate('sessionStorage.token')}"
 
-        service.start(SCRIPT, strategy="islands")
+        run = service.start(SCRIPT, strategy="islands")
+        page.goto(f"{service.url}#run={run}")
         page.get_by_role("button", name="Pause").click()
         expect(page.locator("#stage")).to_have_text("paused")
         page.locator("#words").fill(f"Try seven {MARKUP}")
@@ -126,7 +127,7 @@ def test_a_live_run_is_watched_paused_guided_asked_about_and_stopped(user, model
         expect(page.locator("#messages")).to_contain_text(f"Because {MARKUP}")
         assert "which the asker is looking at" in model.prompts[-1]
 
-        page.goto(f"{service.url}#token={service.token_for('guest', 'viewer')}")
+        page.goto(f"{service.url}#token={service.token_for('guest', 'viewer')}&run={run}")
         expect(page.locator("#say")).to_be_hidden()
         expect(page.locator("#verdict")).to_be_visible()
     expect(page.locator("#problem")).to_contain_text("does not answer")

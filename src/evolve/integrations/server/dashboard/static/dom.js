@@ -8,6 +8,7 @@ function el(tag, properties, ...children) {
   const [start, ...classes] = tag.split(".");
   const [name, id] = start.split("#");
   const node = Object.assign(document.createElement(name), id && { id }, properties);
+  if (classes.includes("scroll")) node.tabIndex = 0; // So that the keyboard can scroll it.
   node.classList.add(...classes.filter(Boolean));
   node.append(...children.flat(Infinity).filter((child) => child !== null && child !== undefined && child !== false));
   return node;

@@ -16,6 +16,23 @@ function queryOf(values) {
   return new URLSearchParams(pairs);
 }
 
+// Returns a function that calls `load` now, and again after each pause until `signal` aborts. A failure is shown until
+// a load succeeds. `load` is given a function that says whether its answer is still wanted.
+function keepLoading(load, signal, pause) {
+  let loads = 0, timer;
+  return async function refresh() {
+    clearTimeout(timer);
+    const turn = ++loads, isCurrent = () => turn === loads && !signal.aborted;
+    if (signal.aborted) return;
+    const isUnwatched = document.hidden && turn > 1;
+    const error = isUnwatched ? null : await load(isCurrent).then(() => null, (error) => error);
+    if (!isCurrent()) return;
+    if (error && !(error instanceof Refusal)) reportError(error);
+    setProblem("connection", error && explainFailure(error));
+    timer = setTimeout(refresh, pause);
+  };
+}
+
 class Server {
   isLive = true;
 
@@ -38,7 +55,8 @@ class Server {
   json = async (path, body) => (await this.request(path, body)).json();
   holds = () => true;
   role = async () => (await this.json("me")).role;
-  runs = async () => (await this.json("runs?limit=100")).items;
+  runs = (query) => this.json(`runs?${queryOf(query)}`);
+  comparison = (run) => this.json(`comparison?${queryOf({ run })}`);
   program = (run, number) => this.json(`runs/${run}/programs/${number}`);
   programs = (run, query) => this.json(`runs/${run}/programs?${queryOf(query)}`);
   patch = async (run, number) => (await this.request(`runs/${run}/patch?program=${number}`)).blob();
@@ -82,7 +100,6 @@ class Report {
 
   role = async () => "viewer";
   holds = (run) => this.byRun.has(run);
-  runs = async () => [this.view];
   programs = async (run, query) => queryReport(this, query);
   patch = async () => this.bytesOfPatch;
 
