@@ -341,11 +341,11 @@ class Evolution(Planner):
             raise InvalidConfigError('The plan has no script. Begin with: Evolution().define_problem("main.py")')
         settings = {**self._settings, **keywords}
         switches = {name: bool(settings.pop(name, False)) for name in _SWITCHES}
+        files = self._files | _find_calling_files()
+        program = tuple(sys.argv) if resumes and Path(sys.argv[0]).resolve() in files else ()
         request = replace(
             request_for_path(self._script, Layer("Evolution()", Path.cwd(), settings), Path.cwd(), self._arguments),
-            plan=replace(
-                self._plan(), files=self._files | _find_calling_files(), keeps_checkpoints=resumes, resumes=resumes
-            ),
+            plan=replace(self._plan(), files=files, keeps_checkpoints=resumes, resumes=resumes, program=program),
         )
         return _run_request(request, **switches)
 

@@ -94,6 +94,12 @@ class RunStarted(Event):
     """The `command` setting, if the script was generated for it."""
     task_folder: str = ""
     """The folder of another tool's task, relative to `root`, if the script was generated for it."""
+    is_started_by_script: bool = False
+    """Whether `--evolve` started it. `evolve run` may then find another entry point, or none."""
+    plan_flags: tuple[str, ...] = ()
+    """`--plan` with the full path of the plan's file, and each `--var`."""
+    plan_program: tuple[str, ...] = ()
+    """The script that built the plan, with its arguments, if running that again resumes the plan."""
 
     @property
     def models(self) -> list[str]:

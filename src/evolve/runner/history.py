@@ -45,6 +45,8 @@ class StoredRun:
     """Whether it is this project's, and not another's that shares the database."""
     index_of: "Callable[[str], ProgramIndex]"
     task: Task | None = None
+    location: str = ""
+    """The database that it was read from, as `--database` takes it."""
 
     @cached_property
     def account(self) -> RunAccount:
@@ -242,7 +244,7 @@ class History:
             return None
         root = self._find_root(name, Path(summary.started.root))
         is_ours = bool(self._state and root in (self._state.root, self._state.tasks_folder / name / root.name))
-        return StoredRun(log, summary, root, is_ours, self._index_of, task)
+        return StoredRun(log, summary, root, is_ours, self._index_of, task, self.location)
 
     def _find_root(self, run: str, stored: Path) -> Path:
         """Return the folder of a run's project.

@@ -18,6 +18,7 @@ from evolve.integrations.server.dashboard.document import render_page
 from evolve.integrations.server.middleware import RequestGuard, RequestRules, Viewer
 from evolve.integrations.server.problems import add_error_handlers
 from evolve.integrations.server.routes.admin import build_admin_routes
+from evolve.integrations.server.routes.evidence import build_evidence_routes
 from evolve.integrations.server.routes.monitoring import Health, PrometheusMetrics
 from evolve.integrations.server.routes.programs import build_program_routes
 from evolve.integrations.server.routes.run_list import build_run_list_routes
@@ -59,6 +60,7 @@ def build_app(
         build_run_list_routes(task_service),
         build_run_routes(task_service, streams),
         build_program_routes(task_service),
+        build_evidence_routes(task_service),
         build_steering_routes(task_service),
         build_admin_routes(access),
         *routers,

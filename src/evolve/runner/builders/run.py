@@ -258,6 +258,9 @@ def _make_start_event(setup: RunSetup, environment: _Environment, database: Prog
         part_of=environment.part_of,
         command=setup.secrets(project.shell_command),
         task_folder=project.task_folder,
+        is_started_by_script=bool(request.entry_point or request.seen),
+        plan_flags=tuple(map(setup.secrets, request.plan.flags if request.plan else ())),
+        plan_program=tuple(map(setup.secrets, request.plan.program if request.plan else ())),
     )
 
 

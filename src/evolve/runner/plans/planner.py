@@ -473,7 +473,8 @@ def read_plan(file: Path, variables: Sequence[str] = ()) -> Plan:
             _call_pattern(planner, keywords.pop("pattern", "add_stage"), keywords)
         except InvalidConfigError as error:
             raise InvalidConfigError(f"{file.name}, stage {number}: {error}") from None
-    return planner.to_plan(file, settings)
+    flags = ("--plan", str(file), *(word for each in variables for word in ("--var", each)))
+    return replace(planner.to_plan(file, settings), flags=flags)
 
 
 class _FilePlanner(Planner):

@@ -139,6 +139,10 @@ class Plan:
     keeps_checkpoints: bool = True
     resumes: bool = False
     """Whether an unfinished run of the same plan is resumed without being named."""
+    flags: tuple[str, ...] = ()
+    """The flags that give this plan, if it comes from a file."""
+    program: tuple[str, ...] = ()
+    """The script that resumes this plan when it is run again, with its arguments."""
 
     def stages(self, context: PlanContext) -> list[Stage]:
         """Unroll the patterns into stages. An empty plan has one stage."""

@@ -40,7 +40,7 @@ def test_a_report_shows_the_whole_run_offline_and_keeps_markup_as_text(user, mod
             else f"Idea {MARKUP}\n{next(replies)}"
         )
     )
-    result = user.run(3, concurrency=1, lesson_interval=2, objectives="fitness,size=minimize", strategy="map_elites")
+    user.run(3, concurrency=1, lesson_interval=2, objectives="fitness,size=minimize", strategy="map_elites")
     user.types("evolve", "report", "--output", "out/report.html")
     page.context.set_offline(True)
     page.goto((user.folder / "out/report.html").as_uri())
@@ -78,10 +78,6 @@ def test_a_report_shows_the_whole_run_offline_and_keeps_markup_as_text(user, mod
     x, y = page.evaluate("Object.values(Chart.getChart('curve').getDatasetMeta(0).data[0].getCenterPoint())")
     page.locator("#curve").click(position={"x": x + 2, "y": y - 2})
     expect(page.locator("#program-title")).to_have_text("The original")
-
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download patch").click()
-    assert download.value.path().read_bytes() == (user.folder / result.patch).read_bytes()
     expect(page.locator("#say")).to_be_hidden()
     light = page.evaluate("getComputedStyle(document.body).backgroundColor")
     page.locator("#theme").click()

@@ -10,11 +10,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from evolve.integrations.server.dashboard.offline import build_offline_answers
 from evolve.integrations.server.dashboard.program_view import build_program_view
 from evolve.integrations.server.dashboard.view import build_run_view
 from evolve.program import number_of
 from evolve.runner.history import StoredRun
-from evolve.source.patch import render_patch
 
 MAX_PROGRAMS = 2500
 _MAX_UNABRIDGED_BYTES, _MAX_BYTES = 2_200_000, 3_000_000
@@ -80,14 +80,14 @@ def _pack_run(run: StoredRun, share: float) -> bytes:
     """
     view, result = build_run_view(run.account, run), run.summary.result
     view["report"] = {"taken": time.time(), "programs": len(run.read_index())}
-    best = render_patch(run.sources, run.program(result.best.id))
+    view["offline"] = build_offline_answers(run, _order_by_interest(view, len(run.read_index())), share)
     packer, packed = zlib.compressobj(9, wbits=31), bytearray()
     paragraphs: dict[str, int] = {}
 
     def pack(record: object) -> None:
         packed.extend(packer.compress(json.dumps(record, separators=(",", ":")).encode() + b"\n"))
 
-    pack({"view": view, "patch": base64.b64encode(best).decode()})
+    pack({"view": view})
     for count, number in enumerate(_order_by_interest(view, len(run.read_index()))):
         if count == MAX_PROGRAMS or (count > 1 and len(packed) > share * _MAX_BYTES):
             break
@@ -121,6 +121,7 @@ def _order_by_interest(view: dict[str, Any], count: int) -> Iterator[int]:
     tree = overview["tree"]
     notable = [
         0,
+        *view["outcomes"],
         *overview["line"][::-1],
         *(number_of(version["id"]) for version in result["front"]),
         *(point["program"] for point in overview["curve"][::-1] if "run" not in point),

@@ -5,12 +5,10 @@ It holds scores on the holdout, so it is for people only. It never holds an inpu
 
 import json
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
-from evolve.database.log import SOLUTION, Log
-from evolve.database.summary import BASELINE, list_stage_runs, load_summary
+from evolve.database.log import SOLUTION
+from evolve.database.summary import BASELINE
 from evolve.database.verdict_record import REFUSALS, FinalistOutcome, FinalistRecord
 from evolve.errors import UnknownNameError
 from evolve.events import Evaluated
@@ -56,7 +54,7 @@ def _describe_outcome(finalist: FinalistRecord) -> dict[str, Any]:
 def build_evidence_view(run: StoredRun) -> dict[str, Any]:
     """Return the evidence of a run. What does not apply to it is empty."""
     record, started = read_verdict_record(run), run.summary.started
-    searches = (list(_read_stages(run)) if started.plan else [run]) if started.optimize_request else []
+    searches = ([stage for _, stage in run.stages()] if started.plan else [run]) if started.optimize_request else []
     return {
         "finalists": [{**to_plain(each), **_describe_outcome(each)} for each in record.finalists],
         "guard": list(record.guard),
@@ -79,12 +77,6 @@ def _describe_solution(run: StoredRun) -> dict[str, Any] | None:
         return None
     kept = from_plain(KeptSolution, stored["kept"])
     return to_plain(kept) if run.summary.started.ranking.beats(kept.metrics, original) else None
-
-
-def _read_stages(run: StoredRun) -> Iterator[StoredRun]:
-    for log in (Log(run.log.storage, id) for id in list_stage_runs(run.log)):
-        if summary := load_summary(log):
-            yield replace(run, log=log, summary=summary)
 
 
 def _describe_function_search(run: StoredRun) -> dict[str, Any] | None:

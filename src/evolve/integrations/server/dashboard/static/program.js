@@ -44,7 +44,7 @@ addPart("side", 20, (run) => {
   // The first drawing and Back must not take the focus from where the user is.
   function revealer(isChosen, isChange) {
     return () => {
-      if (isChosen || isChange) node.parentNode.scrollTop = node.offsetTop;
+      if (isChosen || isChange) node.parentNode.scrollTop = 0;
       if (!isChosen) return;
       const { top } = node.getBoundingClientRect();
       if (top < 0 || top > innerHeight - 200) node.scrollIntoView({ block: "start" });

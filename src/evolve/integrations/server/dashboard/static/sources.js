@@ -59,7 +59,6 @@ class Server {
   comparison = (run) => this.json(`comparison?${queryOf({ run })}`);
   program = (run, number) => this.json(`runs/${run}/programs/${number}`);
   programs = (run, query) => this.json(`runs/${run}/programs?${queryOf(query)}`);
-  patch = async (run, number) => (await this.request(`runs/${run}/patch?program=${number}`)).blob();
 
   // EventSource cannot send a token, so the stream is read by hand.
   async watch(run, show, signal) {
@@ -88,20 +87,19 @@ class Report {
   static async unpackRun(text) {
     const bytes = (base64) => new Blob([Uint8Array.from(atob(base64), (character) => character.charCodeAt(0))]);
     const lines = await new Response(bytes(text).stream().pipeThrough(new DecompressionStream("gzip"))).text();
-    const [{ view, patch }, ...programs] = lines.trimEnd().split("\n").map((line) => JSON.parse(line));
+    const [{ view }, ...programs] = lines.trimEnd().split("\n").map((line) => JSON.parse(line));
     const paragraphs = [];
     for (const exchange of programs.flatMap((program) => program.exchanges)) {
       const whole = (part) => (typeof part === "number" ? paragraphs[part] : paragraphs[paragraphs.push(part) - 1]);
       exchange.prompt = exchange.prompt.map(whole).join("\n\n");
     }
     programs.sort((one, other) => other.number - one.number);
-    return Object.assign(new Report(), { view, all: programs, bytesOfPatch: bytes(patch) });
+    return Object.assign(new Report(), { view, all: programs });
   }
 
   role = async () => "viewer";
   holds = (run) => this.byRun.has(run);
   programs = async (run, query) => queryReport(this, query);
-  patch = async () => this.bytesOfPatch;
 
   async program(run, number) {
     const found = this.all.find((program) => program.number === number);
