@@ -109,10 +109,10 @@ def test_a_table_stays_as_it_was_while_the_run_grows_and_counts_what_is_new(quer
 
 def test_stored_segments_spare_reading_the_log_and_are_not_trusted_if_they_do_not_fit(monkeypatch):
     database, other = grow(ProgramDatabase(), range(60)), grow(ProgramDatabase(), range(60), seed=1)
-    expected, copy, starts, read = numbers(find(database, metric="fitness").programs), MemoryStorage(), [], Log.read
+    expected, copy, starts, read = numbers(find(database, metric="fitness").programs), MemoryStorage(), [], Log.read_if
     copy_run(database.storage, copy, run := database.run)
     copied = ProgramDatabase(copy)
-    monkeypatch.setattr(Log, "read", lambda log, start=0: starts.append(start) or read(log, start))
+    monkeypatch.setattr(Log, "read_if", lambda log, start, *kinds: starts.append(start) or read(log, start, *kinds))
     assert numbers(find(copied, metric="fitness").programs) == expected and min(starts) > database.length - 16
     copy.delete(run, "segment/0")
     copy.put(run, "segment/16", other.storage.get(other.run, "segment/16"))

@@ -69,10 +69,16 @@ class Log:
 
     def at_if(self, position: int, kind: type[_Event]) -> _Event | None:
         """Return the event at a position if it is of this kind. A record that names another is not decoded."""
-        record = self.storage.read(self.run, position, 1)[0]
-        if (named := _TYPE.match(record)) and not issubclass(_EVENTS.get(named[1], kind), kind):
+        return self._decode_if(self.storage.read(self.run, position, 1)[0], kind)
+
+    def read_if(self, start: int, *kinds: type[Event]) -> Iterator[Event | None]:
+        """Yield each event from position `start` on, or `None` for one of another kind, which is not decoded."""
+        return (self._decode_if(record, *kinds) for _, record in self._read_records(start))
+
+    def _decode_if(self, record: str, *kinds: type[_Event]) -> _Event | None:
+        if (named := _TYPE.match(record)) and not issubclass(_EVENTS.get(named[1], kinds[0]), kinds):
             return None
-        return event if isinstance(event := self._decode_event(record), kind) else None
+        return event if isinstance(event := self._decode_event(record), kinds) else None
 
     def put(self, name: str, value: object) -> None:
         """Store a value as JSON in a named blob."""

@@ -68,11 +68,11 @@ class _Rows:
         self._metrics: dict[str, dict[int, float]] = {}
 
     def read_until(self, end: int) -> "_Rows":
-        for _, event in islice(self._log.read(self.end), max(0, end - self.end)):
+        for event in islice(self._log.read_if(self.end, Proposed, Evaluated), max(0, end - self.end)):
             self.add(event)
         return self
 
-    def add(self, event: Event) -> None:
+    def add(self, event: Event | None) -> None:
         """Take up the log's next event."""
         self.end += 1
         if isinstance(event, Proposed):

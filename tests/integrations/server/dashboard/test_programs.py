@@ -103,8 +103,7 @@ def test_the_inspector_and_the_charts_tell_close_scores_apart_and_work_by_keyboa
     run = user.run(20, executor=Close(), **PLUGS).run
     page.goto(f"{serve().link}&run={run}")
     expect(page.locator("#program-status")).to_have_text("winner")
-    for source in ("verdict", "search"):
-        expect(page.locator(f"#{source}-metrics")).to_contain_text(re.compile(f"the {source}.*,679.*,683size"))
+    expect(page.locator("#verdict-metrics")).to_contain_text(re.compile("search and the verdict.*,679.*,683size"))
     ticks = page.evaluate("Chart.getChart('curve').scales.y.ticks.map(tick => tick.label)")
     assert len(set(ticks)) == len(ticks) > 2
     assert page.evaluate("chartAxis({}).ticks.callback(-0, 1, [{value: -1}, {value: -0}])") == "0"
@@ -140,10 +139,13 @@ def test_the_cards_label_the_searchs_speedups_and_give_evaluating_one_share(user
     summary = load_summary(log := Log(service.tasks.history.storage, run))
     started = replace(summary.started, optimize_request=OptimizeRequest(blueprint="algorithm_optimization"))
     result = replace(summary.result, time_spent=spent, advice=suggest_speedup(spent))
+    result = replace(result, best=replace(result.best, metrics={"speedup": 2.5}))
     store_summary(log, replace(summary, started=started, result=result))
     page.goto(f"{service.link}&run={run}")
     expect(page.locator("#time")).to_contain_text(re.compile("Evaluating68%.*Evaluations took 68%"))
     expect(page.locator("#curve-title")).to_have_text("Best speed-up in the search")
+    expect(page.locator("#verdict-metrics")).to_contain_text(re.compile(r"verdict's fresh runs.*speedup12\.5"))
+    expect(page.locator("#search-metrics")).to_contain_text(re.compile("In the search.*speedup13"))
     expect(page.locator("#worth")).to_contain_text("speed-up, as measured in the search")
     expect(page.locator("#programs-note")).to_contain_text("Speed-ups are the search's")
 

@@ -86,9 +86,7 @@ function showWorth(card, models, kinds, note) {
 function showFailures(card, failures) {
   const rows = failures.map(({ count: size, status, cause, programs, examples }) => {
     const links = examples?.map(({ run, program }) => linkToProgram(`${run}.${program}`)) ?? programs.map(link);
-    const all = { status, cause, search: null, stage: null, page: null, as_of: null };
-    const words = cause ? linkTo(all, cause, "a.cause") : "";
-    return [count(size), pill(status), words, el("span.actions", {}, links.slice(-3))];
+    return [count(size), pill(status), cause && linkToFailures(status, cause), el("span.actions", {}, links.slice(-3))];
   });
   const list = el("div.scroll", {}, table([">Count", "Status", "Cause", "Examples"], rows));
   fill(card, heading("Failures"), rows.length ? list : nothing("No candidate has failed."));

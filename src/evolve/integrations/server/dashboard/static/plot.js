@@ -80,7 +80,7 @@ function addChartControls(canvas) {
     chart.setActiveElements(active);
     chart.tooltip.setActiveElements(active, { x: 0, y: 0 });
     chart.update();
-    readout.textContent = stop?.point.label ?? "";
+    fill(readout, stop?.point.label);
   }
 
   canvas.onkeydown = (event) => {
@@ -93,7 +93,7 @@ function addChartControls(canvas) {
     event.preventDefault();
     select(stops[Math.max(0, Math.min(last, wanted))]);
   };
-  canvas.onfocus = () => (readout.textContent = "Use the left and right arrow keys to choose a point.");
+  canvas.onfocus = () => fill(readout, el("small", {}, "Use the left and right arrow keys to choose a point."));
   canvas.onblur = () => select(null);
   canvas.tabIndex = 0;
   canvas.after(readout);

@@ -104,14 +104,12 @@ function verdictOf({ account, result, outcomes }) {
 function describeProgram(program, other, { outcomes, fresh }) {
   const sides = other ? [other, program] : [program];
   const origin = [program.step, program.model].filter(Boolean).join(" by ");
-  const hasFresh = fresh.some(({ number }) => number === program.number);
   return [
     program.error && el("pre#program-error", { tabIndex: 0 }, program.error),
     outcomes[program.number]?.reason && el("p#program-outcome", {}, outcomes[program.number].reason),
     program.parents.length > 0 && el("p.actions.soft", {}, "Child of", program.parents.map(link), origin),
     el("p.idea", {}, program.idea),
-    hasFresh && metricsTable("verdict", "In the verdict's fresh runs", fresh),
-    metricsTable("search", describeSearchRuns(program), sides),
+    metricsOf(program, sides, fresh),
     Object.entries(program.notes).map(([name, text]) => el("p.idea", {}, el("span.soft", {}, `${name}: `), text)),
     namesIn(sides, "images").map((name) => [
       el("h3", {}, name),
@@ -128,9 +126,20 @@ function describeProgram(program, other, { outcomes, fresh }) {
   ];
 }
 
-const describeSearchRuns = ({ runs }) => (runs > 1 ? `In the search, the mean of ${runs} runs` : "In the search");
 const namesIn = (sides, field) => [...new Set(sides.toReversed().flatMap((side) => Object.keys(side[field])))];
 const ownValue = (record, name) => (Object.hasOwn(record, name) ? record[name] : undefined);
+
+// `fresh` has the verdict's figures. If they are the same as the search's, one table stands for both.
+function metricsOf(program, sides, fresh) {
+  const searched = program.runs > 1 ? `In the search, the mean of ${program.runs} runs` : "In the search";
+  const own = fresh.find(({ number }) => number === program.number);
+  if (!own) return metricsTable("search", searched, sides);
+  const isAsSearched = ({ number, metrics }) =>
+    JSON.stringify(metrics) === JSON.stringify(fresh.find((each) => each.number === number)?.metrics);
+  if (sides.every(isAsSearched)) return metricsTable("verdict", "In the search and the verdict alike", sides);
+  const measured = program.number ? fresh : [own];
+  return [metricsTable("verdict", "In the verdict's fresh runs", measured), metricsTable("search", searched, sides)];
+}
 
 function metricsTable(source, title, sides) {
   const rows = namesIn(sides, "metrics").map((name) => {

@@ -10,6 +10,17 @@ const IDLE_PER_LISTING = 20;
 // Goes to the first page of another list.
 const relist = (changes, options) => go({ ...changes, page: null, as_of: null }, options);
 
+// A link to all the programs of one failure group.
+function linkToFailures(status, cause) {
+  const node = linkTo({ status, cause, search: null, stage: null, page: null, as_of: null }, cause, "a.cause");
+  node.addEventListener("click", ({ defaultPrevented: opensHere }) => {
+    if (!opensHere) return;
+    $("programs-card").focus({ preventScroll: true });
+    $("programs-card").scrollIntoView({ block: "start" });
+  });
+  return node;
+}
+
 addPart("main", 55, (run) => {
   const [filters, pager] = [buildProgramFilters(), buildProgramPager()];
   const [rows, note] = [el("div#programs.scroll"), el("p#programs-note.soft")];
@@ -17,7 +28,7 @@ addPart("main", 55, (run) => {
   const header = el("header", {}, el("h2", {}, "Programs"), more);
   const node = el("section#programs-card.card", { tabIndex: -1 }, header, filters.node, rows, note, pager.node);
   const showRows = whenChanged((...data) => fill(rows, programTable(...data)));
-  let requests = 0, restsUntil = 0, timer, anchor, listed, lastCause;
+  let requests = 0, restsUntil = 0, timer, anchor, listed;
 
   function takeNew() {
     anchor = null;
@@ -50,9 +61,10 @@ addPart("main", 55, (run) => {
   function show(page, query) {
     const { account, outcomes, result } = run.view;
     const columns = [...new Set([...Object.keys(result.objectives), result.primary_metric, ...page.metrics])];
-    const shown = [...new Set([...columns.slice(0, METRIC_COLUMNS), query.sort].filter(Boolean))];
+    const usual = page.items.some(hasScores) ? columns.slice(0, METRIC_COLUMNS) : [];
+    const shown = [...new Set([...usual, query.sort].filter(Boolean))];
     showRows(page.items, shown, query, { account: { run: account.run }, outcomes, result: listedPartsOf(result) });
-    filters.offerMetrics(columns.length > METRIC_COLUMNS ? columns : [], query.sort);
+    filters.offerMetrics(columns.length > Math.max(1, usual.length) ? columns : [], query.sort);
     pager.show(page, query.offset);
     more.hidden = !page.new;
     fill(more, `${count(page.new)} new program${page.new === 1 ? "" : "s"}`);
@@ -79,11 +91,6 @@ addPart("main", 55, (run) => {
     filters.draw(query, view.result.stages ?? []);
     listIfAsked(query);
     if (listed !== progressOf(view)) listSoon();
-    if (query.cause && lastCause !== undefined && query.cause !== lastCause) {
-      node.focus({ preventScroll: true });
-      node.scrollIntoView({ block: "start" });
-    }
-    lastCause = query.cause;
   }
 
   run.signal.addEventListener("abort", () => clearTimeout(timer));
@@ -182,7 +189,7 @@ function buildProgramPager() {
 function describeList({ items, left_out }, account) {
   const scores = isSpeedup(account) ? "Speed-ups" : "Scores";
   return [
-    items.length > 0 && `${scores} are the search's, and not the verdict's.`,
+    items.some(hasScores) && `${scores} are the search's, and not the verdict's.`,
     left_out > 0 && `This report leaves out ${count(left_out)} programs. \`evolve serve\` lists them all.`,
   ].filter(Boolean).join(" ");
 }
@@ -222,9 +229,10 @@ function sortingHeading(metric, query, result) {
 
 function summarizeProgram({ number, idea, cause }) {
   const text = idea.slice(0, 300) || (number ? "" : "The original");
-  return [text && el("div", {}, text), cause && el("div.soft", {}, cause)].filter(Boolean);
+  return [text && el("div", { title: text }, text), cause && el("div.soft", { title: cause }, cause)].filter(Boolean);
 }
 
 const runOf = (id) => id.slice(0, id.lastIndexOf("."));
+const hasScores = ({ metrics }) => Object.keys(metrics).length > 0;
 const metricOf = ({ metrics }, name) => (Object.hasOwn(metrics, name) ? metrics[name] : null);
 const linkToProgram = (id) => linkTo({ run: runOf(id), program: numberOf(id) }, `#${numberOf(id)}`, "a.link");
