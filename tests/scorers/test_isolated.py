@@ -1089,3 +1089,9 @@ def test_the_verdict_runs_a_slow_start_afresh(user):
 def test_a_start_that_could_differ_from_job_to_job_is_run_each_time(user, start):
     candidate = score(user, SLOW_START.format(start=start), ANSWERS[0])[1]
     assert fitness(candidate) == 5 and not candidate.metrics["reused"]
+
+
+def test_a_default_timeout_for_sockets_does_not_limit_the_candidate_of_a_reused_start(user):
+    script = SLOW_START.format(start="import socket\nsocket.setdefaulttimeout(0.01)")
+    candidate = score(user, script, "def answer():\n    import time\n    time.sleep(0.05)\n    return 2")[1]
+    assert fitness(candidate) == 5 and candidate.metrics["reused"]

@@ -89,3 +89,13 @@ def test_a_library_is_compiled_once_even_for_a_job_that_starts_afresh(sandbox):
     body = "compiled = []\nsys.addaudithook(lambda event, _: event == 'compile' and compiled.append(1))\n"
     body += "import heavy.part\nreturn len(compiled)"
     assert [sandbox.value(body, imports=("heavy.part",), afresh=afresh) for afresh in (True, False, True)] == [2, 0, 0]
+
+
+def test_a_package_keeps_the_files_that_its_import_makes(sandbox):
+    install(sandbox, cache="import tempfile\nFOLDER = tempfile.mkdtemp()")
+    assert find_template(sandbox, "import heavy.cache\nos.listdir(heavy.cache.FOLDER)") == 0
+
+
+def test_a_packages_function_is_not_replaced_by_a_module_of_the_same_name(sandbox):
+    install(sandbox, __init__="def part():\n    return 3")
+    assert score(sandbox, "from heavy import part\nreturn part()").metrics == {"": 3}

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
 from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from typing import Any
 
 _THREAD_EXIT_SECONDS = 0.2
@@ -27,7 +28,7 @@ def preload(libraries: Sequence[str], is_own: Callable[[str], bool]) -> str | No
         for library in libraries:
             guard.library = library
             with suppress(BaseException):  # The child meets the same failure, with the user's traceback.
-                import_module(library)
+                _import(library)
         if "numpy" in sys.modules:
             with suppress(Exception):
                 import_module("numpy.random")
@@ -35,6 +36,15 @@ def preload(libraries: Sequence[str], is_own: Callable[[str], bool]) -> str | No
         gc.enable()
         sys.meta_path.remove(guard)
     return guard.fork_hazard or find_fork_hazard()
+
+
+def _import(name: str) -> None:
+    """Import a module, unless its package gives something else under that name, which the import would replace."""
+    package, _, last = name.rpartition(".")
+    if not package:
+        import_module(name)
+    elif find_spec(name):
+        __import__(package, fromlist=[last])
 
 
 class _ProjectImportGuard:

@@ -14,6 +14,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
+from importlib import import_module
 from types import FrameType
 from typing import Any
 
@@ -43,7 +44,6 @@ class ReusedStart:
     def watch(self) -> None:
         """Begin to watch, just before the script's first line."""
         self._modules = ProjectModules(self._view)
-        self._found: list[str] = []
         self._wrapped: list[tuple[Any, str, object, object]] = []
         self._is_watching = True
         self._descriptors = _identify_descriptors()
@@ -57,6 +57,9 @@ class ReusedStart:
         for name in _CLOCKS:
             self._wrap(time, name, self._note_clock)
             self._wrap(time, f"{name}_ns", self._note_clock)
+        self._wrap(sys.modules.get("timeit"), "default_timer", self._note_clock)
+        # A pool's new Pythons would find no candidate, and the pool would replace them until the timeout.
+        self._wrap(import_module("_posixsubprocess"), "fork_exec", self._note_process)
 
     def wait(self) -> ChildTask:
         """End this process if the start cannot be reused. Otherwise, return in a new process for each task."""
@@ -66,15 +69,17 @@ class ReusedStart:
                 setattr(owner, name, real)
         if obstacle := next(self._list_obstacles(), None):
             refuse(self._result, obstacle)
-        state = random.getstate()
+        state, folder = random.getstate(), os.getcwd()
+        # A start may seed a generator for a while, and then put back the state that came from the job's seed.
+        seeded = {name for name in self._seeded if _read_state(name) != self._states[name]}
         gc.freeze()  # A collection in a copy would otherwise copy every page that holds an object.
         task = serve_copies(self._control, self._result)
         random.setstate(state)  # Python seeds it anew in a forked process.
-        reseed(task.job.seed, except_for=self._seeded)
+        reseed(task.job.seed, except_for=seeded)
+        os.chdir(folder)  # It is a new folder if an earlier job moved or removed it.
         return task
 
     def _list_obstacles(self) -> Iterator[str]:
-        yield from self._found
         if any(self._has_drawn(name) for name in SEED_FUNCTIONS if name in sys.modules):
             yield "it draws random numbers"
         if processes.has_started_processes():
@@ -123,7 +128,7 @@ class ReusedStart:
     def _note_seeding(self, name: str) -> Callable[..., None]:
         def note(seed: object = None, *others: object) -> None:
             if seed is None or self._has_drawn(name):
-                self._found.append("it draws random numbers")
+                refuse(self._result, "it draws random numbers")
             self._seeded.add(name)
 
         return note
@@ -131,12 +136,17 @@ class ReusedStart:
     def _note_entropy(self, first: object = None, seed: object = None, *others: object) -> None:
         is_seeded = seed is not None and isinstance(first, random.Random)
         if not (is_seeded or _is_making_a_seeded_state(sys._getframe(2))):
-            self._found.append("it makes a random generator with no seed")
+            refuse(self._result, "it makes a random generator with no seed")
 
     def _note_clock(self, *arguments: object) -> None:
         """Object to a reading that the project's code takes. A library's is for its own timeouts and logs."""
-        if self._modules.path_of_file(sys._getframe(2).f_code.co_filename):
-            self._found.append("it reads a clock")
+        # The code of a dataclass's `__init__` has no file, but its globals do.
+        frame = sys._getframe(2)
+        if any(map(self._modules.path_of_file, (frame.f_code.co_filename, frame.f_globals.get("__file__")))):
+            refuse(self._result, "it reads a clock")
+
+    def _note_process(self, *arguments: object) -> None:
+        refuse(self._result, "it starts processes")
 
 
 def _is_making_a_seeded_state(frame: FrameType) -> bool:

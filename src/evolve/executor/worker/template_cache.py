@@ -90,19 +90,19 @@ class TemplateCache:
             self._start = self._discard(self._start)
         self._start, self._start_key = self._keep_if_intact(self._start), key
         if not self._start:
-            view = self._sandbox.view
-            before = view.identify_changes()
             self._start = self._make(partial(self._run_start, common), common)
-            if self._start and view.identify_changes() != before:
-                self._start = self._discard(self._start)
             if not self._start:
                 self._may_reuse_start = False
-                view.restore()
-                view.write(files)
+                self._sandbox.view.restore()
+                self._sandbox.view.write(files)
         return self._start
 
     def _make(self, work: Callable[[int, int], NoReturn], job: Job, *descriptors: int) -> TemplateProcess | None:
-        """Fork a child whose `work` makes it a template, within the limits of a job. Return `None` if it does not."""
+        """Fork a child whose `work` makes it a template, within the limits of a job. Return `None` if it does not.
+
+        One that writes a file is of no use either, since the file would be gone after the first job.
+        """
+        before = self._sandbox.view.identify_changes()
         ours, theirs = socket.socketpair()
         with Launcher(self._sandbox) as launcher:
             with theirs:
@@ -117,7 +117,8 @@ class TemplateCache:
             if pid not in self._sandbox.descendants.spared:
                 return None
             opened, has_numpy = launcher.opened.pop_all(), bool(outcome.metrics["has_numpy"])
-            return TemplateProcess(pid, ours, launcher.supervisors, opened, outcome.seconds, output, has_numpy)
+            template = TemplateProcess(pid, ours, launcher.supervisors, opened, outcome.seconds, output, has_numpy)
+        return template if self._sandbox.view.identify_changes() == before else self._discard(template)
 
     def _keep_if_intact(self, template: TemplateProcess | None) -> TemplateProcess | None:
         return template if template is None or template.is_intact() else self._discard(template)

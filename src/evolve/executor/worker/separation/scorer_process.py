@@ -153,6 +153,7 @@ class ScorerProcess:
             stream = socket.socket(socket.AF_UNIX)
             with self._folders.address() as address:
                 stream.connect(address)
+        stream.settimeout(None)  # The script may have set a default.
         self._connection = Connection(stream)
         self._variables = SharedVariables(self._separation, self._crossing)
         self._loaded: set[str] = set()
