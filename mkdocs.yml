@@ -71,6 +71,7 @@ nav:
       - reference/settings.md
       - reference/api.md
       - reference/result.md
+      - reference/account.md
       - reference/rest-api.md
       - reference/search.md
       - reference/requests.md

@@ -54,6 +54,26 @@ class Noisy(Executor):
         return Evaluation(metrics={"fitness": self.gains.get(number, 0) + noise}, seconds=self.seconds if number else 0)
 
 
+class Table(Executor):
+    """Scores the value that a program returns by a table, and fails where that has `None`.
+
+    An evaluation waits while `holds(value, times scored before)` is true.
+    """
+
+    def __init__(self, scores, holds=lambda value, times: False):
+        self.scores, self.holds, self.seen = scores, holds, []
+
+    async def run(self, job):
+        value = int(re.search(rb"return (\d+)", job.files["main.py"])[1]) if job.files else 1
+        times = self.seen.count(value)
+        self.seen.append(value)
+        while self.holds(value, times):
+            await asyncio.sleep(0.01)
+        if (score := self.scores.get(value, 0)) is None:
+            return Evaluation(error=f"Traceback:\nKeyError: {value}")
+        return Evaluation(metrics={"fitness": score, "size": value % 3})
+
+
 def simulate(executor, seed, iterations=25, **settings):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "main.py").write_text(SCRIPT)

@@ -39,5 +39,5 @@ def test_a_combined_program_gets_no_ratio_before_the_verdict(capsys):
 
 def test_the_verdicts_progress_has_the_time_that_is_left(monkeypatch):
     monkeypatch.setattr("time.time", lambda: 100)
-    running, ending = (progress._describe_verdict(VerdictProgress(done=2, planned=7, ends=at)) for at in (190, 99))
+    running, ending = (progress.describe_verdict(VerdictProgress(done=2, planned=7, ends=at)) for at in (190, 99))
     assert (running, ending) == (f"{ending}, with about 1 min 30 s left", "the verdict has made 2 of 7 runs")

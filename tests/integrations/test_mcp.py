@@ -40,6 +40,7 @@ def test_an_agent_starts_guides_watches_and_stops_a_run_through_the_entry_that_i
             assert "+    return 7" in patch
             assert (await client.read_resource(f"evolve://runs/{run}/patch")).contents[0].text == patch
             assert json.loads((await client.read_resource("evolve://runs")).contents[0].text)[0]["run"] == run
+            assert [(row["run"], row["state"]) for row in (await call("list_runs"))["result"]] == [(run, "completed")]
             assert "@main_entrypoint" in (await client.get_prompt("guide")).messages[0].content.text
             return run
 

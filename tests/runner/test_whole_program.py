@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 from scripted import fenced
+from service import served_here
 from typer.testing import CliRunner
+from views import agreed_view
 
 from evolve.cli.app import app
 from evolve.runner.changed import list_changed
@@ -45,6 +47,10 @@ def test_a_resumed_run_goes_on_down_the_hot_spots_and_its_branch_has_a_commit_fo
     assert git("rev-parse", "faster").strip() == result["branch"]["commits"][-1]
     assert "steps.py::second" in Path(result["branch"]["pull_request"]).read_text(encoding="utf-8")
     assert git("status", "--porcelain") == "?? job.py\n"
+    with served_here(user.folder) as service:
+        view = agreed_view(service, result["run"])
+    assert sorted(view["account"]["title"].split(", ")) == ["first", "second"]
+    assert view["account"]["limits"]["iterations"] == view["overview"]["curve"][-1]["candidates"] == 2
 
 
 def test_a_branch_leaves_the_index_alone_runs_no_hook_and_converts_line_ends(user, model):

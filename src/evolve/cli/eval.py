@@ -17,7 +17,7 @@ from evolve.cli.terminal import (
     EXIT_NO_GAIN,
     confirm,
     exit_on_error,
-    format_number,
+    format_row,
     make_console,
     to_safe_text,
 )
@@ -107,7 +107,5 @@ def _build_table(report: EvalReport) -> Table:
     for suffix, columns in (("", metrics), (" (holdout)", holdouts)):
         names = dict.fromkeys(name for column in columns for name in column)
         for name in sorted(names, key=lambda name: name != report.primary_metric):
-            table.add_row(
-                to_safe_text(name + suffix), *(format_number(each[name]) if name in each else "" for each in columns)
-            )
+            table.add_row(to_safe_text(name + suffix), *format_row([each.get(name) for each in columns]))
     return table

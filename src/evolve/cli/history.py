@@ -12,14 +12,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from evolve.cli.summary import describe_cost, print_diff, print_summary
-from evolve.cli.terminal import exit_on_error, format_number, make_console, to_safe_text
+from evolve.cli.summary import describe_cost, describe_state, print_diff, print_state, print_summary
+from evolve.cli.terminal import exit_on_error, format_row, make_console, to_safe_text
 from evolve.config_sources import Layer
 from evolve.database.programs import ProgramIndex
 from evolve.database.timing import TimeSpan, build_timeline
 from evolve.errors import EvolveError
 from evolve.events import JUDGE
 from evolve.program import Program
+from evolve.runner.account import RunAccount, name_targets
 from evolve.runner.history import History, StoredRun
 from evolve.serialization import to_json
 from evolve.source import patch
@@ -43,35 +44,47 @@ def open_history(database: str | None, *, create: bool = False) -> Iterator[Hist
 
 
 def runs(database: Database = None, as_json: AsJson = False) -> None:
-    """List the runs, oldest first."""
+    """List the runs and the waiting tasks, oldest first."""
     with open_history(database) as history:
-        summaries = [run.summary for run in history.runs()]
-    if as_json:
-        for summary in summaries:
-            print(to_json(summary.result))
-        return
-    table = Table("Run", "Started", "Script", "Status", "Tried", "Original", "Winner", "Cost", box=None, pad_edge=False)
-    for summary in summaries:
-        result, metric = summary.result, summary.result.primary_metric
-        table.add_row(
-            result.run,
-            datetime.fromtimestamp(summary.started.time).strftime("%Y-%m-%d %H:%M"),
-            to_safe_text(summary.started.scored_by),
-            result.status,
-            str(result.counts.proposed),
-            format_number(result.baseline.metrics[metric]) if result.baseline.metrics else "-",
-            format_number(result.best.metrics[metric]) if result.improved else "-",
-            describe_cost(result.usage),
-        )
+        if as_json:
+            for run in history.runs():
+                print(to_json(run.summary.result))
+            return
+        accounts = history.accounts(skips_damaged=False)
+    titles = ("Run", "Started", "Script", "Status", "Tried", "Metric", "Original", "Best", "From", "Cost")
+    table = Table(*titles, box=None, pad_edge=False)
+    for account in accounts:
+        table.add_row(*map(to_safe_text, _describe_row(account)))
     output = make_console(sys.stdout)
     output.width = max(output.width, 200)  # Never cut a run's id short.
     output.print(table, soft_wrap=False)
+
+
+def _describe_row(account: RunAccount) -> list[str]:
+    """Return the cells of a run's row. Of several objectives, it shows the one on which the winner won."""
+    shown = next((each for each in account.objectives if each.metric == account.gain_metric), None)
+    is_scored = shown and shown.original is not None
+    return [
+        account.run,
+        datetime.fromtimestamp(account.started).strftime("%Y-%m-%d %H:%M"),
+        name_targets(account.targets) if account.blueprint else account.script,
+        describe_state(account),
+        str(account.candidates),
+        account.gain_metric or "-",
+        *format_row([shown.original, shown.best] if shown else [None, None], missing="-"),
+        account.best_source if is_scored else "-",
+        describe_cost(account.usage),
+    ]
 
 
 def show(name: RunOrProgram = None, database: Database = None, as_json: AsJson = False) -> None:
     """Show a run, or one program with its prompt, reply and output."""
     output = make_console(sys.stdout)
     with open_history(database) as history:
+        if name and not as_json and (account := history.account(name)).seed is None:  # A task with no run.
+            print_state(output, account)
+            _print_error(output, account)
+            return
         run = history.run(name)
         if name and "." in name:
             if as_json:
@@ -81,11 +94,20 @@ def show(name: RunOrProgram = None, database: Database = None, as_json: AsJson =
         elif as_json:
             print(to_json(run.summary.result))
         else:
-            result = run.summary.result
-            print_summary(output, result, patch.render_patch(run.sources, winner) if (winner := run.winner()) else b"")
-            if result.error:
-                output.print(Text("\nError: ", "bold red") + to_safe_text(result.error, "not bold default"))
-            output.print(to_safe_text(f"\nTo see one program: evolve show {result.best.id}", "dim"))
+            _show_run(output, run)
+
+
+def _show_run(output: Console, run: StoredRun) -> None:
+    account, winner = run.account, run.winner()
+    print_summary(output, account, run.summary.result, patch.render_patch(run.sources, winner) if winner else b"")
+    _print_error(output, account)
+    example = account.best_program or run.summary.result.best.id
+    output.print(to_safe_text(f"\nTo see one program: evolve show {example}", "dim"))
+
+
+def _print_error(output: Console, account: RunAccount) -> None:
+    if account.error and account.error != account.why:
+        output.print(Text("\nError: ", "bold red") + to_safe_text(account.error, "not bold default"))
 
 
 def diff(name: RunOrProgram = None, database: Database = None) -> None:

@@ -15,11 +15,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from evolve.cli.summary import describe_counts, describe_usage
+from evolve.cli.summary import describe_counts, describe_left, describe_usage, describe_verdict
 from evolve.cli.terminal import format_duration, format_number, make_console, to_safe_text
 from evolve.database import ProgramDatabase
 from evolve.events import Alerted, Evaluated, Event, Learned, Notice, Proposed, Reranked, RunStarted, Steered
-from evolve.program import TUNED, Program, ReplyProgress, VerdictProgress
+from evolve.program import TUNED, Program, ReplyProgress
 from evolve.ranking import Metrics
 from evolve.result import Counts
 from evolve.runner.monitoring.logs import LOGGER, json_handler, log_event
@@ -31,13 +31,6 @@ _WIDTH = 36
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_OF_SILENCE = 15
 _MAX_REPLIES_SHOWN = 4
-_REMAINING_FORMATS = {
-    "iterations": "{:,.0f} candidates",
-    "max_cost": "${:.2f}",
-    "max_total_tokens": "{:,.0f} tokens",
-    "max_evaluations": "{:,.0f} evaluations",
-    "max_time": "{:,.0f} s",
-}
 _STEERING_MESSAGES = {
     "guide": "Guidance: {}",
     "pause": "Paused. To continue, run `evolve continue`.",
@@ -159,7 +152,7 @@ class _Progress:
     def _describe_activity(self) -> str:
         """Say which phase the run is in, and how far it has come."""
         if verdict := self._database.verdict_progress:
-            return _describe_verdict(verdict)
+            return describe_verdict(verdict)
         if not self._gains:
             return "examining the original"
         if self._started.plan and self._database.so_far:  # The candidates are those of its stages.
@@ -177,8 +170,10 @@ class _Progress:
             if self._gains:
                 self._show_candidate(program, evaluation.status, last_line(evaluation.error), "red")
             return
+        best = self._gains[-1][1] if self._gains else {}
         score = ", ".join(
-            f"{each.metric} {format_number(evaluation.metrics[each.metric])}" for each in ranking.objectives
+            f"{each.metric} {format_number(evaluation.metrics[each.metric], [best.get(each.metric)])}"
+            for each in ranking.objectives
         )
         if speedup.ranks_by_speedup(ranking) and speedup.is_timing(evaluation.metrics):
             took = speedup.format_seconds(evaluation.metrics["original_seconds"])
@@ -226,13 +221,9 @@ class _Progress:
         if not gains:
             return to_safe_text("\n".join([f"Scoring the original  {elapsed}", *replies]), "dim")
         tally = self._database.tally
-        left = (
-            _REMAINING_FORMATS[name].format(max(0, limit - used))
-            for name, (used, limit) in tally.spent(started.limits).items()
-        )
         clock = "Paused" if tally.is_paused else elapsed
         share = tally.progress(started.limits)
-        label = f"{clock}; left: {', '.join(left)}"
+        label = f"{clock}; left: {describe_left(tally.spent(started.limits))}"
         usage = tally.usage
         if started.plan and self._database.so_far:
             result, share = self._database.so_far
@@ -240,8 +231,9 @@ class _Progress:
             label = to_safe_text(f"{clock}; {live:.60}").plain
             counts, usage = result.counts, result.usage
         if verdict := self._database.verdict_progress:
-            share, label = verdict.done / max(1, verdict.planned), f"{clock}; {_describe_verdict(verdict)}"
-        first, best = (format_number(gains[index][1][started.ranking.metric]) for index in (0, -1))
+            share, label = verdict.done / max(1, verdict.planned), f"{clock}; {describe_verdict(verdict)}"
+        ends = [gains[index][1][started.ranking.metric] for index in (0, -1)]
+        first, best = (format_number(score, ends) for score in ends)
         grid = Table.grid(padding=(0, 2))
         grid.add_row(Text("Progress", "dim"), ProgressBar(1, min(share, 1), width=_WIDTH), Text(label))
         if not self._is_whole_program:
@@ -263,12 +255,6 @@ class _Progress:
         keys = [self._started.ranking.key(metrics)[0] / 2 for _, metrics in shown]
         worst, best = max(keys), min(keys)
         return "".join(bars[round((worst - key) / (worst - best or 1) * (len(bars) - 1))] for key in keys)
-
-
-def _describe_verdict(progress: VerdictProgress) -> str:
-    """Say how many runs the verdict has made, and how long the planned ones will still take."""
-    text, left = f"the verdict has made {progress.done} of {progress.planned} runs", progress.ends - time.time()
-    return f"{text}, with about {format_duration(left)} left" if left >= 1 else text
 
 
 def _describe_replies(streaming: list[ReplyProgress]) -> list[str]:

@@ -94,7 +94,7 @@ def _print_outcome(outcome: FinishedRun, applied: list[str], *, spaced: bool) ->
     result, output = outcome.result, make_console(sys.stdout)
     if spaced and sys.stderr.isatty():
         make_console(sys.stderr).print()
-    print_summary(output, result, Path(result.patch).read_bytes() if result.patch else b"")
+    print_summary(output, outcome.account, result, Path(result.patch).read_bytes() if result.patch else b"")
     if result.status != "completed" and result.counts.proposed:
         output.print(to_safe_text("\nTo continue this run, add: --resume"))
     if applied:

@@ -5,7 +5,7 @@ import logging
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from evolve.errors import ConfigurationError, EvolveError
+from evolve.ranking import merge_ties
 
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_NO_GAIN, EXIT_INTERRUPTED = 1, 2, 3, 130
 
@@ -41,9 +42,23 @@ def warn(message: str) -> None:
     make_console(sys.stderr).print(to_safe_text(message, "yellow"))
 
 
-def format_number(value: float) -> str:
-    """Format an integer in full, and any other number with six significant digits."""
-    return str(value) if isinstance(value, int) else f"{value:.6g}"
+def format_number(value: float, beside: Iterable[float | None] = ()) -> str:
+    """Format an integer in full, and any other number with at least six significant digits.
+
+    It gets more if that tells apart the numbers that it is shown `beside`, unless they differ only by rounding.
+    """
+    if isinstance(value, int):
+        return str(value)
+    shown = [number for number in {value, *beside} if number is not None and abs(number) <= sys.float_info.max]
+    wanted = len(set(merge_ties(shown).values()))
+    digits = next((each for each in range(6, 17) if len({f"{number:.{each}g}" for number in shown}) >= wanted), 17)
+    whole_digits = len(f"{abs(value):.0f}") if abs(value) < 1e15 else 0
+    return f"{value + 0.0:.{max(digits, whole_digits)}g}"  # The sum has no negative zero.
+
+
+def format_row(values: Sequence[float | None], missing: str = "") -> list[str]:
+    """Format numbers that are shown together, with enough digits to tell them apart."""
+    return [missing if value is None else format_number(value, values) for value in values]
 
 
 def format_duration(seconds: float) -> str:

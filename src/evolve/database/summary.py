@@ -62,6 +62,10 @@ class Summary:
     """The holder of the run's lease, which tells a reader on the same machine whether the process is alive."""
     leader: Version | None = None
     """The search's best program, whatever the verdict says of it."""
+    original: Version | None = None
+    """The original as the search measured it."""
+    began: float | None = None
+    """The time of the run's first start, which a resume does not change."""
     caps: Mapping[str, float] = field(default_factory=dict)
     """For a plan, the limits of all its stages together, by setting."""
     used: Mapping[str, float] = field(default_factory=dict)

@@ -25,6 +25,8 @@ class Tally:
         """The number of tuned versions of each program, by its id."""
         self.search_began: float | None = None
         """The value of `seconds()` when the search last started."""
+        self.first_start: float | None = None
+        """The time at which the run was first started."""
         self._times = dict.fromkeys(("queued", "model", "proposing", "waiting", "evaluating"), 0.0)
         self._paused_at: float | None = None
         self._statuses: Counter[str] = Counter()
@@ -105,6 +107,7 @@ class Tally:
             self._earlier_seconds = self.seconds(self._latest)
             self._began = event.time
             self._paused_at = None
+            self.first_start = self.first_start or event.time
             self._is_stage = bool(event.part_of)
         elif isinstance(event, Steered) and event.action != "guide":
             self._earlier_seconds, self._began = self.seconds(event.time), event.time

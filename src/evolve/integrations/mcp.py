@@ -14,7 +14,6 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from evolve.errors import EvolveError, NotLiveError
-from evolve.runner.account import find_best
 from evolve.runner.tasks.policy import make_optimize_request
 from evolve.runner.tasks.service import TaskService
 from evolve.scorers import blueprints
@@ -62,7 +61,7 @@ def build_mcp_server(task_service: TaskService) -> MCPServer:
         return await _call_in_thread(lambda: runs.describe(start()))
 
     @server.tool(annotations=_READ_ONLY)
-    async def list_run_ids() -> list[dict[str, Any]]:
+    async def list_runs() -> list[dict[str, Any]]:
         """List the project's latest runs, newest first."""
         return await _call_in_thread(runs.list_latest)
 
@@ -162,7 +161,7 @@ class _RunReader:
             **_select(account, _ACCOUNT_FIELDS),
             **_select(run.summary.result, _RESULT_FIELDS),
             "original": to_plain(run.summary.result.baseline.metrics),
-            "best": to_plain(find_best(run.summary).metrics),
+            "best": to_plain(account.best_metrics),
             "failures": run.overview()["failures"][:5],
         }
 

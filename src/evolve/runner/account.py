@@ -53,6 +53,7 @@ STOP_REASONS: dict[StopReason, str] = {
     "interrupted": "it was interrupted",
     "error": "of an error",
 }
+STOPPED = "It stopped because"
 _WHY: dict[State, str] = {
     "queued": "It waits for its turn.",
     "starting": "It is scoring the original.",
@@ -62,7 +63,7 @@ _WHY: dict[State, str] = {
     "confirming": "The search has ended, and the verdict is measuring its best again.",
     "interrupted": "Its process ended before the verdict.",
     "cancelled": CANCELLED,
-    "failed": "It stopped because of an error.",
+    "failed": f"{STOPPED} of an error.",
 }
 _REVIEW_WITHOUT_PROCESS = "A review is due, and the plan's process is gone. An answer is kept until it is resumed."
 _REVIEW_ANSWERED = "The review has its answer, but the plan's process is gone. The plan acts on it when it is resumed."
@@ -102,7 +103,7 @@ class RunAccount:
     started: float
     seconds: float = 0.0
     title: str = ""
-    """The goal, or for `optimize` the functions."""
+    """The goal. For `optimize` it is the functions, unless a task gave a goal of its own."""
     goal: str = ""
     script: str = ""
     blueprint: str = ""
@@ -115,6 +116,7 @@ class RunAccount:
     best: float | None = None
     best_program: str | None = None
     """The id of the best program. It is `None` while a plan's best is still in a live stage."""
+    best_metrics: Mapping[str, float] = field(default_factory=dict)
     best_source: Literal["search", "verdict"] = "search"
     """Whether the scores are means of the search's runs, or come from the verdict's fresh runs."""
     improved: bool = False
@@ -162,7 +164,7 @@ def build_task_account(task: Task) -> RunAccount:
         run=task.id,
         state="queued",
         started=task.created,
-        title=goal or _name_targets(targets) or script,
+        title=name_targets(targets) or script,
         goal=goal,
         script=script,
         blueprint=request.blueprint if request else "",
@@ -173,7 +175,7 @@ def build_task_account(task: Task) -> RunAccount:
 
 def _add_task(account: RunAccount, task: Task) -> RunAccount:
     """Add what a task's record knows beyond its run: that it was cancelled, or failed before its run began."""
-    account = replace(account, is_task=True)
+    account = replace(account, is_task=True, title=str(task.settings.get("goal") or "") or account.title)
     if not task.ended:
         return account
     if task.error:
@@ -187,10 +189,9 @@ def _add_task(account: RunAccount, task: Task) -> RunAccount:
 def _describe_run(log: Log, summary: Summary) -> RunAccount:
     """Return what a run is about, and what it has spent."""
     started, result = summary.started, summary.result
-    request, settings = started.optimize_request, started.settings
+    request = started.optimize_request
     targets = [each.target for each in result.hot_spots] or [target.id for target in started.targets]
-    own_goal = str(settings.get("goal") or "")
-    goal = own_goal or " ".join(_distinct(target.goal for target in started.targets))
+    goal = str(started.settings.get("goal") or "") or " ".join(_distinct(target.goal for target in started.targets))
     stages = [stage for stage in result.stages if stage.proposer]
     return RunAccount(
         run=result.run,
@@ -198,9 +199,9 @@ def _describe_run(log: Log, summary: Summary) -> RunAccount:
         stop_reason=result.stop_reason,
         error=result.error,
         progress=round(100 * summary.progress, 1),
-        started=started.time,
+        started=summary.began or started.time,
         seconds=result.seconds,
-        title=(own_goal if request else goal) or _name_targets(targets),
+        title=name_targets(targets) if request or not goal else goal,
         goal=goal,
         script=started.scored_by,
         blueprint=request.blueprint if request else "",
@@ -224,7 +225,8 @@ def _describe_run(log: Log, summary: Summary) -> RunAccount:
 
 def _add_scores(account: RunAccount, summary: Summary) -> RunAccount:
     """Add the scores of the original and of the best program."""
-    result, best = summary.result, find_best(summary)
+    result, best = summary.result, _find_best(summary)
+    is_measured_again = summary.original is not None and summary.original.metrics != result.baseline.metrics
     objectives = [
         Objective(
             metric=each.metric,
@@ -243,14 +245,15 @@ def _add_scores(account: RunAccount, summary: Summary) -> RunAccount:
         original=objectives[0].original,
         best=objectives[0].best,
         best_program=best.id or None,
-        best_source="verdict" if result.improved else "search",
+        best_metrics=best.metrics,
+        best_source="verdict" if result.improved or is_measured_again else "search",
         improved=result.improved,
         objectives=objectives,
         gain_metric=metric_of_gain(result),
     )
 
 
-def find_best(summary: Summary) -> Version:
+def _find_best(summary: Summary) -> Version:
     """Return the best program. A plan's stage has no verdict, and a plan scores a stage's best only when it ends."""
     result, started = summary.result, summary.started
     if started.part_of and not started.optimize_request:
@@ -273,7 +276,7 @@ def _add_state(account: RunAccount, log: Log, summary: Summary) -> RunAccount:
         if _has_unread_answer(log, summary):
             return account.with_state("interrupted", is_live=False, why=_REVIEW_ANSWERED)
         return account.with_state("review", is_live=False, why=_REVIEW_WITHOUT_PROCESS)
-    why = f"It stopped because {STOP_REASONS[result.stop_reason]}." if result.stop_reason else None
+    why = f"{STOPPED} {STOP_REASONS[result.stop_reason]}." if result.stop_reason else None
     return account.with_state(result.status, is_live=False, why=why)
 
 
@@ -293,7 +296,7 @@ def _has_unread_answer(log: Log, summary: Summary) -> bool:
     return bool(holds) and holds[-1]["action"] != "pause" and holds[-1]["id"] != summary.steered
 
 
-def _name_targets(targets: list[str]) -> str:
+def name_targets(targets: list[str]) -> str:
     """Name the first few targets, without their files."""
     names = _distinct(target.rpartition("::")[2] for target in targets)
     more = f" and {format_count(len(names) - _NAMED_TARGETS, 'other')}" if len(names) > _NAMED_TARGETS else ""

@@ -20,6 +20,7 @@ from evolve.database.programs import ProgramIndex
 from evolve.database.summary import BASELINE, Summary, abandon, load_summary, store_summary
 from evolve.errors import ConvergenceError, DatabaseError, EvolutionError, EvolveError, NoImprovementError
 from evolve.result import Result
+from evolve.runner.account import RunAccount, build_account
 from evolve.runner.builders.executor import Confirm
 from evolve.runner.builders.run import assemble_run, prepare_run
 from evolve.runner.history import StoredRun
@@ -41,6 +42,7 @@ class FinishedRun:
     """The result of a run, with what is needed to write its winner into the project."""
 
     result: Result
+    account: RunAccount
     error: Exception | None
     """What ended the run early."""
     root: Path
@@ -94,10 +96,16 @@ def evolve_script(
                 error = error or failure
         return FinishedRun(
             result=result,
+            account=_build_final_account(run, result),
             error=error,
             root=project.snapshot.root,
             write_winner=_prepare_apply(run, result, request, confirm, notify),
         )
+
+
+def _build_final_account(run: Run, result: Result) -> RunAccount:
+    """Return the account of a run that has just ended. It needs no database, since that may be why the run ended."""
+    return build_account(Log(MemoryStorage(), run.database.run), replace(run.summary, result=result))
 
 
 def _keep_branch(asked: RunRequest, resumed: RunRequest) -> RunRequest:

@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -157,12 +157,12 @@ class History:
         """Read all the runs, oldest first, except the stages of plans."""
         return [run for name in list_run_ids(self.storage) if (run := self.read(name))]
 
-    def accounts(self) -> list[RunAccount]:
-        """Return the accounts of all runs and tasks, oldest first, without the stages of plans or any damaged run."""
+    def accounts(self, *, skips_damaged: bool = True) -> list[RunAccount]:
+        """Return the accounts of all runs and tasks, oldest first, without the stages of plans."""
         ids, tasks = list_run_ids(self.storage), set(self.tasks.ids() if self.tasks else ())
         accounts = []
         for id in [*ids, *tasks.difference(ids)]:
-            with suppress(DatabaseError):  # A damaged run reports its error when it is asked for alone.
+            with suppress(DatabaseError) if skips_damaged else nullcontext():
                 if account := self._read_account(id, self._find_task(id) if id in tasks else None):
                     accounts.append(account)
         return sorted(accounts, key=lambda account: account.started)

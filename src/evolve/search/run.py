@@ -15,7 +15,7 @@ from evolve.database.lease import Lease
 from evolve.database.log import read_question_usage
 from evolve.database.overview import OverviewBuilder
 from evolve.database.programs import apply_evaluation
-from evolve.database.summary import store_project
+from evolve.database.summary import Summary, store_project
 from evolve.database.verdict_record import VERDICT_RECORD, VerdictRecord
 from evolve.events import Evaluated, Event, Proposed, RunEnded, RunStarted, Steered
 from evolve.executor import Executor
@@ -163,6 +163,11 @@ class Run:
     def scores_holdout(self) -> bool:
         """Whether the run scores the original and the finalists on held-out data."""
         return bool(self._project.holdout)
+
+    @property
+    def summary(self) -> Summary:
+        """The run's latest summary."""
+        return self._status_writer.latest or Summary(started=self.started, result=self.so_far())
 
     def interrupt(self) -> None:
         """End the search now and go to the verdict. Call it from the run's own event loop."""

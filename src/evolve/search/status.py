@@ -30,6 +30,9 @@ class StatusWriter:
     owner: str
     """The holder of the run's lease."""
     ending: Ending | None = None
+    latest: Summary | None = None
+    """The summary that was last stored, or that would have been if the database had taken it."""
+    _original: Version | None = None
     _published: int = -1
     """The log's length when the overview was last stored."""
 
@@ -43,7 +46,7 @@ class StatusWriter:
             self._published = database.length
             overview = self.overview_builder.overview(number_of(best.id), self.population.niches())
             database.store(database.log.put, OVERVIEW, overview)
-        summary = Summary(
+        self.latest = summary = Summary(
             started=replace(self.started, limits=replace(self.started.limits, cost=cap.cost, tokens=cap.tokens)),
             result=result,
             reserved=cap.in_flight() + cap.reserved(self.budget.steps) if result.status == "running" else Charge(),
@@ -55,6 +58,8 @@ class StatusWriter:
             ending=self.ending or ("stopping" if self.budget.steering.stops else None),
             owner=self.owner,
             leader=leader,
+            original=self._original,
+            began=tally.first_start,
             caps={name: limit for name, (_, limit) in spent.items()} if self.started.plan else {},
             used={name: used for name, (used, _) in spent.items()},
             steered=self.budget.steering.latest,
@@ -67,6 +72,7 @@ class StatusWriter:
         leader, tally = (self.population.standings or [original])[0], self.database.tally
         has_script = not (self.started.command or self.started.task_folder or self.started.optimize_request)
         advice = suggest_speedup(tally.time_spent, is_held_back=self.budget.holds_back, has_script=has_script)
+        self._original = Version(id=original.id, metrics=original.metrics)
         return Result(
             run=self.database.run,
             status="running",
@@ -77,7 +83,7 @@ class StatusWriter:
             primary_metric=self.started.ranking.metric,
             direction=self.started.ranking.direction,
             objectives={each.metric: each.direction for each in self.started.ranking.objectives},
-            baseline=Version(id=original.id, metrics=original.metrics),
+            baseline=self._original,
             best=Version(id=leader.id, metrics=leader.metrics),
             front=[Version(id=each.id, metrics=each.metrics) for each in self.population.front.programs()],
             lessons=list(self.database.learned.lessons),

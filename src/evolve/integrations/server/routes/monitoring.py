@@ -13,10 +13,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from evolve.database.summary import Summary
 from evolve.errors import DatabaseError, EvolveError
 from evolve.integrations.server.streams import Streams
 from evolve.runner.builders.executor import try_executor
+from evolve.runner.history import StoredRun
 from evolve.runner.monitoring.logs import LOGGER
 from evolve.runner.tasks.service import TaskService
 
@@ -57,8 +57,8 @@ class PrometheusMetrics(Collector):
         best = GaugeMetricFamily("evolve_best_score", "The primary metric of the best program.", labels=["run"])
         progress = GaugeMetricFamily("evolve_budget_used_ratio", "Of the budget nearest its end.", labels=["run"])
         live = GaugeMetricFamily("evolve_run_live", "1 while a run is searching and not paused.", labels=["run"])
-        for summary in self._read_recent_summaries():
-            result, run = summary.result, summary.result.run
+        for stored in self._read_recent_runs():
+            summary, account, result, run = stored.summary, stored.account, stored.summary.result, stored.log.run
             for status, count in vars(result.counts).items():
                 if status != "proposed":
                     candidates.add_metric([run, status], count)
@@ -68,21 +68,21 @@ class PrometheusMetrics(Collector):
                 cost.add_metric([run], result.usage.cost_usd)
             for part, spent in result.time_spent.items():
                 seconds.add_metric([run, part], spent)
-            if result.best.metrics:
-                best.add_metric([run], result.best.metrics[result.primary_metric])
+            if account.best is not None:
+                best.add_metric([run], account.best)
             progress.add_metric([run], summary.progress)
-            live.add_metric([run], result.status == "running" and not summary.paused)
+            live.add_metric([run], account.is_live and account.stage != "paused")
         yield from (candidates, tokens, cost, seconds, best, progress, live)
 
-    def _read_recent_summaries(self) -> Iterator[Summary]:
-        """Yield the summaries of recently updated runs. Older runs are left out to limit the number of series."""
+    def _read_recent_runs(self) -> Iterator[StoredRun]:
+        """Yield the recently updated runs. Older runs are left out to limit the number of series."""
         history, ids = self._task_service.history, self._task_service.active
         with suppress(DatabaseError):
             ids |= set(history.storage.runs()[-_LATEST_RUNS:])
         for id in sorted(ids):
             with suppress(DatabaseError):
                 if (run := history.read(id)) and time.time() - run.summary.updated < _LINGER_SECONDS:
-                    yield run.summary
+                    yield run
 
 
 @dataclass

@@ -111,5 +111,5 @@ function showTime(card, spent, advice) {
     return [STEP_PARTS[part], el("span.meter", {}, bar, `${Math.round(share)}%`), duration(seconds)];
   });
   const found = [table(["Part of a step", "Share", ">All steps"], rows), el("p", {}, advice)];
-  fill(card, heading("Where the time went"), advice ? found : nothing("No step has ended yet."));
+  fill(card, heading("Where the time went"), rows.length ? found : nothing("No step has ended yet."));
 }
