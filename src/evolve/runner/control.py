@@ -28,7 +28,7 @@ SILENT = "The run has not answered yet. It acts on this when it does, or when it
 NOT_BEGUN = "The task acts on this when it begins."
 NOT_RUNNING = (
     "The plan is not running now, and acts on this when you start it again. "
-    "Give the same command with `--resume`, or call `run_with_checkpoints()` again."
+    "Give the same command with `--run {run}`, or call `run_with_checkpoints()` again."
 )
 CANCELLED = "The task is cancelled."
 _QUOTED_CHARACTERS = 60
@@ -162,7 +162,7 @@ class Control:
     def _deliver(self, notes: Sequence[Steered]) -> str:
         """Wait until a live run has read these notes. If it ends first, take them back and raise `NotLiveError`."""
         if not self.is_listening:
-            return f"It is noted. {NOT_BEGUN if self.is_waiting else NOT_RUNNING}"
+            return f"It is noted. {NOT_BEGUN if self.is_waiting else NOT_RUNNING.format(run=self.log.run)}"
         deadline = time.monotonic() + ANSWER_SECONDS
         while True:
             summary = load_summary(self.log)
@@ -170,7 +170,7 @@ class Control:
                 is_late = summary.ending and notes[-1].action != "stop"
                 return "The run has it, but its search has just ended." if is_late else ""
             if summary and summary.result.status != "running" and summary.result.awaits_review:
-                return f"It is noted. {NOT_RUNNING}"
+                return f"It is noted. {NOT_RUNNING.format(run=self.log.run)}"
             if not summary or summary.result.status != "running":
                 break
             if time.monotonic() > deadline:

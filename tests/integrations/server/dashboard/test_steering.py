@@ -201,7 +201,7 @@ def test_a_plan_is_steered_from_its_stages_and_a_review_outlives_its_process(
         expect_buttons(page, "Stop")
         page.reload()
         expect(page.locator("#noted")).to_contain_text("The approval is noted. The plan is not running now")
-        expect(page.locator("#noted")).to_contain_text("--resume")
+        expect(page.locator("#noted")).to_contain_text(f"--run {plan}")
 
         running = threads.submit(start)
         expect(page.locator("#noted")).to_be_hidden()

@@ -77,4 +77,6 @@ def _describe_waiting_hold(control: Control) -> str:
         return f"{noted} {SILENT}" if time.time() - last.time > _USUAL_ANSWER_SECONDS else ""
     if control.is_waiting:
         return "" if last.action == "continue" else f"{noted} {NOT_BEGUN}"
-    return f"{noted} {NOT_RUNNING if control.awaits_review else 'The run acts on it when it is resumed.'}"
+    if control.awaits_review:
+        return f"{noted} {NOT_RUNNING.format(run=control.log.run)}"
+    return f"{noted} The run acts on it when it is resumed."
