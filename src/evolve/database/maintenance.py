@@ -9,7 +9,7 @@ from evolve.database.overview import OVERVIEW
 from evolve.database.programs import ProgramDatabase
 from evolve.database.segments import list_segment_names
 from evolve.database.storage import Storage
-from evolve.database.summary import BASELINE, PLAN_STATE
+from evolve.database.summary import BASELINE, HOT_SPOT_STATE, PLAN_STATE, WORKLOAD_TIME
 from evolve.database.verdict_record import VERDICT_RECORD
 from evolve.errors import DatabaseError
 from evolve.events import RunEnded
@@ -23,7 +23,8 @@ def copy_run(source: Storage, target: Storage, run: str, *, lease: bool = False)
     A log only grows, and a blob is written before its record. So a copy of a live run, made in this order, is the run
     as it was at one moment. With `lease`, a target that is behind is refused if the run is live there.
     """
-    changing = (OVERVIEW, CONVERSATION, QUESTION_USAGE, PLAN_STATE, SOLUTION, VERDICT_RECORD, "summary")
+    progress = (PLAN_STATE, HOT_SPOT_STATE, WORKLOAD_TIME, SOLUTION, VERDICT_RECORD)
+    changing = (OVERVIEW, CONVERSATION, QUESTION_USAGE, *progress, "summary")
     latest = {name: source.get(run, name) for name in (DATABASE_CHECKPOINT, SEARCH_CHECKPOINT, *changing)}
     database = ProgramDatabase(source, run)
     if lease and _count_missing_records(database, target):

@@ -27,6 +27,8 @@ PLAN_STATE = "ledger"
 """The blob with what a plan's stages have done and spent."""
 Ending = Literal["stopping", "confirming"]
 """What a live run does once its search is over: finish the work in flight, and then give the verdict."""
+HOT_SPOT_STATE, WORKLOAD_TIME = "hot spots", "workload time"
+"""The blobs with a whole program's gains so far, and with its time before and after."""
 _RUNS_RECALLED = 100
 _MIN_SIMILARITY = 0.5
 

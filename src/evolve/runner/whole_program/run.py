@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from evolve.database import ProgramDatabase
 from evolve.database.programs import stage_run_id
-from evolve.database.summary import PLAN_STATE, load_sources
+from evolve.database.summary import HOT_SPOT_STATE, PLAN_STATE, WORKLOAD_TIME, load_sources
 from evolve.database.verdict_record import ComparedRuns, FinalistOutcome, FinalistRecord
 from evolve.errors import ExecutionError, InvalidConfigError, SandboxError
 from evolve.events import Answered, Context, Evaluated, Event, Notice, Proposed, Unanswered
@@ -42,7 +42,6 @@ from evolve.search.verdict import Verdict
 from evolve.serialization import from_plain
 from evolve.text import format_count, last_line
 
-_STATE, _TIME = "hot spots", "workload time"
 _SLOWER = 0.05
 """A gain in a function is dropped if the workload is slower with it by this much, in every one of a few runs."""
 _LEAST_BUILTIN_SECONDS = 20
@@ -65,7 +64,7 @@ class WholeProgramRun(Run):
         assert isinstance(self.scorer, WorkloadScorer)
         self._scorer, log = self.scorer, self.database.log
         profile = self.spec.profile or Profile()
-        stored, plan, time = log.get(_STATE), log.get(PLAN_STATE), log.get(_TIME)
+        stored, plan, time = log.get(HOT_SPOT_STATE), log.get(PLAN_STATE), log.get(WORKLOAD_TIME)
         self.search_state = from_plain(HotSpotState, stored) if stored else HotSpotState(first=profile, latest=profile)
         self._plan = from_plain(PlanState, plan) if plan else PlanState()
         self._time = from_plain(WorkloadTime, time) if time else None
@@ -360,7 +359,7 @@ class WholeProgramRun(Run):
         else:
             await comparison.measure()
         self._time = comparison.time
-        self.database.store(self.database.log.put, _TIME, self._time)
+        self.database.store(self.database.log.put, WORKLOAD_TIME, self._time)
         return is_faster
 
     def _accept(self, winner: Program, comparison: WorkloadComparison, lines: list[str]) -> Verdict:
@@ -431,7 +430,7 @@ class WholeProgramRun(Run):
 
     def _save(self) -> None:
         self.database.store(self.database.log.put, PLAN_STATE, self._plan)
-        self.database.store(self.database.log.put, _STATE, self.search_state)
+        self.database.store(self.database.log.put, HOT_SPOT_STATE, self.search_state)
 
 
 def _to_setting(key: str, amount: float) -> float:
