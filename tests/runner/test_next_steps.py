@@ -1,17 +1,17 @@
 """The commands that the page shows work when they are pasted into a shell, in any folder."""
 
 import os
-import shlex
 import shutil
 import subprocess
-import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from commands import types
+from commands import Shell, types
 from people import SCRIPT
-from scripted import Refusal, answer, fenced
+from scripted import Refusal, answer
+from simulated import Noisy
 
 import evolve
 from evolve.runner.history import History
@@ -21,32 +21,6 @@ ITERATIONS = "Resume with twice the budget"
 FROM_THE_WINNER = "Start a new run from the winner"
 GUESS = "# EVOLVE-BLOCK-START\ndef answer():\n    return 1\n# EVOLVE-BLOCK-END\n"
 EVALUATOR = "import runpy\ndef evaluate(path):\n    return {'combined_score': runpy.run_path(path)['answer']()}\n"
-WORDY = "def total(n: int):\n    return sum([i for i in range(n if n < 30 else 30) if i > 0])\n"
-
-
-class Shell:
-    """Pastes a run's commands. Those of `evolve` are carried out in this process, which is far quicker."""
-
-    def __init__(self, user, database=None):
-        self.user, self.database = user, database
-
-    def read(self, name=None):
-        with closing(History(self.database, self.user.folder)) as history:
-            run = history.run(name)
-            return run.summary.result, build_next_steps(run)
-
-    def go_on(self, title, name=None):
-        self.paste({step.title: step.command for step in self.read(name)[1].go_on}[title])
-        return self.read()[0]
-
-    def paste(self, command):
-        _, folder, _, program, *words = shlex.split(command)
-        if program == "evolve":
-            os.chdir(folder)
-            types(*words)
-        else:
-            path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-            subprocess.run(["bash", "-c", command], cwd="/", env=os.environ | {"PATH": path}, check=True)
 
 
 def test_a_script_with_arguments_in_another_database_is_resumed_applied_and_gone_on_from(user, model):
@@ -114,19 +88,12 @@ def test_a_plan_is_resumed_with_its_file_and_variables_and_a_stage_s_program_is_
     assert user.read() == SCRIPT.replace("return 1", "return 3")
 
 
-def test_an_optimize_run_is_resumed_its_branch_is_merged_and_a_new_run_starts_from_it(user, model):
-    user.write(WORDY, "sums.py")
-    identity = "-c user.name=Ada -c user.email=ada@example.com"
-    subprocess.run(f"git init -q && git add -A && git {identity} commit -qm Start", shell=True, check=True)
-    simple = "def total(n: int):\n    return sum(range(min(n, 30)))\n"
-    model.script(Refusal(401, "Wrong key"), fenced(simple))
-    flags = ["--for", "readability", "--iterations", "1", "--workers", "1", "--branch", "simpler"]
-    types("optimize", "sums.py::total", *flags, exits=1)
-    shell = Shell(user)
-    first = shell.go_on("Resume")
-    steps = shell.read()[1]
-    shell.paste(steps.apply_winner[0].command)
-    assert user.read("sums.py") == simple
-    assert steps.go_on[-1].command.endswith(
-        f"evolve optimize sums.py::total --for readability --start-from {first.run} --iterations 1 --workers 1"
-    )
+def test_a_command_holds_no_password_and_no_character_that_a_terminal_would_act_on(user):
+    goal = "It's\x1b[201~\nnear \\n"
+    user.run(3, executor=Noisy("none", {1: 1}), proposer="simulated:Numbered", goal=goal)
+    with closing(History()) as history:
+        steps = build_next_steps(replace(history.run(), location="redis://:hunter2@127.0.0.1/0"))
+    command = steps.go_on[-1].command
+    assert "hunter2" not in repr(steps) and command.isprintable()
+    echoed = subprocess.check_output(["bash", "-c", f'evolve() {{ printf "%s\\0" "$@"; }}; {command}'], text=True)
+    assert goal in echoed.split("\0")

@@ -1,15 +1,24 @@
 import json
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+from commands import Shell
 from scripted import fenced
 from service import served_here
 from typer.testing import CliRunner
 from views import agreed_view
 
 from evolve.cli.app import app
+from evolve.database.maintenance import copy_run
+from evolve.database.memory import MemoryStorage
+from evolve.database.summary import HOT_SPOT_STATE, WORKLOAD_TIME
+from evolve.database.verdict_record import VERDICT_RECORD
+from evolve.integrations.server.dashboard.evidence import build_evidence_view
 from evolve.runner.changed import list_changed
+from evolve.runner.history import History
+from evolve.serialization import to_plain
 
 SLOW = "def {0}(items):\n    return [item for n, item in enumerate(items) if item not in items[:n]]\n\n\n"
 FAST = "def {0}(items):\n    return list(dict.fromkeys(items))\n\n\n"
@@ -41,7 +50,8 @@ def test_a_resumed_run_goes_on_down_the_hot_spots_and_its_branch_has_a_commit_fo
     result = optimize("--workload", "python job.py", "--branch", "faster", "--iterations", "1")
     assert {spot["target"] for spot in result["hot_spots"]} == {"steps.py::first", "steps.py::second"}
     assert [bool(spot["outcome"]) for spot in result["hot_spots"]] == [True, False]
-    result = optimize("--resume", "--iterations", "2")
+    shell = Shell(user)
+    result = to_plain(shell.go_on("Resume with twice the budget"))
     assert result["improved"] and result["counts"]["proposed"] == 2 and result["workload"]["runs"] >= 3
     assert [git("show", f"{id}:steps.py").count("fromkeys") for id in result["branch"]["commits"]] == [1, 2]
     assert git("rev-parse", "faster").strip() == result["branch"]["commits"][-1]
@@ -51,6 +61,19 @@ def test_a_resumed_run_goes_on_down_the_hot_spots_and_its_branch_has_a_commit_fo
         view = agreed_view(service, result["run"])
     assert sorted(view["account"]["title"].split(", ")) == ["first", "second"]
     assert view["account"]["limits"]["iterations"] == view["overview"]["curve"][-1]["candidates"] == 2
+
+    with closing(History()) as history:
+        evidence = build_evidence_view(history.run())
+        copy_run(history.storage, backup := MemoryStorage(), result["run"])
+    assert all(backup.get(result["run"], name) for name in (HOT_SPOT_STATE, WORKLOAD_TIME, VERDICT_RECORD))
+    [winner] = evidence["finalists"]
+    assert (winner["outcome"], winner["fresh"]["score"]) == ("winner", result["workload"]["after"])
+    assert [each["coverage"]["winner"]["covered"] for each in evidence["functions"]] == [1, 1]
+    assert all(each["times"]["after"] < each["times"]["before"] for each in evidence["functions"])
+    steps = shell.read()[1]
+    assert f"evolve optimize --workload 'python job.py' --start-from {result['run']} " in steps.go_on[-1].command
+    shell.paste(steps.apply_winner[0].command)
+    assert user.read("steps.py").count("fromkeys") == 2
 
 
 def test_a_branch_leaves_the_index_alone_runs_no_hook_and_converts_line_ends(user, model):

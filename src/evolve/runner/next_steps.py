@@ -65,7 +65,7 @@ class _Commands:
         self._has_own_files = Path(self._started.root).parent.name == (self._started.part_of or self._id)
         """Whether it is a task that brought its files. Its project is then only the service's copy of them."""
         folder = self._relocate(self._started.flags_folder or self._started.root)
-        self._folder = folder if folder.is_dir() or not run.root.is_dir() else run.root
+        self._folder = folder if os.path.isdir(folder) or not os.path.isdir(run.root) else run.root
 
     def apply_winner(self) -> Iterator[NextStep]:
         """Yield the ways to take the winner, if there is one."""
@@ -224,8 +224,9 @@ class _Commands:
     def _name_database(self, folder: Path) -> list[str]:
         """Return `--database`, unless the run is in the project's own file and commands there would look in that."""
         state = StateFolder(self._run.root)
-        latest = state.latest()
-        if {self._location, latest.database if latest else self._location} == {state.default_database}:
+        if self._location == state.default_database and (
+            (latest := state.latest()) is None or latest.database == self._location
+        ):
             return []
         is_inside = is_file(self._location) and Path(self._location).is_relative_to(self._run.root)
         return ["--database", os.path.relpath(self._location, folder) if is_inside else self._location]

@@ -54,17 +54,18 @@ addPart("main", 50, () => {
   const list = el("div#front-table.scroll.short");
   const header = heading("Pareto front", "By the scores in the search");
   const node = el("section#front-card.card", {}, header, el("div.chart", {}, canvas), list);
-  const update = whenChanged((front, objectives) => {
+  const update = whenChanged((front, objectives, outcomes) => {
     const names = Object.keys(objectives);
     node.hidden = names.length < 2;
     if (node.hidden) return;
     const formats = names.map((name) => figuresFor(front.map(({ metrics }) => metrics[name])));
     const figures = front.map(({ metrics }) => names.map((name, place) => formats[place](metrics[name])));
-    const rows = front.map(({ id }, row) => [link(numberOf(id)), ...figures[row]]);
+    const name = (number) => el("span.actions", {}, link(number), outcomes[number] && outcomePill(outcomes[number]));
+    const rows = front.map(({ id }, row) => [name(numberOf(id)), ...figures[row]]);
     drawFront(canvas, front, objectives, figures);
     fill(list, table(["Program", ...names.map((name) => `>${name}`)], rows));
   });
-  return { node, draw: ({ result }) => update(result.front, result.objectives) };
+  return { node, draw: ({ result, outcomes }) => update(result.front, result.objectives, outcomes) };
 });
 
 const isSpeedup = (account) => Boolean(account.blueprint) && account.metric === "speedup";

@@ -28,7 +28,7 @@ addPart("main", 35, (run) => {
   });
 
   function draw({ result, account, overview }) {
-    const caught = account.blueprint && [account.original, account.failed, overview.failures.length];
+    const caught = account.blueprint && [account.original, Math.min(account.failed, 5), overview.failures.length];
     update(result.hot_spots ?? [], result.workload, account.state, result.verdict, result.solution, caught);
   }
 
