@@ -32,3 +32,10 @@ def test_every_file_that_the_contributing_page_names_exists():
     paths = [file.as_posix() for file in SOURCE.rglob("*")]
     named = re.findall(r"`([\w/]+\.(?:py|js))`", (ROOT / "CONTRIBUTING.md").read_text(encoding="utf-8"))
     assert [name for name in named if not any(path.endswith(f"/{name}") for path in paths)] == []
+
+
+def test_a_name_has_one_meaning_in_the_scripts_of_the_page():
+    """They share one scope, in which a later function replaces an earlier one without an error."""
+    scripts = (file.read_text(encoding="utf-8") for file in SOURCE.glob("integrations/server/dashboard/static/*.js"))
+    names = Counter(re.findall(r"^(?:async )?(?:function|const|class|let) (\w+)", "\n".join(scripts), re.MULTILINE))
+    assert [name for name, count in names.items() if count > 1] == []

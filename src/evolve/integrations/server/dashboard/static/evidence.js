@@ -177,7 +177,7 @@ function functionCard(run, searches) {
     "li",
     {},
     el("h3", {}, search.run === run.view.run ? nameTargets(search) : linkTo({ run: search.run }, nameTargets(search))),
-    el("dl.checked", {}, listFacts(run, search).map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)])),
+    el("dl.checked", {}, listChecks(run, search).map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)])),
     Object.entries(search.profiles).map(([side, text]) => text && slowestLines(side, text)),
   );
   return el("section#checked.card", {}, heading("What was checked"), el("ol", {}, searches.map(item)));
@@ -188,7 +188,7 @@ const nameTargets = ({ targets }) => targets.slice(0, 3).join(", ") + (targets.l
 const slowestLines = (side, text) =>
   el("details", {}, el("summary", {}, `The slowest lines of the ${side}`), el("pre.lines", { tabIndex: 0 }, text));
 
-function listFacts(run, search) {
+function listChecks(run, search) {
   const caught = search.counterexamples.map(({ program, text }) =>
     el("div.counterexample", {}, programLink(run, `${search.run}.${program}`), el("code", {}, text)));
   const coverage = Object.entries(search.coverage).filter(([, each]) => each).map(describeCoverage);
