@@ -14,6 +14,7 @@ from people import SCRIPT
 from scripted import fenced
 
 from evolve import Engine
+from evolve.runner.history import History
 
 SAMPLES = Path(__file__).with_name("1")
 IGNORES_THE_KEY = """
@@ -66,6 +67,10 @@ def test_an_optimize_run_resumes_with_the_inputs_that_it_stored(user, model, unp
 def test_a_plan_resumes_in_its_second_stage(user, model, unpack):
     unpack("plan")
     assert "second" in types("show").stdout
+    first = json.loads(types("show", "--json").stdout)["stages"][0]
+    account = History().account(first["runs"][0])
+    assert (account.stage_name, account.best) == ("first", first["metrics"]["fitness"])
+    types("report")
     result = json.loads(types("run", "main.py", "--plan", "plan.toml", "--resume", "--json").stdout)
     assert [(stage["name"], stage["candidates"]) for stage in result["stages"]] == [("first", 1), ("second", 2)]
     assert result["best"]["metrics"]["fitness"] == 0 and len(model.requests) == 1

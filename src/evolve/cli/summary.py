@@ -87,7 +87,7 @@ def print_state(output: Console, account: RunAccount) -> None:
     if account.stop_reason and account.why.startswith(STOPPED):
         lines = [f"{name}, stopped after {took} because {STOP_REASONS[account.stop_reason]}."]
     else:
-        lines = [f"{name}, {describe_state(account)} after {took}. {account.why}".strip()]
+        lines = [f"{name}, {describe_state(account)} ({took} so far). {account.why}".strip()]
     if account.plan:
         lines.append(f"It is the stage {account.stage_name} of run {account.plan}.")
     if account.verdict_progress:
@@ -190,7 +190,7 @@ def _build_stage_table(result: Result) -> Table:
     """Build the table of a plan's stages. If there are very many, it has only the best of those with a score."""
     metric, stages = result.primary_metric, result.stages
     table = Table("Stage", "Status", "Run", box=None, pad_edge=False, header_style="dim")
-    for title in ("Candidates", metric):
+    for title in ("Candidates", f"{metric} (search mean)"):
         table.add_column(to_safe_text(title), justify="right")
     if len(stages) > _MAX_STAGES:
         scored = (stage for stage in stages if metric in stage.metrics)

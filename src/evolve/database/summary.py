@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 from evolve.database.charges import Charge
 from evolve.database.log import Log, read_question_usage
@@ -148,6 +148,13 @@ def abandon(result: Result, verdict: str) -> Result:
     """Return the result of a run whose process ended before the verdict, together with any stage that was live."""
     stages = [replace(each, status="stopped") if each.status == "running" else each for each in result.stages]
     return replace(result, status="interrupted", verdict=verdict, stages=stages)
+
+
+def find_stage_attempt(plan: Log, run: str) -> tuple[str | None, dict[str, Any]]:
+    """Return the name of the stage that a run belongs to, and what its plan has noted of that run."""
+    stages = (plan.get(PLAN_STATE) or {}).get("stages", {})
+    attempts = ((name, attempt) for name, entry in stages.items() for attempt in entry["legs"])
+    return next(((name, attempt) for name, attempt in attempts if attempt["run"] == run), (None, {}))
 
 
 def list_stage_runs(log: Log) -> dict[str, str]:

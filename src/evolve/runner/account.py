@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from evolve.database.log import STEERING, Log, read_notes
-from evolve.database.summary import Summary, list_stage_runs
+from evolve.database.summary import Summary, find_stage_attempt
 from evolve.program import Usage, VerdictProgress
 from evolve.result import Counts, StopReason, Version, metric_of_gain
 from evolve.runner.tasks.store import CANCELLED, SCRIPT, Task
@@ -152,7 +152,13 @@ class RunAccount:
 
 def build_account(log: Log, summary: Summary, task: Task | None = None) -> RunAccount:
     """Return the account of a run from its summary, without reading its log."""
-    account = _add_state(_add_scores(_describe_run(log, summary), summary), log, summary)
+    plan = summary.started.part_of
+    stage_name, attempt = find_stage_attempt(Log(log.storage, plan), log.run) if plan else (None, {})
+    if summary.leader is None and attempt.get("metrics"):  # In format 1, only the plan has a stage's own figures.
+        result = replace(summary.result, counts=Counts(**attempt["counts"]))
+        summary = replace(summary, result=result, leader=Version(id="", metrics=attempt["metrics"]))
+    account = replace(_describe_run(summary), plan=plan or None, stage_name=stage_name)
+    account = _add_state(_add_scores(account, summary), log, summary)
     return _add_task(account, task) if task else account
 
 
@@ -186,7 +192,7 @@ def _add_task(account: RunAccount, task: Task) -> RunAccount:
     return account
 
 
-def _describe_run(log: Log, summary: Summary) -> RunAccount:
+def _describe_run(summary: Summary) -> RunAccount:
     """Return what a run is about, and what it has spent."""
     started, result = summary.started, summary.result
     request = started.optimize_request
@@ -217,9 +223,7 @@ def _describe_run(log: Log, summary: Summary) -> RunAccount:
         used=summary.used,
         proposers=_distinct(stage.proposer for stage in stages) or [result.proposer],
         models=_distinct(model for stage in stages for model in stage.models) if stages else started.models,
-        strategies=_distinct([stage.strategy for stage in stages] or [started.strategy]),
-        plan=started.part_of or None,
-        stage_name=list_stage_runs(Log(log.storage, started.part_of)).get(log.run) if started.part_of else None,
+        strategies=_distinct([stage.strategy for stage in stages] if started.plan else [started.strategy]),
     )
 
 

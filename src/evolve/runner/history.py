@@ -214,6 +214,7 @@ class History:
         with hold_lease(self.storage, run):
             for id in (*list_stage_runs(Log(self.storage, run)), run):
                 self.storage.delete_run(id)
+                self._accounts.pop(id, None)
         if self._state and run.isalnum():
             shutil.rmtree(self._state.tasks_folder / run, ignore_errors=True)
             self._state.checkpoints_file(run).unlink(missing_ok=True)

@@ -13,20 +13,6 @@ _REPEATED = ("run", "stage", "progress", "started", "script", "goal", "improved"
 """The fields of the account that the API also gives beside it."""
 
 
-def build_run_row(run: StoredRun) -> dict[str, Any]:
-    """Return the few facts about a run that a list shows."""
-    started, result = run.summary.started, run.summary.result
-    return {
-        "run": result.run,
-        "stage": run.account.stage,
-        "progress": run.account.progress,
-        "started": started.time,
-        "script": started.scored_by,
-        "goal": " ".join(dict.fromkeys(target.goal for target in started.targets)).strip(),
-        "improved": result.improved,
-    }
-
-
 def build_run_view(account: RunAccount, run: StoredRun | None) -> dict[str, Any]:
     """Return all that the page shows about a run. Its size is bounded, and the run's log is not replayed.
 
