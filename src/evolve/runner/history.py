@@ -157,11 +157,14 @@ class History:
         """Read all the runs, oldest first, except the stages of plans."""
         return [run for name in list_run_ids(self.storage) if (run := self.read(name))]
 
-    def accounts(self, *, skips_damaged: bool = True) -> list[RunAccount]:
-        """Return the accounts of all runs and tasks, oldest first, without the stages of plans."""
+    def accounts(self, *, skips_damaged: bool = True, latest: int | None = None) -> list[RunAccount]:
+        """Return the accounts of all runs and tasks, oldest first, without the stages of plans.
+
+        With `latest`, only that many of the runs are read: those that were created last.
+        """
         ids, tasks = list_run_ids(self.storage), set(self.tasks.ids() if self.tasks else ())
         accounts = []
-        for id in [*ids, *tasks.difference(ids)]:
+        for id in [*(ids[-latest:] if latest else ids), *tasks.difference(ids)]:
             with suppress(DatabaseError) if skips_damaged else nullcontext():
                 if account := self._read_account(id, self._find_task(id) if id in tasks else None):
                     accounts.append(account)

@@ -199,11 +199,11 @@ class TaskService:
         """Return the account of a run, or of a task that may have no run yet."""
         return self.read(name)[0]
 
-    def accounts(self) -> list[RunAccount]:
+    def accounts(self, latest: int | None = None) -> list[RunAccount]:
         """Return the accounts of all runs and tasks, oldest first, without the stages of plans or any damaged run."""
         return [
             self.account(each.run) if each.is_task and not self._is_settled(each) else each
-            for each in self.history.accounts()
+            for each in self.history.accounts(latest=latest)
         ]
 
     def _is_settled(self, account: RunAccount) -> bool:

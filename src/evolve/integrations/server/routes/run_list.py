@@ -40,9 +40,10 @@ def build_run_list_routes(task_service: TaskService) -> APIRouter:
         run: Annotated[list[_Id] | None, Query(max_length=200, description="Only the runs with these ids.")] = None,
         sort: _Sort = "started",
         descending: Annotated[bool, Query(description="For a score, this puts the better ones first.")] = True,
+        latest: Annotated[int | None, Query(ge=1, description="Read only this many runs, the last created.")] = None,
     ) -> Any:
         """List the runs and the tasks that have no run yet, newest first. A plan stands for its stages."""
-        accounts, words = task_service.accounts(), search.casefold().split()
+        accounts, words = task_service.accounts(latest), search.casefold().split()
         chosen = [
             each
             for each in accounts

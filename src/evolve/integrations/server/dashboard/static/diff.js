@@ -14,8 +14,11 @@ function diffOf(before = [], after = []) {
     if (added || removed) return (added ? come : gone).map((line) => [added ? "added" : "removed", line]);
     const kept = come.map((line) => ["", line]);
     const skipped = ["skipped", [["", `… ${length - 2 * CONTEXT_LINES} unchanged lines`]]];
-    return !isSame && length > 3 * CONTEXT_LINES ? [...kept.slice(0, CONTEXT_LINES), skipped, ...kept.slice(-CONTEXT_LINES)] : kept;
+    const isLong = !isSame && length > 3 * CONTEXT_LINES;
+    return isLong ? [...kept.slice(0, CONTEXT_LINES), skipped, ...kept.slice(-CONTEXT_LINES)] : kept;
   });
-  if (rows.length > MOST_LINES) rows.splice(MOST_LINES, Infinity, ["skipped", [["", "… `evolve diff` prints the rest"]]]);
-  return el("div.diff", { tabIndex: 0 }, rows.map(([kind, line]) => el(`div.${kind}`, {}, line.map(([tone, piece]) => el(`span.${tone}`, {}, piece)))));
+  const rest = ["skipped", [["", "… `evolve diff` prints the rest"]]];
+  if (rows.length > MOST_LINES) rows.splice(MOST_LINES, Infinity, rest);
+  const row = ([kind, line]) => el(`div.${kind}`, {}, line.map(([tone, piece]) => el(`span.${tone}`, {}, piece)));
+  return el("div.diff", { tabIndex: 0 }, rows.map(row));
 }

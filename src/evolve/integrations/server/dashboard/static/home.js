@@ -24,8 +24,17 @@ function openHome({ source, signal, isArriving }) {
   const arrival = watchArrival(isArriving, signal);
   let page, asked;
 
+  // A server that has just started has yet to read every run, so the latest are shown first, without any totals.
+  async function preview(query, isCurrent) {
+    const { items } = await source.runs({ ...query, latest: RUNS_PER_PAGE });
+    if (!isCurrent() || items.length < RUNS_PER_PAGE) return;
+    [page, asked] = [{ items, total: 0, counts: null }, JSON.stringify(query)];
+    show();
+  }
+
   async function load(isCurrent) {
     const query = runQuery(address());
+    if (!page && isDefaultQuery(query)) await preview(query, isCurrent);
     const answer = await source.runs(query);
     if (arrival.isOpen(answer.counts) && answer.counts.live === 1) {
       const [live] = (await source.runs({ state: "live" })).items;
@@ -43,7 +52,7 @@ function openHome({ source, signal, isArriving }) {
   function show() {
     if (!page) return;
     const now = address();
-    if (!page.counts.all && !page.kept) return fill($("view"), noRunsYet());
+    if (page.counts?.all === 0 && !page.kept) return fill($("view"), noRunsYet());
     if (!node.isConnected) fill($("view"), node);
     if (page.kept) list.keep(page.kept);
     else list.show(page.items);
@@ -82,6 +91,7 @@ function watchArrival(isArriving, signal) {
 const pageNumber = (now) => Math.min(1e6, Math.max(1, parseInt(now.get("page")) || 1));
 const runGroup = (now) => (Object.hasOwn(RUN_GROUPS, now.get("state")) ? now.get("state") : "all");
 const idsIn = (text) => [...new Set((text ?? "").split(",").filter(Boolean))];
+const isDefaultQuery = (query) => JSON.stringify(query) === JSON.stringify(runQuery(new URLSearchParams()));
 
 function runQuery(now) {
   return {
@@ -101,7 +111,7 @@ function buildRunFilters() {
   search.oninput = () => go({ search: search.value, page: null }, { replace: address().has("search") });
 
   function draw(now, { counts }) {
-    for (const button of buttons) {
+    for (const button of counts ? buttons : []) {
       button.ariaPressed = button.value === runGroup(now);
       button.hidden &&= !counts[button.value] && button.value !== runGroup(now); // Once shown, it keeps its place.
       button.textContent = `${RUN_GROUPS[button.value]} ${count(counts[button.value] ?? 0)}`;

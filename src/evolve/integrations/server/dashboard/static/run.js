@@ -36,7 +36,8 @@ function addCard(id, order, pick, show) {
 function openRun({ source, role, signal }, id) {
   const problem = (cause, sentence) => signal.aborted || setProblem(cause, sentence);
   const mayWrite = source.isLive && role !== "viewer";
-  const run = { id: encodeURIComponent(id), source, mayWrite, signal, problem, view: null, shown: null, compared: null };
+  const run = { id: encodeURIComponent(id), source, mayWrite, signal, problem };
+  run.view = run.shown = run.compared = null;
   let built, timer, restsUntil = 0;
 
   function draw() {

@@ -116,8 +116,11 @@ function originOfBest({ improved, metric, gain_metric, original, best }) {
   return best === null ? "" : best === original ? "the original" : "not confirmed";
 }
 
+const [DAY_AND_TIME, DAY_AND_YEAR] = [{ hour: "numeric", minute: "2-digit" }, { year: "numeric" }].map(
+  (rest) => new Intl.DateTimeFormat([], { month: "short", day: "numeric", ...rest }),
+);
+
 function startOf(account) {
   const date = new Date(1000 * account.started), isThisYear = date.getFullYear() === new Date().getFullYear();
-  const rest = isThisYear ? { hour: "numeric", minute: "2-digit" } : { year: "numeric" };
-  return date.toLocaleString([], { month: "short", day: "numeric", ...rest });
+  return (isThisYear ? DAY_AND_TIME : DAY_AND_YEAR).format(date);
 }
