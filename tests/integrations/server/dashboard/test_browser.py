@@ -106,7 +106,6 @@ def test_a_live_run_is_watched_paused_guided_asked_about_and_stopped(user, model
         service.headers["Authorization"] = f"Bearer {page.evaluate('sessionStorage.token')}"
 
         run = service.start(SCRIPT, strategy="islands")
-        page.goto(f"{service.url}#run={run}")
         page.get_by_role("button", name="Pause").click()
         expect(page.locator("#stage")).to_have_text("paused")
         page.locator("#words").fill(f"Try seven {MARKUP}")

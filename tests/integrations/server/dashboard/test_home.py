@@ -125,7 +125,7 @@ def test_a_shared_comparison_survives_signing_in_and_says_what_cannot_be_compare
     expect(page.locator("#winners .removed")).to_have_text("    return 101")
     expect(page.locator("#winners .added")).to_have_text("    return 103")
     lines = "Object.values(Chart.instances).map(c => c.data.datasets.map(each => [each.label, each.data.at(-1).y]))"
-    assert page.evaluate(lines) == [[[one, 5], [other, 9]]] and page.locator(".caution").count() == 0
+    assert page.evaluate(lines) == [[[one, 5], [other, 9]]] and page.locator(".not-comparable").count() == 0
     page.get_by_role("button", name="Cost").click()
     expect(page.locator("#curve-notes")).to_have_text(f"There is no line for {one} and {other}: nothing was spent.")
 
@@ -134,11 +134,11 @@ def test_a_shared_comparison_survives_signing_in_and_says_what_cannot_be_compare
         page.get_by_label(f"Compare run {run}").press("Space")
     page.get_by_role("button", name="Compare").press("Enter")
     expect(page.locator("#curve-notes")).to_contain_text("each metric has its own chart")
-    expect(page.locator(".caution")).to_contain_text("began from different code")
+    expect(page.locator(".not-comparable")).to_contain_text("began from different code")
     expect(page.locator("#winners")).to_contain_text(f"Run {flat} has no winner: its verdict confirmed no gain.")
     assert page.evaluate(lines) == [[[one, 5]], [[flat, 0]]] and page.locator("#winners .diff").count() == 0
     page.goto(f"{service.url}#compare={one},missing")
-    expect(page.locator(".caution")).to_contain_text('There is no run "missing"')
+    expect(page.locator(".not-comparable")).to_contain_text('There is no run "missing"')
 
     page.goto(f"{service.url}#run={one}")
     expect(page.locator("#program-title")).to_have_text("Program 1")

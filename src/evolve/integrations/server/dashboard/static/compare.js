@@ -57,7 +57,7 @@ function buildComparedRuns() {
   const list = el("table.run-table", {}, el("thead", {}, el("tr", {}, heads)), body);
   const update = whenChanged((runs, problems) => {
     fill(body, runs.map(row));
-    fill(cautions, [...problems, ...cautionsAbout(runs)].map((text) => el("p.caution", {}, text)));
+    fill(cautions, [...problems, ...cautionsAbout(runs)].map((text) => el("p.not-comparable", {}, text)));
   });
   node.append(list, cautions);
   return { node, draw: ({ runs, problems }) => update(runs, problems) };

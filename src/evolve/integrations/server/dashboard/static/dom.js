@@ -36,7 +36,7 @@ function whenChanged(draw) {
 
 const problems = new Map();
 
-// Shows a sentence at the top of the page, until the same `cause` is given without one or the view changes.
+// Shows a sentence at the foot of the window, until the same `cause` is given without one or the view changes.
 function setProblem(cause, sentence) {
   if (problems.get(cause) === (sentence || undefined)) return;
   if (sentence) problems.set(cause, sentence);

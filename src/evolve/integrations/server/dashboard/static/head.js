@@ -32,7 +32,7 @@ addPart("bar-start", 10, () => {
 addPart("head", 10, (run) => {
   const nodes = {
     plan: el("p#plan.soft"),
-    goal: el("h1#goal"),
+    goal: el("h1#goal.scroll"),
     about: el("p#about.soft.facts"),
     taken: el("p#taken.soft"),
     figures: el("dl#figures.figures"),

@@ -27,8 +27,9 @@ function keepLoading(load, signal, pause) {
     const isUnwatched = document.hidden && turn > 1;
     const error = isUnwatched ? null : await load(isCurrent).then(() => null, (error) => error);
     if (!isCurrent()) return;
-    if (error && !(error instanceof Refusal)) reportError(error);
-    setProblem("connection", error && explainFailure(error));
+    const isBug = error && !(error instanceof Refusal);
+    if (isBug) reportError(error);
+    setProblem("connection", isBug ? "The page could not be brought up to date." : error && explainFailure(error));
     timer = setTimeout(refresh, pause);
   };
 }
@@ -105,7 +106,8 @@ class Report {
     const found = this.all.find((program) => program.number === number);
     if (found) return found;
     const isWhole = this.all.length === this.view.report.programs;
-    throw new Refusal(404, isWhole ? `There is no program ${number}.` : `This report leaves out program ${number}. \`evolve serve\` shows them all.`);
+    const leftOut = `This report leaves out program ${number}. \`evolve serve\` shows them all.`;
+    throw new Refusal(404, isWhole ? `There is no program ${number}.` : leftOut);
   }
 
   watch(run, show) {
