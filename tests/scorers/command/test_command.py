@@ -164,6 +164,14 @@ def test_a_build_is_incremental_and_c_cannot_forge_its_score(user, model):
 
 
 @needs_cc
+def test_the_verdict_compiles_the_original_too_so_that_their_times_compare(user, model):
+    model.script("guess.c\n" + fenced("int guess(void) { return 41; }", "c"))
+    command = "make > log && ./bench && echo compiled=$(grep -c 'c -o guess.o' log)"
+    result = run(**{**write_c_project(user), "command": command}, setup=["make"])
+    assert result.improved and result.baseline.metrics["compiled"] == result.best.metrics["compiled"] == 1
+
+
+@needs_cc
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -135,7 +135,14 @@ class CommandScorer(ScriptScorer):
         hides_clock = bool(job.separation and job.separation.is_survey and WALL_TIME not in self._ranked)
         if job.separation and not job.separation.is_survey:
             job = replace(job, separation=replace(job.separation, facts=(*job.separation.facts, ("clock", "wall"))))
-        asked = CommandRequest(ranked=self._ranked, report=self._report, hides_clock=hides_clock, targets=targets)
+        compares_time = WALL_TIME in self._ranked or request.context == "verdict"
+        asked = CommandRequest(
+            ranked=self._ranked,
+            report=self._report,
+            hides_clock=hides_clock,
+            targets=targets,
+            rebuilds_targets=compares_time,
+        )
         job = replace(job, request=to_json(asked))
         evaluation = await run_job(job)
         evaluation = replace(evaluation, error=evaluation.error and _OWN_FRAME.sub("", evaluation.error))
@@ -150,11 +157,7 @@ class CommandScorer(ScriptScorer):
         if job.separation and self._report.is_in_process:
             seen = read_job_record(evaluation)
             seconds += seen.load_seconds if seen else 0.0  # The candidate imports its files off the scorer's clock.
-        elif (
-            job.separation
-            and not job.separation.is_survey
-            and (WALL_TIME in self._ranked or request.context == "verdict")
-        ):
+        elif job.separation and not job.separation.is_survey and compares_time:
             plain = await run_job(replace(job, separation=None))  # Another process's crossing cannot be left out.
             if plain.status != "ok":
                 return plain

@@ -48,7 +48,7 @@ def handle_request(script: str, command: str, python: PythonCall | None = None) 
         clock = wall_time if request.hides_clock else time.perf_counter
         finished = run_in_this_process(python, view, [path for path in targets if path != own_file], clock)
     else:
-        for path in targets if WALL_TIME in request.ranked else ():
+        for path in targets if request.rebuilds_targets else ():
             os.utime(path)  # Every program must take the same time to build, whichever files it has changed.
         finished = run_in_shell(command)
     if finished.code:

@@ -40,6 +40,8 @@ class CommandRequest:
     """Whether to take `wall_time` from a clock that the survey does not watch."""
     targets: tuple[str, ...] = ()
     """The paths of the files with targets."""
+    rebuilds_targets: bool = False
+    """Whether a build must take every target as changed, so that `wall_time` can be compared between programs."""
     tests: tuple[str, ...] = ()
     """The ids of the tests to run, or nothing for all."""
     stops_early: bool = False
