@@ -44,7 +44,7 @@ def commands_under(group, name):
 def parameter_row(parameter):
     meaning = parameter.help or ""
     if parameter.param_type_name == "argument":
-        name = (parameter.metavar or parameter.name.upper()).strip("[]")
+        name = re.sub(r"^\[(.*)]", r"\1", parameter.metavar or parameter.name.upper())
         return code(name), meaning if parameter.required else f"Optional. {meaning}"
     if parameter.default and not parameter.is_flag:
         meaning += f" The default is `{getattr(parameter.default, 'value', parameter.default)}`."

@@ -143,7 +143,10 @@ def optimize(
         ),
     ] = None,
     aim: Annotated[
-        Aim | None, typer.Option("--for", case_sensitive=False, help="Choose what to improve.", show_default="speed")
+        Aim | None,
+        typer.Option(
+            "--for", case_sensitive=False, help="Choose what to improve: speed (the default), memory or readability."
+        ),
     ] = None,
     blueprint: Annotated[
         str | None,
