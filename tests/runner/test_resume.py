@@ -112,6 +112,11 @@ def test_a_run_starts_from_earlier_runs_and_files_scored_afresh(user, model):
         user.run(0, start_from=["gone.py"])
 
 
+def read_blobs(file):
+    with closing(sqlite3.connect(file)) as connection:
+        return dict(connection.execute("SELECT name, content FROM blobs"))
+
+
 def test_a_backup_of_a_live_run_is_whole_and_can_be_restored_and_resumed(user, model):
     asked, released = threading.Event(), threading.Event()
     model.script(answer(2), lambda *_: (asked.set(), released.wait(), answer(3))[2])
@@ -124,6 +129,8 @@ def test_a_backup_of_a_live_run_is_whole_and_can_be_restored_and_resumed(user, m
             released.set()
         run = json.loads(process.communicate()[0])["run"]
     assert "exists" in user.types("evolve", "db", "backup", "../backup.db", exits=2).stderr
+    user.types("evolve", "db", "backup", "../ended.db")
+    assert read_blobs(user.folder / "../ended.db") == read_blobs(user.folder / ".evolve" / "evolve.db")
     user.types("evolve", "db", "delete", run)
     assert "no run" in user.types("evolve", "show", exits=1).stderr
     assert "Restored 1 run" in user.types("evolve", "db", "restore", "../backup.db").stdout

@@ -25,6 +25,11 @@ STEERING, CONVERSATION, QUESTION_USAGE = "steering", "conversation", "question u
 """The names of the blobs that other processes write."""
 SOLUTION = "solution"
 """The name of the blob with the best solution."""
+GUARD, HOLDOUT_GUARD, MACHINE, TASK_OUTCOME = "guard", "holdout guard", "machine", "task outcome"
+COMMAND_REPORT, COMMAND_TESTS, COMMAND_PROFILE = "command report", "command tests", "command profile"
+SCORER_BLOBS = (GUARD, HOLDOUT_GUARD, MACHINE, TASK_OUTCOME, COMMAND_REPORT, COMMAND_TESTS, COMMAND_PROFILE)
+"""The names of the blobs with what scorers learn about the original. A storage cannot list its blobs, so a copy of a
+run has only those that `copy_run` names."""
 MOST_NOTES = 100
 _NOTES_LEASE = "notes"
 _NOTES_LEASE_SECONDS = 5

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from evolve.database.checkpoint import DATABASE_CHECKPOINT, SEARCH_CHECKPOINT
 from evolve.database.lease import hold_lease
-from evolve.database.log import CONVERSATION, QUESTION_USAGE, SOLUTION
+from evolve.database.log import CONVERSATION, QUESTION_USAGE, SCORER_BLOBS, SOLUTION, STEERING
 from evolve.database.overview import OVERVIEW
 from evolve.database.programs import ProgramDatabase
 from evolve.database.segments import list_segment_names
 from evolve.database.storage import Storage
-from evolve.database.summary import BASELINE, HOT_SPOT_STATE, PLAN_STATE, WORKLOAD_TIME
+from evolve.database.summary import BASELINE, HOT_SPOT_STATE, PLAN_STATE, SUMMARY, WORKLOAD_TIME
 from evolve.database.verdict_record import VERDICT_RECORD
 from evolve.errors import DatabaseError
 from evolve.events import RunEnded
@@ -24,7 +24,7 @@ def copy_run(source: Storage, target: Storage, run: str, *, lease: bool = False)
     as it was at one moment. With `lease`, a target that is behind is refused if the run is live there.
     """
     progress = (PLAN_STATE, HOT_SPOT_STATE, WORKLOAD_TIME, SOLUTION, VERDICT_RECORD)
-    changing = (OVERVIEW, CONVERSATION, QUESTION_USAGE, *progress, "summary")
+    changing = (OVERVIEW, CONVERSATION, QUESTION_USAGE, STEERING, *SCORER_BLOBS, *progress, SUMMARY)
     latest = {name: source.get(run, name) for name in (DATABASE_CHECKPOINT, SEARCH_CHECKPOINT, *changing)}
     database = ProgramDatabase(source, run)
     if lease and _count_missing_records(database, target):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evolve.database import ProgramDatabase
+from evolve.database.log import MACHINE
 from evolve.executor.worker.machine import Machine
 from evolve.executor.worker.separation.calls import RESULT, CallSummary
 from evolve.masking import names_a_credential
@@ -18,7 +19,6 @@ from evolve.source.names import Function, find_definitions
 from evolve.source.project import Project
 from evolve.text import format_count
 
-_BLOB = "machine"
 _EXPECTED = ("numpy", "scipy", "numba", "torch")
 """A model takes these for granted, so it is told which are missing."""
 _WELL_KNOWN = (
@@ -47,14 +47,14 @@ def store_machine(database: ProgramDatabase, watched: Evaluation) -> None:
         machine = from_plain(Machine, json.loads(watched.answer), strict=True)
     except (ValueError, TypeError, KeyError):
         return
-    database.store(database.log.put, _BLOB, _StoredMachine(machine, _identify_machine(database)))
+    database.store(database.log.put, MACHINE, _StoredMachine(machine, _identify_machine(database)))
 
 
 def write_remarks(project: Project, database: ProgramDatabase, calls: Sequence[CallSummary]) -> None:
     """Fill in `project.remarks`."""
     if not database.started or "timeout" not in database.started.settings:
         return
-    stored = from_plain(_StoredMachine, blob) if (blob := database.log.get(_BLOB)) else None
+    stored = from_plain(_StoredMachine, blob) if (blob := database.log.get(MACHINE)) else None
     machine = stored.machine if stored and stored.settings == _identify_machine(database) else None
     sentences = list(_describe_limits(database.started.settings, database.started.executor, machine, calls))
     if machine and any(is_python(target.path) for target in project.targets):

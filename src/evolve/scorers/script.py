@@ -7,6 +7,7 @@ import asyncio
 import math
 from dataclasses import replace
 
+from evolve.database.log import GUARD, HOLDOUT_GUARD
 from evolve.program import PAID, Evaluation, Job, Program
 from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerReport, fail_as_cheat
 from evolve.scorers.isolated import NO_WORKER, Guard, Isolation, have_same_metrics, read_job_record
@@ -16,7 +17,7 @@ from evolve.source.cheat_checks import describe_cheat
 from evolve.source.import_lines import list_imports
 from evolve.text import last_line
 
-_BLOBS = {False: "guard", True: "holdout guard"}
+_BLOBS = {False: GUARD, True: HOLDOUT_GUARD}
 """Where each guard is stored, by whether it is the holdout's."""
 _CHEAP_SHARE = 0.1
 _CHEAP_BESIDE_A_MODEL = 1.0

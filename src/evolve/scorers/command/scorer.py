@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
 
+from evolve.database.log import COMMAND_PROFILE, COMMAND_REPORT, COMMAND_TESTS
 from evolve.errors import InvalidConfigError
 from evolve.program import PAID, Evaluation, Job, Program
 from evolve.result import NOTHING_CHECKED
@@ -20,8 +21,6 @@ from evolve.scorers.script import ScriptScorer
 from evolve.serialization import from_plain, to_json
 from evolve.source.project import GENERATED_SCRIPT, HotFunction
 
-_REPORT, _TESTS, _PROFILE = "command report", "command tests", "command profile"
-"""Where what was learned about the original is stored."""
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".cu", ".rs", ".go", ".java", ".zig", ".pyx", ".f90")
 _PROFILE_TIMEOUTS = 3
 _MISSING_PROGRAM = re.compile(
@@ -58,9 +57,9 @@ class CommandScorer(ScriptScorer):
         self._ranked = tuple(each.metric for each in ranking.objectives if each.metric not in self._judged)
         if printed := find_printed_metric(self.setup.project.sources, set(self._ranked) - {WALL_TIME}):
             raise InvalidConfigError(_OWN_SCORE.format(printed))
-        self._report = from_plain(Report, stored) if (stored := log.get(_REPORT)) else None
-        self._tests = from_plain(PassingTests, stored) if (stored := log.get(_TESTS)) else None
-        self.setup.project.profile[:] = [from_plain(HotFunction, each) for each in log.get(_PROFILE) or ()]
+        self._report = from_plain(Report, stored) if (stored := log.get(COMMAND_REPORT)) else None
+        self._tests = from_plain(PassingTests, stored) if (stored := log.get(COMMAND_TESTS)) else None
+        self.setup.project.profile[:] = [from_plain(HotFunction, each) for each in log.get(COMMAND_PROFILE) or ()]
         self._studying = asyncio.Lock()
 
     async def score(self, request: ScoreRequest, run_job: RunJob) -> Evaluation:
@@ -112,9 +111,9 @@ class CommandScorer(ScriptScorer):
             job = Job(timeout=_PROFILE_TIMEOUTS * request.job.timeout, request=to_json(CommandRequest(step="profile")))
             rows = json.loads((await run_job(job)).answer or "[]")
             project.profile[:] = [from_plain(HotFunction, each) for each in rows]
-            database.store(database.log.put, _PROFILE, rows)
+            database.store(database.log.put, COMMAND_PROFILE, rows)
         self._tests = tests
-        database.store(database.log.put, _TESTS, tests)
+        database.store(database.log.put, COMMAND_TESTS, tests)
         return first
 
     async def _require_a_build(self, job: Job, run_command: RunJob) -> None:
@@ -152,7 +151,7 @@ class CommandScorer(ScriptScorer):
             return evaluation
         if self._report is None:
             self._report = from_plain(Report, json.loads(report))
-            database.store(database.log.put, _REPORT, self._report)
+            database.store(database.log.put, COMMAND_REPORT, self._report)
         seconds = evaluation.metrics[WALL_TIME]
         if job.separation and self._report.is_in_process:
             seen = read_job_record(evaluation)

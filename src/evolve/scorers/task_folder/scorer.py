@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from functools import partial
 
+from evolve.database.log import TASK_OUTCOME
 from evolve.program import Evaluation, Job, Program
 from evolve.scorers.base import RunJob, ScoreRequest, ScorerReport
 from evolve.scorers.script import ScriptScorer
@@ -14,8 +15,6 @@ from evolve.source.holdout_filter import RestrictedProject
 
 _MISSING_MODULE = re.compile(r"No module named '([\w.]+)'")
 _MISSING_PROGRAM = re.compile(r"No such file or directory: '([\w+-]+)'|([\w+-]+): (?:command )?not found")
-_ORIGINAL = "task outcome"
-"""Where the `Outcome` of the original is stored."""
 _TOOLS = ("openevolve", "shinka", "skydiscover")
 _FROM_NOTHING = "It shared the evaluator's process and was watched for known cheats, because there was no original."
 
@@ -26,7 +25,7 @@ class TaskFolderScorer(ScriptScorer):
     async def prepare(self, run_job: RunJob) -> None:
         """Take up how the original fared in an earlier part of the run."""
         await super().prepare(run_job)
-        self._outcome = self.setup.database.log.get(_ORIGINAL)
+        self._outcome = self.setup.database.log.get(TASK_OUTCOME)
 
     async def score(self, request: ScoreRequest, run_job: RunJob) -> Evaluation:
         """Score a program, and keep the evaluator's source and private metrics out of what is stored."""
@@ -52,7 +51,7 @@ class TaskFolderScorer(ScriptScorer):
         notes, database = dict(evaluation.notes), self.setup.database
         if (outcome := notes.pop(OUTCOME_NOTE, None)) and not (self._outcome or job.files or job.separation):
             self._outcome = json.loads(outcome)
-            database.store(database.log.put, _ORIGINAL, self._outcome)
+            database.store(database.log.put, TASK_OUTCOME, self._outcome)
         return replace(evaluation, notes=notes)
 
     def _get_project(self) -> RestrictedProject:
