@@ -66,8 +66,8 @@ class Charges:
 
     @property
     def usage(self) -> Usage:
-        """The total usage. Its cost is `None` while a request's price is unknown, and until one has been answered."""
-        is_unknown = self.unpriced or (self._usage.requests and not self.answers and not self._usage.cost_usd)
+        """The total usage. Its cost is `None` while a request that may be billed has no known price."""
+        is_unknown = self.unpriced or (self._usage.estimated and not self.answers and not self._usage.cost_usd)
         return (replace(self._usage, cost_usd=None) if is_unknown else self._usage) + self.questions
 
     @property
