@@ -142,7 +142,8 @@ def _describe_run(run: StoredRun, question: str, about: Sequence[int]) -> Iterat
     started, result, overview = run.summary.started, run.summary.result, run.overview()
     goals = " ".join(dict.fromkeys(target.goal for target in started.targets))
     yield f"Goal: {shorten(goals, 2000)}\nThe search is to {started.ranking.describe()}."
-    yield f"The run is {result.status}. Candidates: {to_json(result.counts)}. Program 0 is the original."
+    yield f"The run's state is `{run.account.state}`. {run.account.why}".strip()
+    yield f"Candidates: {to_json(result.counts)}. Program 0 is the original."
     best = number_of(result.best.id)
     if result.improved:
         yield f"Program {best} is the winner. Its gain held in fresh runs: {to_json(result.gain)}"
