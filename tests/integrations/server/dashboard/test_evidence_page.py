@@ -55,7 +55,7 @@ def test_a_refused_finalist_is_shown_as_such_and_each_program_has_its_own_patch(
         expect(refused.locator(".holdout .score")).to_have_text(["-141,408", "-70,707"])
         expect(page.locator("#solution")).to_contain_text("fitness 0, size 6, from one run of #1")
         assert json.loads(download(page, "Download solution")) == [6, 0]
-        expect(page.locator("#take code")).to_contain_text(f"evolve apply {result.run}")
+        expect(page.locator("#take .command code")).to_contain_text(f"evolve apply {result.run}")
         assert download(page, "Download patch") == Path(result.patch).read_text()
 
         refused.get_by_role("link").click()
@@ -101,7 +101,7 @@ def test_runs_of_the_first_release_show_what_their_logs_hold(user, page):
     open_report(user, page)
     expect(page.locator("#checked")).to_contain_text("100% of the original")
     expect(page.locator("#checked .counterexample")).to_contain_text("where the original's is")
-    expect(page.locator("#go-on code").first).to_contain_text("evolve optimize --run")
+    expect(page.locator("#go-on .command code").first).to_contain_text("evolve optimize --run")
 
 
 def test_a_task_with_its_own_files_is_continued_by_its_service_and_applied_as_a_patch(user, model, page, serve):
@@ -113,9 +113,9 @@ def test_a_task_with_its_own_files_is_continued_by_its_service_and_applied_as_a_
     def paste(command):
         subprocess.run(["bash", "-c", f"export TOKEN={service.token} no_proxy=127.0.0.1; {command}"], check=True)
 
-    paste(page.locator("#go-on code").text_content())
+    paste(page.locator("#go-on .command code").text_content())
     eventually(lambda: service.stage(task) == "completed")
     expect(page.locator("#take h2")).to_have_text("Use the winner, #1")
     user.write(download(page, "Download patch"), f"{task}.1.patch")
-    paste(page.locator("#take code").text_content())
+    paste(page.locator("#take .command code").text_content())
     assert user.read() == SCRIPT.replace("return 1", "return 7")

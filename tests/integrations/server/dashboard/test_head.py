@@ -48,7 +48,10 @@ def test_a_plan_is_the_sum_of_its_stages_and_its_report_opens_them(user, model, 
     expect(tile(page, "Candidates")).to_have_text(["1"])
     expect(page.locator("#program .added")).to_have_text("    return 103")
     page.locator("#plan a").click()
-    expect(page.locator("#verdict")).to_contain_text("Improved.")
+    expect(page.locator("#verdict")).to_contain_text("Improved. The winner is #")
+    page.evaluate("go({ run: 'absent', program: 1 })")
+    expect(page.locator("#blank")).to_contain_text("This report leaves out that run")
+    assert page.evaluate("figure(12345682.5)") == "12,345,682.5"
 
 
 def test_tiles_name_each_objective_and_a_deleted_run_goes(user, serve, page):
@@ -89,11 +92,13 @@ def test_an_optimize_run_is_named_after_its_function_and_has_one_speedup(user, s
     started, result = run.summary.started, run.summary.result
     started = replace(started, optimize_request=OptimizeRequest(blueprint="speed"), ranking=Ranking(metric="speedup"))
     original, best = (
-        replace(result.baseline, metrics={"speedup": 1.1}),
-        replace(result.best, metrics={"speedup": 161.9}),
+        replace(result.baseline, metrics={"speedup": 1.1}, holdout={"speedup": 0.997}),
+        replace(result.best, metrics={"speedup": 161.9}, holdout={"speedup": 173.5}),
     )
     store_summary(run.log, replace(run.summary, started=started, result=replace(result, baseline=original, best=best)))
     page.goto(f"{service.link}&run={result.run}")
     expect(page).to_have_title("answer · Evolve")
     expect(page.locator("#figures dt")).to_have_text(["Speed-up", "Candidates", "Time", "Cost"])
     expect(tile(page, "Speed-up")).to_have_text(["162\N{MULTIPLICATION SIGN}", "the verdict's fresh runs"])
+    page.get_by_role("link", name="All runs").click()
+    expect(page.locator("td.of-best .won")).to_have_text("162\N{MULTIPLICATION SIGN}")

@@ -66,6 +66,8 @@ def test_tasks_are_steered_one_by_one_and_nothing_is_lost_or_paid_by_accident(
 
     # A refused key is corrected. No other setting is read again.
     expect(page.locator("#noted")).to_contain_text("Fix the error and press Continue")
+    expect(page.locator("#figures dd").last).to_have_text("$0.00")
+    expect(page.locator("#go-on p code")).to_have_text("evolve serve")
     user.write(f"EVOLVE_API_KEY={KEY}\nEVOLVE_NETWORK=true", ".env")
     press(page, "Continue")
     eventually(lambda: len(model.requests) == 2)
@@ -132,7 +134,7 @@ def test_tasks_are_steered_one_by_one_and_nothing_is_lost_or_paid_by_accident(
     assert len(model.requests) == 3
     press(page, "Ask (costs a request)")
     expect(page.locator("#messages")).to_contain_text("It is not.")
-    assert len(model.requests) == 4
+    assert len(model.requests) == 4 and "state is `completed`. It stopped because it was told" in model.prompts[-1]
 
 
 def test_a_pause_that_a_killed_run_never_read_holds_after_the_resume(user, serve, page, monkeypatch):
@@ -192,9 +194,15 @@ def test_a_plan_is_steered_from_its_stages_and_a_review_outlives_its_process(
         assert len(model.requests) == 2 and "Aim at seven" in model.prompts[1]
         refused = service.post(f"/api/runs/{stage}/continue", json={"parents": [1]})
         assert refused.status_code == 422 and f"its plan, run {plan}" in refused.text
+        visit(page, plan)
+        expect(page.locator("#verdict")).to_have_text("Waiting for review. A review is due.")
 
         interrupts[-1]()
         running.exception()
+        expect(page.locator("#verdict")).to_contain_text("Waiting for review. A review is due, and the plan's process")
+        page.evaluate("compare => go({ compare })", f"{plan},{stage}")
+        expect(page.locator("td.of-state")).to_have_text(["waiting for review, not running", "completed"])
+        expect(page.locator("#compared-curves .legend button")).to_have_text([plan, stage])
         visit(page, plan)
         expect_buttons(page, "Continue", "Continue from the shown program", "Stop")
         press(page, "Continue")

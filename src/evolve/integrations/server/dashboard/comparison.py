@@ -18,7 +18,6 @@ def build_comparison(task_service: TaskService, names: list[str]) -> dict[str, A
             runs[account.run] = {
                 "account": to_plain(account),
                 "curve": run.overview()["curve"] if run else [],
-                "is_plan": bool(run and run.summary.started.plan),
                 "files": _hash_target_files(run) if run else None,
             }
         except (NoRunError, UnknownNameError, DatabaseError) as error:

@@ -37,9 +37,15 @@ function findView(given) {
   const source = session.source.byRun?.get(given.get("run")) ?? session.source;
   const run = source.isLive ? given.get("run") : source.view.run;
   const compared = idsIn(given.get("compare"));
+  if (given.has("run") && !source.holds(given.get("run"))) return ["left out", showLeftOut];
   if (run) return [`run ${run}`, (context) => openRun({ ...context, source }, run)];
   if (compared.length) return [`compare ${compared}`, (context) => openComparison(context, compared)];
   return ["home", openHome];
+}
+
+function showLeftOut({ source }) {
+  const back = linkTo({ run: source.view.run }, `Back to run ${source.view.run}`);
+  fill($("view"), notice("This report leaves out that run", nothing("`evolve serve` shows it."), el("p", {}, back)));
 }
 
 function askForToken(reason) {
@@ -95,7 +101,7 @@ async function start() {
     if (turn === starts) session.role = role;
   } catch (error) {
     if (error.status === 401 || turn !== starts) return;
-    showNotice("The page cannot be shown", el("p", {}, error.message));
+    showNotice("The page cannot be shown", nothing(error.message));
     if (!packed) setTimeout(() => turn === starts && start(), 3000);
   }
   route();

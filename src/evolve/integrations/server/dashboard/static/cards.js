@@ -12,7 +12,7 @@ const MOST_REPLIES = 3;
 addCard("failures", 58, ({ overview }) => [overview.failures], showFailures);
 addCard("niches", 60, ({ overview, account }) => [overview.niches, account.metric, account.direction], showNiches);
 addCard("worth", 70, ({ overview, account }) => [overview.models, overview.kinds, nameGain(account)], showWorth);
-addCard("lessons", 90, ({ result, account }) => [result.lessons, account.proposers.some(asksTheModel)], showLessons);
+addCard("lessons", 90, ({ result, account }) => [result.lessons, mayLearn(account)], showLessons);
 addCard("time", 100, ({ result }) => [result.time_spent, result.advice], showTime);
 
 addPart("head", 15, () => {
@@ -92,12 +92,11 @@ function showFailures(card, failures) {
   fill(card, heading("Failures"), rows.length ? list : nothing("No candidate has failed."));
 }
 
-function asksTheModel(proposer) {
-  return ["model", "team"].includes(proposer);
-}
+const asksTheModel = (proposer) => ["model", "team"].includes(proposer);
+const mayLearn = (account) => account.is_live && account.proposers.some(asksTheModel);
 
-function showLessons(card, lessons, hasModel) {
-  card.hidden = !hasModel;
+function showLessons(card, lessons, mayGetMore) {
+  card.hidden = !lessons.length && !mayGetMore;
   const list = el("ul", {}, lessons.map((lesson) => el("li", {}, lesson)));
   const none = nothing("None yet. The model draws them every so many proposals.");
   fill(card, heading("Lessons", "As the model wrote them"), lessons.length ? list : none);
@@ -110,6 +109,6 @@ function showTime(card, spent, advice) {
     bar.style.width = `calc(${share / 100} * min(160px, 18vw))`;
     return [STEP_PARTS[part], el("span.meter", {}, bar, `${Math.round(share)}%`), duration(seconds)];
   });
-  const found = [table(["Part of a step", "Share", ">All steps"], rows), el("p", {}, advice)];
+  const found = [table(["Part of a step", "Share", ">All steps"], rows), el("p", {}, withCodeSpans(advice))];
   fill(card, heading("Where the time went"), rows.length ? found : nothing("No step has ended yet."));
 }

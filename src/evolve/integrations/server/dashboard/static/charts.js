@@ -1,16 +1,22 @@
 // The charts of one run. All their scores are the search's.
 
-const AXES = { candidates: "Candidates", seconds: "Time", cost_usd: "Cost" };
+const AXES = {
+  candidates: { title: "Candidates", precision: 0 },
+  seconds: { title: "Time", format: (value) => (value ? duration(value) : "0") },
+  cost_usd: { title: "Cost", format: (value) => `$${figure(value, 3)}` },
+  tokens: { title: "Tokens", precision: 0 },
+};
+const RUN_AXES = ["candidates", "seconds", "cost_usd"]; // Tokens stand in for a cost that is unknown.
 
 addPart("main", 30, () => {
   const canvas = el("canvas#curve", { role: "img" });
-  const choose = ([axis, name]) => el("button", { value: axis, onclick: () => go({ axis }) }, name);
-  const axes = el("div#axes.choices", { role: "group", ariaLabel: "Plot against" }, Object.entries(AXES).map(choose));
+  const choose = (axis) => el("button", { value: axis, onclick: () => go({ axis }) }, AXES[axis].title);
+  const axes = el("div#axes.choices", { role: "group", ariaLabel: "Plot against" }, RUN_AXES.map(choose));
   const [title, note] = [el("h2#curve-title"), el("p#curve-note.soft")];
   const update = whenChanged((...data) => drawCurve(canvas, ...data));
 
   function draw({ account, result, overview }, address) {
-    const chosen = Object.hasOwn(AXES, address.get("axis")) ? address.get("axis") : "candidates";
+    const chosen = RUN_AXES.includes(address.get("axis")) ? address.get("axis") : "candidates";
     const { candidates, seconds, tokens } = account;
     const axis = chosen === "cost_usd" && !account.cost_usd && tokens ? "tokens" : chosen;
     const ends = { candidates, seconds, cost_usd: account.cost_usd ?? 0, tokens };
@@ -71,12 +77,7 @@ addPart("main", 50, () => {
 const isSpeedup = (account) => Boolean(account.blueprint) && account.metric === "speedup";
 
 function drawCurve(canvas, curve, end, axis, metric, direction) {
-  const x = {
-    candidates: { title: "Candidates", precision: 0 },
-    seconds: { title: "Time", format: (value) => (value ? duration(value) : "0") },
-    cost_usd: { title: "Cost", format: (value) => `$${figure(value, 3)}` },
-    tokens: { title: "Tokens", precision: 0 },
-  }[axis];
+  const x = AXES[axis];
   const format = figuresFor(curve.map(({ score }) => score));
   const points = curve.map(({ run, program, score, [axis]: x }) => {
     const label = `#${program}${run ? " of a stage" : ""}: ${metric} ${format(score)}`;

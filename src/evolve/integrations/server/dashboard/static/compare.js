@@ -1,11 +1,5 @@
 // Chosen runs side by side. The keys of its address are `compare`, `axis`, `from` and `to`.
 
-const COMPARISON_AXES = {
-  candidates: { title: "Candidates", precision: 0 },
-  seconds: { title: "Time", format: (value) => (value ? duration(value) : "0") },
-  cost_usd: { title: "Cost", format: (value) => `$${figure(value, 3)}` },
-  tokens: { title: "Tokens", precision: 0 },
-};
 const RUN_MARKS = ["circle", "rect", "triangle", "rectRot"];
 const RUN_DASHES = [[], [9, 4], [3, 3]]; // The last run's is solid, as it lies under the others.
 
@@ -57,7 +51,7 @@ function buildComparedRuns() {
   const list = el("table.run-table", {}, el("thead", {}, el("tr", {}, heads)), body);
   const update = whenChanged((runs, problems) => {
     fill(body, runs.map(row));
-    fill(cautions, [...problems, ...cautionsAbout(runs)].map((text) => el("p.not-comparable", {}, text)));
+    fill(cautions, [...problems, ...cautionsAbout(runs)].map((text) => el("p.not-comparable", {}, withCodeSpans(text))));
   });
   node.append(list, cautions);
   return { node, draw: ({ runs, problems }) => update(runs, problems) };
@@ -78,7 +72,7 @@ function cautionsAbout(all) {
 
 function buildComparedCurves() {
   const choose = ([axis, { title }]) => el("button", { value: axis, onclick: () => go({ axis }) }, title);
-  const buttons = Object.entries(COMPARISON_AXES).map(choose);
+  const buttons = Object.entries(AXES).map(choose);
   const charts = el("div"), notes = el("div#curve-notes");
   let canvases = [];
 
@@ -92,7 +86,7 @@ function buildComparedCurves() {
     const groups = [...Map.groupBy(shown, ({ account }) => `${account.metric} (${account.direction})`)];
     makeRoom(groups.map(([title]) => title));
     groups.forEach(([title, members], place) => {
-      const x = { ...COMPARISON_AXES[axis], min: 0, bounds: "data" };
+      const x = { ...AXES[axis], min: 0, bounds: "data" };
       const lines = members.map((run, row) => curveOf(run, axis, members.length - 1 - row));
       plot(canvases[place], lines, x, { title, grace: "6%" }, true);
     });
@@ -102,14 +96,13 @@ function buildComparedCurves() {
 
   const axes = el("div.choices", { role: "group", ariaLabel: "Plot against" }, buttons);
   const header = el("header", {}, el("h2", {}, "Best score in the search"), axes);
-  const axisOf = (now) => (Object.hasOwn(COMPARISON_AXES, now.get("axis")) ? now.get("axis") : "candidates");
+  const axisOf = (now) => (Object.hasOwn(AXES, now.get("axis")) ? now.get("axis") : "candidates");
   const node = el("section#compared-curves.card", {}, header, charts, notes);
   return { node, draw: ({ runs }, now) => update(runs, axisOf(now)) };
 }
 
-function whyNoCurve({ account, curve, is_plan }, axis) {
+function whyNoCurve({ account, curve }, axis) {
   if (!curve.length) return "nothing has been scored";
-  if (is_plan && axis !== "seconds") return "a plan's curve is known by time only";
   if (axis === "cost_usd" && account.cost_usd === null) return "the model's price is unknown";
   if (axis === "cost_usd" && !account.cost_usd) return "nothing was spent";
   if (axis === "tokens" && !account.tokens) return "no model was asked";

@@ -82,7 +82,6 @@ addPart("head", 1, (run) => {
 });
 
 const whyNot = (error) => (error.status ? error.message : "The server did not answer.");
-const withCodeSpans = (sentence) => sentence.split("`").map((text, place) => (place % 2 ? el("code", {}, text) : text));
 
 // Calls `clear` once the run has moved on from the state in which something was sent.
 // A refusal often arrives before the view that explains it, so that one change keeps it.

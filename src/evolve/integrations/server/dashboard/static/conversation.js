@@ -37,6 +37,7 @@ function showConversation(log, messages, answers) {
 function buildMessage({ time, kind, text, by, fate }) {
   const labels = [MESSAGE_LABELS[kind], by, fate], tone = kind === "alert" || fate ? "alert" : "";
   if (!text) return buildBubble(time, labels, null, `${tone}.brief`);
+  if (kind === "alert") return buildBubble(time, labels, withCodeSpans(text), tone);
   return buildBubble(time, labels, kind === "continue" ? `From ${text.replaceAll(" ", ", ")}` : fold(text), tone);
 }
 

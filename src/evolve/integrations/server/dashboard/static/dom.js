@@ -34,6 +34,11 @@ function whenChanged(draw) {
   };
 }
 
+// The server's sentences mark commands and settings with backticks.
+function withCodeSpans(text) {
+  return text ? text.split(/`([^`\n]+)`/).map((part, place) => (place % 2 ? el("code", {}, part) : part)) : [];
+}
+
 const problems = new Map();
 
 // Shows a sentence at the foot of the window, until the same `cause` is given without one or the view changes.
@@ -42,7 +47,7 @@ function setProblem(cause, sentence) {
   if (sentence) problems.set(cause, sentence);
   else problems.delete(cause);
   $("problem").hidden = !problems.size;
-  fill($("problem"), [...new Set(problems.values())].map((text) => el("p", {}, text)));
+  fill($("problem"), [...new Set(problems.values())].map((text) => el("p", {}, withCodeSpans(text))));
 }
 
 // A heading that starts with ">" marks a column of numbers.
@@ -54,13 +59,15 @@ function table(headings, rows) {
 }
 
 const heading = (text, note) => el("header", {}, el("h2", {}, text), note ? el("span.soft", {}, note) : null);
-const nothing = (text) => el("p.soft", {}, text);
+const nothing = (text) => el("p.soft", {}, withCodeSpans(text));
 const pill = (status) => el(`span.pill.${status.replace(/\W/g, "")}`, {}, status);
 const link = (number) => linkTo({ program: number, against: null }, `#${number}`, "a.link");
 const inspect = (number, against = null) => go({ program: number, against });
 const notice = (title, ...more) => el("section#blank.card.blank", {}, el("h1", {}, title), more);
 const numberOf = (id) => Number(id.split(".").pop());
 const count = (value) => value.toLocaleString("en");
+const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+const ownValue = (record, name) => (Object.hasOwn(record, name) ? record[name] : undefined);
 
 // `digits` counts significant digits, but none before the decimal point is rounded away.
 function figure(value, digits = 6) {
@@ -68,7 +75,8 @@ function figure(value, digits = 6) {
   if (value === 0) return "0"; // Also for -0.
   const size = Math.abs(value), wholeDigits = Math.floor(Math.log10(size)) + 1;
   if (!(size >= 1e-4 && size < 1e15)) return Number(value.toPrecision(digits)).toExponential();
-  return value.toLocaleString("en", { maximumSignificantDigits: Math.max(digits, wholeDigits) });
+  const halves = size % 1 === 0.5 ? 1 : 0; // The terminal rounds a half to even, and this would round it up.
+  return value.toLocaleString("en", { maximumSignificantDigits: Math.max(digits, wholeDigits + halves) });
 }
 
 // Returns a `figure` with enough digits to tell `values` apart, unless they differ only by rounding.

@@ -102,7 +102,6 @@ function shareBar(share) {
 }
 
 const percent = (share) => `${Math.round(100 * share)}%`;
-const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 const timeChange = ({ before, after }) => el("strong", {}, `${preciseTime(before)} → ${preciseTime(after)}`);
 
 function preciseTime(seconds) {
@@ -128,7 +127,7 @@ function finalistCard({ finalists, guard }, isOptimize) {
       outcomePill(finalist),
       el("span.soft", {}, `${finalist.metric} ${format(finalist.search_score)} in the search`),
     ),
-    el("p", {}, finalist.reason),
+    el("p", {}, withCodeSpans(finalist.reason)),
     dotPlot("Fresh runs", finalist, "fresh", finalists, format),
     dotPlot("Holdout", finalist, "holdout", finalists, format),
     finalist.outcome === "winner" && guardLine,

@@ -56,6 +56,8 @@ addPart("head", 10, (run) => {
   return { node: el("section", {}, Object.values(nodes)), draw, drawsTasks: true };
 });
 
+const statePill = (account) => el(`span.pill.${STATE_TONES[account.state] ?? ""}`, {}, describeState({ account }));
+
 // A report cannot know what became of a run that was live.
 function describeState({ account, report }) {
   const name = STATE_NAMES[account.state] ?? account.state;
@@ -64,7 +66,7 @@ function describeState({ account, report }) {
 }
 
 function describeMoment(seconds) {
-  return new Date(seconds * 1000).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
+  return new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 }
 
 function describePlace({ plan, stage_name }, source) {
@@ -75,7 +77,7 @@ function describePlace({ plan, stage_name }, source) {
 function listFacts({ account, result }) {
   const { targets, models, proposers, strategies } = account;
   const unnamed = targets.length - MOST_TARGETS_SHOWN;
-  const modelless = proposers.filter((proposer) => !models.length || !["model", "team"].includes(proposer));
+  const modelless = proposers.filter((proposer) => !models.length || !asksTheModel(proposer));
   const names = modelless.map((proposer) => `${proposer.replace("builtin", "built-in")} proposer`);
   return [
     `${result ? "Run" : "Task"} ${account.run}`,
@@ -104,11 +106,12 @@ function headTile(name, value, note, tone = "") {
 function scoreTiles({ account, result }) {
   const source = account.best_source === "verdict" ? "the verdict's fresh runs" : "search mean";
   const { objectives } = account;
-  const isTiming = account.blueprint && objectives.length === 1 && account.metric === "speedup";
+  const isTiming = isSpeedup(account) && objectives.length === 1;
   const scores = isTiming ? speedupTile(account, result, source)
     : objectives.length > 1 ? objectives.map((each) => objectiveTile(account, each, source))
     : singleObjectiveTiles(account, source);
-  return [scores, objectives.filter((each) => each.original_holdout !== null).map(holdoutTile)];
+  const heldOut = objectives.filter((each) => each.original_holdout !== null);
+  return [scores, !isTiming && heldOut.map(holdoutTile)]; // One timing of the holdout would be a second speed-up.
 }
 
 function nameOfBest({ improved, plan, stop_reason }) {
@@ -133,14 +136,18 @@ function objectiveTile(account, { metric, direction, original, best }, source) {
   return headTile(`${nameOfBest(account)}: ${metric} (${direction})`, format(best), `${from}, ${source}`, tone);
 }
 
-// A timing is already a ratio to the original. Its digits are those of the verdict's sentence.
+// A timing is already a ratio to the original.
 function speedupTile({ best, best_program, improved, stop_reason }, { baseline }, source) {
   if (best === null || best_program === baseline.id) {
     return headTile("Speed-up", "none", stop_reason ? "the original stands" : "so far");
   }
-  const places = best < 1.5 ? 2 : best < 100 ? 1 : 0;
-  const ratio = best.toLocaleString("en", { minimumFractionDigits: places, maximumFractionDigits: places });
-  return headTile(improved ? "Speed-up" : "Speed-up so far", `${ratio}×`, source, improved ? "good" : "");
+  return headTile(improved ? "Speed-up" : "Speed-up so far", timesFaster(best), source, improved ? "good" : "");
+}
+
+// The digits are those of the verdict's sentence.
+function timesFaster(ratio) {
+  const places = ratio < 1.5 ? 2 : ratio < 100 ? 1 : 0;
+  return `${ratio.toLocaleString("en", { minimumFractionDigits: places, maximumFractionDigits: places })}×`;
 }
 
 function holdoutTile({ metric, original_holdout, best_holdout }) {
@@ -184,9 +191,8 @@ function describeBudget({ account, result, report }) {
 
 function showVerdict(node, view) {
   const [tone, title, ...lines] = chooseVerdict(view);
-  const parts = ` ${lines.filter(Boolean).join("\n")}`.split(/`([^`\n]+)`/);
   node.className = `verdict ${tone ?? ""}`;
-  fill(node, el("strong", {}, title), parts.map((text, place) => (place % 2 ? el("code", {}, text) : text)));
+  fill(node, el("strong", {}, title), " ", withCodeSpans(lines.filter(Boolean).join("\n")));
 }
 
 // Returns the tone, the title and the lines of the box under the figures.
@@ -204,11 +210,14 @@ function chooseVerdict({ account, result, report }) {
   }
   if (!result) return [tone, "Ended.", why];
   if (state === "interrupted" && (result.awaits_review || !account.stop_reason)) return [tone, "Interrupted.", why];
-  if (account.improved) return ["good", "Improved.", ...verdict, why];
+  // The verdict begins with the finalists that fell, if any did.
+  if (account.improved) return ["good", "Improved.", !account.blueprint && nameWinner(result), ...verdict, why];
   if (state === "interrupted") return [tone, "Interrupted.", result.verdict];
   if (account.plan && !account.blueprint) return [null, "This stage has ended.", `${why} Its plan gives the verdict.`];
   return ["paused", "No gain.", result.verdict, why];
 }
+
+const nameWinner = ({ best }) => `The winner is #${numberOf(best.id)}.`;
 
 function describeVerdictProgress({ verdict_progress: progress }, report) {
   if (!progress) return "";

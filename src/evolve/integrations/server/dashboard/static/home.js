@@ -7,7 +7,7 @@ const RUN_GROUPS = {
   all: "All",
   live: "Live",
   queued: "Queued",
-  review: "Review due",
+  review: "Waiting for review",
   improved: "Improved",
   completed: "Completed",
   interrupted: "Interrupted",

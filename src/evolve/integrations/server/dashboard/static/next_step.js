@@ -66,9 +66,10 @@ function takeProgram(run, steps, { number, status }, { outcome, isWinner, isLive
   const button = !isLeftOut && downloadButton(run, "Download patch", `${id}.patch`, getFile, isWinner);
   const own = { ...steps.apply_program, command: steps.apply_program.command.replace(`${run.view.run}.N`, id) };
   const ways = isWinner && steps.apply_winner.length ? steps.apply_winner : status === "ok" ? [own] : [];
+  const standing = explainStanding(status, outcome, isLive);
   return [
     el("header", {}, el("h2", {}, isWinner ? `Use the winner, #${number}` : `Use #${number}`), button),
-    !isWinner && el(`p.caution${outcome?.is_refused ? ".alert" : ""}`, {}, explainStanding(status, outcome, isLive)),
+    !isWinner && el(`p.caution${outcome?.is_refused ? ".alert" : ""}`, {}, withCodeSpans(standing)),
     ways.map((way) => showStep(way, ways.length > 1)),
     isLeftOut && nothing(`This report leaves out its patch. \`evolve diff ${id}\` prints it.`),
   ];

@@ -106,7 +106,7 @@ function describeProgram(program, other, { outcomes, fresh }) {
   const origin = [program.step, program.model].filter(Boolean).join(" by ");
   return [
     program.error && el("pre#program-error", { tabIndex: 0 }, program.error),
-    outcomes[program.number]?.reason && el("p#program-outcome", {}, outcomes[program.number].reason),
+    outcomes[program.number]?.reason && el("p#program-outcome", {}, withCodeSpans(outcomes[program.number].reason)),
     program.parents.length > 0 && el("p.actions.soft", {}, "Child of", program.parents.map(link), origin),
     el("p.idea", {}, program.idea),
     metricsOf(program, sides, fresh),
@@ -127,7 +127,6 @@ function describeProgram(program, other, { outcomes, fresh }) {
 }
 
 const namesIn = (sides, field) => [...new Set(sides.toReversed().flatMap((side) => Object.keys(side[field])))];
-const ownValue = (record, name) => (Object.hasOwn(record, name) ? record[name] : undefined);
 
 // `fresh` has the verdict's figures. If they are the same as the search's, one table stands for both.
 function metricsOf(program, sides, fresh) {

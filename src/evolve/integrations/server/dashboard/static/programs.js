@@ -54,7 +54,7 @@ addPart("main", 55, (run) => {
   }
 
   function fail(error) {
-    fill(note, `The programs cannot be listed. ${error.message}`);
+    fill(note, withCodeSpans(`The programs cannot be listed. ${error.message}`));
     if (!error.status) timer = setTimeout(list, 3000);
   }
 
@@ -67,8 +67,8 @@ addPart("main", 55, (run) => {
     filters.offerMetrics(columns.length > Math.max(1, usual.length) ? columns : [], query.sort);
     pager.show(page, query.offset);
     more.hidden = !page.new;
-    fill(more, `${count(page.new)} new program${page.new === 1 ? "" : "s"}`);
-    fill(note, describeList(page, account));
+    fill(more, counted(page.new, "new program"));
+    fill(note, withCodeSpans(describeList(page, account)));
   }
 
   // What changes when the list may have. Asking again for each change would slow a run on the same machine.
@@ -234,5 +234,5 @@ function summarizeProgram({ number, idea, cause }) {
 
 const runOf = (id) => id.slice(0, id.lastIndexOf("."));
 const hasScores = ({ metrics }) => Object.keys(metrics).length > 0;
-const metricOf = ({ metrics }, name) => (Object.hasOwn(metrics, name) ? metrics[name] : null);
+const metricOf = ({ metrics }, name) => ownValue(metrics, name) ?? null;
 const linkToProgram = (id) => linkTo({ run: runOf(id), program: numberOf(id) }, `#${numberOf(id)}`, "a.link");

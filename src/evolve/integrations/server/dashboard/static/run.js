@@ -100,7 +100,7 @@ async function followRun(run, receive) {
     } catch (error) {
       if (run.signal.aborted) return;
       if (error.status === 404 && run.view) return showNotice("This run has been deleted");
-      if ([404, 422].includes(error.status)) return showNotice("No such run", el("p", {}, error.message));
+      if ([404, 422].includes(error.status)) return showNotice("No such run", nothing(error.message));
       run.problem("connection", explainFailure(error));
     }
     await sleep(1500);

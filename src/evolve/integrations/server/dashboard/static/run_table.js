@@ -92,18 +92,19 @@ function runCell([field, name], content) {
 // The cells that the home page and the comparison show of a run. `together` has the scores to tell apart.
 function describeRun(account, together) {
   const { metric, direction, original, best } = account;
-  const [before, after] = [original, best].map(figuresFor(together));
+  const format = figuresFor(together), isRatio = isSpeedup(account) && original !== null && best !== null;
+  const [before, after] = isRatio ? ["1×", best === original ? "1×" : timesFaster(best)] : [original, best].map(format);
   const under = (text) => el("small.line", { title: text }, text);
   const why = account.error?.split("\n")[0] || account.why;
   const score = (text, tone = "") => el(`span.line.${tone}`, { title: text }, text);
   return {
-    state: pill(account.state),
+    state: statePill(account),
     started: [startOf(account), under(tookOf(account))],
     original: [score(before), under(metric && `${metric} ${direction === "minimize" ? "↓" : "↑"}`)],
     best: [score(after, account.improved ? "won" : ""), under(originOfBest(account))],
     candidates: [count(account.candidates), under(account.failed ? `${count(account.failed)} failed` : "")],
     cost_usd: [dollars(account.cost_usd), under(account.tokens ? `${count(account.tokens)} tokens` : "")],
-    why: el("span.two-lines", { title: why }, why),
+    why: el("span.two-lines", { title: why }, withCodeSpans(why)),
   };
 }
 
