@@ -60,6 +60,10 @@ def test_tiles_name_each_objective_and_a_deleted_run_goes(user, serve, page):
     expect(tile(page, "Winner: fitness (maximize)")).to_have_text(["0", re.compile("as the original")])
     expect(tile(page, "Winner: size (minimize)")).to_have_text(["0", re.compile(r"from 1 \(.100%\)")])
     expect(page.locator("#budget")).to_have_text("Budget: 0 of 2 candidates left")
+    page.get_by_role("link", name="All runs").click()
+    expect(page.locator("td.of-best small")).to_have_text("size 1 → 0")
+    page.go_back()
+    expect(page.locator("#budget")).to_be_visible()
     typed("db", "delete", result.run)
     expect(page.locator("#blank")).to_contain_text("deleted")
 
@@ -77,6 +81,7 @@ def test_a_task_shows_its_own_state_and_goal_and_a_report_of_it_says_when_it_was
     expect(page.locator("#figures")).to_be_empty()
     service.post(f"/api/tasks/{waiting}/cancel")
     expect(page.locator("#verdict")).to_contain_text("cancelled while it waited")
+    expect(page.locator(".message")).to_have_count(1)
 
     eventually(lambda: service.get(f"/api/runs/{slow}").json()["overview"])
     typed("report", slow, "--output", "report.html")

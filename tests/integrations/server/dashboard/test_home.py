@@ -163,7 +163,8 @@ def test_every_view_passes_axe_in_both_themes_and_fits_a_phone(user, serve, page
             faults += [(address, width, each["id"], node["html"]) for each in serious for node in each["nodes"]]
             faults += [(address, width, "broken", word) for word in page.evaluate(BROKEN_WORDS)]
     assert faults == []
-    assert page.locator("#conversation").bounding_box()["y"] < page.locator("#curve").bounding_box()["y"]
+    conversation, command, curve = (page.locator(id).bounding_box()["y"] for id in ("#conversation", "#take", "#curve"))
+    assert max(conversation, command) < curve
 
 
 @pytest.mark.parametrize(("descending", "expected"), [(True, [9, 1, 2, 8, None]), (False, [1, 9, 8, 2, None])])

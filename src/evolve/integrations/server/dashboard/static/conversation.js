@@ -21,8 +21,12 @@ addPart("side", 30, (run) => {
 // A report has no `steering`, and shows what the run recorded.
 function listMessages({ overview, steering }) {
   const recorded = overview?.messages ?? [];
-  return steering ? [...steering.messages, ...recorded.filter(({ kind }) => kind === "alert")] : recorded;
+  const messages = steering ? [...steering.messages, ...recorded.filter(({ kind }) => kind === "alert")] : recorded;
+  return messages.filter((message, place) => !isSameStop(message, messages[place - 1]));
 }
+
+// Cancelling a task, or stopping at once, is stored as two stops.
+const isSameStop = (one, before) => one.kind === "stop" && before?.kind === "stop" && one.time - before.time < 1;
 
 function showConversation(log, messages, answers) {
   const entries = [

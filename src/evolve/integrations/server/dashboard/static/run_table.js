@@ -112,9 +112,12 @@ const scoresBeside = ({ metric }, accounts) =>
   accounts.filter((each) => each.metric === metric).flatMap(({ original, best }) => [original, best]);
 const tookOf = ({ seconds, is_live }) => (!seconds ? "" : is_live ? `${duration(seconds)} so far` : duration(seconds));
 
-function originOfBest({ improved, metric, gain_metric, original, best }) {
-  if (improved) return gain_metric === metric ? "confirmed" : `won on ${gain_metric}`;
-  return best === null ? "" : best === original ? "the original" : "not confirmed";
+function originOfBest({ improved, metric, gain_metric, objectives, original, best }) {
+  if (!improved) return best === null ? "" : best === original ? "the original" : "not confirmed";
+  const further = gain_metric !== metric && objectives.find((each) => each.metric === gain_metric);
+  if (!further) return "confirmed";
+  const scores = [further.original, further.best];
+  return `${gain_metric} ${scores.map(figuresFor(scores)).join(" → ")}`;
 }
 
 const [DAY_AND_TIME, DAY_AND_YEAR] = [{ hour: "numeric", minute: "2-digit" }, { year: "numeric" }].map(
