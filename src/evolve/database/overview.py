@@ -244,7 +244,8 @@ class OverviewBuilder:
             self._record_new_best(number, evaluation.metrics, event.time, tally)
         for contribution in self._get_contributions(author) if author else ():
             contribution.ran += 1
-            contribution.beat_parent += key[0] < self._ranking.loss(self._scores[self._parents[number]])
+            is_ahead = key[0] < self._ranking.loss(self._scores[self._parents[number]])
+            contribution.beat_parent += is_ahead or bool(before and key < before)
             if before and key < before:
                 contribution.new_bests += 1
                 contribution.gain += before[0] - key[0]

@@ -12,8 +12,10 @@ from playwright.sync_api import expect
 from simulated import Noisy
 from stored import copy_run
 
+from evolve import Evolution
 from evolve.database.log import Log
 from evolve.database.summary import store_summary
+from evolve.integrations.server.dashboard.comparison import _find_differences, _read_settings
 from evolve.runner.history import History
 
 MARKUP = "<img src=x class=planted>"
@@ -179,3 +181,14 @@ def test_scores_are_sorted_within_their_metric_and_direction(user, serve, descen
         store_summary(Log(history.storage, run), replace(summary, result=replace(summary.result, best=best)))
     listed = service.get("/api/runs", params={"sort": "best", "descending": descending}).json()
     assert [each["best"] for each in listed["items"]] == expected and listed["counts"] == {"all": 5, "completed": 5}
+
+
+def test_a_plan_is_compared_by_its_own_budget(user):
+    plain = run_with(user, {1: 5}, 2, seed=1)
+    plan = Evolution().define_problem(
+        "main.py", proposer="simulated:Numbered", executor=Noisy("none"), seed=1, iterations=3, quiet=True
+    )
+    staged = plan.add_stage("only", 1).run().run
+    with closing(History(folder=user.folder)) as history:
+        settings = {id: _read_settings(history.run(id)) for id in (plain, staged)}
+    assert _find_differences(settings) == {"iterations": {plain: 2, staged: 3}}

@@ -5,6 +5,7 @@ from typing import Any
 
 from evolve.errors import DatabaseError, NoRunError, UnknownNameError
 from evolve.runner.history import StoredRun
+from evolve.runner.plans.budget import BUDGETS
 from evolve.runner.tasks.service import TaskService
 from evolve.serialization import to_plain
 
@@ -40,6 +41,10 @@ def _read_settings(run: StoredRun) -> dict[str, Any]:
     chosen = {"seed": started.seed, "proposer": started.proposer, "executor": started.executor}
     settings = {**started.settings, **chosen, "arguments": list(started.arguments)}
     settings.pop("models", None)  # `model` names those that were asked.
+    settings.pop("database", None)  # All are in this one, however each spelled its path.
+    if started.plan:  # Its own run has no budget and no search, since its stages do the work.
+        settings = {name: value for name, value in settings.items() if name != "alert_stall"}
+        settings |= {name: run.summary.caps.get(name) for name in BUDGETS}
     if run.task:
         settings.pop("mount_dir", None)  # The engine gives each task a folder of its own.
     return settings
