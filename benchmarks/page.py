@@ -97,7 +97,7 @@ def reach(home):
 
 def watched(home, spells=8, seconds=10):
     user, rates = User(home / "watched"), {False: [], True: []}
-    command = [*COMMAND, "1000000", "--proposer", "builtin"]
+    command = [*COMMAND, "--iterations", "1000000", "--proposer", "builtin"]
     user.write(SCRIPT.replace("def answer():\n    return 1", "def answer(x=3):\n    return 1.5 * x + 100"))
     with subprocess.Popen(command, cwd=user.folder, stdout=subprocess.DEVNULL) as run, chromium() as browser:
         eventually(lambda: (now := user.summary()) and now.result.counts.ok > 300)
@@ -184,7 +184,7 @@ def report(home):
         model.script(
             vary(r"    centres = \[\(0[^\n]+", lambda: centre.format(*(random.uniform(0.4, 0.6) for _ in "xy")))
         )
-        flags = ["1000", "--api-base", model.url, "--model", "scripted"]
+        flags = ["--iterations", "1000", "--api-base", model.url, "--model", "scripted"]
         subprocess.run([*COMMAND, *flags], cwd=user.folder, check=True, capture_output=True)
     subprocess.run([sys.executable, "-m", "evolve", "report"], cwd=user.folder, check=True)
 
