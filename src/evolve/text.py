@@ -15,6 +15,11 @@ def format_count(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def first_line(text: str) -> str:
+    """Return a text's first line."""
+    return text.strip().partition("\n")[0]
+
+
 def last_line(text: str) -> str:
     """Return a text's last line. In a traceback, that is the exception."""
     return text.strip().rpartition("\n")[2]

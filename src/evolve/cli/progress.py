@@ -24,7 +24,7 @@ from evolve.ranking import Metrics
 from evolve.result import Counts
 from evolve.runner.monitoring.logs import LOGGER, json_handler, log_event
 from evolve.scorers import speedup
-from evolve.text import CHARACTERS_IN_A_TOKEN, last_line
+from evolve.text import CHARACTERS_IN_A_TOKEN, first_line, last_line
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 36
@@ -102,7 +102,7 @@ class _Progress:
         elif isinstance(event, Proposed) and event.program.status == "pending":
             self._running[event.program.id] = event.program
         elif isinstance(event, Proposed):
-            self._show_candidate(event.program, event.program.status, _first_line(event.program.error or ""), "yellow")
+            self._show_candidate(event.program, event.program.status, first_line(event.program.error or ""), "yellow")
         elif isinstance(event, Evaluated) and event.context == "search":
             self._show_score(event)
         elif isinstance(event, Reranked):
@@ -165,7 +165,7 @@ class _Progress:
         """Print the score of the original, of a new best program, or of another candidate."""
         evaluation, ranking = event.evaluation, self._started.ranking
         program = self._running.pop(event.program, None) or Program(id=event.program)
-        idea = _first_line(program.idea)
+        idea = first_line(program.idea)
         if evaluation.error:
             if self._gains:
                 self._show_candidate(program, evaluation.status, last_line(evaluation.error), "red")
@@ -267,7 +267,3 @@ def _describe_replies(streaming: list[ReplyProgress]) -> list[str]:
     if len(replies) > _MAX_REPLIES_SHOWN:
         lines.append(f"and {len(replies) - _MAX_REPLIES_SHOWN} more")
     return lines
-
-
-def _first_line(words: str) -> str:
-    return words.strip().partition("\n")[0]

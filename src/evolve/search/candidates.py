@@ -81,7 +81,7 @@ class Candidates:
         evaluation = None
         if child.status == "pending":
             evaluation = self._evaluator.record(await self._measure_as_patch(child))
-        gained = self._admit(child, evaluation)
+        gained = self.admit(child, evaluation)
         self._budget.count_candidate(child, gained=gained)
         return evaluation
 
@@ -131,10 +131,6 @@ class Candidates:
         """Note the code of a stored proposal, so that a later one with the same code is a duplicate."""
         if program.status not in ("rejected", "duplicate"):
             self._known.setdefault(fingerprint(program), program.id)
-
-    def restore(self, program: Program, evaluation: Evaluation | None) -> bool:
-        """Add a stored program to the population, and return whether it was a gain."""
-        return self._admit(program, evaluation)
 
     def restore_repeat(self, id: str, evaluation: Evaluation) -> None:
         """Update a program with a stored repeat."""
@@ -223,7 +219,7 @@ class Candidates:
             return replace(child, status="rejected", error="The code is nested too deeply.")
         return child if first == id else replace(child, status="duplicate", error=f"The same code as {first}.")
 
-    def _admit(self, program: Program, evaluation: Evaluation | None) -> bool:
+    def admit(self, program: Program, evaluation: Evaluation | None) -> bool:
         """Add a program to the population, tell the proposer, and return whether it leads or added to the solution."""
         best_before = self.population.best_key
         if evaluation:

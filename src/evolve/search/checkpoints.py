@@ -119,13 +119,13 @@ class Checkpoints:
                 if program.status == "pending":
                     unscored[program.id] = program
                 else:
-                    self._count(program, gained=candidates.restore(program, None))
+                    self._count(program, gained=candidates.admit(program, None))
             elif isinstance(event, Evaluated) and event.context == "repeat":
                 candidates.restore_repeat(event.program, event.evaluation)
             elif isinstance(event, Evaluated) and event.context == "search" and event.program in unscored:
                 program = unscored[event.program]
                 if program.parents or event.evaluation.error is None:  # An original that failed is scored again.
-                    self._count(program, gained=candidates.restore(unscored.pop(program.id), event.evaluation))
+                    self._count(program, gained=candidates.admit(unscored.pop(program.id), event.evaluation))
 
     def _count(self, program: Program, *, gained: bool) -> None:
         if gained:

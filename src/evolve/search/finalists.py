@@ -60,7 +60,8 @@ class Standings:
         due = [
             each for each in (leader, *rivals) if rivals and len(each.runs) < MOST_RUNS_EACH and self._is_noisy(each)
         ]
-        return [each for each in due if len(each.runs) == min(len(other.runs) for other in due)]
+        fewest = min((len(each.runs) for each in due), default=0)
+        return [each for each in due if len(each.runs) == fewest]
 
     def choose(self, contenders: Sequence[Finalist]) -> Finalist:
         """Return the best contender. A tie on every objective goes to the steadier, and then to the shorter."""

@@ -11,6 +11,7 @@ from typing import Protocol
 from evolve.errors import BudgetSpentError
 from evolve.events import Context
 from evolve.program import Evaluation, Program, VerdictProgress
+from evolve.search.cancellation import cancel
 
 GRACE_SECONDS = 5
 """A run of the verdict may end so long after `max_time`."""
@@ -94,9 +95,7 @@ class FreshRuns:
         try:
             return await asyncio.gather(*tasks)
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await cancel(*tasks)
 
     async def _score(self, program: Program, context: Context, *, alone: bool) -> Evaluation:
         must_spare = self.must_leave_room and context != "inspection"

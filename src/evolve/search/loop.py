@@ -12,6 +12,7 @@ from evolve.errors import BudgetSpentError, RejectedError
 from evolve.program import PAID, Program, number_of
 from evolve.proposers import Proposal, ProposalRequest, Proposer
 from evolve.search.budget import Budget
+from evolve.search.cancellation import cancel
 from evolve.search.candidates import Candidates
 from evolve.search.evaluator import Evaluator
 from evolve.search.tuning import Tuning
@@ -140,9 +141,7 @@ class Loop:
             )
 
     async def _cancel_repeats(self) -> None:
-        for task in self._repeating:
-            task.cancel()
-        await asyncio.gather(*self._repeating, return_exceptions=True)
+        await cancel(*self._repeating)
         self._repeating.clear()
 
     def _next_unfinished(self) -> _Work | None:

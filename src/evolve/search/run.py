@@ -25,6 +25,7 @@ from evolve.proposers import Proposal, Proposer
 from evolve.result import Result, RunStatus
 from evolve.scorers.base import Scorer, ScorerReport
 from evolve.search.budget import Budget
+from evolve.search.cancellation import cancel
 from evolve.search.candidates import Candidates
 from evolve.search.checkpoints import Checkpoints
 from evolve.search.evaluator import Evaluator, Slots, require_working_original
@@ -205,7 +206,7 @@ class Run:
         except Exception as error:
             self.budget.fail(error)
         finally:
-            await _cancel(heartbeat)
+            await cancel(heartbeat)
         return self._end(verdict)
 
     async def _start_and_search(self, parts: AsyncExitStack) -> None:
@@ -223,7 +224,7 @@ class Run:
                 await warming
                 self._original_seconds = first.seconds
             finally:
-                await _cancel(warming)
+                await cancel(warming)
             if proposes and self.proposer.wants_samples and self.scorer.runs_user_script and not first.cost_usd:
                 seconds = min(_SAMPLING_SECONDS + 10 * first.seconds, (self.budget.seconds_left() or math.inf) / 3)
                 self.proposer.study(await self.evaluator.sample(self._original, max(1, seconds)))
@@ -244,7 +245,7 @@ class Run:
             while not search.done() and self.database.tally.seconds() < end:
                 await asyncio.wait([search], timeout=0.2)
         finally:
-            await _cancel(search)
+            await cancel(search)
 
     async def _until_interrupted(self, search: asyncio.Task[None]) -> None:
         """Wait for the search, or cancel it when the run is interrupted."""
@@ -258,8 +259,8 @@ class Run:
             elif isinstance(error := search.exception(), Exception):
                 self.budget.fail(error)
         finally:
-            await _cancel(search)
-            await _cancel(interrupted)
+            await cancel(search)
+            await cancel(interrupted)
 
     async def _score_original(self) -> Evaluation:
         """Score the original unless that was done before, require it to work, and rebuild the population."""
@@ -452,8 +453,3 @@ class Run:
                 watcher()
             self._publish()
             self._checkpoints.save_if_due()
-
-
-async def _cancel(task: asyncio.Task[object]) -> None:
-    task.cancel()
-    await asyncio.gather(task, return_exceptions=True)

@@ -40,7 +40,7 @@ from evolve.search.comparison import FailedRunError
 from evolve.search.run import Run
 from evolve.search.verdict import Verdict
 from evolve.serialization import from_plain
-from evolve.text import format_count, last_line
+from evolve.text import first_line, format_count, last_line
 
 _SLOWER = 0.05
 """A gain in a function is dropped if the workload is slower with it by this much, in every one of a few runs."""
@@ -204,7 +204,7 @@ class WholeProgramRun(Run):
             except InvalidConfigError as error:
                 if type(error) is not InvalidConfigError:
                     raise
-                self._end_step(step, "skipped", _first_line(str(error)))
+                self._end_step(step, "skipped", first_line(str(error)))
                 return
             run.budget.shared = self._spending.waiting_line
             run.database.streaming = self.database.streaming
@@ -239,7 +239,7 @@ class WholeProgramRun(Run):
             step.checked, step.warnings = result.checked, result.warnings
             self._end_step(step, "found", result.verdict)
         elif result and is_refused and not result.counts.proposed:
-            self._end_step(step, "skipped", _first_line(str(error)))
+            self._end_step(step, "skipped", first_line(str(error)))
             return
         elif result and result.status == "completed" and (result.counts.proposed or not self._spending.is_over()):
             self._end_step(step, "no_gain", result.verdict)
@@ -445,7 +445,7 @@ def _describe_event(event: Event, *, every_candidate: bool) -> str:
     if isinstance(event, Notice):
         return event.text
     if every_candidate and isinstance(event, Proposed) and event.program.error:
-        return f"{event.program.id} {event.program.status}: {_first_line(event.program.error):.150}"
+        return f"{event.program.id} {event.program.status}: {first_line(event.program.error):.150}"
     if (
         every_candidate
         and isinstance(event, Evaluated)
@@ -459,10 +459,6 @@ def _describe_event(event: Event, *, every_candidate: bool) -> str:
     return ""
 
 
-def _first_line(text: str) -> str:
-    return text.strip().partition("\n")[0]
-
-
 def _describe_error(error: str) -> str:
     """Return an error's first line, which says what failed, and its last, which is most often the cause."""
-    return " ".join(dict.fromkeys([_first_line(error), last_line(error)]))
+    return " ".join(dict.fromkeys([first_line(error), last_line(error)]))

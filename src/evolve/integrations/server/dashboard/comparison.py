@@ -43,7 +43,7 @@ def _read_settings(run: StoredRun) -> dict[str, Any]:
     settings.pop("models", None)  # `model` names those that were asked.
     settings.pop("database", None)  # All are in this one, however each spelled its path.
     if started.plan:  # Its own run has no budget and no search, since its stages do the work.
-        settings = {name: value for name, value in settings.items() if name != "alert_stall"}
+        settings.pop("alert_stall", None)
         settings |= {name: run.summary.caps.get(name) for name in BUDGETS}
     if run.task:
         settings.pop("mount_dir", None)  # The engine gives each task a folder of its own.
