@@ -33,7 +33,7 @@ _BEARER = re.compile(r"B(?:earer|asic) ([A-Za-z0-9_+/=.~-]{12,})")
 
 _ASSIGNMENT = re.compile(
     r"""
-    (?P<kind>key|token|secret|pass(?:word|wd|phrase)?|pwd|credentials?|auth(?:orization)?|cookie)
+    (?P<kind>key|token|secret|pass(?:word|wd?|phrase|code)?|ps?wd?|credentials?|auth(?:orization)?|cookie)
     (?:(?P<comma>["'],)|["'\]]{0,2}[ \t]{0,40}(?::[ ]?&?str[ ]?)?(?:=>|[:=!]?=|:))
     (?:
         [ \t(]{0,40}(?:\r?\n[ \t]{0,80})?[bfru]{0,2}(?P<quote>["'])(?:(?:bearer|basic|token)[ ])?
@@ -43,7 +43,7 @@ _ASSIGNMENT = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
-_ASSIGNMENT_STARTS = (b"key", b"token", b"secret", b"pass", b"pwd", b"credential", b"auth", b"cookie")
+_ASSIGNMENT_STARTS = (b"key", b"token", b"secret", b"pass", b"pw", b"psw", b"credential", b"auth", b"cookie")
 _HOLDER = re.compile(
     r"""
     (?:api_?key|access_?key|secret|passw(?:or)?d|pwd|_pw|token|credential)s?(?:_?str|(?P<rest>_\w{1,30}))?
@@ -60,9 +60,13 @@ _CONTEXT_PATTERNS = {
     r"""(?i)=[^\s,;()"'=]{1,200}(?:;| )(?:password|pwd)=([^\s;"'\\]{6,200})""": (b"password=", b"pwd="),
     r"""--(?:password|token|api-key)[= ]((?=[A-Za-z_-]{0,200}\d)[^\s"'\\]{8,200})""": (b"--p", b"--t", b"--a"),
     r"""(?:-u|--user) [\w.@-]{1,100}:((?!\d+\b)[^\s"'\\]{6,200})""": (b"-u",),
+    r"""mysql\w{0,10} [^\n]{0,200}?(?<= )-p([^\s"'\\]{6,200})""": (b"mysql",),
+    r"""[A-Z]PASSWORD=([^\s,;()"'\\]{6,200})(?= [a-z./]|["'])""": (b"password=",),
+    r"""login\( ?(?:key ?= ?|[^,()\n]{1,100}, ?)["']([^"'\s]{6,200})["'] ?\)""": (b"login(",),
+    r"""(?i)(?:passw(?:or)?d\w{1,30}|\bpass)["']? ?[:=] ?["']((?=[^"'\s\d]{0,200}\d)[^"'\s]{6,200})["']""": (b"pass",),
     r"""(?i)cookie["']?: ?["']?[\w-]{1,100}=([^\s;"'\\]{12,2000})""": (b"cookie",),
 }
-"""A pair for basic authentication, a connection string, a command line, and a cookie. Each needs one of its words."""
+"""Logins, connection strings, command lines, names such as `PASSWORD_PROD`, and cookies, with the words each needs."""
 _LONGEST_NAME = 60
 _LOOKUP = re.compile(r"(get|getenv|setdefault|header)\(\s*[\"'][\w.-]*\Z")
 _KEY_FOR_ACCESS = re.compile(
@@ -72,6 +76,10 @@ _KEY_FOR_ACCESS = re.compile(
 )
 _PASS_OF_AN_ACCOUNT = re.compile(r"(db|sql|pg|postgres|redis|smtp|mail|ftp|ssh|proxy|user|admin|root|login)_\Z", re.I)
 _PLACEHOLDER = re.compile(r"\[hidden|[{<].*[}>]|\A(?!.{40}).*%[s(]|\A\$[A-Za-z_]+\Z|\A[*x.]+\Z|\A(~|\.{1,2})/|://")
+_FOLDER_OR_NUMBER = re.compile(r"/|[A-Za-z]:[/\\]|-?\d*\.\d+(e[+-]?\d+)?\Z")
+"""`pwd` also names the working folder, and `pw` a power or a weight."""
+_MESSAGE = re.compile(r"(?i:passw)|\A\W|\A[A-Z][a-z]* [a-z]|[.:?] ?\Z")
+"""Tells a prompt, an error or the code between two strings from a password of several words."""
 _NAME_OR_FILE = re.compile(
     r"[A-Z]+(_[A-Z0-9]+)+|(?i:[a-z_]*(password|passwd|secret|token|key)s?)|[\w/-]+\.(json|ya?ml|txt|pem|key|toml)"
 )
@@ -226,7 +234,10 @@ def _is_credential_value(before: str, kind: str, value: str) -> bool:
         return False
     is_for_access = kind == "key" and bool(_KEY_FOR_ACCESS.search(before))
     is_a_pass = kind == "pass" and before.endswith("_") and (_PASS_OF_AN_ACCOUNT.search(before) or not value.isalpha())
-    if kind in ("secret", "password", "passwd", "passphrase") or is_a_pass:
+    is_short_for_password = kind in ("pw", "pwd", "psw", "pswd") and not _FOLDER_OR_NUMBER.match(value)
+    if kind in ("password", "passwd", "passw", "passcode"):
+        return " " not in value or not _MESSAGE.search(value)
+    if kind in ("secret", "passphrase") or is_a_pass or is_short_for_password:
         return kind == "passphrase" or " " not in value
     if is_for_access or kind == "authorization":
         return " " not in value and (len(value) >= 12 or not value.replace("_", "").isalpha())
