@@ -3,7 +3,8 @@
 These are whole runs of the real loop and verdict; only the proposer and the executor are simulated.
 
 False gains: 25 distinct candidates, each exactly as good as the original. A slow one says that it took 30 s. A steady
-original always scores the median of the noise, so that only the candidates vary.
+original always scores the median of the noise, so that only the candidates vary. Their code then either draws a random
+number itself, or shows no sign of chance, as when a library draws it.
 Three finalists: the verdict alone is given three programs, with the one that is better by two standard deviations of
 one execution in each place in turn.
 Three gains: the same, but all three beat the original by a further four standard deviations.
@@ -25,7 +26,15 @@ from evolve.ranking import Ranking
 from evolve.search.noise import Noise
 from evolve.search.verdict import Verifier
 
-SETTINGS = {"quick": {}, "slow": {"seconds": 30}, "slow beside a steady original": {"seconds": 30, "steady": True}}
+HIDDEN, VISIBLE = "simulated:Numbered", "simulated:NumberedWithChance"
+SETTINGS = {
+    "quick": ({}, HIDDEN),
+    "slow": ({"seconds": 30}, HIDDEN),
+    "quick beside a steady original": ({"steady": True}, VISIBLE),
+    "slow beside a steady original": ({"seconds": 30, "steady": True}, VISIBLE),
+    "quick beside it, with hidden chance": ({"steady": True}, HIDDEN),
+    "slow beside it, with hidden chance": ({"seconds": 30, "steady": True}, HIDDEN),
+}
 
 
 class DrawingScorer:
@@ -73,7 +82,10 @@ def main():
     won, extra = zip(*map(one_among_25, seeds), strict=True)
     print(f"One among 25: won {sum(won)} of {len(seeds)}, with {max(extra)} extra executions at most")
     for noise in ("normal", "student-t(3)", "log-normal", "coin"):
-        false = [sum(simulate(Noisy(noise, **each), seed).improved for seed in seeds) for each in SETTINGS.values()]
+        false = [
+            sum(simulate(Noisy(noise, **kind), seed, proposer=proposer).improved for seed in seeds)
+            for kind, proposer in SETTINGS.values()
+        ]
         counts = ", ".join(f"{count} {name}" for name, count in zip(SETTINGS, false, strict=True))
         print(f"False gains in {len(seeds)} runs with {noise} noise: {counts}", flush=True)
 

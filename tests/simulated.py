@@ -36,6 +36,14 @@ class Numbered(Proposer):
         return Proposal(code=f"def answer():\n    return {100 + int(request.id.rpartition('.')[2])}")
 
 
+class NumberedWithChance(Proposer):
+    """As `Numbered`, with code that draws a random number."""
+
+    async def propose(self, request):
+        number = 100 + int(request.id.rpartition(".")[2])
+        return Proposal(code=f"def answer():\n    import random\n    return {number} + random.random()")
+
+
 class Noisy(Executor):
     """Scores candidate n as `gains[n]`, or 0, plus noise. `jobs` keeps them all.
 
@@ -74,10 +82,10 @@ class Table(Executor):
         return Evaluation(metrics={"fitness": score, "size": value % 3})
 
 
-def simulate(executor, seed, iterations=25, **settings):
+def simulate(executor, seed, iterations=25, proposer="simulated:Numbered", **settings):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "main.py").write_text(SCRIPT)
-        plugs = {"proposer": "simulated:Numbered", "executor": executor, "database": "memory", "mount_dir": folder}
+        plugs = {"proposer": proposer, "executor": executor, "database": "memory", "mount_dir": folder}
         return evolve.run(Path(folder, "main.py"), **plugs, seed=seed, iterations=iterations, quiet=True, **settings)
 
 

@@ -1,6 +1,7 @@
 """How much the scores of each program vary, as its own runs show."""
 
 import math
+import re
 from collections.abc import Iterable
 from fractions import Fraction
 from statistics import stdev
@@ -17,6 +18,7 @@ SLOW_SECONDS = 5
 NEGLIGIBLE = 0.03
 """The share of a slow program's gain below which a difference does not matter."""
 _COARSE_DECIMALS, _COARSE_DENOMINATOR = 6, 10_000
+_CHANCE = re.compile(r"random|\brand|rng|shuffle|uuid|time\(|perf_counter|monotonic|::now\(", re.IGNORECASE)
 
 
 class Noise:
@@ -61,6 +63,11 @@ class Noise:
             return own
         spreads = [own, *(self.measure_spread(each, objective) for each in peers if each.id in self.runs)]
         return max(spreads) or self.widest.get(objective.metric, 0.0)
+
+
+def uses_chance(program: Program) -> bool:
+    """Tell whether a program's code seems to draw random numbers or to read a clock."""
+    return bool(_CHANCE.search(program.code))
 
 
 def is_coarse(score: float) -> bool:

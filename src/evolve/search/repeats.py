@@ -1,17 +1,15 @@
 """Chooses programs to measure again during the search, so that one lucky run does not rule the population."""
 
 import math
-import re
 from collections.abc import Sequence
 
 from evolve.program import Program
 from evolve.ranking import Metrics, Ranking
-from evolve.search.noise import ENOUGH_RUNS, Noise
+from evolve.search.noise import ENOUGH_RUNS, Noise, uses_chance
 
 _CONTENDERS = 12
 _SURE_LEAD, _SURE_LAG = 2, 1
 """The standard errors by which a leader must be ahead, and a rival behind, to need no further run."""
-_CHANCE = re.compile(r"random|rng|urandom|uuid|time\(|perf_counter", re.IGNORECASE)
 
 
 class Repeats:
@@ -76,7 +74,7 @@ class Repeats:
         """
         if not leader.parents:
             return []
-        brings_chance = bool(_CHANCE.search(leader.code)) and not _CHANCE.search(original.code)
+        brings_chance = uses_chance(leader) and not uses_chance(original)
         is_first = not (self.noise.runs.keys() | self.busy) - {original.id}
         doubtful = [original, leader] if brings_chance or is_first else [original]
         return [each for each in doubtful if each.id not in self.noise.runs]

@@ -8,13 +8,15 @@ from evolve.ranking import Metrics, Ranking, is_tie, mean_metrics
 from evolve.scorers import speedup
 from evolve.search import statistics
 from evolve.search.comparison import SAME_RUNS, losses_of
-from evolve.search.noise import ENOUGH_RUNS, NEGLIGIBLE, SLOW_SECONDS, Noise, is_coarse
+from evolve.search.noise import ENOUGH_RUNS, NEGLIGIBLE, SLOW_SECONDS, Noise, is_coarse, uses_chance
 
 Decision = Literal["better", "not shown"]
 Counts = tuple[int, int]
 """Runs of the finalist and of the original."""
 _EXACT_RUNS = 2
 """A slow program needs only so many if its score has too many digits to come twice by chance."""
+_CHANCE_RUNS = 8
+"""A coin falls one way so many times in only 0.4% of tries."""
 _COSTLIER = 5
 
 
@@ -100,9 +102,11 @@ class SequentialTest:
 
     def _count_steady_runs(self, program: Program, side: int) -> int:
         """Return the fresh runs that a steady program needs. The search may have had no time to repeat a slow one."""
+        is_exact = self.seconds[side] > SLOW_SECONDS and not is_coarse(program.metrics[self.objective.metric])
+        if uses_chance(program) and not is_exact:
+            return _CHANCE_RUNS
         if not self.is_slow or self.is_timed:
             return SAME_RUNS
-        is_exact = self.seconds[side] > SLOW_SECONDS and not is_coarse(program.metrics[self.objective.metric])
         return _EXACT_RUNS if is_exact else ENOUGH_RUNS
 
     def _find_uneven_look(self) -> Counts | None:
