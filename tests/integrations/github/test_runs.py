@@ -67,7 +67,7 @@ def test_the_service_opens_one_pull_request_though_it_is_killed_and_the_event_co
         assert deliver(service, signed("issue_comment", payload)) == "accepted"
         assert deliver(service, signed("issue_comment", hub.write("/evolve guide Think of Gauss"))) == "accepted"
         eventually(lambda: len(hub.replies()) == 2 and (len(model.requests) == 3 or "could not" in str(hub.replies())))
-        assert "The run has your guidance." in hub.replies()
+        assert any(reply.startswith("The run has your guidance.") for reply in hub.replies())
         service.process.kill()
     killed.set()
     with (

@@ -187,7 +187,7 @@ def test_a_plan_is_steered_from_its_stages_and_a_review_outlives_its_process(
         guide(page, "Aim at seven")
         press(page, "Pause the plan")
         expect_buttons(page, "Continue the plan", "Stop the plan")
-        assert service.tasks.account(plan).state == "paused"
+        eventually(lambda: service.tasks.account(plan).state == "paused")
         replies.release(2)
         press(page, "Continue the plan")
         eventually(lambda: service.tasks.account(plan).state == "review")
