@@ -14,12 +14,10 @@ serve: .venv/serve-ready
 		../../$(BIN)/python main.py --evolve --proposer builtin --iterations 5000 --quiet & run=$$!; \
 		../../$(BIN)/evolve serve $(FLAGS); }
 
-# A sandbox writes no bytecode, nor does any process under PYTHONDONTWRITEBYTECODE. Without the first two lines, each
-# would compile Evolve and its libraries anew.
+# A sandbox writes no bytecode, nor does any process under PYTHONDONTWRITEBYTECODE. Without the first line, each would
+# compile Evolve and its libraries anew. It ignores errors, since some libraries ship files for other Pythons.
 test: .venv/dev-ready
-	$(BIN)/python -m compileall -q src
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c 'import evolve.cli.app, evolve.proposers.llm.signatures, \
-		evolve.executor.modal.fleet, detect_secrets, fastapi, tomlkit, uvicorn, pytest, scipy.optimize'
+	-$(BIN)/python -m compileall -qq -j 0 -x /tests/ src .venv/lib
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 # Tries the wheel alone on the oldest and the newest Python, which uv finds or downloads, and then each extra alone.

@@ -3,6 +3,7 @@ import gc
 import os
 import signal
 
+import psutil
 import pytest
 from hypothesis import settings
 from people import KEY, User
@@ -13,6 +14,11 @@ settings.load_profile("seeded")
 
 # A shell's background job starts with Ctrl-C ignored, and would hand that on to every process that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_xdist_auto_num_workers():
+    """Start one worker more than there are cores, since the tests wait for a third of their time."""
+    return psutil.cpu_count() + 1
 
 
 def pytest_collection_finish():

@@ -45,7 +45,7 @@ def optimize(*words, exits=0):
 def test_a_resumed_run_goes_on_down_the_hot_spots_and_its_branch_has_a_commit_for_each(user, model):
     user.write(SLOW.format("first") + SLOW.format("second"), "steps.py")
     commit_all()
-    user.write("import steps\nprint(sum(steps.second(steps.first(list(range(4000))))))\n", "job.py")
+    user.write("import steps\nprint(sum(steps.second(steps.first(list(range(2500))))))\n", "job.py")
     model.script(fenced(FAST.format("first") + FAST.format("second")))
     result = optimize("--workload", "python job.py", "--branch", "faster", "--iterations", "1")
     assert {spot["target"] for spot in result["hot_spots"]} == {"steps.py::first", "steps.py::second"}
