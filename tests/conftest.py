@@ -16,6 +16,7 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """Start one worker more than there are cores, since the tests wait for a third of their time."""
     return psutil.cpu_count() + 1
