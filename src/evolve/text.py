@@ -2,9 +2,10 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 CHARACTERS_IN_A_TOKEN = 4
+_MOST_LISTED = 5
 _GAP = "[...]"
 _TOP_LEVEL_START = re.compile(r"(?<=\n\n)(?=[^\s)\]}])")
 _CLASS_START = re.compile(r"(?:[^\n]*\n){0,10}?(?:\w+ ){0,4}(?:class|impl)\b[^\n]*\n(?:\S[^\n]*\n|\n){0,4}([ \t]+)\S")
@@ -13,6 +14,12 @@ _CLASS_START = re.compile(r"(?:[^\n]*\n){0,10}?(?:\w+ ){0,4}(?:class|impl)\b[^\n
 def format_count(count: int, noun: str) -> str:
     """Return a count with its noun, such as `1 file` or `1,200 files`."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def list_some(names: Sequence[str]) -> str:
+    """Join the first few names for a message, and say how many more there are."""
+    first = ", ".join(names[:_MOST_LISTED])
+    return f"{first} and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else first
 
 
 def first_line(text: str) -> str:

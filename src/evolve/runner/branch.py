@@ -13,7 +13,7 @@ from evolve.runner.state_folder import StateFolder
 from evolve.search.run import Run
 from evolve.source.patch import merge_program
 from evolve.source.project import Project, Sources
-from evolve.source.secret_files import list_some
+from evolve.text import list_some
 
 _IDENTITY = {"NAME": "Evolve", "EMAIL": "evolve@noreply.invalid"}
 

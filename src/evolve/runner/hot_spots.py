@@ -25,8 +25,7 @@ from evolve.scorers.workload.benchmarks import find_benchmarks, format_benchmark
 from evolve.scorers.workload.sandboxed.messages import Profile, ProfiledFunction
 from evolve.scorers.workload.scorer import fetch_profile
 from evolve.source.project import Project
-from evolve.source.secret_files import list_some
-from evolve.text import format_count, last_line
+from evolve.text import format_count, last_line, list_some
 
 if TYPE_CHECKING:
     from evolve.runner.branch import BranchWriter

@@ -24,8 +24,8 @@ from evolve.scorers.base import RunJob, Scorer, ScoreRequest, ScorerSetup, fail_
 from evolve.search.solutions import Solutions
 from evolve.source.cheat_checks import describe_cheat
 from evolve.source.project import Project
-from evolve.source.secret_files import list_some
 from evolve.source.snapshot import Snapshot
+from evolve.text import list_some
 
 if TYPE_CHECKING:
     from evolve.proposers.llm.reply import Message, Reply

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 
 from pathspec import GitIgnoreSpec
@@ -44,7 +43,6 @@ _CREDENTIAL_FILE = re.compile(
 )
 _PEM_LABEL = re.compile(rb"BEGIN ([A-Za-z0-9 ]+?) ?-")
 _LARGEST_CERTIFICATES_BYTES = 1 << 20
-_MOST_LISTED = 5
 _LONGEST_LIST = 1024
 """The most characters in a file that is checked for being only a list of keys."""
 
@@ -78,12 +76,6 @@ def is_secret(path: str, entry: os.DirEntry[str], *, by_content: bool = True) ->
             return _is_mostly_credentials(file.read())
     except OSError:
         return False
-
-
-def list_some(paths: Sequence[str]) -> str:
-    """Join the first few paths for a message, and say how many more there are."""
-    first = ", ".join(paths[:_MOST_LISTED])
-    return f"{first} and {len(paths) - _MOST_LISTED:,} more" if len(paths) > _MOST_LISTED else first
 
 
 def _matches_a_name(path: str) -> bool:

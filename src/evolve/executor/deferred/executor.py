@@ -16,7 +16,7 @@ from evolve.executor.process import ProcessExecutor
 from evolve.executor.worker.layout import find_environments
 from evolve.executor.worker.protocol import Start
 from evolve.program import Evaluation, Job
-from evolve.source.secret_files import list_some
+from evolve.text import list_some
 
 _Self = TypeVar("_Self", bound="DeferringExecutor")
 _LEVELS_WITH_PLACEHOLDERS = ("namespaces", "floor")

@@ -54,7 +54,7 @@ from evolve.scorers import Scorer
 from evolve.search.budget import Budget
 from evolve.search.run import Run
 from evolve.source.project import Project
-from evolve.source.secret_files import list_some
+from evolve.text import list_some
 
 if TYPE_CHECKING:
     from evolve.scorers.optimize_spec import OptimizeSpec

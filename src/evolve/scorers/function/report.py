@@ -16,7 +16,7 @@ from evolve.scorers.function.sandboxed.messages import (
     extract_cause,
 )
 from evolve.scorers.speedup import METRIC, STEADY, describe_speedup, format_seconds, is_timing
-from evolve.text import format_count, last_line
+from evolve.text import format_count, last_line, list_some
 
 _SLOWER = 0.9
 _LARGE_SLOWDOWN = 2
@@ -157,9 +157,3 @@ def describe_best(candidates: Sequence[Program], ranking: Ranking) -> str:
 
 def _format_coverage(lines: int, missed: int) -> str:
     return f"{100 * (lines - missed) // max(1, lines)}% ({lines - missed} of {format_count(lines, 'line')})"
-
-
-def list_some(names: Sequence[str]) -> str:
-    """Join the first three names, and say how many more there are."""
-    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-    return ", ".join(names[:3]) + more

@@ -23,7 +23,6 @@ from evolve.scorers.function.report import (
     describe_checks,
     describe_inputs,
     find_warnings,
-    list_some,
     record_report,
     require_no_error,
     warn_of_missing_field,
@@ -42,6 +41,7 @@ from evolve.scorers.function.sandboxed.messages import (
 )
 from evolve.scorers.optimize_spec import OptimizeSpec
 from evolve.serialization import from_plain, to_json
+from evolve.text import list_some
 
 _TIMEOUTS_TO_PREPARE = 30
 """A whole test suite may take this many times `timeout`, while each test may take `timeout` itself."""
