@@ -89,7 +89,14 @@ function drawCurve(canvas, curve, end, axis, metric, direction) {
   const line = series("accent", steps, { showLine: true, stepped: "before", borderWidth: 2, pointRadius, clip: 6 });
   const course = last ? `from ${format(points[0].y)} to ${format(last.y)} at program ${last.program}` : "none yet";
   canvas.ariaLabel = `The best ${metric} in the search, by ${x.title.toLowerCase()}: ${course}`;
-  plot(canvas, [line], { ...x, min: 0, bounds: "data" }, { title: `${metric} (${direction})`, grace: "6%" });
+  const y = { title: `${metric} (${direction})`, grace: "6%", ...stopAtZero(points.map((point) => point.y)) };
+  plot(canvas, [line], { ...x, min: 0, bounds: "data" }, y);
+}
+
+// The margin of an axis must not cross zero if no score does. A speed-up cannot be negative.
+function stopAtZero(scores) {
+  const [low, high] = [Math.min(...scores), Math.max(...scores)], margin = 0.06 * (high - low);
+  return low >= 0 && low < margin ? { min: 0 } : high <= 0 && -high < margin ? { max: 0 } : {};
 }
 
 function drawTree(canvas, { programs, parents, generations, statuses, scores }, line, metric) {

@@ -39,6 +39,11 @@ function withCodeSpans(text) {
   return text ? text.split(/`([^`\n]+)`/).map((part, place) => (place % 2 ? el("code", {}, part) : part)) : [];
 }
 
+// Lets a long name wrap between its words, so that it does not push a table's figures off a narrow screen.
+function withBreaks(name) {
+  return name.split(/(?<=[^_][_./])(?=\p{L})/u).map((part, place) => [place > 0 && el("wbr"), part]);
+}
+
 const problems = new Map();
 
 // Shows a sentence at the foot of the window, until the same `cause` is given without one or the view changes.

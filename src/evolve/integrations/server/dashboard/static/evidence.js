@@ -81,7 +81,7 @@ function solutionCard(run, { program, metrics, description }) {
 
 function hotSpotCard(hotSpots, workload) {
   const rows = hotSpots.map(({ target, share, outcome }) => [
-    [el("code", {}, target.split("::").pop()), el("div.soft", {}, target.split("::")[0])],
+    [el("code", {}, withBreaks(target.split("::").pop())), el("div.soft", {}, withBreaks(target.split("::")[0]))],
     el("span.share", {}, shareBar(share), percent(share)),
     outcome || el("span.soft", {}, "Not tried"),
   ]);

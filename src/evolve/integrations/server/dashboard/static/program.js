@@ -108,9 +108,9 @@ function describeProgram(program, other, { outcomes, fresh }) {
     program.error && el("pre#program-error", { tabIndex: 0 }, program.error),
     outcomes[program.number]?.reason && el("p#program-outcome", {}, withCodeSpans(outcomes[program.number].reason)),
     program.parents.length > 0 && el("p.actions.soft", {}, "Child of", program.parents.map(link), origin),
-    el("p.idea", {}, program.idea),
+    proseOf(program.idea, program.idea),
     metricsOf(program, sides, fresh),
-    Object.entries(program.notes).map(([name, text]) => el("p.idea", {}, el("span.soft", {}, `${name}: `), text)),
+    Object.entries(program.notes).map(([name, text]) => noteOf(name, text)),
     namesIn(sides, "images").map((name) => [
       el("h3", {}, name),
       el("div.pictures", {}, sides.map((side) => pictureOf(side, name))),
@@ -124,6 +124,17 @@ function describeProgram(program, other, { outcomes, fresh }) {
     program.timeline.length > 0 && folded("Timeline", timelineOf(program)),
     program.abridged && nothing("To stay small, this report leaves out its prompt, reply, output and images."),
   ];
+}
+
+// A long text may scroll, and the keyboard must then reach it.
+function proseOf(text, content) {
+  return el(text.length > 150 || text.includes("\n") ? "p.idea.scroll" : "p.idea", {}, content);
+}
+
+// A note of several lines, such as a profile, keeps its columns.
+function noteOf(name, text) {
+  if (!text.includes("\n")) return proseOf(text, [el("span.soft", {}, `${name}: `), text]);
+  return el("div.program-note", {}, el("h3", {}, name), el("pre", { tabIndex: 0 }, text));
 }
 
 const namesIn = (sides, field) => [...new Set(sides.toReversed().flatMap((side) => Object.keys(side[field])))];
@@ -143,7 +154,7 @@ function metricsOf(program, sides, fresh) {
 function metricsTable(source, title, sides) {
   const rows = namesIn(sides, "metrics").map((name) => {
     const values = sides.map((side) => metricOf(side, name));
-    return [name, ...values.map(figuresFor(values))];
+    return [withBreaks(name), ...values.map(figuresFor(values))];
   });
   const headings = [title, ...sides.map((side) => `>#${side.number}`)];
   return rows.length > 0 && el(`div#${source}-metrics.scroll.short.metrics`, {}, table(headings, rows));

@@ -32,7 +32,7 @@ function showStages(card, stages, metric, isWholeProgram) {
 
 // Reviews divide a stage into several runs.
 function stageLinks({ name, runs, opens }) {
-  if (!opens || !runs.length) return name;
-  if (runs.length === 1) return linkTo({ run: runs[0] }, name);
+  if (!opens || !runs.length) return withBreaks(name);
+  if (runs.length === 1) return linkTo({ run: runs[0] }, withBreaks(name));
   return el("span.actions", {}, name, runs.map((run, place) => linkTo({ run }, `part ${place + 1}`, "a.link")));
 }
