@@ -83,7 +83,7 @@ class _Commands:
         """Return the step that writes the named program, or the named run's winner, into the user's files."""
         title, notes = "Apply it", []
         if self._started.part_of and self._started.optimize_request:
-            notes.append("It was measured with the gains of the stages before it.")
+            notes.append("It was measured with any gains of the stages before it.")
         if self._has_own_files:
             notes.append("Download the patch into the folder with the files that the task was sent. `code` is main.py.")
             return NextStep(title=title, command=f"git apply {name}.patch", note=" ".join(notes))

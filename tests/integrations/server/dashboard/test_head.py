@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from axe_playwright_python.sync_playwright import Axe
 from people import SCRIPT, eventually
 from playwright.sync_api import expect
 from scripted import answer
@@ -10,10 +11,14 @@ from simulated import Table
 from views import typed
 
 from evolve import Evolution
-from evolve.database.summary import store_summary
+from evolve.database.summary import HOT_SPOT_STATE, store_summary
 from evolve.integrations.server.dashboard import document
 from evolve.program import OptimizeRequest
 from evolve.ranking import Ranking
+from evolve.result import NOTHING_CHECKED, HotSpot
+from evolve.runner.whole_program.steps import HotSpotState, HotSpotStep
+from evolve.scorers.function.sandboxed.messages import FunctionTarget
+from evolve.scorers.workload.sandboxed.messages import Profile, ProfiledFunction
 
 NUMBERED = {"proposer": "simulated:Numbered", "concurrency": 1, "workers": 1}
 
@@ -39,6 +44,8 @@ def test_a_plan_is_the_sum_of_its_stages_and_its_report_opens_them(user, model, 
     expect(page.locator("#about")).to_contain_text(f"seed {result.seed}")
     expect(page.locator("#verdict")).to_contain_text("all iterations were used")
     expect(page.locator("#failures")).to_contain_text("KeyError")
+    expect(page.locator("#failures .actions")).to_have_text("wide#2")
+    expect(page.locator("#program .idea a")).to_contain_text(result.stages[1].runs[0])
     expect(page.locator("#time")).to_contain_text("Model requests")
     expect(page.locator("#taken")).to_contain_text(re.compile(r"taken on .* It holds 2 of the run's \d+ programs"))
 
@@ -47,6 +54,8 @@ def test_a_plan_is_the_sum_of_its_stages_and_its_report_opens_them(user, model, 
     expect(tile(page, "Stage's best: fitness")).to_have_text(["12,345,683", "search mean"])
     expect(tile(page, "Candidates")).to_have_text(["1"])
     expect(page.locator("#program .added")).to_have_text("    return 103")
+    page.evaluate("document.querySelector('#stage').className = 'pill running'")
+    assert Axe().run(page, context=".bar, .head", options={"runOnly": "color-contrast"}).violations_count == 0
     page.locator("#plan a").click()
     expect(page.locator("#verdict")).to_contain_text("Improved. The winner is #")
     page.evaluate("go({ run: 'absent', program: 1 })")
@@ -107,3 +116,30 @@ def test_an_optimize_run_is_named_after_its_function_and_has_one_speedup(user, s
     expect(tile(page, "Speed-up")).to_have_text(["162\N{MULTIPLICATION SIGN}", "the verdict's fresh runs"])
     page.get_by_role("link", name="All runs").click()
     expect(page.locator("td.of-best .won")).to_have_text("162\N{MULTIPLICATION SIGN}")
+
+
+def test_a_whole_program_shows_its_workload_its_warnings_and_the_hot_spot_that_was_begun(user, serve, page):
+    user.run(1, executor=Table({101: 1}), **NUMBERED)
+    service = serve()
+    run, names = service.tasks.history.run(), ["remove_all_the_duplicate_records", "second", "third"]
+    functions = tuple(ProfiledFunction(target=FunctionTarget(path="a.py", name=name), share=0.3) for name in names)
+    profile, step = Profile(functions=functions), HotSpotStep(name="2. second", function=functions[1])
+    run.log.put(HOT_SPOT_STATE, HotSpotState(first=profile, latest=profile, steps=[step]))
+    outcomes = zip(names, ["679 times faster", "", ""], strict=True)
+    result = replace(
+        run.summary.result,
+        hot_spots=[HotSpot(target=f"a.py::{name}", share=0.3, outcome=outcome) for name, outcome in outcomes],
+        checked=[f"{NOTHING_CHECKED}."],
+        warnings=["Too few calls."],
+    )
+    request = OptimizeRequest(blueprint="speed", workload="python job.py")
+    started = replace(run.summary.started, optimize_request=request)
+    store_summary(run.log, replace(run.summary, started=started, result=result))
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.goto(f"{service.link}&run={result.run}")
+
+    expect(page.locator("#about")).to_contain_text("workload: python job.py")
+    expect(page.locator("#warnings p")).to_have_text([f"Warning: {NOTHING_CHECKED}.", "Warning: Too few calls."])
+    expect(page.locator("#hot-spots td:last-child")).to_have_text(["679 times faster", "Not finished", "Not tried"])
+    assert page.locator("#hot-spots .scroll").evaluate("table => table.scrollWidth === table.clientWidth")
+    assert "Gain" not in page.locator("#worth th").all_text_contents()

@@ -8,13 +8,14 @@ from collections import Counter
 from typing import Any
 
 from evolve.database.log import SOLUTION
-from evolve.database.summary import BASELINE
+from evolve.database.summary import BASELINE, HOT_SPOT_STATE
 from evolve.database.verdict_record import REFUSALS, FinalistOutcome, FinalistRecord
 from evolve.errors import UnknownNameError
 from evolve.events import Evaluated
 from evolve.program import Evaluation, KeptSolution, Program, number_of
 from evolve.runner.history import StoredRun
 from evolve.runner.verdict_records import read_verdict_record
+from evolve.runner.whole_program.steps import HotSpotState
 from evolve.scorers.function.sandboxed.messages import MISMATCH, Baseline
 from evolve.scorers.speedup import is_timing
 from evolve.serialization import from_plain, to_plain
@@ -59,8 +60,17 @@ def build_evidence_view(run: StoredRun) -> dict[str, Any]:
         "finalists": [{**to_plain(each), **_describe_outcome(each)} for each in record.finalists],
         "guard": list(record.guard),
         "functions": [view for each in searches if (view := _describe_function_search(each))],
+        "begun_hot_spots": _list_begun_hot_spots(run),
         "solution": _describe_solution(run),
     }
+
+
+def _list_begun_hot_spots(run: StoredRun) -> list[int]:
+    """Return the places in the result's `hot_spots` of those on which a stage has begun."""
+    if not (stored := run.log.get(HOT_SPOT_STATE)):
+        return []
+    state = from_plain(HotSpotState, stored)
+    return [place for place, each in enumerate(state.first.functions) if state.list_steps(each.target)]
 
 
 def render_solution(run: StoredRun) -> bytes:

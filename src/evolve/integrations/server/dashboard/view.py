@@ -18,12 +18,15 @@ def build_run_view(account: RunAccount, run: StoredRun | None) -> dict[str, Any]
 
     A task that has no run yet has no `result` and no `overview`.
     """
-    plain = to_plain(account)
+    plain, started = to_plain(account), run.summary.started if run else None
+    request = started.optimize_request if started else None
     return {
         **{name: plain[name] for name in _REPEATED},
         "strategy": ", ".join(account.strategies),
         "part_of": account.plan or "",
         "account": plain,
+        "command": started.command if started else "",
+        "workload": request.workload if request else "",
         "result": run and _describe_result(run.summary.result),
         "overview": run and run.overview(),
         "outcomes": build_outcomes(run) if run else {},

@@ -9,15 +9,15 @@ const STEP_PARTS = {
 };
 const MOST_REPLIES = 3;
 
-addCard("failures", 58, ({ overview }) => [overview.failures], showFailures);
+addCard("failures", 58, ({ overview, result }) => [overview.failures, listedPartsOf(result)], showFailures);
 addCard("niches", 60, ({ overview, account }) => [overview.niches, account.metric, account.direction], showNiches);
-addCard("worth", 70, ({ overview, account }) => [overview.models, overview.kinds, nameGain(account)], showWorth);
-addCard("lessons", 90, ({ result, account }) => [result.lessons, mayLearn(account)], showLessons);
+addCard("worth", 70, (view) => [view.overview.models, view.overview.kinds, nameGain(view)], showWorth);
+addCard("lessons", 90, ({ result, account }) => [result.lessons, mayLearn(account, result)], showLessons);
 addCard("time", 100, ({ result }) => [result.time_spent, result.advice], showTime);
 
 addPart("head", 15, () => {
   const node = el("p#replies.soft");
-  return { node, draw: ({ replies }) => fill(node, describeReplies(replies)) };
+  return { node, draw: ({ replies, report }) => fill(node, !report && describeReplies(replies)) };
 });
 
 function describeReplies(replies) {
@@ -60,40 +60,48 @@ function nicheGrid({ bins, cells }, cell) {
   return el("table.grid", {}, rows, el("tr", {}, el("td"), used(0).map((x) => label(0, x))));
 }
 
-function nameGain(account) {
+// A whole program's stages time different functions, so the sum of their gains would mean nothing.
+function nameGain({ account, result }) {
+  if (isWholeProgram(result)) return null;
   return `Gains in ${isSpeedup(account) ? "speed-up" : account.metric}, as measured in the search`;
 }
 
 function showWorth(card, models, kinds, note) {
+  const gain = (cell) => (note ? [cell] : []);
   const format = figuresFor([models, kinds].flatMap(Object.values).map(({ gain }) => gain), 4);
   const part = (title, contributions) => {
     const rows = Object.entries(contributions).map(([name, each]) => [
       name,
       ...[each.proposals, each.ran, each.beat_parent, each.new_bests].map(count),
-      format(each.gain),
+      ...gain(format(each.gain)),
       count(each.tokens),
       dollars(each.cost_usd),
     ]);
-    const headings = [title, ">Proposals", ">Scored", ">Beat parent", ">New bests", ">Gain", ">Tokens", ">Cost"];
+    const counts = [">Proposals", ">Scored", ">Beat parent", ">New bests"];
+    const headings = [title, ...counts, ...gain(">Gain"), ">Tokens", ">Cost"];
     return rows.length ? table(headings, rows) : null;
   };
   const tables = [part("Kind of step", kinds), part("Model", models)];
   const content = tables[0] ? el("div.scroll", {}, tables) : nothing("Nothing has been proposed yet.");
-  fill(card, heading("Gain and cost", note), content);
+  fill(card, heading("Gain and cost", note ?? "Each stage's page has its gains"), content);
 }
 
 // In a plan's groups, `examples` name the stages' programs.
-function showFailures(card, failures) {
+function showFailures(card, failures, { stages }) {
+  const example = ({ run, program }, place, all) => [
+    run !== all[place - 1]?.run && el("span.soft", {}, withBreaks(stageOf(run, stages)?.name ?? "")),
+    linkToProgram(`${run}.${program}`),
+  ];
   const rows = failures.map(({ count: size, status, cause, programs, examples }) => {
-    const links = examples?.map(({ run, program }) => linkToProgram(`${run}.${program}`)) ?? programs.map(link);
-    return [count(size), pill(status), cause && linkToFailures(status, cause), el("span.actions", {}, links.slice(-3))];
+    const links = examples?.slice(-3).map(example) ?? programs.slice(-3).map(link);
+    return [count(size), pill(status), cause && linkToFailures(status, cause), el("span.actions", {}, links)];
   });
   const list = el("div.scroll", {}, table([">Count", "Status", "Cause", "Examples"], rows));
   fill(card, heading("Failures"), rows.length ? list : nothing("No candidate has failed."));
 }
 
 const asksTheModel = (proposer) => ["model", "team"].includes(proposer);
-const mayLearn = (account) => account.is_live && account.proposers.some(asksTheModel);
+const mayLearn = (account, { stages }) => account.is_live && !stages.length && account.proposers.some(asksTheModel);
 
 function showLessons(card, lessons, mayGetMore) {
   card.hidden = !lessons.length && !mayGetMore;

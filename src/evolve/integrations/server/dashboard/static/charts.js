@@ -74,6 +74,7 @@ addPart("main", 50, () => {
   return { node, draw: ({ result, outcomes }) => update(result.front, result.objectives, outcomes) };
 });
 
+const isWholeProgram = (result) => result.hot_spots?.length > 0;
 const isSpeedup = (account) => Boolean(account.blueprint) && account.metric === "speedup";
 
 function drawCurve(canvas, curve, end, axis, metric, direction) {

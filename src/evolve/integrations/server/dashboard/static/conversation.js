@@ -10,7 +10,9 @@ addPart("side", 30, (run) => {
   const node = el("section#conversation.card", {}, heading("Conversation"), log, form.node);
 
   function draw(view) {
-    update(listMessages(view), view.conversation ?? []);
+    const warnings = listWarnings(view);
+    const isInHead = ({ kind, text }) => kind === "alert" && warnings.some((warning) => warning.startsWith(text));
+    update(listMessages(view).filter((message) => !isInHead(message)), view.conversation ?? []);
     form.draw(view);
     node.hidden = form.node.hidden && log.hidden;
   }

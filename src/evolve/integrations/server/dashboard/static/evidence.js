@@ -20,7 +20,7 @@ addPart("main", 35, (run) => {
     fill(
       node,
       evidence.solution && solutionCard(run, evidence.solution),
-      hotSpots.length > 0 && hotSpotCard(hotSpots, workload),
+      hotSpots.length > 0 && hotSpotCard(hotSpots, workload, evidence.begun_hot_spots, run.view.account.is_live),
       evidence.finalists.length > 0 && finalistCard(evidence, Boolean(run.view.account.blueprint)),
       evidence.functions.length > 0 && functionCard(run, evidence.functions),
     );
@@ -29,7 +29,8 @@ addPart("main", 35, (run) => {
 
   function draw({ result, account, overview }) {
     const caught = account.blueprint && [account.original, Math.min(account.failed, 5), overview.failures.length];
-    update(result.hot_spots ?? [], result.workload, account.state, result.verdict, result.solution, caught);
+    const stages = account.blueprint && result.stages.map(({ status, metrics }) => [status, account.metric in metrics]);
+    update(result.hot_spots ?? [], result.workload, account.state, result.verdict, result.solution, caught, stages);
   }
 
   return { node, draw };
@@ -55,9 +56,7 @@ function loaderOf(run, route) {
 
 // A link to a program of this run, or of another such as a stage.
 function programLink(run, id) {
-  const [owner, number] = id.split(".");
-  if (owner === run.view.run) return link(Number(number));
-  return linkTo({ run: owner, program: number }, id, "a.link");
+  return runOf(id) === run.view.run ? link(numberOf(id)) : linkToProgram(id);
 }
 
 function solutionCard(run, { program, metrics, description }) {
@@ -79,11 +78,12 @@ function solutionCard(run, { program, metrics, description }) {
   );
 }
 
-function hotSpotCard(hotSpots, workload) {
-  const rows = hotSpots.map(({ target, share, outcome }) => [
+function hotSpotCard(hotSpots, workload, begunPlaces, isLive) {
+  const [begun, untried] = isLive ? ["In progress", "Not tried yet"] : ["Not finished", "Not tried"];
+  const rows = hotSpots.map(({ target, share, outcome }, place) => [
     [el("code", {}, withBreaks(target.split("::").pop())), el("div.soft", {}, withBreaks(target.split("::")[0]))],
     el("span.share", {}, shareBar(share), percent(share)),
-    outcome || el("span.soft", {}, "Not tried"),
+    outcome || el("span.soft", {}, begunPlaces.includes(place) ? begun : untried),
   ]);
   const runs = workload && `, by the median of ${counted(workload.runs, "fresh run")} of each`;
   return el(

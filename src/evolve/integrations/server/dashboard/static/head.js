@@ -20,7 +20,9 @@ const BUDGET_FORMATS = {
   max_time: (amount) => (amount ? duration(amount) : "0 s"),
 };
 const BUDGET_UNITS = { iterations: " candidates", max_total_tokens: " tokens", max_evaluations: " evaluations" };
-const MOST_TARGETS_SHOWN = 4;
+const MOST_TARGETS_SHOWN = 4, LONGEST_COMMAND = 200;
+const NOTHING_CHECKED = "Nothing checked correctness";
+const STAGE_GAIN = "This gain is the stage's own. The run of the whole program decides whether to keep it.";
 
 addPart("bar-start", 10, () => {
   const node = el("span#stage.pill", { role: "status" });
@@ -38,6 +40,7 @@ addPart("head", 10, (run) => {
     figures: el("dl#figures.figures"),
     budget: el("div#budget.budget"),
     verdict: el("div#verdict.verdict"),
+    warnings: el("div#warnings.verdict.alert.scroll.short"),
   };
 
   const update = whenChanged((view) => {
@@ -50,9 +53,11 @@ addPart("head", 10, (run) => {
     fill(nodes.figures, result && [scoreTiles(view), spendingTiles(account)]);
     fill(nodes.budget, result && describeBudget(view));
     showVerdict(nodes.verdict, view);
+    fill(nodes.warnings, listWarnings(view).map(showWarning));
   });
 
-  const draw = ({ account, result, report }) => update({ account, result, report });
+  const draw = ({ account, result, report, command, workload }) =>
+    update({ account, result, report, command, workload });
   return { node: el("section", {}, Object.values(nodes)), draw, drawsTasks: true };
 });
 
@@ -74,7 +79,7 @@ function describePlace({ plan, stage_name }, source) {
   return ["Stage ", stage_name && [el("strong", {}, stage_name), " "], "of ", name];
 }
 
-function listFacts({ account, result }) {
+function listFacts({ account, result, command, workload }) {
   const { targets, models, proposers, strategies } = account;
   const unnamed = targets.length - MOST_TARGETS_SHOWN;
   const modelless = proposers.filter((proposer) => !models.length || !asksTheModel(proposer));
@@ -83,6 +88,8 @@ function listFacts({ account, result }) {
     `${result ? "Run" : "Task"} ${account.run}`,
     describeMoment(account.started),
     targets.slice(0, MOST_TARGETS_SHOWN).join(", ") + (unnamed > 0 ? ` and ${count(unnamed)} more` : ""),
+    command && ["command: ", el("code", {}, abridge(command))],
+    workload && ["workload: ", el("code", {}, abridge(workload))],
     account.blueprint && account.goal !== account.title && account.goal.split("\n")[0].slice(0, 200),
     account.objectives.map(({ direction, metric }) => `${direction} ${metric}`).join(", then "),
     [...(modelless.length < proposers.length ? models : []), ...names].join(", "),
@@ -91,6 +98,8 @@ function listFacts({ account, result }) {
     account.seed !== null && `seed ${account.seed}`,
   ].filter(Boolean);
 }
+
+const abridge = (text) => (text.length > LONGEST_COMMAND ? `${text.slice(0, LONGEST_COMMAND)}…` : text);
 
 function describeReport({ account, report }, held) {
   const taken = `This report was taken on ${describeMoment(report.taken)}`;
@@ -195,10 +204,18 @@ function showVerdict(node, view) {
   fill(node, el("strong", {}, title), " ", withCodeSpans(lines.filter(Boolean).join("\n")));
 }
 
+const showWarning = (text) => el("p", {}, el("strong", {}, "Warning: "), withCodeSpans(text));
+const saysNothingChecked = (sentence) => sentence.startsWith(NOTHING_CHECKED);
+
+// The warnings of the terminal's summary. While a run is live, they arrive in the conversation.
+function listWarnings({ account, result }) {
+  return result && !account.is_live ? [...result.checked.filter(saysNothingChecked), ...result.warnings] : [];
+}
+
 // Returns the tone, the title and the lines of the box under the figures.
 function chooseVerdict({ account, result, report }) {
   const { state, why, error } = account, tone = STATE_TONES[state];
-  const verdict = [result?.verdict, ...(result?.checked ?? [])];
+  const verdict = [result?.verdict, ...(result?.checked ?? []).filter((sentence) => !saysNothingChecked(sentence))];
   if (state === "queued") return [tone, "Queued.", why];
   if (state === "cancelled") return [tone, "Cancelled.", why];
   if (state === "failed") return [tone, result ? "The run failed." : "The task failed.", error, ...verdict];
@@ -210,6 +227,7 @@ function chooseVerdict({ account, result, report }) {
   }
   if (!result) return [tone, "Ended.", why];
   if (state === "interrupted" && (result.awaits_review || !account.stop_reason)) return [tone, "Interrupted.", why];
+  if (account.improved && account.plan && account.blueprint) return ["good", "Improved.", ...verdict, why, STAGE_GAIN];
   // The verdict begins with the finalists that fell, if any did.
   if (account.improved) return ["good", "Improved.", !account.blueprint && nameWinner(result), ...verdict, why];
   if (state === "interrupted") return [tone, "Interrupted.", result.verdict];

@@ -12,7 +12,8 @@ addPart("side", 10, (run) => {
   function redraw() {
     const { result, outcomes, account } = run.view;
     const isWinner = result.improved && numberOf(result.best.id) === program?.number;
-    show(steps, program, { outcome: outcomes[program?.number], isWinner, isLive: account.is_live });
+    const hasVerdict = !account.plan || Boolean(account.blueprint);
+    show(steps, program, { outcome: outcomes[program?.number], isWinner, isLive: account.is_live, hasVerdict });
   }
 
   const updateSteps = followSteps(run, (latest) => {
@@ -59,31 +60,34 @@ function followSteps(run, show) {
   return ({ account, result }) => update(account.state, account.is_live, result.verdict, result.branch);
 }
 
-function takeProgram(run, steps, { number, status }, { outcome, isWinner, isLive }) {
+function takeProgram(run, steps, { number, status }, { outcome, isWinner, isLive, hasVerdict }) {
   const id = `${run.view.run}.${number}`, packed = run.view.offline?.patches[number];
   const getFile = () => getDownload(run, `patch?program=${number}`, packed);
   const isLeftOut = !run.source.isLive && packed === undefined;
   const button = !isLeftOut && downloadButton(run, "Download patch", `${id}.patch`, getFile, isWinner);
   const own = { ...steps.apply_program, command: steps.apply_program.command.replace(`${run.view.run}.N`, id) };
   const ways = isWinner && steps.apply_winner.length ? steps.apply_winner : status === "ok" ? [own] : [];
-  const standing = explainStanding(status, outcome, isLive);
+  const standing = explainStanding(status, outcome, isLive, hasVerdict);
+  const title = isWinner ? "Use the winner," : status === "ok" ? "Use" : "The patch of";
   return [
-    el("header", {}, el("h2", {}, isWinner ? `Use the winner, #${number}` : `Use #${number}`), button),
+    el("header", {}, el("h2", {}, `${title} #${number}`), button),
     !isWinner && el(`p.caution${outcome?.is_refused ? ".alert" : ""}`, {}, withCodeSpans(standing)),
     ways.map((way) => showStep(way, ways.length > 1)),
     isLeftOut && nothing(`This report leaves out its patch. \`evolve diff ${id}\` prints it.`),
   ];
 }
 
-function explainStanding(status, outcome, isLive) {
+function explainStanding(status, outcome, isLive, hasVerdict) {
   if (status !== "ok") return `Its status is "${status}", and only a program that is "ok" can be applied.`;
   if (outcome?.is_refused) return `The verdict refused it. ${outcome.reason}`;
+  if (!hasVerdict) return "Its score is the search's. The plan's page says which program the verdict confirms.";
   return `Its score is the search's, which no verdict has confirmed${isLive ? " yet" : ""}.`;
 }
 
 // The steps are folded if there is a winner, which most users want first.
 function waysOn(steps, { improved, state, plan, is_live }) {
-  if (plan && !is_live) return el("p.soft", {}, "A stage goes on with ", linkTo({ run: plan }, "its plan"), ".");
+  const toPlan = plan && linkTo({ run: plan }, "the run that this stage belongs to");
+  if (toPlan && !is_live) return el("p.soft", {}, "To search further, open ", toPlan, ".");
   if (!steps.length) return null;
   const summary = el("summary", {}, el("h2", {}, "Go on with the search"));
   const open = !improved || state !== "completed";

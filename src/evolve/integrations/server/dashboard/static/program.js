@@ -10,10 +10,10 @@ addPart("side", 20, (run) => {
   const node = el("section#inspector.card", { tabIndex: -1, ariaLabel: "Program" }, header, picker.node, body);
   let loads = 0, isSettled = true, lastChoice, afterLoad;
 
-  const show = whenChanged((program, other, problem, verdict) => {
+  const show = whenChanged((program, other, problem, verdict, stageRuns) => {
     fill(title, !program ? "Program" : program.number ? `Program ${program.number}` : "The original");
     fill(status, program && statusPill(verdict, program));
-    fill(body, problem && nothing(problem), program && describeProgram(program, other, verdict));
+    fill(body, problem && nothing(problem), program && describeProgram(program, other, verdict, stageRuns));
   });
 
   async function load(number, against) {
@@ -22,7 +22,8 @@ addPart("side", 20, (run) => {
     if (turn !== loads || run.signal.aborted) return;
     isSettled = !problem && program.status !== "pending";
     Object.assign(run, { shown: program?.number ?? null, compared: other?.number ?? null });
-    show(program, other, problem, verdictOf(run.view));
+    const stageRuns = run.view.result.stages.flatMap(({ runs }) => runs).filter((id) => run.source.holds(id));
+    show(program, other, problem, verdictOf(run.view), stageRuns);
     afterLoad?.();
     afterLoad = null;
   }
@@ -101,14 +102,14 @@ function verdictOf({ account, result, outcomes }) {
   return { outcomes, fresh: measured.map(({ id, metrics }) => ({ number: numberOf(id), metrics })) };
 }
 
-function describeProgram(program, other, { outcomes, fresh }) {
+function describeProgram(program, other, { outcomes, fresh }, stageRuns) {
   const sides = other ? [other, program] : [program];
   const origin = [program.step, program.model].filter(Boolean).join(" by ");
   return [
     program.error && el("pre#program-error", { tabIndex: 0 }, program.error),
     outcomes[program.number]?.reason && el("p#program-outcome", {}, withCodeSpans(outcomes[program.number].reason)),
     program.parents.length > 0 && el("p.actions.soft", {}, "Child of", program.parents.map(link), origin),
-    proseOf(program.idea, program.idea),
+    proseOf(program.idea, withProgramLinks(program.idea, stageRuns)),
     metricsOf(program, sides, fresh),
     Object.entries(program.notes).map(([name, text]) => noteOf(name, text)),
     namesIn(sides, "images").map((name) => [
@@ -124,6 +125,13 @@ function describeProgram(program, other, { outcomes, fresh }) {
     program.timeline.length > 0 && folded("Timeline", timelineOf(program)),
     program.abridged && nothing("To stay small, this report leaves out its prompt, reply, output and images."),
   ];
+}
+
+// A plan's program names the stage's program that it came from, which has the prompt and the reply.
+function withProgramLinks(text, runs) {
+  const open = (id) => linkTo({ run: runOf(id), program: numberOf(id) }, id);
+  const parts = text.split(/\b(\w+\.\d+)\b/);
+  return parts.map((part, place) => (place % 2 && runs.includes(runOf(part)) ? open(part) : part));
 }
 
 // A long text may scroll, and the keyboard must then reach it.
@@ -169,10 +177,17 @@ function pictureOf(side, name) {
 function codeOf(program, other) {
   const hasCode = (side) => Object.keys(side.highlighted).length > 0;
   const base = other && hasCode(other) ? other : program;
-  return hasCode(program) && namesIn([base, program], "highlighted").map((name) => [
+  if (!hasCode(program)) return null;
+  const versions = (name) => [base, program].map((side) => ownValue(side.highlighted, name));
+  const show = (name) => [
     el("h3", {}, base === program ? name : `${name}, against #${base.number}`),
-    diffOf(ownValue(base.highlighted, name), ownValue(program.highlighted, name)),
-  ]);
+    diffOf(...versions(name)),
+  ];
+  const names = namesIn([base, program], "highlighted");
+  const changed = names.filter((name) => new Set(versions(name).map((lines) => JSON.stringify(lines))).size > 1);
+  const same = names.filter((name) => !changed.includes(name));
+  if (!changed.length || !same.length) return names.map(show);
+  return [changed.map(show), folded(counted(same.length, "unchanged target"), same.map(show))];
 }
 
 function timelineOf({ timeline }) {

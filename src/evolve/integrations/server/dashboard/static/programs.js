@@ -61,14 +61,16 @@ addPart("main", 55, (run) => {
   function show(page, query) {
     const { account, outcomes, result } = run.view;
     const columns = [...new Set([...Object.keys(result.objectives), result.primary_metric, ...page.metrics])];
-    const usual = page.items.some(hasScores) ? columns.slice(0, METRIC_COLUMNS) : [];
+    const room = METRIC_COLUMNS - (isWholeProgram(result) ? 1 : 0); // Its stages have long names.
+    const usual = page.items.some(hasScores) ? columns.slice(0, room) : [];
     const shown = [...new Set([...usual, query.sort].filter(Boolean))];
-    showRows(page.items, shown, query, { account: { run: account.run }, outcomes, result: listedPartsOf(result) });
+    const own = { run: account.run, name: isWholeProgram(result) ? "whole program" : "the plan" };
+    showRows(page.items, shown, query, { own, outcomes, result: listedPartsOf(result) });
     filters.offerMetrics(columns.length > Math.max(1, usual.length) ? columns : [], query.sort);
     pager.show(page, query.offset);
     more.hidden = !page.new;
     fill(more, counted(page.new, "new program"));
-    fill(note, withCodeSpans(describeList(page, account)));
+    fill(note, withCodeSpans(describeList(page, run.view)));
   }
 
   // What changes when the list may have. Asking again for each change would slow a run on the same machine.
@@ -186,10 +188,11 @@ function buildProgramPager() {
   return { node: el("div.actions.program-pager", {}, place, previous, next), show };
 }
 
-function describeList({ items, left_out }, account) {
+function describeList({ items, left_out }, { account, result }) {
   const scores = isSpeedup(account) ? "Speed-ups" : "Scores";
   return [
     items.some(hasScores) && `${scores} are the search's, and not the verdict's.`,
+    isWholeProgram(result) && "Those of a stage are for its function alone.",
     left_out > 0 && `This report leaves out ${count(left_out)} programs. \`evolve serve\` lists them all.`,
   ].filter(Boolean).join(" ");
 }
@@ -199,13 +202,13 @@ function programTable(programs, metrics, query, view) {
   const { stages } = view.result;
   const formats = metrics.map((name) => figuresFor(programs.map((program) => metricOf(program, name))));
   const row = (program) => {
-    const run = runOf(program.id), isOwn = run === view.account.run;
-    const stage = stages.find(({ runs }) => runs.includes(run));
+    const run = runOf(program.id), isOwn = run === view.own.run;
+    const stage = stageOf(run, stages)?.name;
     return el(
       "tr",
       {},
       el("td", {}, isOwn ? link(program.number) : linkToProgram(program.id)),
-      stages.length > 0 && el("td", {}, stage?.name ?? el("span.soft", {}, "the plan")),
+      stages.length > 0 && el("td.program-stage", { title: stage ?? "" }, stage ?? el("span.soft", {}, view.own.name)),
       el("td", {}, isOwn ? statusPill(view, program) : pill(program.status)),
       metrics.map((name, place) => el("td.right", {}, formats[place](metricOf(program, name)))),
       el("td.program-words", {}, summarizeProgram(program)),
@@ -233,6 +236,7 @@ function summarizeProgram({ number, idea, cause }) {
 }
 
 const runOf = (id) => id.slice(0, id.lastIndexOf("."));
+const stageOf = (run, stages) => stages.find(({ runs }) => runs.includes(run));
 const hasScores = ({ metrics }) => Object.keys(metrics).length > 0;
 const metricOf = ({ metrics }, name) => ownValue(metrics, name) ?? null;
 const linkToProgram = (id) => linkTo({ run: runOf(id), program: numberOf(id) }, `#${numberOf(id)}`, "a.link");

@@ -5,10 +5,10 @@ addCard("stages", 10, ({ result, account }, { source }) => {
   return [stages, account.metric, Boolean(account.blueprint)];
 }, showStages);
 
-function showStages(card, stages, metric, isWholeProgram) {
+function showStages(card, stages, metric, isOptimize) {
   card.hidden = !stages.length;
   const format = figuresFor(stages.map((stage) => stage.metrics[metric]));
-  const score = (cell) => (isWholeProgram ? [] : [cell]); // One function's speed-up is not the program's.
+  const score = (cell) => (isOptimize ? [] : [cell]); // One function's speed-up is not the program's.
   const spent = ({ failed, seconds, usage }) => [count(failed), duration(seconds), dollars(usage.cost_usd)];
   const rows = stages.map((stage) => [
     stageLinks(stage),
@@ -20,7 +20,7 @@ function showStages(card, stages, metric, isWholeProgram) {
   ]);
   const titles = ["Stage", "Status", ...score(`>Best ${metric}`), ">Candidates", ">Failed", ">Time", ">Cost", "With"];
   const list = table(titles, rows);
-  const note = isWholeProgram ? "One for each hot spot" : "Scores are search means";
+  const note = isOptimize ? "Each works on one hot spot" : "Scores are search means";
   const isPartial = stages.some((stage) => !stage.opens);
   fill(
     card,
