@@ -4,6 +4,7 @@ import threading
 from contextlib import closing, nullcontext
 
 import pytest
+from commands import types
 from people import SCRIPT, eventually
 from redis_server import RedisServer
 from scripted import Refusal, answer, edit, fenced
@@ -137,6 +138,17 @@ def test_a_backup_of_a_live_run_is_whole_and_can_be_restored_and_resumed(user, m
     assert [program["reply"] for program in user.exported()] == [None, answer(2)]
     assert user.run(None, resume=True).counts.ok == 2
     assert "already holds" in user.types("evolve", "db", "restore", "../backup.db").stdout
+
+
+def test_a_project_with_no_run_yet_uses_the_database_of_its_settings(user, tmp_path, monkeypatch):
+    run = user.run(1).run
+    types("db", "backup", str(tmp_path / "backup.db"))
+    (other := tmp_path / "other").mkdir()
+    (other / ".env").write_text("EVOLVE_DATABASE=../shared.db")
+    monkeypatch.chdir(other)
+    types("db", "restore", "../backup.db")
+    assert (tmp_path / "shared.db").exists() and not (other / ".evolve" / "evolve.db").exists()
+    assert run in types("runs").stdout
 
 
 def test_pruning_keeps_every_program_and_the_text_of_the_winners_line(user, model):

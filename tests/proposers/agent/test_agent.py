@@ -9,6 +9,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from commands import types
 from manual import ROOT, snippets
 from people import KEY, script
 from scripted import edit
@@ -139,6 +140,7 @@ def test_the_manuals_own_agent_works_from_the_terminal(user):
     user.write(f"MY_AGENT_KEY={OWN_KEY}", ".env")
     result = json.loads(user.types(*COMMANDS[-1], "--iterations", 1, "--json").stdout.splitlines()[-1])
     assert result["improved"] and result["usage"]["cost_usd"] == 0.01
+    assert "Reply\nAim at seven.\n\nChange from the original" in types("show", result["best"]["id"]).stdout
 
 
 def test_the_agent_sees_no_holdout_and_no_other_key_and_only_targets_come_back(user, install, monkeypatch):
