@@ -18,14 +18,16 @@ from evolve.runner.monitoring.alerts import Alerts, AlertWebhook, Thresholds
 
 
 @contextmanager
-def receiver(refusals=0):
+def receiver(refusals=0, authorization=None):
     posts = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
+            if self.headers["Authorization"] != authorization:
+                return self.send_error(401)
             posts.append((self.path, self.rfile.read(int(self.headers["Content-Length"]))))
             self.send_response(200 if len(posts) > refusals else 503)
-            self.end_headers()
+            return self.end_headers()
 
         def log_message(self, *arguments):
             pass
@@ -86,14 +88,15 @@ def test_a_run_that_finishes_nothing_is_stalled(monkeypatch):
 
 
 def test_a_step_is_one_trace_and_the_same_timeline_at_the_terminal(user, model):
-    with receiver() as (url, posts):
+    user.write("OTEL_EXPORTER_OTLP_HEADERS=Authorization=Bearer%20abc\nOTEL_SERVICE_NAME=nightly", ".env")
+    with receiver(authorization="Bearer abc") as (url, posts):
         result = user.run(otlp_endpoint=url)
         eventually(lambda: b"request" in b"".join(body for _, body in posts))
     batches = (ExportTraceServiceRequest.FromString(body).resource_spans for _, body in posts)
     spans = [span for batch in batches for each in batch for scope in each.scope_spans for span in scope.spans]
     trace = next(span.trace_id for span in spans if span.name == "request")
     assert {span.name for span in spans if span.trace_id == trace} >= {"step", "propose", "request", "evaluate"}
-    assert {path for path, _ in posts} == {"/v1/traces"}
+    assert {path for path, _ in posts} == {"/v1/traces"} and b"nightly" in posts[0][1]
     shown = user.types("evolve", "trace", "1").stdout
     assert result.best.id in shown and shown.index("propose") < shown.index("request") < shown.index("evaluate")
     assert result.time_spent["model"] > 0 and result.advice in user.types("evolve", "show").stdout

@@ -351,7 +351,8 @@ def _attach_monitoring(config: EvolveConfig, run: Run, location: str, resources:
     if config.otlp_endpoint:
         from evolve.runner.monitoring.tracing import TraceExporter
 
-        database.subscribe(resources.enter_context(closing(TraceExporter(config.otlp_endpoint, database.run))).on_event)
+        exporter = TraceExporter(config.otlp_endpoint, database.run, config.saved.variables)
+        database.subscribe(resources.enter_context(closing(exporter)).on_event)
 
 
 class _SharedExecutor(Executor):

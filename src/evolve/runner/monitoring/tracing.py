@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Mapping
 
 from evolve.database.timing import build_timeline
 from evolve.errors import importing_extra
@@ -15,6 +16,7 @@ with importing_extra("otel", "`otlp_endpoint`"):
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
     from opentelemetry.trace import StatusCode, set_span_in_context
+    from opentelemetry.util.re import parse_env_headers
 
 _CLOSING_SECONDS = 1
 
@@ -35,12 +37,19 @@ logging.getLogger("opentelemetry").addHandler(_WarnOnce(logging.WARNING))
 
 
 class TraceExporter:
-    """Sends a run's steps to an OpenTelemetry collector."""
+    """Sends a run's steps to an OpenTelemetry collector.
 
-    def __init__(self, endpoint: str, run: str) -> None:
-        resource = Resource.create({"service.name": "evolve"}).merge(OTELResourceDetector().detect())
+    `variables` are those of the environment and of `.env`. OpenTelemetry itself reads only the environment.
+    """
+
+    def __init__(self, endpoint: str, run: str, variables: Mapping[str, str]) -> None:
+        service = variables.get("OTEL_SERVICE_NAME") or "evolve"
+        headers = variables.get("OTEL_EXPORTER_OTLP_TRACES_HEADERS") or variables.get("OTEL_EXPORTER_OTLP_HEADERS", "")
+        resource = Resource.create({"service.name": service}).merge(OTELResourceDetector().detect())
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-        exporter = OTLPSpanExporter(endpoint.removesuffix("/v1/traces") + "/v1/traces")
+        exporter = OTLPSpanExporter(
+            endpoint.removesuffix("/v1/traces") + "/v1/traces", headers=dict(parse_env_headers(headers, liberal=True))
+        )
         self._provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=1000))
         self._tracer = self._provider.get_tracer("evolve")
         self._run = run
