@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 
 import pytest
+from commands import types
 from people import SCRIPT, eventually
 from scripted import answer, fenced
 
@@ -142,3 +143,10 @@ def test_doctor_checks_each_part(user, model):
     assert "scripted answered" in said and "Level: " in said and "0.86.2" in said
     user.write('{"timeout": -1}', "evolve.json")
     assert "evolve.json line 1" in user.types("evolve", "doctor", exits=2).stdout
+
+
+def test_doctor_checks_the_options_of_a_remote_executor(user, monkeypatch):
+    monkeypatch.setattr("evolve.proposers.llm.aider.environment.built_python", lambda: None)  # Or doctor starts Aider.
+    user.write('{"executor": "ray", "ray_address": "head"}', "evolve.json")
+    monkeypatch.delenv("EVOLVE_EXECUTOR", raising=False)
+    assert "FAILED Executor Ray's `address` is 'head'" in types("doctor", exits=2).stdout

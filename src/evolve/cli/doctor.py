@@ -69,6 +69,8 @@ def doctor() -> None:
         if config:
             if config.executor != "local" and (described := _check_modal(config)):
                 check("Modal", lambda: described)
+            if config.executor in ("ray", "swerex"):
+                check("Executor", lambda: _check_remote_executor(config))
             if "://" in config.database:
                 check("Database", lambda: _check_database(config.database))
             if config.proposer == "agent":
@@ -198,6 +200,14 @@ def _check_modal(config: EvolveConfig) -> str | None:
     if has_credentials():
         return "Credentials were found, and not tried. With `executor` at `auto`, runs with a model go to Modal."
     return "No credentials were found. To use Modal, run: modal setup" if config.executor == "modal" else None
+
+
+def _check_remote_executor(config: EvolveConfig) -> str:
+    """Check the executor's extra and options. It is not started, because a deployment may cost money."""
+    from evolve.runner.builders.executor import build_executor
+
+    build_executor(config, str(config.executor), [])
+    return f"{config.executor} is installed, and its options are valid. It was not started."
 
 
 def _check_database(location: str) -> str:
