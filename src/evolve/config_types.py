@@ -106,7 +106,7 @@ def one_of(*names: str, or_object: str = "") -> AfterValidator:
 def _check_address(value: str) -> str:
     """Check an HTTP address, and remove a final slash or `/chat/completions`."""
     if not value.lower().startswith(("http://", "https://")):
-        raise ValueError("it should start with http:// or https://, as in http://localhost:8080/v1")
+        raise ValueError("it should start with http:// or https://")
     if not urlsplit(value).hostname or urlsplit(value).port == 0:
         raise ValueError("it has no host")
     return value.rstrip("/").removesuffix("/chat/completions")

@@ -27,6 +27,7 @@ def test_an_agent_starts_guides_watches_and_stops_a_run_through_the_entry_that_i
             refused = await client.call_tool("start_run", {"code": SCRIPT, "settings": {"network": True}})
             assert refused.is_error and "`network`" in refused.content[0].text
             run = (await call("start_run", script="main.py", settings={"iterations": 100, "concurrency": 1}))["run"]
+            assert "There is no run" not in (await client.call_tool("get_patch", {"run": run})).content[0].text
             await call("steer_run", run=run, action="pause")
             await call("guide_run", run=run, guidance="Try seven")
             await call("steer_run", run=run, action="continue")

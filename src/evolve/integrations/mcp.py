@@ -167,7 +167,9 @@ class _RunReader:
 
     def render_patch(self, name: str) -> str:
         """Return the winner's patch. Raises `NotLiveError` if the run has no winner."""
-        run = self._task_service.history.run(name)
+        account, run = self._task_service.read(self._task_service.resolve_id(name))
+        if run is None:
+            raise NotLiveError(f"Task {account.run} has no patch. {account.why}".strip())
         if (winner := run.winner()) is None:
             raise NotLiveError(run.explain_no_winner())
         return render_patch(run.sources, winner).decode(errors="replace")

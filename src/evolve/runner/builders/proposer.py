@@ -354,7 +354,8 @@ def _read_variable(config: EvolveConfig, server: str, variable: str) -> str:
     """Return the value of a variable that an MCP server needs. Raise if it is not set."""
     if value := config.saved.variables.get(variable):
         return value
+    key = "api_key_env" if config.mcp_servers[server].api_key_env else "pass_env"
     raise InvalidConfigError(
-        f'The MCP server "{server}" names a variable that is not set.\n'
+        f'The `{key}` of the MCP server "{server}" names a variable that is not set.\n'
         "Give the variable's name there, and its value in the environment or in .env."
     )
