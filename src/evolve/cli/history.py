@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -17,13 +17,13 @@ from evolve.cli.summary import describe_cost, describe_state, print_diff, print_
 from evolve.cli.terminal import exit_on_error, format_row, make_console, to_safe_text
 from evolve.config import EvolveConfig
 from evolve.config_sources import Layer
-from evolve.database.programs import Exchange, ProgramIndex
+from evolve.database.programs import ProgramIndex
 from evolve.database.timing import TimeSpan, build_timeline
 from evolve.errors import EvolveError
 from evolve.events import JUDGE
 from evolve.program import Program
 from evolve.runner.account import RunAccount, name_targets
-from evolve.runner.history import History, StoredRun
+from evolve.runner.history import History, StoredRun, extract_reply
 from evolve.runner.state_folder import StateFolder
 from evolve.serialization import to_json
 from evolve.source import patch
@@ -220,7 +220,7 @@ def _show_program(output: Console, run: StoredRun, program: Program) -> None:
     section("Error", program.error)
     for exchange in run.read_index().exchanges(program.id):
         section(f"Prompt ({exchange.kind})", exchange.prompt)
-        section("Reply", _extract_reply(exchange))
+        section("Reply", extract_reply(exchange))
     for evaluated in [each for each in run.read_index().evaluations(program.id) if not each.draft][:1]:
         section(f"Output (seed {evaluated.seed}, {evaluated.evaluation.seconds:.3f} s)", evaluated.evaluation.output)
     if change := patch.render_patch(run.sources, program):
@@ -228,16 +228,6 @@ def _show_program(output: Console, run: StoredRun, program: Program) -> None:
         print_diff(output, change)
     elif not program.parents:
         section("Code", program.code)
-
-
-def _extract_reply(exchange: Exchange) -> str:
-    """Return what was said in a reply, without the files that are stored with a coding agent's."""
-    if exchange.kind == "agent":
-        from evolve.proposers.agent.proposer import AgentAnswer
-
-        with suppress(ValueError, TypeError):  # A team's role may have this name too.
-            return AgentAnswer.from_reply(exchange.reply).message
-    return exchange.reply
 
 
 def trace(

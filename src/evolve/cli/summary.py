@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from evolve.cli.terminal import format_duration, format_row, to_safe_text
@@ -189,7 +189,7 @@ def _build_hot_spot_table(result: Result) -> Table:
 def _build_stage_table(result: Result) -> Table:
     """Build the table of a plan's stages. If there are very many, it has only the best of those with a score."""
     metric, stages = result.primary_metric, result.stages
-    table = Table("Stage", "Status", "Run", box=None, pad_edge=False, header_style="dim")
+    table = Table(Column("Stage", overflow="fold"), "Status", "Run", box=None, pad_edge=False, header_style="dim")
     for title in ("Candidates", f"{metric} (search mean)"):
         table.add_column(to_safe_text(title), justify="right")
     if len(stages) > _MAX_STAGES:

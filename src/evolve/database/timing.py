@@ -76,5 +76,5 @@ def suggest_speedup(seconds: Mapping[str, float], *, is_held_back: bool = False,
     if model >= proposing / 2:
         return f"Model requests took {model:.0%} of the time: raise `concurrency`, or choose a faster model."
     if model:
-        return f"Steps spent {proposing:.0%} of the time on edits, or held back by a cost or token budget."
+        return f"Steps spent {proposing:.0%} of the time on preparing requests and applying their replies."
     return f"Proposing took {proposing:.0%} of the time, which no setting speeds up."

@@ -16,7 +16,7 @@ from evolve.database.lease import LEASE_SECONDS, hold_lease, is_dead
 from evolve.database.location import open_storage
 from evolve.database.log import QUESTION_USAGE, Log
 from evolve.database.overview import OVERVIEW, OverviewBuilder
-from evolve.database.programs import ProgramIndex, is_stage_run, list_run_ids
+from evolve.database.programs import Exchange, ProgramIndex, is_stage_run, list_run_ids
 from evolve.database.storage import restrict_to_owner
 from evolve.database.summary import SUMMARY, Summary, abandon, list_stage_runs, load_sources, load_summary
 from evolve.errors import DatabaseError, EvolveError, InvalidConfigError, NoRunError, UnknownNameError
@@ -290,3 +290,13 @@ def _restore_password(masked: str, folder: Path) -> str:
             "Give the whole address in `--database`, or as EVOLVE_DATABASE in .env."
         )
     return location
+
+
+def extract_reply(exchange: Exchange) -> str:
+    """Return what was said in a reply, without the files that are stored with a coding agent's."""
+    if exchange.kind == "agent":
+        from evolve.proposers.agent.proposer import AgentAnswer
+
+        with suppress(ValueError, TypeError):  # A team's role may have this name too.
+            return AgentAnswer.from_reply(exchange.reply).message
+    return exchange.reply

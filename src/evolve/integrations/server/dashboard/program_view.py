@@ -15,7 +15,7 @@ from pygments.util import ClassNotFound
 from evolve.database.failures import extract_cause
 from evolve.database.timing import build_timeline
 from evolve.program import Program, number_of
-from evolve.runner.history import StoredRun
+from evolve.runner.history import StoredRun, extract_reply
 from evolve.serialization import to_plain
 
 _MAX_HIGHLIGHTED_CHARACTERS = 100_000
@@ -86,7 +86,7 @@ def build_program_view(run: StoredRun, program: Program) -> dict[str, Any]:
             name: highlight_code(name.removesuffix(" (added)").partition("::")[0], text) for name, text in code.items()
         },
         "output": next((each.evaluation.output for each in reversed(evaluations) if each.context == "search"), ""),
-        "exchanges": to_plain(catalogue.exchanges(program.id)),
+        "exchanges": [{**to_plain(each), "reply": extract_reply(each)} for each in catalogue.exchanges(program.id)],
         "images": catalogue.images(program.id),
         "timeline": to_plain(build_timeline(catalogue.events(program.id))[:40]),
     }
