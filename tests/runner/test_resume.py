@@ -2,10 +2,11 @@ import json
 import sqlite3
 import threading
 from contextlib import closing, nullcontext
+from pathlib import Path
 
 import pytest
 from commands import types
-from people import SCRIPT, eventually
+from people import KEY, SCRIPT, eventually
 from redis_server import RedisServer
 from scripted import Refusal, answer, edit, fenced
 
@@ -91,6 +92,13 @@ def test_resume_refuses_to_mix_scores(user, path, settings, said):
 
 def test_resume_without_a_run_starts_one_and_says_so(user):
     assert "no run to resume" in user.run(0, resume=True).warnings[0]
+
+
+def test_a_key_that_a_script_prints_from_its_arguments_is_not_stored(user, model):
+    user.write(SCRIPT.replace('return {"fitness"', 'import sys\n    print(sys.argv)\n    return {"fitness"'))
+    user.types("evolve", "run", "main.py", "--iterations", 0, "--", KEY)
+    stored = b"".join(file.read_bytes() for file in Path(".evolve").rglob("*") if file.is_file())
+    assert KEY.encode() not in stored and b"'main.py', '[hidden]'" in stored
 
 
 def test_a_paid_run_does_not_go_on_without_its_model(user, model, monkeypatch):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from commands import Shell
+from people import KEY
 from scripted import fenced
 from service import served_here
 from typer.testing import CliRunner
@@ -109,6 +110,26 @@ def test_what_cannot_work_is_refused_before_anything_is_spent(user, model, words
     git("branch", "taken/too")
     user.write(f"# Edited\n{WORDY}", "sums.py")
     assert cause in " ".join(optimize("sums.py::total", *words, exits=2).split()) and not model.requests
+
+
+@pytest.mark.parametrize("ending", ["", "; exit 3"], ids=["works", "fails"])
+def test_a_key_in_a_workload_is_not_stored(user, model, ending):
+    user.write(WORDY, "sums.py")
+    user.write("import sums, sys\nprint(sums.total(20), sys.argv)\n", "job.py")
+    words = [
+        "sums.py::total",
+        "--for",
+        "readability",
+        "--workload",
+        f"python job.py {KEY}{ending}",
+        "--iterations",
+        "0",
+    ]
+    optimize(*words, exits=1 if ending else 0)
+    assert not [file for file in Path(".evolve").rglob("*") if file.is_file() and KEY.encode() in file.read_bytes()]
+    if not ending:
+        assert "held a secret" in optimize("--resume", exits=2)
+        assert optimize(*words, "--resume")["status"] == "completed"
 
 
 def test_a_change_to_no_function_is_no_failure(user, model):

@@ -20,7 +20,7 @@ from filelock import FileLock
 from evolve.config import OTHER_SPELLINGS, EvolveConfig, find_setting
 from evolve.config_sources import Layer, SavedSettings, find_project_root, read_saved_settings
 from evolve.errors import InvalidConfigError
-from evolve.masking import SHORTEST_KEY, Mask
+from evolve.masking import HIDDEN, SHORTEST_KEY, Mask
 from evolve.program import OptimizeRequest
 from evolve.runner.builders.masks import own_keys
 from evolve.runner.tasks.policy import Operator
@@ -104,6 +104,11 @@ def find_settings_folder(task_folder: Path, cwd: Path) -> Path:
 
 def request_for(optimize_request: OptimizeRequest, overrides: Layer, cwd: Path) -> RunRequest:
     """Make the run request for an optimize request. The settings of its first target's folder apply."""
+    if HIDDEN in optimize_request.workload:
+        raise InvalidConfigError(
+            "The run's workload held a secret, which was not stored.\n"
+            "Give the whole `evolve optimize` command again, with `--resume`."
+        )
     first = cwd / os.path.expanduser("".join(optimize_request.targets[:1]).partition("::")[0].replace("\\", "/"))
     file = first.resolve() if os.path.isfile(first) else (first if os.path.isdir(first) else cwd).resolve() / "main.py"
     return RunRequest(script=file, overrides=overrides, cwd=cwd, optimize_request=optimize_request)

@@ -11,8 +11,10 @@ from evolve.database import ProgramDatabase, Storage
 from evolve.database.summary import hashes_of, load_sources
 from evolve.errors import EvolveError, InvalidConfigError, NoRunError
 from evolve.events import RunStarted
+from evolve.masking import Mask
 from evolve.program import STARTER, KeptSolution, Program
 from evolve.proposers import Proposal
+from evolve.runner.builders.masks import mask_workload
 from evolve.runner.changes import NOT_READ_BY_SCORERS
 from evolve.runner.history import History
 from evolve.runner.request import RunRequest, request_for
@@ -52,7 +54,7 @@ def find_run_to_resume(request: RunRequest) -> RunRequest:
 
 
 def require_same(
-    database: ProgramDatabase, project: Project, now: RunStarted, plan_files: Collection[Path] = ()
+    database: ProgramDatabase, project: Project, now: RunStarted, secrets: Mask, plan_files: Collection[Path] = ()
 ) -> None:
     """Raise `InvalidConfigError` if the project, scorer or ranking has changed since the run first started.
 
@@ -61,6 +63,8 @@ def require_same(
     then = database.started
     if then is None:
         return
+    if then.optimize_request:  # Format 1 stored a workload as it was given.
+        then = replace(then, optimize_request=mask_workload(then.optimize_request, secrets))
     changed = _list_changed_files(database, then, project, plan_files)
     if difference := next(_find_differences(then, now, changed), None):
         raise InvalidConfigError(

@@ -162,8 +162,13 @@ class Evaluator:
         models: "ModelRouter | None" = None,
         slots: Slots | None = None,
         solutions: Solutions | None = None,
+        mask: Callable[[str], str] = str,
     ) -> None:
-        """`commands` are the `checks` setting. The scorer may ask the `models`. `solutions` keeps the best solution."""
+        """`commands` are the `checks` setting. The scorer may ask the `models`. `solutions` keeps the best solution.
+
+        `mask` hides keys in what a job says. It can know one that the user has put into a command line.
+        """
+        self._mask = mask
         self._solutions = solutions
         self._scorer = scorer
         self._executor = executor
@@ -373,7 +378,11 @@ class Evaluator:
         totals.took += time.time() - began
         if 0 < (cost := evaluation.metrics.get("cost_usd", 0)) < math.inf:
             totals.cost_usd += cost
-        return evaluation
+        mask = self._mask
+        notes = {name: mask(text) for name, text in evaluation.notes.items()}
+        return replace(
+            evaluation, output=mask(evaluation.output), error=evaluation.error and mask(evaluation.error), notes=notes
+        )
 
     async def _run(self, job: Job) -> Evaluation:
         """Run a job. A candidate on which the sandbox keeps failing has failed; several in a row end the run."""

@@ -75,6 +75,8 @@ class Run:
     """The solutions of earlier runs with the same scoring, each with its text."""
     models: "ModelRouter | None" = None
     """The scorer may ask these."""
+    mask: Callable[[str], str] = str
+    """Hides the run's secrets in a text that is to be stored."""
     min_gain: float = 0.0
     keeps_the_original: bool = True
     tunes: bool = False
@@ -108,6 +110,7 @@ class Run:
             models=self.models,
             slots=self.slots,
             solutions=self.solutions,
+            mask=self.mask,
         )
         self.verifier = Verifier(
             self.evaluator,
@@ -398,7 +401,7 @@ class Run:
             self.so_far(),
             status=status,
             stop_reason=reason,
-            error=(str(error) or repr(error)) if error else None,
+            error=self.mask(str(error) or repr(error)) if error else None,
         )
         front = zip(result.front, self._population.front.programs(), strict=True)
         texts = self._project.sources.texts

@@ -4,13 +4,14 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from evolve.config import SECRETS, EvolveConfig, find_setting
 from evolve.config_sources import Layer
 from evolve.masking import SHORTEST_KEY, Mask, find_passwords, looks_random, names_a_credential, without_password
-from evolve.program import ASKS_THE_MODEL
+from evolve.program import ASKS_THE_MODEL, OptimizeRequest
 from evolve.proposers.llm.endpoint import collect_keys
 from evolve.runner.builders.limits import choose_strategy
 from evolve.serialization import to_plain
@@ -107,6 +108,11 @@ def select_stored_flags(layers: Sequence[Layer], proposer: str, mask: Mask) -> d
         flags["proposer"] = proposer
     flags |= {key: _drop_headers(flags[key]) for key in _MAY_HOLD_HEADERS if key in flags}
     return {key: value for key, value in flags.items() if _mask_value(value, mask) == value}
+
+
+def mask_workload(request: OptimizeRequest, mask: Mask) -> OptimizeRequest:
+    """Return an optimize request as it is stored, without any secret in its command."""
+    return replace(request, workload=mask(request.workload))
 
 
 def find_secret_flags(layers: Sequence[Layer], mask: Mask) -> list[str]:

@@ -39,6 +39,7 @@ from evolve.runner.builders.executor import (
 from evolve.runner.builders.limits import choose_concurrency, choose_strategy, limits_for
 from evolve.runner.builders.masks import (
     find_secret_flags,
+    mask_workload,
     prompts_mask,
     secrets_mask,
     select_stored_flags,
@@ -210,6 +211,7 @@ def _assemble(make_run: Callable[..., _Run], setup: RunSetup, environment: _Envi
         proposer=proposer,
         scorer=setup.scorer,
         models=models,
+        mask=setup.secrets,
         min_gain=config.min_gain,
         tunes=config.tune_constants,
         executor=environment.executor,
@@ -251,7 +253,7 @@ def _make_start_event(setup: RunSetup, environment: _Environment, database: Prog
         flags=select_stored_flags(request.flags, config.proposer, setup.secrets),
         flags_folder=str(request.flags[0].folder),
         settings=select_stored_settings(config, proposer, models, setup.secrets),
-        optimize_request=setup.spec.optimize_request if setup.spec else None,
+        optimize_request=mask_workload(setup.spec.optimize_request, setup.secrets) if setup.spec else None,
         module=project.command.module,
         entry_point=project.entry_point,
         plan=environment.plan,
@@ -266,7 +268,9 @@ def _make_start_event(setup: RunSetup, environment: _Environment, database: Prog
 
 def _require_resumable(setup: RunSetup, database: ProgramDatabase, started: RunStarted) -> None:
     """Raise if the database holds an earlier start of this run that this one cannot continue."""
-    require_same(database, setup.project, started, setup.request.plan.files if setup.request.plan else ())
+    require_same(
+        database, setup.project, started, setup.secrets, setup.request.plan.files if setup.request.plan else ()
+    )
     if database.started and database.started.proposer in ASKS_THE_MODEL and setup.config.proposer == "auto":
         find_endpoints(setup.config, required=True)  # A lost key must not turn a paid run into a free one.
 
