@@ -213,10 +213,14 @@ def test_a_noisy_finalist_that_is_level_with_a_steady_original_rarely_wins():
     assert sum(bool(Trial({"old": 0, "a": 2}, fresh).winner) for _ in range(300)) <= 1
 
 
-@pytest.mark.parametrize("settings", [{}, {"seconds": {"a_random": 30}, "is_timed": False}], ids=["quick", "slow"])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"seconds": {"a_random": 30}, "is_timed": False}, {"noisy": ["fitness"]}],
+    ids=["quick", "slow", "beside a noisy candidate"],
+)
 def test_a_streak_of_luck_is_not_taken_for_a_steady_score(settings):
     search = {"old": 0.5, "a_random": 1}
-    assert not Trial(search, {"a_random": cycle(*[1] * 7, *[0] * 7)}, **settings).winner
+    assert not Trial(search, {"a_random": cycle(*[1] * 9, *[0] * 13)}, **settings).winner
     assert Trial(search, **settings).winner == "a_random"
 
 

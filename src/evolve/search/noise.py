@@ -18,7 +18,12 @@ SLOW_SECONDS = 5
 NEGLIGIBLE = 0.03
 """The share of a slow program's gain below which a difference does not matter."""
 _COARSE_DECIMALS, _COARSE_DENOMINATOR = 6, 10_000
-_CHANCE = re.compile(r"random|\brand|rng|shuffle|uuid|time\(|perf_counter|monotonic|::now\(", re.IGNORECASE)
+_CHANCE = re.compile(
+    r"random|\brand|rng|seed|shuffle|sample\(|choices?\(|rvs\(|uuid|time\(|perf_counter|monotonic|::now\(|thread"
+    r"|sklearn|torch|tensorflow|xgboost|lightgbm|kmeans|differential_evolution|anneal|basinhopping",
+    re.IGNORECASE,
+)
+"""Random numbers, clocks, threads, and the common libraries and solvers that draw random numbers by default."""
 
 
 class Noise:
@@ -66,7 +71,7 @@ class Noise:
 
 
 def uses_chance(program: Program) -> bool:
-    """Tell whether a program's code seems to draw random numbers or to read a clock."""
+    """Tell whether a program's code suggests that it may give another result on another run."""
     return bool(_CHANCE.search(program.code))
 
 

@@ -1,5 +1,6 @@
 """How many fresh runs a finalist and the original need, and whether those show a gain."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,8 +16,8 @@ Counts = tuple[int, int]
 """Runs of the finalist and of the original."""
 _EXACT_RUNS = 2
 """A slow program needs only so many if its score has too many digits to come twice by chance."""
-_CHANCE_RUNS = 8
-"""A coin falls one way so many times in only 0.4% of tries."""
+_CHANCE_RUNS = 10
+"""A coin falls one way so many times in 0.1% of tries, which is one test's share of false positives."""
 _COSTLIER = 5
 
 
@@ -76,7 +77,8 @@ class SequentialTest:
         for count in statistics.STOPS:
             if not self._has((count, count)):
                 return count, count
-            if decision := statistics.decide(new[:count], bar[:count]):
+            decision = statistics.decide(new[:count], bar[:count])
+            if decision and not (decision == "better" and self._may_be_a_streak(new[:count], bar[:count])):
                 return decision
         return "not shown"
 
@@ -87,6 +89,11 @@ class SequentialTest:
 
     def _has(self, counts: Counts) -> bool:
         return len(self.new) >= counts[0] and len(self.old) >= counts[1]
+
+    def _may_be_a_streak(self, new: Sequence[float], old: Sequence[float]) -> bool:
+        """Tell whether both sides have repeated one score, but too few times for a program that uses chance."""
+        has_varied = statistics.varies(new) or statistics.varies(old)
+        return len(new) < _CHANCE_RUNS and not has_varied and (uses_chance(self.finalist) or uses_chance(self.original))
 
     def _is_steady(self, program: Program) -> bool:
         """Tell whether the program's scores agree, and chance is an unlikely reason for that.
