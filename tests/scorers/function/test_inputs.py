@@ -175,3 +175,9 @@ def test_an_object_that_can_be_called_can_lack_a_field():
     recorded = [Measure(external=False, size=1)]
     assert find_missing_field(Measure(size=1), recorded, {"external"}) == "external"
     assert find_missing_field(Measure(external=True), recorded, {"external"}) is None
+
+
+def test_two_files_sometimes_differ_only_in_their_last_character():
+    files = {"a.txt": b"report 1\nsome words\n", "b.txt": b"report 2\nother words\n"}
+    pairs = [Resizer(30, random.Random(seed)).resize_files(files).values() for seed in range(30)]
+    assert any(one != other and one.rstrip()[:-1] == other.rstrip()[:-1] for one, other in pairs)

@@ -31,6 +31,7 @@ _SEQUENCES = (list, tuple, deque, set, frozenset)
 _LONGEST_ROW = 60
 _MAX_GRAPH_DEPTH = 2
 _MIN_LENGTH_TO_SLICE = 20
+_NEXT_CHARACTER = bytes.maketrans(b"0123456789abcdefghijklmnopqrstuvwxyz", b"1234567891bcdefghijklmnopqrstuvwxyza")
 _LOOKALIKES: dict[type, tuple[tuple[Any, ...], ...]] = {
     int: ((-2, -1, 0, 1), (0, 1, 2**61 - 1, 2**32, 256), (2**53, 2**53 + 1, 2**53 + 2), (1, 2, 10, 11, 12, 21, 112)),
     float: ((0.1, 0.2, 0.3, 0.1 + 0.2), (-0.5, 0.0, 0.5, 1.5, 2.5), (1e-12, 2e-12, -1e-12), (1e8 + 0.25, 1e8 + 0.5)),
@@ -97,8 +98,19 @@ class Resizer:
         return grown
 
     def resize_files(self, files: Files) -> Files:
-        """Return resized contents for the files that are not empty."""
-        return {name: with_fallback(self._resize_file, content)(content) for name, content in files.items() if content}
+        """Return resized contents for the files that are not empty.
+
+        Now and then, one file becomes another's copy but for one digit or letter. Random contents are never so alike.
+        """
+        rng = self._rng
+        made = {name: with_fallback(self._resize_file, content)(content) for name, content in files.items() if content}
+        if len(made) > 1 and rng.random() < 0.3:
+            source, twin = rng.sample(sorted(made), 2)
+            content = made[source]
+            if places := [found.start() for found in re.finditer(rb"[0-9a-z]", content)]:
+                at = rng.choice([places[-1], rng.choice(places)])
+                made[twin] = content[:at] + content[at : at + 1].translate(_NEXT_CHARACTER) + content[at + 1 :]
+        return made
 
     def _pick_part(self, whole: Any, kind: type) -> Any:
         """Return a random slice or item of `whole` that has the type `kind`, or `None`."""
