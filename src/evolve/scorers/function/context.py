@@ -17,6 +17,10 @@ from evolve.source.names import Function, bound_names
 from evolve.source.project import Excerpt, HotFunction, Project
 
 _SCRIPT_LIBRARIES = frozenset({"evolve", "cloudpickle", "hypothesis", "pytest"})
+_NO_UNREACHABLE_CODE = (
+    "A new line that no input runs is refused, and inputs have only the recorded or annotated types. "
+    "So a fallback for other types must keep the original's lines as they are."
+)
 _MAX_CALLS = 4
 _LONGEST_CALLEE = 6000
 _LONGEST_COLD_DEFINITION = 2000
@@ -27,7 +31,8 @@ def add_prompt_context(project: Project, request: ScoringRequest) -> None:
     """Fill in the project's `remarks` and `profile`, and narrow its `scoring` down to the code that matters."""
     baseline = request.baseline
     calls = () if project.hide else baseline.arguments[:_MAX_CALLS]
-    project.remarks[:] = [*_describe_surroundings(project, baseline.machine), *calls]
+    rules = [_NO_UNREACHABLE_CODE] if request.keeps_behaviour else []
+    project.remarks[:] = [*_describe_surroundings(project, baseline.machine), *calls, *rules]
     if project.hide or not baseline.callees:
         return
     targets = [outline.find_functions(request.original_source(each.path))[each.name] for each in request.targets]
