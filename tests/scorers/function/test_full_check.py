@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from evolve.scorers.function.sandboxed.inputs.further import FurtherInputs
 from evolve.scorers.function.sandboxed.inputs.resize import Resizer
 from evolve.scorers.function.sandboxed.messages import (
     CheckReport,
@@ -208,3 +209,12 @@ def test_one_argument_becomes_a_part_of_another_only_if_their_items_are_of_one_t
     call = {"texts": ["a", "b"], "rules": [("a", 1)]}
     made = [Resizer(5, random.Random(seed)).resize_call(call) for seed in range(50)]
     assert {type(rule) for each in made for rule in each["rules"]} == {tuple}
+
+
+def test_replacing_a_file_is_told_from_appending_to_it(pair):
+    code = "def f(folder):\n    with open(folder + '/log', '{}') as file:\n        file.write('x')"
+    both = pair(code.format("a"), code.format("w"), "(tempfile.mkdtemp(),)", shared="import tempfile\n")
+    both.compare()
+    cases = FurtherInputs(both.request, both.processes[0], both.sources).on_files_left_behind()
+    with pytest.raises(RefusalError, match="log holds b'xx'"):
+        both.check.require_same_behaviour(cases, reveal_input=True)

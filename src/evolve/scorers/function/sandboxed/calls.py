@@ -169,11 +169,17 @@ def restore_recorded_files(files: Files) -> None:
         os.utime(folder / name, (_MODIFICATION_TIME, _MODIFICATION_TIME))
 
 
-def describe_file_changes(files: Files) -> str:
-    """Describe how the files have changed since they were restored, whatever changed them."""
+def reread_recorded_files(files: Files) -> Files:
+    """Return what the recorded files and folders hold now."""
     folder, now = Path(tempfile.gettempdir(), RECORDED), Files()
     for name in (name for name in files if "/" not in name):
         now |= read_files(folder / name, name)
+    return now
+
+
+def describe_file_changes(files: Files) -> str:
+    """Describe how the files have changed since they were restored, whatever changed them."""
+    folder, now = Path(tempfile.gettempdir(), RECORDED), reread_recorded_files(files)
     changed = (name for name in now if name not in files or now[name] != files[name])
     changes = [f"{name} holds {describe_content(folder / name)}" for name in changed]
     return ", ".join([*changes, *(f"{name} is gone" for name in files if name not in now)])

@@ -33,6 +33,7 @@ class FullCheck:
         request = self._request
         reliance = RelianceCheck(request, self._original, self._candidate, self._comparison)
         self._matched += reliance.require_same_behaviour(self._sources)
+        self._compare_on(self._inputs.on_files_left_behind())
         self._compare_on(self._inputs.at_random())
         lines = self._candidate.run_or_raise(trace_cases, ((), 0), 30).all_lines
         missed = self._remove_lines_run(self._remove_lines_run(lines, request.baseline.cases), self._matched)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from evolve.scorers.function.sandboxed import outline
-from evolve.scorers.function.sandboxed.calls import LoadedCode
+from evolve.scorers.function.sandboxed.calls import LoadedCode, files_of, reread_recorded_files, with_files
 from evolve.scorers.function.sandboxed.inputs.generate import (
     GenerationSpec,
     fuzz_cases,
@@ -16,10 +16,12 @@ from evolve.scorers.function.sandboxed.inputs.generate import (
 )
 from evolve.scorers.function.sandboxed.inputs.validate import validate_cases
 from evolve.scorers.function.sandboxed.messages import Case, ScoringRequest
+from evolve.scorers.function.sandboxed.observe import observe
 from evolve.scorers.function.sandboxed.processes import CodeProcess, WorkFailure
 from evolve.scorers.function.sandboxed.tracing import Line
 
 _BOUNDARY_CASES, _AIMED_CASES, _FUZZ_CASES = 60, 200, 2000
+_SECOND_CALLS = 20
 _COMMON_NUMBERS = frozenset({0, 1, 2, -1})
 
 
@@ -59,6 +61,11 @@ class FurtherInputs:
         made = self._make(fuzz_cases, self._build_specs(_FUZZ_CASES // len(self._request.targets)))
         return self._keep_valid(made, limit=0.1, total_seconds=2)
 
+    def on_files_left_behind(self) -> list[Case]:
+        """Repeat recorded calls on the files that they wrote, since in an empty folder appending equals replacing."""
+        known = [case for case in self._request.baseline.cases if case.origin == "recorded" and files_of(case)]
+        return self._keep_valid(self._make(_make_second_call, known[:_SECOND_CALLS]), limit=1, total_seconds=2)
+
     def from_model(self) -> list[Case]:
         """Return the inputs from the model's generator, if the request has one."""
         numbers = range(len(self._request.targets) if self._request.generator else 0)
@@ -84,3 +91,10 @@ class FurtherInputs:
     ) -> list[Case]:
         valid = validate_cases(self._original, cases, limit=limit, total_seconds=total_seconds) if cases else []
         return [case for case, seen in valid if with_nan or not seen.passes_nan_on]
+
+
+def _make_second_call(version: LoadedCode, case: Case) -> list[Case]:
+    """Run a case, and return it with the files that it leaves behind, if it changes any."""
+    observe(version, case)
+    after = reread_recorded_files(files_of(case))
+    return [] if after == files_of(case) else [replace(with_files(case, after), origin="generated")]
