@@ -16,8 +16,10 @@ serve: .venv/serve-ready
 
 # A sandbox writes no bytecode, nor does any process under PYTHONDONTWRITEBYTECODE. Without the first line, each would
 # compile Evolve and its libraries anew. It ignores errors, since some libraries ship files for other Pythons.
+# The second line does the same for the tests and for pytest's plugins, which pytest compiles in its own way.
 test: .venv/dev-ready
 	-$(BIN)/python -m compileall -qq -j 0 -x /tests/ src .venv/lib
+	-PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --collect-only > /dev/null
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 # Tries the wheel alone on the oldest and the newest Python, which uv finds or downloads, and then each extra alone.
