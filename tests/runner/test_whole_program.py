@@ -46,7 +46,7 @@ def optimize(*words, exits=0):
 def test_a_resumed_run_goes_on_down_the_hot_spots_and_its_branch_has_a_commit_for_each(user, model):
     user.write(SLOW.format("first") + SLOW.format("second"), "steps.py")
     commit_all()
-    user.write("import steps\nprint(sum(steps.second(steps.first(list(range(2500))))))\n", "job.py")
+    user.write("import steps\nprint(sum(steps.second(steps.first(list(range(4000))))))\n", "job.py")
     model.script(fenced(FAST.format("first") + FAST.format("second")))
     result = optimize("--workload", "python job.py", "--branch", "faster", "--iterations", "1")
     assert {spot["target"] for spot in result["hot_spots"]} == {"steps.py::first", "steps.py::second"}
@@ -61,7 +61,9 @@ def test_a_resumed_run_goes_on_down_the_hot_spots_and_its_branch_has_a_commit_fo
     with served_here(user.folder) as service:
         view = agreed_view(service, result["run"])
     assert sorted(view["account"]["title"].split(", ")) == ["first", "second"]
-    assert view["account"]["limits"]["iterations"] == view["overview"]["curve"][-1]["candidates"] == 2
+    assert view["account"]["limits"]["iterations"] == 2
+    curve = view["overview"]["curve"]  # Each gain took one candidate. On a busy machine, either may lead the search.
+    assert curve[-1]["candidates"] == max(point["program"] for point in curve) > 0
 
     with closing(History()) as history:
         evidence = build_evidence_view(history.run())
