@@ -270,7 +270,7 @@ def _unshadow_libraries() -> None:
     own = {os.getcwd(), os.path.dirname(os.path.realpath(main))}
     others = [path for path in sys.path if os.path.realpath(path) not in own]
     sys.path[:] = others + [path for path in sys.path if path not in others]
-    for name, module in list(sys.modules.items()):
+    for name, module in sys.modules.copy().items():
         file = module.__dict__.get("__file__") if type(module) is type(sys) and name != "__main__" else None
         if file and os.path.dirname(file) in own and PathFinder.find_spec(name, others):
             del sys.modules[name]

@@ -122,7 +122,7 @@ def _parse_project_code(script: Path) -> Iterator[tuple[Path, list[ast.AST]]]:
     The `__main__` blocks of imported modules are left out, because they do not run.
     """
     root, evolve = find_project_root(script.parent), Path(__file__).parents[1]
-    loaded = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    loaded = (getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.copy().values())
     for file in {script, *(Path(file).resolve() for file in loaded if isinstance(file, str))}:
         if file.is_relative_to(root) and "site-packages" not in file.parts and not file.is_relative_to(evolve):
             with suppress(OSError, SyntaxError, ValueError):

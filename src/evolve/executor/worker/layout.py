@@ -100,7 +100,7 @@ def cover_except(path: str, *hidden: str) -> Iterator[str]:
 def find_import_folders(paths: Iterable[str]) -> Iterator[str]:
     """Yield the absolute paths among `paths`, and the locations of editable installs that use a finder."""
     yield from filter(os.path.isabs, paths)
-    for name, module in list(sys.modules.items()):
+    for name, module in sys.modules.copy().items():
         if name.startswith("__editable__"):  # setuptools installs some layouts with a finder and no path.
             for path in getattr(module, "MAPPING", {}).values():
                 yield from (path, path + ".py")

@@ -61,7 +61,7 @@ class Script:
         For example, the user's `queue.py` must win over the `queue` that the worker has loaded.
         """
         if shadowed := self.own_names & sys.modules.keys():
-            for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
+            for name in [name for name in sys.modules.copy() if name.partition(".")[0] in shadowed]:
                 del sys.modules[name]
 
 

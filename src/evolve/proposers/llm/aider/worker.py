@@ -66,7 +66,7 @@ def _load_edit_blocks() -> Any:
     try:
         return importlib.import_module("aider.coders.editblock_coder")
     finally:
-        for name in [name for name in sys.modules if name.startswith(package.__name__)]:
+        for name in [name for name in sys.modules.copy() if name.startswith(package.__name__)]:
             del sys.modules[name]
 
 

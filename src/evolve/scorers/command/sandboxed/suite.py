@@ -19,7 +19,7 @@ def run_suite(request: CommandRequest, targets: Sequence[str]) -> SuiteResult:
     """Run the tests that a request asks for. `targets` are absolute paths."""
     sys.path.insert(0, os.getcwd())
     result = _run_pytest(request) if importlib.util.find_spec("pytest") else _run_unittest(request.tests)
-    loaded = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
+    loaded = {getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.copy().values()}
     has_started_processes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt > 0
     is_all_python = all(path.endswith(".py") for path in targets)
     return replace(result, loads_a_target=has_started_processes or not is_all_python or not loaded.isdisjoint(targets))

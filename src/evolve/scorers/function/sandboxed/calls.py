@@ -132,7 +132,7 @@ class LoadedCode:
 
     def list_project_namespaces(self) -> list[dict[str, Any]]:
         """List the globals of the project's modules that are imported."""
-        namespaces = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+        namespaces = (getattr(module, "__dict__", {}) for module in sys.modules.copy().values())
         own = (each for each in namespaces if self.is_project_file(each.get("__file__")))
         return [each for each in own if each["__name__"].partition(".")[0] not in ("__main__", "evolve")]
 

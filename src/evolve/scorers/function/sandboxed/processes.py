@@ -255,7 +255,7 @@ def _work(
 def _import_code(request: ScoringRequest, original: bool) -> LoadedCode:
     """Import the targets' modules, from the original source or from the candidate's files."""
     here = os.getcwd() + os.sep
-    for name, module in list(sys.modules.items()):  # One of the scorer's libraries may have imported the project.
+    for name, module in sys.modules.copy().items():  # One of the scorer's libraries may have imported the project.
         file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
         is_kept = name.partition(".")[0] in ("evolve", "__main__") or str(file).startswith(sys.base_prefix + os.sep)
         if is_project_file(file, here) and not is_kept:

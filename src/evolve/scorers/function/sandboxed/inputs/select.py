@@ -169,7 +169,7 @@ def _list_libraries(version: LoadedCode, cases: Sequence[Case]) -> tuple[str, ..
     for case in cases:
         with suppress(Exception):
             unpack_call(case, restore_files=False)
-    files = {name: getattr(each, "__file__", None) for name, each in list(sys.modules.items()) if name not in before}
+    files = {name: getattr(each, "__file__", None) for name, each in sys.modules.copy().items() if name not in before}
     return tuple(name for name, file in files.items() if file and not version.is_project_file(file))
 
 
